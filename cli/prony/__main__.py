@@ -1,0 +1,3 @@
+from prony._main import main
+
+main()

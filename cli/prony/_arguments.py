@@ -1,0 +1,89 @@
+"""Command-line parsing whose errors name the cause and the fix."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from prony_common.errors import UsageError, nearest, printable
+
+T = TypeVar("T")
+LOG_LEVELS = ("debug", "info", "warning", "error")
+_PLAIN_WORDS = {
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`str`": "text",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "a mapping",
+    "Expected": "expected",
+    ">=": "of at least",
+    "<=": "of at most",
+    "> ": "above ",
+}
+
+
+class _Help(argparse.RawDescriptionHelpFormatter):
+    """Shows a flag's first spelling only."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=36, width=110)
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        if not action.option_strings:
+            return super()._format_action_invocation(action)
+        return action.option_strings[0] + ("" if action.nargs == 0 else f" {self._format_args(action, 'VALUE')}")
+
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        return self._metavar_formatter(action, default_metavar)(1)[0]
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, usage: str, description: str) -> None:
+        super().__init__(
+            f"prony {command}", f"prony {command} {usage}", description, formatter_class=_Help, allow_abbrev=False
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message.removeprefix('argument ')}.", f"See {self.prog} --help.")
+
+    def read(self, arguments: list[str]) -> argparse.Namespace:
+        parsed, rest = self.parse_known_args(arguments)
+        if flag := next((word.partition("=")[0] for word in rest if word.startswith("-")), None):
+            fix = nearest(flag, self._option_string_actions, f"See {self.prog} --help.")
+            raise UsageError(f"{self.prog} has no flag {flag}.", fix)
+        if rest:  # not shown, since it may be half of an unquoted secret
+            raise UsageError("A value has no flag before it.", "Add its flag, or quote a value that has spaces.")
+        return parsed
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not {text!r}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 10,000, not {text!r}")
+    return int(text)
+
+
+def convert(values: dict[str, Any], kind: type[T], name_of: Callable[[str], str]) -> T:
+    """Checks values, which may still be text, against a type. `name_of` gives the user's name for a dotted path."""
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        problem = re.sub(r"( \| null)?`, got .*", "`", problem)
+        for term, words in _PLAIN_WORDS.items():
+            problem = problem.replace(term, words)
+        name = name_of(re.sub(r"\[.*|`", "", place))
+        raise UsageError(f"{name}: {problem.removesuffix('.0')}.", "Correct that value.") from None
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)

@@ -1,0 +1,47 @@
+"""The `prony` command. Each subcommand's module is imported only when it is asked for."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from prony_common.errors import PronyError, UsageError, nearest, printable
+
+INTERRUPTED = 130
+COMMANDS = {
+    "profile": ("_profile", "benchmark an LLM server"),
+    "recover": ("_recover", "build the results of a run that was cut off"),
+    "mock-server": ("_mock_server", "run a simulated LLM server"),
+    "service": ("_service", "run one service on a NATS bus"),
+}
+
+
+def _dispatch(arguments: list[str]) -> int:
+    command = arguments[0] if arguments else "--help"
+    if command in ("-h", "--help"):
+        listing = "\n".join(f"  {name:<13}{purpose}" for name, (_, purpose) in COMMANDS.items())
+        print(f"usage: prony COMMAND [--help]\n\n{listing}\n\nTo begin: prony profile --url http://localhost:8000")
+        return 0
+    if command == "--version":
+        print("prony", import_module("importlib.metadata").version("prony"))
+        return 0
+    if command not in COMMANDS:
+        raise UsageError(f"There is no command {command}.", nearest(command, COMMANDS, "See prony --help."))
+    status: int = import_module(f"prony.{COMMANDS[command][0]}").main(arguments[1:])
+    return status
+
+
+def main() -> NoReturn:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start threads, and this process forks
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except PronyError as error:
+        print("\n".join(map(printable, filter(None, [f"Error: {error.cause}", error.fix]))), file=sys.stderr)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except BrokenPipeError:
+        status = 1
+    sys.stderr.flush()
+    os._exit(status)  # everything is closed, and tearing down the interpreter would only take time

@@ -1,0 +1,195 @@
+"""Checks a server before the load: its model list, then one request for one token."""
+
+import http.client
+import ipaddress
+import json
+import socket
+import ssl
+import urllib.request
+from collections.abc import Callable
+from contextlib import closing, suppress
+from time import monotonic
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from prony_common.credentials import Credentials
+from prony_common.errors import PronyError, nearest
+from prony_common.plan import Endpoint
+from prony_workload.endpoints import APIS
+from prony_workload.reply import Reply, error_in_body
+from prony_workload.requests import extra_inputs, target_of, tls_context
+
+CONNECT_LIMIT_S, LOCAL_LIST_LIMIT_S, LIST_LIMIT_S, TOKEN_LIMIT_S = 2, 2, 10, 120
+MAX_BODY_BYTES = 8 << 20
+LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n_predict", "n", "best_of")
+SKIP = "If the server is right as it is, skip this check with --no-probe."
+
+
+class Probe:
+    def __init__(self, endpoint: Endpoint, url: str, note: Callable[[str], None]) -> None:
+        self.endpoint, self._url, self._note = endpoint, url, note
+        self._credentials = Credentials(endpoint.secrets)
+        self._target = target_of(url, endpoint, self._credentials)
+        self._server = self._target.headers.get("Host", self._target.host)
+
+    def _connect(self) -> http.client.HTTPConnection:
+        host, port = self._target.host, self._target.port
+        connection = (
+            http.client.HTTPSConnection(host, port, timeout=CONNECT_LIMIT_S, context=tls_context(self.endpoint))
+            if self._target.tls
+            else http.client.HTTPConnection(host, port, timeout=CONNECT_LIMIT_S)
+        )
+        try:
+            connection.connect()
+        except socket.gaierror:
+            raise PronyError(f"Cannot find the host {host}.", "Check its name in --url.") from None
+        except ssl.SSLCertVerificationError as error:
+            cause = f"The certificate of {host} is not trusted: {error.verify_message.rstrip('.')}."
+            raise PronyError(
+                cause, "Pass its CA with --ca-cert FILE and use the name it is for, or --insecure."
+            ) from None
+        except ssl.SSLError as error:
+            cause = f"TLS with {host}:{port} failed: {error.reason or error}."
+            raise PronyError(cause, "If the server speaks plain HTTP, write http:// in --url.") from None
+        except OSError as error:
+            cause = f"Cannot connect to {host} on port {port}: {error.strerror or error}."
+            raise PronyError(cause, "Check that the server is running, and the scheme and port in --url.") from None
+        return connection
+
+    def _ask(self, path: str, body: bytes | None, limit_s: float, enough: Callable[[bytes], bool]) -> tuple[int, bytes]:
+        with closing(self._connect()) as connection:
+            if body is None and ipaddress.ip_address(connection.sock.getpeername()[0]).is_loopback:
+                limit_s = LOCAL_LIST_LIMIT_S
+            connection.sock.settimeout(limit_s)
+            deadline, received = monotonic() + limit_s, b""
+            try:
+                headers = self._target.headers | ({} if body else {"Accept": "application/json"})
+                connection.request("POST" if body else "GET", path, body, headers)
+                response = connection.getresponse()
+            except TimeoutError:
+                raise PronyError(
+                    f"{self._server} took the connection but gave no answer in {limit_s:g} s.",
+                    f"Check the port in --url. {SKIP}",
+                ) from None
+            except (OSError, http.client.HTTPException):
+                cause = f"{self._server} closed the connection, or did not answer in HTTP."
+                raise ConnectionError(cause) from None
+            with suppress(OSError, http.client.HTTPException):
+                while len(received) < MAX_BODY_BYTES and monotonic() < deadline and (piece := response.read1(65536)):
+                    received += piece
+                    if response.status < 300 and enough(piece):
+                        break
+            if response.status in range(300, 400):
+                received = f"it redirects to {response.getheader('Location', '').partition('?')[0]}".encode()
+            return response.status, received
+
+    def _said(self, status: int, body: bytes) -> str:
+        message = " ".join(self._credentials.redact(error_in_body(body)).split())[:300].rstrip(".")
+        return f"{self._url} answered {status}" + (f": {message}." if message else ".")
+
+    def list_models(self) -> list[str]:
+        """Empty where the server has no list."""
+        path, mark, query = self._target.path.partition("?")
+        tail = APIS[self.endpoint.type].path.removeprefix("/v1")
+        path = path.removesuffix(tail) + "/models" if path.endswith(tail) else "/v1/models"
+        with suppress(ConnectionError, ValueError, KeyError, TypeError, RecursionError):
+            status, body = self._ask(path + mark + query, None, LIST_LIMIT_S, lambda _: False)
+            return [str(model["id"]) for model in json.loads(body)["data"]] if status == 200 else []
+        return []
+
+    def check_models(self) -> None:
+        served = self.list_models()
+        if not self.endpoint.models and served:
+            self.endpoint = replace(self.endpoint, models=served[:1])
+            if len(served) > 1:
+                self._note(
+                    f"The server lists {len(served)} models; using the first, {served[0]}. --model picks another."
+                )
+        for model in self.endpoint.models:
+            if served and model not in served and f"{model}:latest" not in served and f"models/{model}" not in served:
+                listing = ", ".join(served[:5]) + (f" and {len(served) - 5} more" if len(served) > 5 else "")
+                fix = nearest(model, served, f"Pass --model {served[0]}.")
+                raise PronyError(
+                    f"{self._server} does not serve the model {model!r}; it lists {listing}.", f"{fix} {SKIP}"
+                )
+
+    def check_reply(self) -> None:
+        api, endpoint = APIS[self.endpoint.type], self.endpoint
+        extra = {
+            key: value for key, value in extra_inputs(endpoint, self._credentials).items() if key not in LENGTH_FIELDS
+        }
+        request: dict[str, Any] = api.body(endpoint, (endpoint.models or ["default"])[0], "Hello", 1) | extra
+        reply = api.reply()
+        try:
+            status, body = self._ask(self._target.path, msgspec.json.encode(request), TOKEN_LIMIT_S, _reader(reply))
+        except ConnectionError as error:
+            raise PronyError(str(error), "Check the port in --url, and whether it needs https://.") from None
+        if status in (400, 422) and b"max_completion_tokens" in body and "max_completion_tokens" in request:
+            self.endpoint = replace(endpoint, legacy_max_tokens=True)
+            self._note("The server refuses max_completion_tokens, so max_tokens is sent.")
+            self.check_reply()
+        elif status in (400, 422) and b"stream_options" in body and endpoint.ask_usage and endpoint.streaming:
+            self.endpoint = replace(endpoint, ask_usage=False)
+            self._note("The server refuses stream_options, so usage is not asked for.")
+            self.check_reply()
+        elif status in (401, 403):
+            raise PronyError(self._said(status, body), "Pass the right key with --api-key, or in PRONY_API_KEY.")
+        elif status < 300:
+            self._judge(reply, body, "max_completion_tokens" in request)
+        elif status in (408, 429) or (status >= 500 and status != 501):
+            self._note(f"{self._said(status, body)} Going on, since that may pass.")
+        else:
+            raise PronyError(self._said(status, body), self._fix(status, body))
+
+    def _fix(self, status: int, body: bytes) -> str:
+        if b"model" in body.lower() and b"<html" not in body.lower():
+            return "Pass --model with a name that the server knows."
+        if status in (400, 422):
+            return f"Check --extra-inputs, --endpoint-type and the scheme in --url. {SKIP}"
+        return "Check the path in --url, and --endpoint-type; --endpoint PATH replaces the type's path."
+
+    def _judge(self, reply: Reply, body: bytes, modern_limit: bool) -> None:
+        failure = reply.end(0)
+        if max(len(reply.stamps), reply.usage[1]) > 2:
+            if modern_limit:
+                self.endpoint = replace(self.endpoint, legacy_max_tokens=True)
+                self._note("The server ignores max_completion_tokens, so max_tokens is sent.")
+        elif (
+            failure
+            and failure.type in ("EmptyReply", "MalformedReply")
+            and b"choices" not in body
+            and b"data:" not in body
+        ):
+            raise PronyError(
+                f"{self._said(200, body)} That is not an LLM's reply.", "Check the port and path in --url."
+            )
+
+    def note_proxy(self) -> None:
+        proxies = urllib.request.getproxies_environment()
+        scheme = next((name for name in ("https" if self._target.tls else "http", "all") if name in proxies), None)
+        if scheme and not urllib.request.proxy_bypass(f"{self._target.host}:{self._target.port}"):
+            self._note(f"{scheme.upper()}_PROXY is ignored: Prony connects directly, so that it measures the server.")
+
+
+def _reader(reply: Reply) -> Callable[[bytes], bool]:
+    def enough(piece: bytes) -> bool:
+        reply.feed(piece, 0)
+        return len(reply.stamps) > 2 or reply.over
+
+    return enough
+
+
+def probe(endpoint: Endpoint, enabled: bool, note: Callable[[str], None]) -> Endpoint:
+    """Returns the endpoint with its model, and with the request fields that the servers take."""
+    for url in endpoint.urls:
+        server = Probe(endpoint, url, note)
+        server.note_proxy()
+        if enabled or not endpoint.models:
+            server.check_models()
+        if enabled:
+            server.check_reply()
+        if not (endpoint := server.endpoint).models:
+            raise PronyError(f"{url} does not list its models.", "Name one with --model.")
+    return endpoint

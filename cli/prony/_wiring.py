@@ -1,0 +1,86 @@
+"""Joins services to a bus and to each other's processes: the one place that knows them all."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from prony_common.bus import OUTAGE_LIMIT_S, Bus
+from prony_common.bus.jetstream import NatsBus
+from prony_common.observe import configure_logs
+from prony_common.processes import Forker, Target
+from prony_common.service import RECORDS_MANAGER, RESULTS_SIDECAR, TIMING_MANAGER, WORKER_GROUP_MANAGER, Job, Service
+from prony_records import service as records
+from prony_results import service as results
+from prony_scheduler.local import keep_alive
+from prony_timing import service as timing
+from prony_worker import service as worker
+
+Work = Callable[[Service], Job]
+
+
+class Site(NamedTuple):
+    """Where a forked process finds its bus and writes its log."""
+
+    bus: str
+    log_level: str
+    log_file: Path | None = None
+
+    def start_logs(self) -> None:
+        configure_logs(self.log_file.open("a") if self.log_file else sys.stderr, self.log_level)
+
+
+def run_services(folder: Path, run: str | None) -> dict[str, Work]:
+    return {
+        TIMING_MANAGER: partial(timing.serve, run=run),
+        RECORDS_MANAGER: partial(records.serve, results=folder, run=run),
+        RESULTS_SIDECAR: partial(results.serve, results=folder, run=run),
+    }
+
+
+def new_worker(
+    run: str | None, number: int = 0, once: bool = False, replaces: tuple[str, str] | None = None
+) -> partial[Job]:
+    return partial(worker.serve, name=worker.new_name(), number=number, run=run, once=once, replaces=replaces)
+
+
+@asynccontextmanager
+async def connected(url: str, **options: float) -> AsyncIterator[Bus]:
+    bus = await NatsBus.connect(url, **options)
+    try:
+        yield bus
+    finally:
+        await bus.close()
+
+
+async def host(name: str, work: Work, bus: Bus) -> None:
+    async with Service(name, bus) as service:
+        await work(service)
+
+
+async def _be_service(name: str, work: Work, site: Site) -> None:
+    site.start_logs()
+    async with connected(site.bus, limit_s=OUTAGE_LIMIT_S) as bus:
+        await host(name, work, bus)
+
+
+async def fork_service(forker: Forker, site: Site, name: str, work: Work) -> None:
+    await keep_alive(forker, name, lambda _: partial(_be_service, name, work, site))
+
+
+async def fork_workers(forker: Forker, site: Site, count: int, run: str | None, once: bool = False) -> None:
+    async def fork_worker(number: int) -> None:
+        name = ""
+
+        def target(death: str | None) -> Target:
+            nonlocal name
+            work = new_worker(run, number, once, (name, death) if death else None)
+            name = work.keywords["name"]
+            return partial(_be_service, WORKER_GROUP_MANAGER, work, site)
+
+        await keep_alive(forker, f"{WORKER_GROUP_MANAGER} {number}", target)
+
+    await asyncio.gather(*map(fork_worker, range(count)))

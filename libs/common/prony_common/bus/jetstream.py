@@ -1,0 +1,266 @@
+"""The bus on NATS with JetStream, 2.9 or later."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Self, TypeVar
+from urllib.parse import urlsplit
+
+from nats import errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js import errors as js_errors
+from nats.js.kv import KeyValue
+from nats.js.object_store import ObjectStore
+
+from prony_common.bus import OUTAGE_LIMIT_S, BusError, Handler, Headers, LogGone, Message, NoAnswer
+
+TOKEN_VARIABLE = "PRONY_BUS_TOKEN"
+BUCKET = "prony"
+MAX_LOG_BYTES = 32 << 30
+CONNECT_LIMIT_S = 1.5
+CALL_LIMIT_S = 1.0
+IDLE_HEARTBEAT_S = 1.0
+STREAM_NOT_FOUND, STORAGE_EXCEEDED, STORE_FAILED = 10059, 10047, 10077
+
+T = TypeVar("T")
+
+
+def public_address(url: str) -> str:
+    """The URL without its credentials."""
+    return url.rpartition("@")[2]
+
+
+class NatsBus:
+    def __init__(self, url: str) -> None:
+        self._url = url if "://" in url else f"nats://{url}"
+        self._client = Client()
+        self._stream = self._client.jetstream(timeout=CALL_LIMIT_S)
+        self._followers: set[asyncio.Queue[Msg | None]] = set()
+        self._last_error: Exception | None = None
+        self._values: KeyValue | None = None
+        self._blobs: ObjectStore | None = None
+
+    @classmethod
+    async def connect(cls, url: str, limit_s: float = CONNECT_LIMIT_S) -> Self:
+        bus = cls(url)
+        try:
+            async with asyncio.timeout(limit_s):
+                await bus._client.connect(
+                    bus._url,
+                    token=None if urlsplit(bus._url).username else os.environ.get(TOKEN_VARIABLE),
+                    error_cb=bus._note_error,
+                    reconnected_cb=bus._restart_followers,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=0.05,  # type: ignore[arg-type]
+                    connect_timeout=1,
+                    ping_interval=2,
+                    max_outstanding_pings=3,
+                    pending_size=16 << 20,
+                )
+                await bus._stream.account_info()
+        except js_errors.Error:
+            await bus.close()
+            raise BusError(f"NATS at {public_address(url)} has no JetStream.", "Start it with --jetstream.") from None
+        except (TimeoutError, OSError, ValueError, errors.Error) as error:
+            reason = str(bus._last_error or error) or "no answer"
+            await bus.close()
+            denied = "authorization" in reason.lower()
+            fix = f"Put its token in {TOKEN_VARIABLE}." if denied else "Check --bus, and that nats-server is running."
+            raise BusError(f"Cannot join the bus at {public_address(url)}: {reason}.", fix) from None
+        return bus
+
+    async def _note_error(self, error: Exception) -> None:
+        self._last_error = error
+
+    async def _restart_followers(self) -> None:
+        for inbox in self._followers:
+            inbox.put_nowait(None)
+
+    async def _persist(self, call: Callable[[], Awaitable[T]], absent: tuple[type[Exception], ...] = ()) -> T | None:
+        """Repeats a call that is safe to repeat until the server answers it. None means an `absent` error."""
+        deadline = time.monotonic() + OUTAGE_LIMIT_S
+        while time.monotonic() < deadline and not self._client.is_closed:
+            try:
+                if self.connected:
+                    return await call()
+            except absent:
+                return None
+            except js_errors.APIError as error:
+                if error.code != 503 or error.err_code == STORE_FAILED:
+                    raise BusError(
+                        f"The bus cannot store the run: {error.description}.",
+                        "Free some disk space for its store, or make the run shorter.",
+                    ) from error
+            except (TimeoutError, OSError, errors.Error):
+                pass
+            await asyncio.sleep(0.05)
+        raise BusError(f"The bus at {public_address(self._url)} has not answered for {OUTAGE_LIMIT_S} s.")
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    async def publish(self, subject: str, data: bytes, headers: Headers | None = None) -> None:
+        with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError):
+            await self._client.publish(subject, data, headers=headers or None)
+
+    async def subscribe(self, subject: str, handler: Handler) -> Callable[[], Awaitable[None]]:
+        async def deliver(message: Msg) -> None:
+            answer = await handler(Message(message.subject, message.data, message.headers or {}))
+            if answer is not None and message.reply:
+                await self.publish(message.reply, answer)
+
+        async def unsubscribe() -> None:
+            with suppress(errors.Error):
+                await subscription.unsubscribe()
+
+        subscription = await self._client.subscribe(subject, cb=deliver)
+        return unsubscribe
+
+    async def request(self, subject: str, data: bytes, timeout: float, headers: Headers | None = None) -> bytes:
+        with suppress(TimeoutError, errors.Error):
+            if self.connected:
+                return (await self._client.request(subject, data, timeout, headers=headers or None)).data
+        raise NoAnswer(f"Nothing answered on {subject}.")
+
+    async def create_log(self, name: str, subject: str) -> None:
+        async def create() -> None:
+            # The server reserves a log's cap, and refuses one that it has no room for.
+            for cap in (MAX_LOG_BYTES >> halvings for halvings in range(16)):
+                config = api.StreamConfig(name=name, subjects=[subject], max_bytes=cap, discard=api.DiscardPolicy.NEW)
+                try:
+                    await self._stream.add_stream(config)
+                    return
+                except js_errors.APIError as error:
+                    if error.err_code != STORAGE_EXCEEDED:
+                        raise
+            raise BusError("The bus has no room for the run's log.", "Free some disk space for its store.")
+
+        await self._persist(create)
+
+    async def append(self, subject: str, data: bytes, unique_id: str, headers: Headers | None = None) -> None:
+        async def store() -> None:
+            try:
+                await self._stream.publish(subject, data, headers={**(headers or {}), "Nats-Msg-Id": unique_id})
+            except js_errors.NoStreamResponseError:
+                try:
+                    await self._stream.find_stream_name_by_subject(subject)
+                except js_errors.NotFoundError:
+                    raise LogGone(f"No log takes {subject}.") from None
+                raise
+
+        await self._persist(store)
+
+    async def follow(self, name: str, subject: str) -> AsyncGenerator[Message | None]:
+        # The client's ordered consumers stay silent for over 10 s after a server restart. This one starts
+        # anew from its own position on every reconnection, silence or missed delivery.
+        position, caught_up = 0, False
+        while True:
+            inbox: asyncio.Queue[Msg | None] = asyncio.Queue()
+            address = self._client.new_inbox()
+            subscription = await self._client.subscribe(address, cb=inbox.put)
+            self._followers.add(inbox)
+            try:
+                consume = partial(self._consume, name, subject, address, position + 1)
+                if (waiting := await self._persist(consume, absent=(js_errors.NotFoundError,))) is None:
+                    raise LogGone(f"The log {name} is not on the bus.")
+                if not waiting and not caught_up:
+                    caught_up = True
+                    yield None
+                delivered = 0
+                while message := await self._next_delivery(inbox, delivered):
+                    delivered, position = delivered + 1, message.metadata.sequence.stream
+                    yield Message(message.subject, message.data, message.headers or {})
+                    if not message.metadata.num_pending and not caught_up:
+                        caught_up = True
+                        yield None
+            finally:
+                self._followers.discard(inbox)
+                with suppress(errors.Error):
+                    await subscription.unsubscribe()
+
+    async def _consume(self, name: str, subject: str, address: str, start: int) -> int:
+        config = api.ConsumerConfig(
+            deliver_subject=address,
+            filter_subject=subject,
+            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=start,
+            ack_policy=api.AckPolicy.NONE,
+            flow_control=True,
+            idle_heartbeat=IDLE_HEARTBEAT_S,
+            mem_storage=True,
+        )
+        consumer = await self._stream.add_consumer(name, config, timeout=CALL_LIMIT_S)
+        return (consumer.num_pending or 0) + (consumer.delivered.consumer_seq if consumer.delivered else 0)
+
+    async def _next_delivery(self, inbox: asyncio.Queue[Msg | None], delivered: int) -> Msg | None:
+        """None when the consumer can no longer be trusted."""
+        while True:
+            try:
+                async with asyncio.timeout(2.5 * IDLE_HEARTBEAT_S):
+                    message = await inbox.get()
+            except TimeoutError:
+                return None
+            if message is None:
+                return None
+            headers = message.headers or {}
+            if api.Header.STATUS not in headers:
+                return message if message.metadata.sequence.consumer == delivered + 1 else None
+            if flow_control := message.reply or headers.get(api.Header.CONSUMER_STALLED):
+                await self.publish(flow_control, b"")
+            if int(headers.get(api.Header.LAST_CONSUMER, delivered)) != delivered:
+                return None
+
+    async def delete_log(self, name: str) -> None:
+        await self._persist(partial(self._stream.delete_stream, name), absent=(js_errors.NotFoundError,))
+
+    async def _with_values(self, call: Callable[[KeyValue], Awaitable[T]]) -> T | None:
+        async def attempt() -> T:
+            self._values = self._values or await self._stream.create_key_value(bucket=BUCKET)
+            return await call(self._values)
+
+        return await self._persist(attempt, absent=(js_errors.NotFoundError, js_errors.NoKeysError))
+
+    async def put(self, key: str, value: bytes) -> None:
+        await self._with_values(lambda values: values.put(key, value))
+
+    async def get(self, key: str) -> bytes | None:
+        entry = await self._with_values(lambda values: values.get(key))
+        return entry.value if entry else None
+
+    async def keys(self) -> list[str]:
+        prefix = f"$KV.{BUCKET}."
+        info = await self._with_values(lambda _: self._stream.stream_info(f"KV_{BUCKET}", f"{prefix}>"))
+        return [subject.removeprefix(prefix) for subject in (info and info.state.subjects) or ()]
+
+    async def delete(self, key: str) -> None:
+        # Unlike the store's own delete, this leaves no marker behind for `keys` to list.
+        await self._with_values(lambda _: self._stream.purge_stream(f"KV_{BUCKET}", subject=f"$KV.{BUCKET}.{key}"))
+
+    async def _with_blobs(self, call: Callable[[ObjectStore], Awaitable[T]]) -> T | None:
+        async def attempt() -> T:
+            self._blobs = self._blobs or await self._stream.create_object_store(BUCKET)
+            async with asyncio.timeout(OUTAGE_LIMIT_S / 3):
+                return await call(self._blobs)
+
+        return await self._persist(attempt, absent=(js_errors.NotFoundError, js_errors.ObjectDeletedError))
+
+    async def put_blob(self, name: str, data: bytes) -> None:
+        await self._with_blobs(lambda blobs: blobs.put(name, data))
+
+    async def get_blob(self, name: str) -> bytes | None:
+        blob = await self._with_blobs(lambda blobs: blobs.get(name))
+        return blob.data if blob else None
+
+    async def delete_blob(self, name: str) -> None:
+        await self._with_blobs(lambda blobs: blobs.delete(name))
+
+    async def close(self) -> None:
+        with suppress(TimeoutError, OSError, errors.Error):
+            async with asyncio.timeout(0.3):
+                await self._client.close()

@@ -1,0 +1,29 @@
+"""Errors that a user can act on. Each names the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PronyError(Exception):
+    exit_status = 1
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.fix = cause, fix
+
+
+class UsageError(PronyError):
+    """The command line or the config file is wrong."""
+
+    exit_status = 2
+
+
+def nearest(word: str, choices: Iterable[str], otherwise: str) -> str:
+    """A fix for a mistyped name."""
+    matches = get_close_matches(word, list(choices), n=1)
+    return f"Did you mean {matches[0]}?" if matches else otherwise
+
+
+def printable(text: str) -> str:
+    """Keeps someone else's text from steering a terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)

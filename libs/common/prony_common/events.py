@@ -1,0 +1,86 @@
+"""The CloudEvents that outside subscribers get. Public: fields are added, never changed or removed."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+Verdict = Literal["valid", "client-limited", "incomplete"]
+
+
+class Ledger(Struct):
+    """scheduled = succeeded + failed + cancelled + lost + unsent."""
+
+    scheduled: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    lost: int
+    unsent: int
+
+
+class RunStarted(Struct):
+    run: str
+    namespace: str
+    models: list[str]
+    urls: list[str]
+
+
+class RunProgress(Struct):
+    """The phase in progress. Percentiles come from a sketch and are good to 0.1%."""
+
+    run: str
+    namespace: str
+    phase: str
+    elapsed_seconds: float
+    fraction_done: float
+    succeeded: int
+    failed: int
+    requests_per_second: float
+    output_tokens_per_second: float
+    time_to_first_token_p50_ms: float | None
+    inter_token_latency_p50_ms: float | None
+    request_latency_p50_ms: float | None
+
+
+class RunCompleted(Struct):
+    """A whole run in which something succeeded. `summary` is the content of profile_export_aiperf.json."""
+
+    run: str
+    namespace: str
+    verdict: Verdict
+    ledger: Ledger
+    summary: dict[str, Any]
+
+
+class RunFailed(Struct):
+    """The run is incomplete, nothing succeeded, or no results could be written (then there is no summary)."""
+
+    run: str
+    namespace: str
+    reason: str
+    summary: dict[str, Any] | None
+
+
+Data = TypeVar("Data")
+
+
+class CloudEvent(Struct, Generic[Data], kw_only=True):
+    """CloudEvents 1.0, structured JSON. An event that is delivered twice has the same `id` both times."""
+
+    specversion: Literal["1.0"] = "1.0"
+    id: str
+    source: str
+    type: str
+    subject: str
+    time: str
+    datacontenttype: Literal["application/json"] = "application/json"
+    data: Data
+
+
+EVENT_TYPE_PREFIX = "dev.prony."
+EVENT_NAMES: dict[type, str] = {
+    RunStarted: "run.started",
+    RunProgress: "run.progress",
+    RunCompleted: "run.completed",
+    RunFailed: "run.failed",
+}

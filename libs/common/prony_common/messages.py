@@ -1,0 +1,183 @@
+"""What services tell each other. Times are nanoseconds since the epoch on the timing-manager's clock."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from prony_common.plan import Plan
+
+Span = tuple[int, int, int]
+"""Request indices, as the start, stop and step of a range."""
+
+
+class Entry(Struct, tag=True):
+    """A message in a run's log."""
+
+
+class ClockSet(Entry):
+    """Ties the run's clock to one host's monotonic clock, so that it outlives restarts and wall-clock steps."""
+
+    host: str
+    epoch_minus_monotonic_ns: int
+
+
+class Joined(Entry):
+    """A worker is alive: new, back after a silence, or in the place of one that died."""
+
+    worker: str
+    replaces: str | None = None
+    cause: str = ""
+
+
+class Missing(Entry):
+    """A worker is silent. Its seats move at once; its records are awaited until it is `given_up`."""
+
+    worker: str
+    given_up: bool = False
+
+
+class PhaseStarted(Entry):
+    phase: int
+    start_ns: int
+
+
+class Claim(Entry):
+    """A worker asks for requests. `spare` is its stock less its idle slots."""
+
+    tenure: int
+    number: int
+    wanted: int
+    spare: int
+
+
+class Drained(Entry):
+    """A tenure is over, and all its records are in the log before this."""
+
+    tenure: int
+    unused: list[Span]
+    expired: bool = False
+    leaving: bool = False
+
+
+class Stop(Entry):
+    """Ends the load early. With `now`, workers that have not drained are no longer awaited."""
+
+    reason: str
+    interrupted: bool = False
+    now: bool = False
+
+
+Fact = ClockSet | Joined | Missing | PhaseStarted | Claim | Drained | Stop
+
+
+class Order(Entry):
+    """The timing-manager's word to one worker, which obeys its orders once each, by `number`."""
+
+    worker: str
+    number: int
+
+
+class Seated(Order):
+    """Begins a tenure: the worker drives a share of a phase's load, one `seat` of `seats`."""
+
+    tenure: int
+    phase: int
+    start_ns: int
+    seat: int
+    seats: int
+    slots: int | None
+
+
+class Lease(Order):
+    """Requests that only this tenure may send. None follow the `last`."""
+
+    tenure: int
+    span: Span
+    last: bool
+
+
+class Unseated(Order):
+    """The tenure sends nothing more, and with `cancel` abandons what is in flight."""
+
+    tenure: int
+    cancel: bool
+
+
+class Dismissed(Order):
+    """The run is over."""
+
+
+AnyOrder = Seated | Lease | Unseated | Dismissed
+
+
+class BatchPart(Entry):
+    """A piece of a worker's record batch, which may be larger than one message."""
+
+    worker: str
+    batch: int
+    part: int
+    parts: int
+    data: bytes
+
+
+class Written(Entry):
+    """The result files are on disk; `files` gives their sizes."""
+
+    files: dict[str, int]
+
+
+class Outcome(Entry):
+    """How a run ended: with verified results, or with an error."""
+
+    summary: dict[str, Any] | None = None
+    folder: str | None = None
+    error: str | None = None
+    fix: str = ""
+
+
+class Abandoned(Entry):
+    """No results can be written."""
+
+    error: str
+    fix: str
+
+
+AnyEntry = Fact | AnyOrder | BatchPart | Written | Abandoned | Outcome
+
+
+class Submit(Struct, frozen=True):
+    """Starts a run, or with `again` only asks after it. The answer is its outcome, once it has one."""
+
+    plan: Plan
+    again: bool = False
+    interrupt: bool = False
+
+
+class Posting(Struct, frozen=True):
+    """A run in progress, as listed in the key-value store. Any service named in `open_to` may take it up."""
+
+    plan: Plan
+    open_to: list[str]
+    trace: dict[str, str]
+
+
+class Heartbeat(Struct, frozen=True):
+    """A worker's sign of life. Until it is `ready` it only reads the clock."""
+
+    worker: str
+    ready: bool
+    replaces: str | None = None
+    cause: str = ""
+
+
+class Pulse(Struct, frozen=True):
+    """The answer to a heartbeat."""
+
+    now_ns: int
+    member: bool
+
+
+class Health(Struct, frozen=True):
+    service: str
+    status: Literal["ok", "bus-unreachable"]
+    runs: int

@@ -1,0 +1,153 @@
+"""Starts processes in milliseconds by forking a parent that has done the imports and nothing else."""
+
+import asyncio
+import gc
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NoReturn
+
+import structlog
+import uvloop
+from setproctitle import setproctitle
+
+from prony_common.errors import PronyError
+from prony_common.observe import flush_traces
+from prony_common.service import Job, race
+
+Target = Callable[[], Job]
+"""What a process runs. It is pickled, so it is a module's function or a partial of one."""
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = " (by a person, or for lack of memory)" if status == -signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(-status).name}{hint}"
+
+
+async def until_signalled(*signals: signal.Signals) -> None:
+    signalled = asyncio.Event()
+    for number in signals:
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    await signalled.wait()
+
+
+class Forker:
+    """Create it before any event loop, thread or socket. Its processes never outlive their owner."""
+
+    def __init__(self) -> None:
+        self._pipe, far_end = Pipe()
+        lifeline, self._lifeline = os.pipe()
+        self._exits: dict[int, asyncio.Future[tuple[int, PronyError | None]]] = {}
+        self._count = 0
+        gc.freeze()  # a collection would write to every shared page, and so copy it
+        self.group = os.fork()
+        if self.group == 0:
+            self._pipe.close()
+            os.close(self._lifeline)
+            _serve_forks(far_end, lifeline)
+        os.setpgid(self.group, self.group)  # out of reach of the terminal's Ctrl+C
+        far_end.close()
+        os.close(lifeline)
+
+    async def run(self, title: str, target: Target) -> int:
+        """Runs a process to its end and returns its exit status, or raises the PronyError that ended it."""
+        loop = asyncio.get_running_loop()
+        self._count += 1
+        number, self._exits[self._count] = self._count, loop.create_future()
+        try:
+            self._pipe.send((number, title, target))
+        except OSError:
+            raise PronyError(f"Cannot start '{title}': the process 'prony launcher' was killed.") from None
+        loop.add_reader(self._pipe.fileno(), self._hear)
+        status, error = await self._exits[number]
+        if error:
+            raise error
+        return status
+
+    def _hear(self) -> None:
+        try:
+            number, status, error = self._pipe.recv()
+        except (EOFError, OSError):  # the launcher was killed; its children go on
+            asyncio.get_running_loop().remove_reader(self._pipe.fileno())
+            return
+        if not (exit_ := self._exits.pop(number)).done():
+            exit_.set_result((status, error and PronyError(*error)))
+
+    async def terminate(self, limit_s: float) -> None:
+        """Asks every process to shut down cleanly, and waits until they have."""
+        with suppress(OSError, TimeoutError):
+            self._pipe.send(None)
+            async with asyncio.timeout(limit_s):
+                while self._exits:
+                    await asyncio.sleep(0.005)
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            os.killpg(self.group, signal.SIGKILL)
+            os.waitpid(self.group, 0)
+
+
+def _serve_forks(pipe: Connection, lifeline: int) -> NoReturn:
+    os.setpgid(0, 0)
+    setproctitle("prony launcher")
+    for ignored in (signal.SIGINT, signal.SIGTTOU):
+        signal.signal(ignored, signal.SIG_IGN)
+    children: dict[Any, tuple[int, int]] = {}  # each child holds a pipe open, and writes its error there
+    try:
+        while True:
+            for ready in select.select([pipe, *children], [], [])[0]:
+                if ready is not pipe:
+                    number, pid = children.pop(ready)
+                    error = None
+                    with ready, suppress(EOFError):
+                        error = ready.recv()
+                    pipe.send((number, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), error))
+                elif command := pipe.recv():
+                    number, title, target = command
+                    reader, writer = Pipe(duplex=False)
+                    if (pid := os.fork()) == 0:
+                        for inherited in (pipe, reader, *children):
+                            inherited.close()
+                        _be_child(title, target, lifeline, writer)
+                    writer.close()
+                    children[reader] = number, pid
+                else:
+                    for _, pid in children.values():
+                        os.kill(pid, signal.SIGTERM)
+                        os.kill(pid, signal.SIGCONT)
+    finally:
+        os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+
+def _be_child(title: str, target: Target, lifeline: int, errors: Connection) -> NoReturn:
+    async def main() -> bool:
+        async def finish() -> bool:
+            await target()
+            return True
+
+        async def be_stopped() -> bool:
+            await until_signalled(signal.SIGTERM)
+            return False
+
+        asyncio.get_running_loop().add_reader(lifeline, os._exit, 1)
+        return await race(finish(), be_stopped())
+
+    status = 1
+    try:
+        setproctitle(title)
+        status = 0 if uvloop.run(main()) else 128 + signal.SIGTERM
+    except PronyError as error:
+        errors.send((error.cause, error.fix))
+    except Exception:
+        structlog.get_logger().exception("crashed", process=title)
+    finally:
+        flush_traces()
+        sys.stderr.flush()
+        os._exit(status)

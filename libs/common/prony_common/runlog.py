@@ -1,0 +1,45 @@
+"""A run's log, typed: entries in, entries out."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from uuid import uuid4
+
+from msgspec import msgpack
+
+from prony_common.bus import Bus
+from prony_common.messages import Abandoned, AnyEntry, BatchPart, Order, Outcome, Written
+from prony_common.observe import trace_headers
+from prony_common.plan import Plan
+from prony_common.subjects import Subjects
+
+_decode = msgpack.Decoder(AnyEntry).decode
+
+
+class RunLog:
+    def __init__(self, bus: Bus, plan: Plan) -> None:
+        self.bus, self.plan = bus, plan
+        self.subjects = Subjects(plan.namespace, plan.run)
+
+    async def append(self, entry: AnyEntry) -> None:
+        """Readers must take an entry twice without harm: the bus forgets ids after a while."""
+        if isinstance(entry, Order):
+            subject = self.subjects.orders(entry.worker)
+        elif isinstance(entry, BatchPart):
+            subject = self.subjects.records
+        elif isinstance(entry, Written | Abandoned | Outcome):
+            subject = self.subjects.results
+        else:
+            subject = self.subjects.facts
+        await self.bus.append(subject, msgpack.encode(entry), uuid4().hex, trace_headers())
+
+    async def follow(self, subject: str) -> AsyncGenerator[AnyEntry | None]:
+        """One None marks the end of the replay."""
+        async with aclosing(self.bus.follow(self.subjects.log_name, subject)) as messages:
+            async for message in messages:
+                yield message and _decode(message.data)
+
+    async def remove(self) -> None:
+        await self.bus.delete(self.plan.run)
+        await self.bus.delete_log(self.subjects.log_name)
+        if self.plan.workload.vocabulary.tokenizer:
+            await self.bus.delete_blob(self.subjects.tokenizer_blob)

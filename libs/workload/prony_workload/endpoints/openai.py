@@ -1,0 +1,157 @@
+"""OpenAI's chat and completions APIs, with the additions of the servers that imitate them."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from prony_common.plan import Endpoint
+from prony_common.records import UNKNOWN
+from prony_workload.reply import Reply, stated_error
+
+FAILED_FINISHES = ("error", "abort")
+MAX_COUNT = 2**31 - 1
+
+
+def _body(endpoint: Endpoint, body: dict[str, Any], limit_field: str, limit: int | None) -> dict[str, Any]:
+    body["stream"] = endpoint.streaming
+    if limit is not None:
+        body[limit_field] = limit
+    if endpoint.streaming and endpoint.ask_usage:
+        body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def chat_body(endpoint: Endpoint, model: str, prompt: str, limit: int | None) -> dict[str, Any]:
+    field = "max_tokens" if endpoint.legacy_max_tokens else "max_completion_tokens"
+    return _body(endpoint, {"model": model, "messages": [{"role": "user", "content": prompt}]}, field, limit)
+
+
+def completion_body(endpoint: Endpoint, model: str, prompt: str, limit: int | None) -> dict[str, Any]:
+    return _body(endpoint, {"model": model, "prompt": prompt}, "max_tokens", limit)
+
+
+class Part(Struct, gc=False):
+    text: str | None = None
+    thinking: "str | list[Part] | None" = None
+
+
+class Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class ToolCall(Struct, gc=False):
+    function: Function | None = None
+
+
+class Delta(Struct, gc=False):
+    content: str | list[Part] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    function_call: Function | None = None
+
+
+class Choice(Struct, gc=False):
+    delta: Delta | None = None
+    message: Delta | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+
+
+class Details(Struct, gc=False):
+    cached_tokens: float | None = None
+    reasoning_tokens: float | None = None
+
+
+class Usage(Struct, gc=False):
+    prompt_tokens: float | None = None
+    completion_tokens: float | None = None
+    reasoning_tokens: float | None = None
+    prompt_tokens_details: Details | None = None
+    completion_tokens_details: Details | None = None
+
+
+class Groq(Struct, gc=False):
+    usage: Usage | None = None
+
+
+class Chunk(Struct, gc=False):
+    choices: list[Choice] | None = None
+    usage: Usage | None = None
+    x_groq: Groq | None = None
+    error: Any = None
+    message: Any = None  # with no choices, an error in the flat form of older vLLM releases
+
+
+_decode = msgspec.json.Decoder(Chunk).decode
+
+
+def _count(number: float | None) -> int:
+    return int(number) if number is not None and 0 <= number <= MAX_COUNT else UNKNOWN
+
+
+def _text(parts: str | list[Part] | None) -> str:
+    return "".join(part.text or "" for part in parts) if isinstance(parts, list) else parts or ""
+
+
+def _answer_and_reasoning(delta: Delta) -> tuple[str, str]:
+    answer, reasoning = _text(delta.content) or delta.refusal or "", delta.reasoning_content or delta.reasoning or ""
+    if isinstance(delta.content, list):
+        reasoning += "".join(_text(part.thinking) for part in delta.content)
+    if delta.tool_calls or delta.function_call:
+        for function in (delta.function_call, *(call.function for call in delta.tool_calls or ())):
+            if function:
+                answer += (function.name or "") + str(function.arguments or "")
+    return answer, reasoning
+
+
+class OpenAiReply(Reply):
+    __slots__ = ()
+
+    def read(self, payload: bytes, at: int) -> None:
+        chunk = _decode(payload)
+        if chunk.choices:
+            choice = chunk.choices[0]
+            if (delta := choice.delta or choice.message) is None:
+                answer, reasoning = choice.text or "", ""
+            elif (content := delta.content) and type(content) is str and not delta.tool_calls:
+                answer, reasoning = content, delta.reasoning_content or delta.reasoning or ""
+            else:
+                answer, reasoning = _answer_and_reasoning(delta)
+                answer = answer or choice.text or ""
+            if answer:
+                if not self.answer:
+                    self.answer_event = len(self.stamps)
+                self.answer.append(answer)
+                self.stamps.append(at)
+            if reasoning:
+                self.reasoning.append(reasoning)
+                if not answer:
+                    self.stamps.append(at)
+            if choice.finish_reason:
+                self.finish_reason = choice.finish_reason
+                if choice.finish_reason in FAILED_FINISHES and not chunk.error:
+                    self.fail("StreamError", f"The server ended the reply with the reason '{choice.finish_reason}'.")
+        elif chunk.message and chunk.choices is None:
+            self.fail("StreamError", stated_error(chunk.message))
+        if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
+            self._note_usage(usage)
+        if chunk.error:
+            code = chunk.error.get("code") if isinstance(chunk.error, dict) else None
+            self.fail("StreamError", stated_error(chunk.error), code if code in range(100, 600) else None)
+
+    def _note_usage(self, usage: Usage) -> None:
+        if usage.prompt_tokens is None and usage.completion_tokens is None:
+            return
+        details, cache = usage.completion_tokens_details, usage.prompt_tokens_details
+        self.usage = (
+            _count(usage.prompt_tokens),
+            _count(usage.completion_tokens),
+            _count(
+                usage.reasoning_tokens if not details or details.reasoning_tokens is None else details.reasoning_tokens
+            ),
+            _count(cache.cached_tokens if cache else None),
+        )

@@ -1,0 +1,75 @@
+"""Server-sent events, as the HTML standard defines them: bytes in, events out."""
+
+from codecs import BOM_UTF8
+
+MAX_EVENT_BYTES = 4 << 20
+
+
+class EventTooLarge(Exception):
+    pass
+
+
+class EventParser:
+    """Gives (name, data) pairs.
+
+    Two servers' errors would be invisible to a strict reader, and come out as events named `error`: llama.cpp's
+    old `error:` field, and Dynamo's `event: error` whose only text is a comment.
+    """
+
+    __slots__ = ("_after_cr", "_comment", "_data", "_first_line", "_name", "_size", "_tail")
+
+    def __init__(self) -> None:
+        self._tail: list[bytes] = []
+        self._data: list[bytes] = []
+        self._name = self._comment = b""
+        self._size = 0
+        self._after_cr, self._first_line = False, True
+
+    @property
+    def between_events(self) -> bool:
+        return not (self._size or self._after_cr)
+
+    def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
+        if self._after_cr and data:
+            data, self._after_cr = data.removeprefix(b"\n"), False
+        if not data:
+            return []
+        lines = data.splitlines()
+        self._after_cr = data[-1] == 13
+        unfinished = b"" if data[-1] in b"\r\n" else lines.pop()
+        events = []
+        if lines and self._tail:
+            begun = b"".join(self._tail)
+            lines[0], self._tail, self._size = begun + lines[0], [], self._size - len(begun)
+        if lines and self._first_line:
+            lines[0], self._first_line = lines[0].removeprefix(BOM_UTF8), False
+        for line in lines:
+            if line:
+                self._take(line)
+                continue
+            if self._data or self._name == b"error":
+                events.append(
+                    (self._name, b"\n".join(self._data) or (self._comment if self._name == b"error" else b""))
+                )
+            self._data, self._name, self._comment, self._size = [], b"", b"", 0
+        if unfinished:
+            self._tail.append(unfinished)
+            self._size += len(unfinished)
+        if self._size > MAX_EVENT_BYTES:
+            raise EventTooLarge
+        return events
+
+    def _take(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if not field:
+            self._comment = value
+            return
+        self._size += len(line)
+        if field == b"data":
+            self._data.append(value)
+        elif field == b"event":
+            self._name = value
+        elif field == b"error":
+            self._name = field
+            self._data.append(value)

@@ -1,0 +1,85 @@
+"""Finds a tokenizer, and the pieces from which prompts of an exact length can be joined without it."""
+
+import os
+import random
+import string
+from collections.abc import Callable
+from pathlib import Path
+
+from prony_common.errors import PronyError
+from prony_common.plan import Vocabulary
+
+FILE_NAME = "tokenizer.json"
+FIX = f"Give --tokenizer a Hugging Face name or a folder with {FILE_NAME}, or leave it out."
+FEWEST_PIECES = 20
+
+TokenCounter = Callable[[list[str]], list[int]]
+
+
+def find_tokenizer(name: str, revision: str | None = None, *, download: bool = True) -> bytes:
+    """The content of a tokenizer.json, from a path, the local Hugging Face cache, or the hub."""
+    path = Path(name).expanduser()
+    try:
+        if not path.exists():
+            path = Path(_from_hub(name, revision, download))
+        return (path / FILE_NAME if path.is_dir() else path).read_bytes()
+    except OSError as error:
+        raise PronyError(f"Cannot read the tokenizer {error.filename}: {error.strerror}.", FIX) from None
+
+
+def _from_hub(name: str, revision: str | None, download: bool) -> str:
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+
+    try:
+        if isinstance(cached := try_to_load_from_cache(name, FILE_NAME, revision=revision), str):
+            return cached
+        if not download:
+            raise FileNotFoundError("it is not in the local cache")
+        # A download retries for half a minute where there is no network; this fails at once.
+        get_hf_file_metadata(hf_hub_url(name, FILE_NAME, revision=revision), timeout=5)
+        return hf_hub_download(name, FILE_NAME, revision=revision)
+    except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
+        reason = str(error).strip().partition("\n")[0]
+        raise PronyError(f"Cannot get the tokenizer {name}: {reason}", f"{FIX} A gated one needs HF_TOKEN.") from None
+
+
+def token_counter(definition: bytes) -> TokenCounter:
+    import tokenizers
+
+    tokenizers.set_max_threads(1)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(definition.decode()).compile()
+    except ValueError as error:
+        raise PronyError(f"The tokenizer's file is not a valid {FILE_NAME}: {error}.", FIX) from None
+
+    def count(texts: list[str]) -> list[int]:
+        encodings = tokenizer.encode_batch(list(texts), add_special_tokens=False, padding=None, truncation=None)
+        return [len(encoding) for encoding in encodings]
+
+    return count
+
+
+def common_words() -> Vocabulary:
+    """Words so common that nearly every tokenizer spends one token on each."""
+    words = Path(__file__).with_name("words.txt").read_text().split()
+    return Vocabulary(words, [" " + word for word in words])
+
+
+def exact_vocabulary(name: str, count: TokenCounter) -> Vocabulary:
+    common, letters = common_words(), list(string.ascii_letters)
+    # Chat templates trim a message, so a prompt opens with no space. Letters serve tokenizers that know no words.
+    for openers, words in (([*common.openers, *map(str.capitalize, common.openers)], common.words), (letters, letters)):
+        openers = [piece for piece, tokens in zip(openers, count(openers), strict=True) if tokens == 1]
+        if len(openers) < FEWEST_PIECES:
+            continue
+        lengths = count([openers[0] + word for word in words])
+        words = [word for word, tokens in zip(words, lengths, strict=True) if tokens == 2]
+        sample = random.Random(0).sample(words * 2, 2 * len(words))
+        if len(words) >= FEWEST_PIECES and count([openers[-1] + "".join(sample)]) == [1 + len(sample)]:
+            return Vocabulary(openers, words, name)
+    raise PronyError(
+        f"Prompts of an exact length cannot be built with the tokenizer {name}: it merges neighbouring words.",
+        "Pass --tokenizer builtin; the server's own counts are still reported.",
+    )

@@ -1,0 +1,1 @@
+"""A simulated LLM server, for the demo and the tests. Internal."""

@@ -1,0 +1,88 @@
+"""Runs the batcher in real time, and keeps vLLM's metrics."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from time import monotonic
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from prony_mock.batcher import Batcher, Sequence
+from prony_mock.settings import Settings
+
+SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+COUNTERS = ("prompt_tokens", "generation_tokens", "request_success")
+BATCHER_COUNTERS = {
+    "num_preemptions": "preemptions",
+    "prefix_cache_queries": "cache_queries",
+    "prefix_cache_hits": "cache_hits",
+}
+HISTOGRAMS = ("time_to_first_token", "inter_token_latency", "request_queue_time", "e2e_request_latency")
+
+
+class Model:
+    def __init__(self, settings: Settings) -> None:
+        batcher = self.batcher = Batcher(settings)
+        self._listeners: dict[Sequence, asyncio.Queue[None]] = {}
+        self._queued_at: dict[Sequence, float] = {}
+        self._work = asyncio.Event()
+        self.registry = CollectorRegistry()
+        self._counters = {
+            name: Counter(f"vllm:{name}", name, ["model_name"], registry=self.registry).labels(settings.model)
+            for name in (*COUNTERS, *BATCHER_COUNTERS)
+        }
+        self._seconds = {
+            name: Histogram(
+                f"vllm:{name}_seconds", name, ["model_name"], registry=self.registry, buckets=SECONDS
+            ).labels(settings.model)
+            for name in HISTOGRAMS
+        }
+        for name, read in {
+            "num_requests_running": lambda: len(batcher.running),
+            "num_requests_waiting": lambda: len(batcher.waiting),
+            "kv_cache_usage_perc": lambda: min(1.0, batcher.kv_used / settings.kv_tokens),
+        }.items():
+            Gauge(f"vllm:{name}", name, ["model_name"], registry=self.registry).labels(settings.model).set_function(
+                read
+            )
+
+    async def run(self) -> None:
+        batcher, clock = self.batcher, monotonic()
+        while True:
+            if not batcher.waiting and not batcher.running:
+                self._work.clear()
+                await self._work.wait()
+                clock = monotonic()
+            before = {name: getattr(batcher, attribute) for name, attribute in BATCHER_COUNTERS.items()}
+            seconds, served = batcher.step()
+            for name, attribute in BATCHER_COUNTERS.items():
+                self._counters[name].inc(getattr(batcher, attribute) - before[name])
+            for sequence in (*batcher.running, *served):
+                if queued_at := self._queued_at.pop(sequence, None):
+                    self._seconds["request_queue_time"].observe(monotonic() - queued_at)
+            clock = max(clock + seconds, monotonic())  # steps keep their pace, whatever sending costs
+            await asyncio.sleep(clock - monotonic())
+            self._counters["generation_tokens"].inc(len(served))
+            for sequence in served:
+                if listener := self._listeners.get(sequence):
+                    listener.put_nowait(None)
+
+    async def generate(self, sequence: Sequence) -> AsyncGenerator[int]:
+        """Yields the number of each token when it is ready."""
+        tokens = self._listeners[sequence] = asyncio.Queue()
+        began = previous = self._queued_at[sequence] = monotonic()
+        self.batcher.waiting.append(sequence)
+        self._work.set()
+        try:
+            for number in range(sequence.limit):
+                await tokens.get()
+                now = monotonic()
+                self._seconds["inter_token_latency" if number else "time_to_first_token"].observe(now - previous)
+                previous = now
+                yield number
+            self._seconds["e2e_request_latency"].observe(previous - began)
+            self._counters["prompt_tokens"].inc(len(sequence.prompt))
+            self._counters["request_success"].inc()
+        finally:
+            self.batcher.drop(sequence)
+            del self._listeners[sequence]
+            self._queued_at.pop(sequence, None)

@@ -1,0 +1,115 @@
+"""Folds a run's log into its ledger, its totals and its JSONL file. Reading an entry twice changes nothing."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from msgspec import json, msgpack
+
+from prony_common.board import Board
+from prony_common.events import Ledger
+from prony_common.messages import AnyEntry, BatchPart, Fact
+from prony_common.plan import Plan
+from prony_common.records import ROW, Batch, Failure
+from prony_records import jsonl
+from prony_records.metrics import measure, meets
+from prony_records.totals import PhaseTotals
+from prony_records.vitals import WorkerTotals
+from prony_workload.tokenizer import TokenCounter
+
+TIMES = ("due", "ready", "began", "sent", "written", "first_byte", "end")
+MAX_PENDING_BYTES = 1 << 19
+
+_decode_batch = msgpack.Decoder(Batch).decode
+
+
+class Collector:
+    def __init__(self, plan: Plan, scratch: Path) -> None:
+        shutil.rmtree(scratch, ignore_errors=True)  # a predecessor's
+        scratch.mkdir(parents=True)
+        self.plan, self.scratch, self.board = plan, scratch, Board(plan.phases)
+        self.records = (scratch / "records.jsonl").open("wb")
+        self.phases: dict[int, PhaseTotals] = {}
+        self.workers = WorkerTotals(scratch / "loop_lag")
+        self.missing_batches = 0
+        self.count_tokens: TokenCounter | None = None
+        self._next_batch: Counter[str] = Counter()
+        self._parts: dict[str, dict[int, bytes]] = {}
+        self._pending: list[tuple[str, Batch]] = []
+        self._pending_bytes = 0
+
+    def read(self, entry: AnyEntry) -> None:
+        if isinstance(entry, Fact):
+            self.board.apply(entry)
+        elif isinstance(entry, BatchPart) and entry.batch >= self._next_batch[entry.worker]:
+            if skipped := entry.batch - self._next_batch[entry.worker]:
+                self.missing_batches += skipped
+                self._next_batch[entry.worker] = entry.batch
+                self._parts.pop(entry.worker, None)
+            parts = self._parts.setdefault(entry.worker, {})
+            parts[entry.part] = entry.data
+            if len(parts) == entry.parts:
+                data = b"".join(part for _, part in sorted(self._parts.pop(entry.worker).items()))
+                self._next_batch[entry.worker] += 1
+                self._take(entry.worker, _decode_batch(data))
+                self._pending_bytes += len(data)
+
+    def _take(self, worker: str, batch: Batch) -> None:
+        if self.board.starts and self.plan.phases[len(self.board.starts) - 1].kind == "profiling":
+            self.workers.add(worker, batch)
+        if batch.rows:
+            self._pending.append((worker, batch))
+
+    @property
+    def full(self) -> bool:
+        """Batches are digested many at a time, which costs little more than one."""
+        return self._pending_bytes > MAX_PENDING_BYTES
+
+    @property
+    def needs_tokenizer(self) -> bool:
+        return self.count_tokens is None and any(batch.texts for _, batch in self._pending)
+
+    def totals(self, phase: int) -> PhaseTotals:
+        if phase not in self.phases:
+            start_ns = self.board.starts[phase] if phase < len(self.board.starts) else 0
+            self.phases[phase] = PhaseTotals(self.scratch / f"phase-{phase}", start_ns)
+        return self.phases[phase]
+
+    def ledger(self, phase: int) -> Ledger:
+        return self.board.ledger(phase, *self.totals(phase).outcomes)
+
+    def digest(self) -> None:
+        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        if not pending:
+            return
+        rows = np.frombuffer(bytearray().join(batch.rows for _, batch in pending), ROW)
+        stamps = np.concatenate([np.frombuffer(batch.stamps, np.int64) + batch.shift_ns for _, batch in pending])
+        sizes = [len(batch.rows) // ROW.itemsize for _, batch in pending]
+        shifts = np.repeat([batch.shift_ns for _, batch in pending], sizes)
+        for name in TIMES:
+            rows[name] += np.where(rows[name] != 0, shifts, 0)
+        workers: list[bytes] = []
+        failures: dict[int, Failure] = {}
+        tokenized = np.full((len(rows), 2), np.nan)
+        for (worker, batch), size in zip(pending, sizes, strict=True):
+            failures.update({len(workers) + number: failure for number, failure in batch.failures.items()})
+            if batch.texts and self.count_tokens:
+                counts = self.count_tokens([text for pair in batch.texts.values() for text in pair])
+                tokenized[len(workers) + np.array(list(batch.texts))] = np.reshape(counts, (-1, 2))
+            workers += [json.encode(worker)] * size
+        for phase in np.unique(rows["phase"]).tolist():
+            chosen = rows["phase"] == phase
+            numbers = np.flatnonzero(chosen).tolist()
+            measured = measure(rows[chosen], stamps[np.repeat(chosen, rows["events"])], tokenized[chosen])
+            if self.plan.slos:
+                measured.metrics["good_request_count"] = meets(measured, self.plan.slos)
+            own_failures = {new: failures[old] for new, old in enumerate(numbers) if old in failures}
+            self.totals(phase).add(measured, own_failures)
+            self.records.writelines(
+                jsonl.lines(self.plan, phase, measured, [workers[n] for n in numbers], own_failures)
+            )
+
+    def close(self) -> None:
+        self.records.raw.close()  # what a full disk refused is dropped, not tried again
+        shutil.rmtree(self.scratch, ignore_errors=True)

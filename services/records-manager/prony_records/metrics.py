@@ -1,0 +1,122 @@
+"""Each request's metrics, under AIPerf's names and formulas. NaN marks a figure that could not be measured."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prony_common.catalogue import LARGER_IS_BETTER
+from prony_common.plan import MILLISECOND
+from prony_common.records import SUCCEEDED
+from prony_records.series import Floats
+
+Rows = NDArray[Any]
+TOKEN_SOURCES = ("usage", "tokenizer", "chunks", "unknown")
+
+
+@dataclass
+class Measured:
+    """A batch of requests. Times are on the run's clock."""
+
+    rows: Rows
+    metrics: dict[str, Floats]
+    gaps: Floats
+    """Every gap between output events in ms, request after request."""
+    gap_counts: NDArray[np.int64]
+    coalesced: NDArray[np.int64]
+    token_source: NDArray[np.int64]
+    first: NDArray[np.int64]
+    last: NDArray[np.int64]
+
+
+def _known(counts: NDArray[Any], least: int = 0) -> Floats:
+    return np.where(counts >= least, counts, np.nan)
+
+
+def _ratio(top: Floats | float, bottom: Floats) -> Floats:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def _either(preferred: Floats, otherwise: Floats | float) -> Floats:
+    return np.where(np.isnan(preferred), otherwise, preferred)
+
+
+def _ms(start: NDArray[Any], end: NDArray[Any], where: NDArray[np.bool_] | bool = True) -> Floats:
+    return np.where(where, np.maximum(end - start, 0) / MILLISECOND, np.nan)
+
+
+def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats) -> Measured:
+    """`tokenized` has two columns: the answer's and the reasoning's length, for replies that had no usage."""
+    events, sent = rows["events"].astype(np.int64), rows["sent"]
+    offsets, padded = events.cumsum() - events, np.append(stamps, 0)
+
+    def event(number: NDArray[Any] | int) -> NDArray[np.int64]:
+        return np.asarray(padded.take(offsets + number, mode="clip"))
+
+    streamed = rows["streamed"] & (events > 0)
+    first, last = event(0), np.where(events > 0, event(events - 1), rows["end"])
+    gaps = np.maximum(np.delete(np.diff(padded), (offsets + events - 1)[events > 0]), 0)
+    gap_counts = np.maximum(events - 1, 0)
+    coalesced = np.bincount(np.repeat(np.arange(len(rows)), gap_counts)[gaps == 0], minlength=len(rows))
+
+    usage_input = _known(rows["usage_input"], 1)
+    # Some gateways report zero tokens for a reply that has text.
+    usage_output = np.where(events > 0, _known(rows["usage_output"], 1), _known(rows["usage_output"]))
+    counts = [usage_output, tokenized.sum(axis=1), np.where(rows["streamed"], events, np.nan)]
+    token_source = np.argmax(~np.isnan([*counts, np.zeros(len(rows))]), axis=0)
+    osl, isl = _either(counts[0], _either(counts[1], counts[2])), _either(usage_input, rows["asked_input"])
+    reasoning = np.minimum(_either(_known(rows["usage_reasoning"], 1), _known(tokenized[:, 1], 1)), osl)
+    asked_output = _known(rows["asked_output"])
+
+    ttft, latency, decode = _ms(sent, first, streamed), _ms(sent, last), _ms(first, last, streamed)
+    itl = np.where(events > 1, _ratio(decode, osl - 1), np.nan)
+    connecting = np.where(rows["reused"], 0, _ms(rows["began"], sent))
+    duration = _ms(sent, rows["end"])
+    metrics = {
+        "time_to_first_token": ttft,
+        "time_to_second_token": _ms(first, event(1), streamed & (events > 1)),
+        "time_to_first_output_token": _ms(sent, event(rows["answer_event"]), streamed & (rows["answer_event"] >= 0)),
+        "request_latency": latency,
+        "decode_duration": decode,
+        "inter_token_latency": itl,
+        "output_token_throughput_per_user": _ratio(1000, itl),
+        "e2e_output_token_throughput": _ratio(1000 * osl, latency),
+        "prefill_throughput_per_user": _ratio(1000 * isl, ttft),
+        "input_sequence_length": isl,
+        "prompt_token_count": _known(rows["asked_input"]),
+        "output_sequence_length": osl,
+        "output_token_count": osl - _either(reasoning, 0),
+        "reasoning_token_count": reasoning,
+        "osl_mismatch_diff_pct": _ratio(100 * (osl - asked_output), asked_output),
+        "usage_prompt_tokens": usage_input,
+        "usage_completion_tokens": usage_output,
+        "usage_total_tokens": usage_input + usage_output,
+        "usage_reasoning_tokens": _known(rows["usage_reasoning"]),
+        "usage_prompt_cache_read_tokens": _known(rows["usage_cached"]),
+        "credit_to_start_latency": _ms(rows["due"], sent),
+        "effective_latency": _ms(rows["due"], last),
+        "http_req_blocked": _ms(rows["due"], rows["ready"]),
+        "http_req_connecting": connecting,
+        "http_req_connection_reused": rows["reused"].astype(np.float64),
+        "http_req_sending": _ms(sent, rows["written"]),
+        "http_req_waiting": _ms(rows["written"], rows["first_byte"]),
+        "http_req_receiving": _ms(rows["first_byte"], rows["end"]),
+        "http_req_duration": duration,
+        "http_req_total": connecting + duration,
+        "http_req_data_sent": rows["bytes_sent"] / 1024,
+        "http_req_data_received": rows["bytes_received"] / 1024,
+    }
+    succeeded = rows["outcome"] == SUCCEEDED
+    if not succeeded.all():
+        metrics = {tag: np.where(succeeded, values, np.nan) for tag, values in metrics.items()}
+    metrics["error_isl"] = np.where(succeeded, np.nan, rows["asked_input"])
+    return Measured(rows, metrics, gaps / MILLISECOND, gap_counts, coalesced, token_source, first, last)
+
+
+def meets(measured: Measured, slos: dict[str, float]) -> Floats:
+    """1 for a success that meets every limit, 0 for one that does not. A missing figure does not."""
+    good = np.ones(len(measured.rows), bool)
+    for tag, limit in slos.items():
+        good &= measured.metrics[tag] >= limit if tag in LARGER_IS_BETTER else measured.metrics[tag] <= limit
+    return np.where(measured.rows["outcome"] == SUCCEEDED, good, np.nan)

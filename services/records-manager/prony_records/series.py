@@ -1,0 +1,107 @@
+"""Exact statistics of any number of values in bounded memory, and a sketch for live figures."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Tally = tuple[Floats, NDArray[np.int64]]
+"""Distinct values in order, and how often each occurs."""
+
+PERCENTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
+HELD_VALUES = 1 << 15
+CHUNK_VALUES = 1 << 20
+
+
+def _coarse(values: Floats) -> Floats:
+    """Keeps ten bits of each value, which keeps their order."""
+    return (values.view(np.int64) & ~((1 << 42) - 1)).view(np.float64)
+
+
+def _merged(tally: Tally, values: Floats) -> Tally:
+    distinct, counts = np.unique(values, return_counts=True)
+    merged, position = np.unique(np.concatenate([tally[0], distinct]), return_inverse=True)
+    return merged, np.bincount(position, np.concatenate([tally[1], counts])).astype(np.int64)
+
+
+def _tally(chunks: Iterable[Floats]) -> Tally:
+    tally: Tally = np.empty(0), np.empty(0, np.int64)
+    for chunk in chunks:
+        tally = _merged(tally, chunk)
+    return tally
+
+
+class Sketch:
+    """A median that is good to 0.1%."""
+
+    def __init__(self) -> None:
+        self._tally = _tally([])
+
+    def add(self, values: Floats) -> None:
+        self._tally = _merged(self._tally, _coarse(values))
+
+    def median(self) -> float | None:
+        values, counts = self._tally
+        return float(values[np.searchsorted(counts.cumsum(), counts.sum() / 2)]) if len(values) else None
+
+
+class Series:
+    """Values go to the file at `path` once there are many."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._held = bytearray()
+        self.count, self.sum = 0, 0.0
+
+    def add(self, values: Floats) -> None:
+        self._held += values.tobytes()
+        self.count += len(values)
+        self.sum += float(values.sum())
+        if len(self._held) > 8 * HELD_VALUES:
+            with self._path.open("ab") as file:
+                file.write(self._held)
+            self._held = bytearray()
+
+    def chunks(self) -> Iterator[Floats]:
+        if len(self._held) < 8 * self.count:
+            with self._path.open("rb") as file:
+                while data := file.read(8 * CHUNK_VALUES):
+                    yield np.frombuffer(data)
+        if self._held:
+            yield np.frombuffer(bytes(self._held))
+
+    def values(self) -> Floats:
+        return np.concatenate([np.empty(0), *self.chunks()])
+
+    def ranked(self, ranks: NDArray[np.int64]) -> Floats:
+        """The values that a sort would put at these places."""
+        if self.count <= CHUNK_VALUES:
+            values = self.values()
+            values.sort()
+            return values[ranks]
+        # One pass finds the narrow bands that hold these ranks, and a second looks only inside them.
+        bands, sizes = _tally(map(_coarse, self.chunks()))
+        band_of_rank = np.searchsorted(sizes.cumsum(), ranks, side="right")
+        wanted = np.isin(np.arange(len(bands)), band_of_rank)
+        values, counts = _tally(chunk[np.isin(_coarse(chunk), bands[wanted])] for chunk in self.chunks())
+        skipped = np.where(wanted, 0, sizes).cumsum()[band_of_rank]
+        return values.take(np.searchsorted(counts.cumsum(), ranks - skipped, side="right"))
+
+    def statistics(self) -> dict[str, float]:
+        """Percentiles interpolate linearly, and `std` is that of the population, as numpy's defaults do."""
+        if not self.count:
+            return {}
+        places = np.array([*PERCENTILES, 0, 100]) / 100 * (self.count - 1)
+        below = np.floor(places).astype(np.int64)
+        low, high = self.ranked(np.concatenate([below, np.minimum(below + 1, self.count - 1)])).reshape(2, -1)
+        names, mean = [*(f"p{percent}" for percent in PERCENTILES), "min", "max"], self.sum / self.count
+        squares = sum(float(np.square(chunk - mean).sum()) for chunk in self.chunks())
+        return {
+            "avg": mean,
+            **dict(zip(names, (low + (high - low) * (places - below)).tolist(), strict=True)),
+            "std": (squares / self.count) ** 0.5,
+            "count": self.count,
+            "sum": self.sum,
+        }

@@ -1,0 +1,140 @@
+"""The records-manager on the bus."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, closing
+from pathlib import Path
+from time import time_ns
+
+import msgspec
+
+from prony_common.bus.memory import MemoryBus
+from prony_common.errors import PronyError
+from prony_common.events import RunProgress
+from prony_common.files import results_folder
+from prony_common.messages import Abandoned, Outcome, Stop, Written
+from prony_common.observe import span, trace_headers
+from prony_common.plan import SECOND, Plan
+from prony_common.runlog import RunLog
+from prony_common.service import RECORDS_MANAGER, Service, race
+from prony_records.collector import Collector
+from prony_records.export import write_results
+from prony_workload.tokenizer import token_counter
+
+PROGRESS_S = 0.5
+FEWEST_FOR_ABORT = 10
+SCRATCH = ".records"
+
+
+async def serve(service: Service, results: Path, *, run: str | None = None) -> None:
+    records = service.counter("records", "Request records taken from the log")
+
+    async def keep(log: RunLog) -> None:
+        try:
+            if await _already_written(log):
+                return
+            written = await collect(log, results_folder(results, log.plan, run), records.inc)
+        except PronyError as error:
+            service.log.error(error.cause)
+            await log.append(Abandoned(error.cause, error.fix))
+        else:
+            await log.append(written)
+
+    await service.serve_runs(keep, run=run)
+
+
+async def _already_written(log: RunLog) -> bool:
+    async with aclosing(log.follow(log.subjects.results)) as entries:
+        return isinstance(await anext(entries), Written | Outcome)
+
+
+async def collect(
+    log: RunLog, folder: Path, count: Callable[[int], None] = lambda _: None, *, recovering: bool = False
+) -> Written:
+    """Follows the log to the run's end and writes the results. When `recovering`, it ends where the log does."""
+    try:
+        with closing(Collector(log.plan, folder / SCRATCH)) as collector:
+            keeper = Keeper(log, collector, count)
+            await (keeper.follow(recovering) if recovering else race(keeper.follow(recovering), keeper.report()))
+            with span(RECORDS_MANAGER, "write results"):
+                bus = "in-process" if isinstance(log.bus, MemoryBus) else "nats"
+                return Written(write_results(collector, folder, bus))
+    except OSError as error:
+        raise PronyError(
+            f"Cannot write the results in {folder}: {error.strerror}.", "Make room there, or choose another folder."
+        ) from error
+
+
+class Keeper:
+    def __init__(self, log: RunLog, collector: Collector, count: Callable[[int], None]) -> None:
+        self._log, self._collector, self._count = log, collector, count
+        self._counted = 0
+
+    async def _digest(self) -> None:
+        collector = self._collector
+        if collector.needs_tokenizer and (
+            definition := await self._log.bus.get_blob(self._log.subjects.tokenizer_blob)
+        ):
+            collector.count_tokens = token_counter(definition)
+        collector.digest()
+        recorded = sum(sum(totals.outcomes) for totals in collector.phases.values())
+        self._count(recorded - self._counted)
+        self._counted = recorded
+
+    async def follow(self, recovering: bool) -> None:
+        collector = self._collector
+        async with aclosing(self._log.follow(self._log.subjects.log)) as entries:
+            async for entry in entries:
+                if entry:
+                    collector.read(entry)
+                elif recovering:
+                    collector.read(
+                        Stop("The run was cut off, and these results were recovered from its log.", now=True)
+                    )
+                if collector.full or collector.board.ended:
+                    await self._digest()
+                if collector.board.ended:
+                    return
+
+    async def report(self) -> None:
+        collector, log = self._collector, self._log
+        while True:
+            await asyncio.sleep(PROGRESS_S)
+            await self._digest()
+            if collector.board.starts:
+                now = progress(collector, time_ns())
+                await log.bus.publish(log.subjects.progress, msgspec.json.encode(now), trace_headers())
+                if not collector.board.stop and (reason := _abort_reason(log.plan, now)):
+                    await log.append(Stop(reason))
+
+
+def progress(collector: Collector, now_ns: int) -> RunProgress:
+    plan, number = collector.plan, len(collector.board.starts) - 1
+    phase, totals = plan.phases[number], collector.totals(number)
+    elapsed = max(0, now_ns - totals.start_ns) / SECOND
+    measured = (totals.end_ns - totals.start_ns) / SECOND or 1
+    by_count = sum(totals.outcomes) / phase.requests if phase.requests else 0
+    by_time = elapsed / phase.duration if phase.duration and phase.open_ended else 0
+    ttft, itl, latency = (sketch.median() for sketch in totals.sketches.values())
+    return RunProgress(
+        run=plan.run,
+        namespace=plan.namespace,
+        phase=phase.kind,
+        elapsed_seconds=elapsed,
+        fraction_done=min(1, max(by_count, by_time)),
+        succeeded=totals.outcomes[0],
+        failed=totals.outcomes[1],
+        requests_per_second=totals.outcomes[0] / measured,
+        output_tokens_per_second=totals["output_sequence_length"].sum / measured,
+        time_to_first_token_p50_ms=ttft,
+        inter_token_latency_p50_ms=itl,
+        request_latency_p50_ms=latency,
+    )
+
+
+def _abort_reason(plan: Plan, now: RunProgress) -> str | None:
+    completed, limit = now.succeeded + now.failed, plan.abort_error_rate
+    enough = completed >= max(FEWEST_FOR_ABORT, plan.phases[-1].concurrency or 0)
+    if limit is not None and now.phase == "profiling" and enough and now.failed > limit * completed:
+        return f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {limit:g}."
+    return None

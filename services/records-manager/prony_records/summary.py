@@ -1,0 +1,165 @@
+"""The summary of a run, in the shape of AIPerf's profile_export_aiperf.json with Prony's own keys added."""
+
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST
+from prony_common.plan import SECOND, Phase
+from prony_records import trust
+from prony_records.collector import Collector
+from prony_records.series import PERCENTILES, Floats, Series
+from prony_records.totals import PhaseTotals
+
+FORMAT_VERSION = 1
+AIPERF_SCHEMA_VERSION = "1.4"
+SUMS = {
+    "total_isl": "input_sequence_length",
+    "total_osl": "output_sequence_length",
+    "total_output_tokens": "output_token_count",
+    "total_reasoning_tokens": "reasoning_token_count",
+    "total_usage_prompt_tokens": "usage_prompt_tokens",
+    "total_usage_completion_tokens": "usage_completion_tokens",
+    "total_usage_total_tokens": "usage_total_tokens",
+}
+OCCUPANCIES = {
+    "effective_concurrency": ("sent_at", "last_at"),
+    "effective_prefill_concurrency": ("sent_at", "first_at"),
+    "effective_decode_concurrency": ("first_at", "last_at"),
+}
+
+
+def _window(phase: Phase, totals: PhaseTotals) -> tuple[int, int]:
+    """From the phase's start, which without a rate is its first request, to the end of its last reply."""
+    return totals.start_ns if phase.rate else min(totals.first_due_ns, totals.end_ns), totals.end_ns
+
+
+def occupancy(starts: Floats, ends: Floats, window: tuple[float, float]) -> dict[str, float]:
+    """Statistics, weighted by time, of how many intervals are open."""
+    times = np.concatenate([np.sort(starts), np.sort(ends)])
+    order = times.argsort(kind="stable")
+    levels = np.concatenate([[0], np.where(order < len(starts), 1, -1).cumsum()]).clip(0)
+    time_at = np.bincount(levels, np.diff(times[order].clip(*window), prepend=window[0], append=window[1]))
+    shares, level = time_at / time_at.sum(), np.arange(len(time_at))
+    mean, seen = float(shares @ level), np.flatnonzero(time_at)
+    return {
+        "avg": mean,
+        **{f"p{percent}": float(np.searchsorted(shares.cumsum(), percent / 100)) for percent in (50, 90, 95, 99)},
+        "min": float(seen[0]),
+        "max": float(seen[-1]),
+        "std": float(shares @ (level - mean) ** 2) ** 0.5,
+    }
+
+
+def _error_adjusted(series: Series, errors: int) -> dict[str, float]:
+    """Nearest-rank percentiles in which each error counts as infinitely slow. Infinite ones are left out."""
+    ranks = {f"p{percent}": round(percent / 100 * (series.count + errors - 1)) for percent in PERCENTILES} | {"min": 0}
+    finite = {name: rank for name, rank in ranks.items() if rank < series.count}
+    return dict(zip(finite, series.ranked(np.array(list(finite.values()), np.int64)).tolist(), strict=True))
+
+
+def phase_metrics(phase: Phase, totals: PhaseTotals, with_goodput: bool) -> dict[str, dict[str, Any]]:
+    succeeded, failed, _ = totals.outcomes
+    start_ns, end_ns = _window(phase, totals)
+    seconds = (end_ns - start_ns) / SECOND
+    figures = {tag: totals[tag].statistics() for tag in (*PER_REQUEST, "inter_chunk_latency", "error_isl")}
+    scalars: dict[str, float] = {"request_count": succeeded, "completed_request_count": succeeded + failed}
+    scalars |= {total: totals[tag].sum for total, tag in SUMS.items() if totals[tag].count}
+    if failed:
+        scalars["error_request_count"] = failed
+        figures |= {f"adj_{tag}": _error_adjusted(totals[tag], failed) for tag in ERROR_ADJUSTED}
+    if succeeded + failed:
+        scalars["request_error_rate"] = 100 * failed / (succeeded + failed)
+    if totals["osl_mismatch_diff_pct"].count:
+        scalars["osl_mismatch_count"] = totals.counts["too_short"] + totals.counts["too_long"]
+    if succeeded and seconds > 0:
+        scalars["benchmark_duration"] = (totals.last_output_ns - totals.first_sent_ns) / SECOND
+        scalars["request_throughput"] = succeeded / seconds
+        scalars["input_token_throughput"] = scalars["total_isl"] / seconds
+        if "total_osl" in scalars:
+            scalars["output_token_throughput"] = scalars["total_osl"] / seconds
+            scalars["total_token_throughput"] = (scalars["total_isl"] + scalars["total_osl"]) / seconds
+        if with_goodput:
+            good = scalars["good_request_count"] = totals["good_request_count"].sum
+            scalars |= {"goodput": good / seconds, "good_request_fraction": good / (succeeded + failed)}
+        window = start_ns - totals.start_ns, end_ns - totals.start_ns
+        for tag, (opens, closes) in OCCUPANCIES.items():
+            if figures["time_to_first_token"] or tag == "effective_concurrency":
+                figures[tag] = occupancy(totals[opens].values(), totals[closes].values(), window)
+    figures |= {tag: {"avg": float(value)} for tag, value in scalars.items()}
+    return {tag: {"unit": METRICS[tag].unit, **statistics} for tag, statistics in figures.items() if statistics}
+
+
+def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -> dict[str, Any]:
+    workers, lag, events = collector.workers.describe(), totals["send_lag"], max(1, totals.counts["events"])
+    return {
+        "bus": bus,
+        "clock_source": "+".join(sorted({worker["clock_source"] for worker in workers})) or None,
+        "send_lag_ms": lag.statistics(),
+        "loop_lag_ms": collector.workers.loop_lag.statistics(),
+        "idle_slot_share": None if phase.rate else lag.sum / ((lag.sum + totals["occupied"].sum) or 1),
+        "coalesced_share": totals.counts["coalesced"] / events,
+        "doubtful_share": min(1, totals.counts["doubtful"] / events),
+        "reopened_connections": totals.counts["reopened"],
+        "load_gaps": collector.workers.load_gaps(totals.start_ns),
+        "workers": workers,
+    }
+
+
+def _token_sources(totals: PhaseTotals, tokenizer: str | None) -> dict[str, Any]:
+    from_usage, all_inputs = totals["usage_prompt_tokens"].count, totals["input_sequence_length"].count
+    inputs = {"usage": from_usage, "tokenizer" if tokenizer else "words": all_inputs - from_usage}
+    return {
+        "input": "+".join(source for source, count in inputs.items() if count) or None,
+        "output": "+".join(source for source, count in totals.token_sources.items() if count) or None,
+        "tokenizer": tokenizer,
+    }
+
+
+def _local_time(nanoseconds: int) -> str:
+    return (datetime.fromtimestamp(nanoseconds / SECOND) if nanoseconds else datetime.now()).isoformat()
+
+
+def summarize(collector: Collector, bus: str) -> dict[str, Any]:
+    plan, board, number = collector.plan, collector.board, len(collector.plan.phases) - 1
+    phase, totals, ledger = plan.phases[number], collector.totals(number), collector.ledger(number)
+    start_ns, end_ns = _window(phase, totals)
+    summary: dict[str, Any] = {
+        "schema_version": AIPERF_SCHEMA_VERSION,
+        "prony_format_version": FORMAT_VERSION,
+        "prony_version": version("prony"),
+        "benchmark_id": plan.run,
+        "verdict": "valid",
+        "verdict_reasons": [],
+        "warnings": [],
+        "ledger": msgspec.to_builtins(ledger),
+        **phase_metrics(phase, totals, bool(plan.slos)),
+        "token_count_source": _token_sources(totals, plan.workload.vocabulary.tokenizer),
+        "client": _client(collector, totals, phase, bus),
+        "input_config": plan.input_config,
+        "run_info": {"benchmark_id": plan.run, "random_seed": plan.workload.seed, "cli_command": plan.command},
+        "was_cancelled": bool(board.stop and board.stop.interrupted),
+        "is_complete": True,
+        "error_summary": [
+            {"error_details": msgspec.to_builtins(failure), "count": count}
+            for failure, count in totals.errors.most_common()
+        ],
+        "start_time": _local_time(start_ns),
+        "end_time": _local_time(end_ns),
+    }
+    if number:
+        summary["warmup_metrics"] = phase_metrics(plan.phases[0], collector.totals(0), bool(plan.slos))
+        summary["warmup_ledger"] = msgspec.to_builtins(collector.ledger(0))
+    distortions = list(trust.distortions(phase, summary))
+    shortfalls = list(trust.shortfalls(ledger, board.stop.reason if board.stop else None, collector.missing_batches))
+    if distortions:
+        summary |= {"verdict": "client-limited", "verdict_reasons": [*distortions, trust.remedy(summary)]}
+    if shortfalls:
+        summary |= {"verdict": "incomplete", "is_complete": False}
+        summary["verdict_reasons"] = shortfalls + summary["verdict_reasons"]
+    summary["warnings"] = [*board.incidents, *trust.warnings(phase, summary, totals.counts, bool(distortions))]
+    summary["notes"] = plan.notes
+    return summary

@@ -1,0 +1,84 @@
+"""Everything that is known of one phase, gathered batch by batch."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prony_common.plan import MILLISECOND
+from prony_common.records import SUCCEEDED, Failure
+from prony_records.metrics import TOKEN_SOURCES, Measured
+from prony_records.series import Floats, Series, Sketch
+
+LIVE_TAGS = ("time_to_first_token", "inter_token_latency", "request_latency")
+MAX_ERROR_GROUPS = 100
+OSL_TOLERANCE_PERCENT = 5
+NUMBERS = re.compile(r"\b[\w-]*\d[\w-]*")
+
+
+class PhaseTotals:
+    def __init__(self, scratch: Path, start_ns: int) -> None:
+        scratch.mkdir()
+        self._scratch, self.start_ns = scratch, start_ns
+        self._series: dict[str, Series] = {}
+        self.sketches = {tag: Sketch() for tag in LIVE_TAGS}
+        self.outcomes = [0, 0, 0]
+        self.errors: Counter[Failure] = Counter()
+        self._error_groups: dict[tuple[str, int | None, str], Failure] = {}
+        self.token_sources: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
+        self.first_due_ns = self.first_sent_ns = 1 << 62
+        self.last_output_ns = self.end_ns = start_ns
+
+    def __getitem__(self, name: str) -> Series:
+        if name not in self._series:
+            self._series[name] = Series(self._scratch / name)
+        return self._series[name]
+
+    def _since_start(self, times: NDArray[np.int64]) -> Floats:
+        return (times - self.start_ns).astype(np.float64)
+
+    def add(self, measured: Measured, failures: dict[int, Failure]) -> None:
+        rows = measured.rows
+        succeeded = rows["outcome"] == SUCCEEDED
+        for tag, values in measured.metrics.items():
+            known = values[~np.isnan(values)]
+            self[tag].add(known)
+            if tag in self.sketches:
+                self.sketches[tag].add(known)
+        self["inter_chunk_latency"].add(measured.gaps)
+        self["send_lag"].add(np.maximum(rows["began"] - rows["ready"], 0) / MILLISECOND)
+        self["occupied"].add(np.maximum(rows["end"] - rows["began"], 0) / MILLISECOND)
+        for outcome, count in enumerate(np.bincount(rows["outcome"]).tolist()):
+            self.outcomes[outcome] += count
+        for source, count in zip(TOKEN_SOURCES, np.bincount(measured.token_source[succeeded]).tolist(), strict=False):
+            self.token_sources[source] += count
+        for failure in failures.values():
+            self.errors[self._group_of(failure)] += 1
+        mismatch = measured.metrics["osl_mismatch_diff_pct"]
+        self.counts.update(
+            events=int(rows["events"].sum()),
+            coalesced=int(measured.coalesced.sum()),
+            doubtful=int(rows["doubtful"][succeeded].sum()),
+            reopened=int(rows["reopened"].sum()),
+            too_short=int((mismatch < -OSL_TOLERANCE_PERCENT).sum()),
+            too_long=int((mismatch > OSL_TOLERANCE_PERCENT).sum()),
+        )
+        self.first_due_ns = min(self.first_due_ns, int(rows["due"].min()))
+        self.end_ns = max(self.end_ns, int(rows["end"].max()))
+        if succeeded.any():
+            sent, last = rows["sent"][succeeded], measured.last[succeeded]
+            first = np.where(rows["events"][succeeded] > 0, measured.first[succeeded], last)
+            for name, times in (("sent_at", sent), ("first_at", np.maximum(first, sent)), ("last_at", last)):
+                self[name].add(self._since_start(times))
+            self.first_sent_ns = min(self.first_sent_ns, int(sent.min()))
+            self.last_output_ns = max(self.last_output_ns, int(last.max()))
+
+    def _group_of(self, failure: Failure) -> Failure:
+        """Messages that differ only in their numbers and ids have one cause, and the first stands for them all."""
+        key = failure.type, failure.code, NUMBERS.sub("", failure.message)
+        if key not in self._error_groups and len(self._error_groups) >= MAX_ERROR_GROUPS:
+            return Failure(failure.type, "(other messages)", failure.code)
+        return self._error_groups.setdefault(key, failure)

@@ -1,0 +1,130 @@
+"""How far a result can be trusted: pure rules from the client's own figures to a verdict, with reasons."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prony_common.events import Ledger
+from prony_common.plan import Phase
+from prony_common.records import CLIENT_FAILURE
+
+Figures = dict[str, Any]
+
+LATE_P95_MS, LATE_P99_MS = 10, 50
+IDLE_SHARE, IDLE_FLOOR_MS = 0.05, 100
+COALESCED_SHARE = 0.05
+LAG_SHARE_OF_FIGURE, LAG_FLOOR_MS = 0.05, 2
+BUSY_SHARE, STARVED_SHARE = 0.8, 0.1
+MATERIAL_SHARE = 0.1
+
+
+def _figure(figures: Figures, tag: str, statistic: str = "avg") -> float:
+    return float(figures.get(tag, {}).get(statistic, 0))
+
+
+def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
+    """The ways in which the client, not the server, shaped the figures."""
+    client = summary["client"]
+    late_p95, late_p99 = (_figure(client, "send_lag_ms", statistic) for statistic in ("p95", "p99"))
+    loop_lag = _figure(client, "loop_lag_ms", "p99")
+    if phase.rate and (late_p95 > LATE_P95_MS or late_p99 > LATE_P99_MS):
+        yield f"Requests went out late: by {late_p95:,.0f} ms at p95 and {late_p99:,.0f} ms at p99."
+    idle_ms = _figure(client, "send_lag_ms", "sum") / (phase.concurrency or 1)
+    if not phase.rate and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
+        idle, slots = client["idle_slot_share"], phase.concurrency or 1
+        yield f"Slots stood empty {idle:.0%} of the time, so the server saw a concurrency of {slots * (1 - idle):,.1f}."
+    slow_loop = loop_lag > max(LAG_FLOOR_MS, _figure(summary, "inter_chunk_latency"))
+    if client["coalesced_share"] > COALESCED_SHARE and slow_loop and _short_of_cpu(client):
+        yield (
+            f"{client['coalesced_share']:.0%} of the events were read together with a later one, so first tokens "
+            f"and gaps may be off by {loop_lag:,.0f} ms."
+        )
+    first_token = _figure(summary, "time_to_first_token", "p50") or _figure(summary, "request_latency", "p50")
+    typical_lag = _figure(client, "loop_lag_ms", "p90")
+    if client["doubtful_share"] > 0.5 and typical_lag > max(LAG_FLOOR_MS, LAG_SHARE_OF_FIGURE * first_token):
+        yield f"Without the kernel's arrival times, latencies include up to {loop_lag:,.0f} ms of the client's own."
+    for group in summary["error_summary"]:
+        if group["error_details"]["type"] == CLIENT_FAILURE:
+            yield f"{group['count']:,} requests failed on this side: {group['error_details']['message']}"
+
+
+def _most(client: Figures, share: str) -> float:
+    return max((worker[share] for worker in client["workers"]), default=0.0)
+
+
+def _short_of_cpu(client: Figures) -> bool:
+    held_back = max(_most(client, "cpu_wait_share"), _most(client, "throttled_share"))
+    return (
+        _most(client, "cpu_share") > BUSY_SHARE
+        or held_back > STARVED_SHARE
+        or _figure(client, "loop_lag_ms", "p90") > LAG_FLOOR_MS
+    )
+
+
+def remedy(summary: Figures) -> str:
+    client = summary["client"]
+    if any(group["error_details"]["type"] == CLIENT_FAILURE for group in summary["error_summary"]):
+        return "Raise the limit on open files (ulimit -n) or ports, or cap the load with --concurrency."
+    if (throttled := _most(client, "throttled_share")) > STARVED_SHARE:
+        return f"A CPU quota held a worker back {throttled:.0%} of the time: raise the container's CPU limit."
+    if (busy := _most(client, "cpu_share")) > BUSY_SHARE:
+        return f"A worker used {busy:.0%} of a core: add cores and raise --workers-max, or add machines."
+    if (waited := _most(client, "cpu_wait_share")) > STARVED_SHARE:
+        return f"A worker waited for a core {waited:.0%} of the time: give Prony cores that nothing else uses."
+    if client["load_gaps"]:
+        return "Workers ran out of leases: check the bus and the timing-manager, and run again."
+    return "The workers were paused or slow to wake: run Prony on a quieter machine, or with more cores."
+
+
+def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int) -> Iterator[str]:
+    """The ways in which the run is not whole."""
+    if stop_reason:
+        yield stop_reason
+    if ledger.lost:
+        yield f"{ledger.lost:,} requests were lost with a worker; some of them may have reached the server."
+    if missing_batches:
+        yield f"{missing_batches:,} record batches are missing from the log."
+
+
+def warnings(phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
+    """What a reader should know about figures that are right."""
+    client, ledger, succeeded = summary["client"], summary["ledger"], max(1, summary["ledger"]["succeeded"])
+    for gap in client["load_gaps"][:3]:
+        yield f"The load had a gap of {gap['seconds']:.1f} s, {gap['at_seconds']:.1f} s in: a worker had no lease."
+    if counts["too_short"] > MATERIAL_SHARE * succeeded:
+        yield (
+            f"{counts['too_short']:,} replies stopped short of the asked length. On vLLM, SGLang, TensorRT-LLM and "
+            "llama.cpp, add --extra-inputs ignore_eos:true."
+        )
+    if counts["too_long"] > MATERIAL_SHARE * succeeded:
+        yield f"{counts['too_long']:,} replies ran past the asked length. Try --use-legacy-max-tokens."
+    cached = _figure(summary, "usage_prompt_cache_read_tokens", "sum")
+    template = _figure(summary, "total_isl") - _figure(summary, "prompt_token_count", "sum")
+    if cached - max(0, template) > MATERIAL_SHARE * _figure(summary, "total_isl") > 0:
+        yield f"The server's prompt cache served {cached / _figure(summary, 'total_isl'):.0%} of the input tokens."
+    connecting = _figure(summary, "http_req_connecting")
+    if connecting > max(1, MATERIAL_SHARE * _figure(summary, "time_to_first_token")) and succeeded > 1:
+        yield f"Opening connections took {connecting:,.1f} ms a request on average; the latencies leave it out."
+    if counts["reopened"]:
+        yield (
+            f"{counts['reopened']:,} requests met a connection that the server had just closed. They had not "
+            "reached it, and went out on a new one."
+        )
+    if phase.rate and (waited := _figure(summary, "http_req_blocked", "p99")) > 1:
+        yield f"--concurrency held requests back, by {waited:,.0f} ms at p99; see the latency from due time."
+    if ledger["unsent"] and summary["verdict"] != "incomplete":
+        yield f"{ledger['unsent']:,} requests were due but still had no slot when the time was up."
+    if ledger["cancelled"] and summary["verdict"] != "incomplete":
+        yield f"{ledger['cancelled']:,} requests outlasted the grace period and were cancelled."
+    if client["coalesced_share"] > COALESCED_SHARE and not limited:
+        yield (
+            f"{client['coalesced_share']:.0%} of the events arrived together with another: the server or a proxy "
+            "sends them in bursts."
+        )
+    if any(worker["clock_steps"] for worker in client["workers"]):
+        yield "The wall clock stepped during the run. Times are monotonic, and were read in user space around the step."
+    if summary["token_count_source"]["output"] == "chunks":
+        yield "The server sent no usage, so each event counts as one token. Pass --tokenizer for exact counts."
+    if ledger["succeeded"] and "time_to_first_token" not in summary:
+        yield "The replies were not streamed, or had no output, so there is no time to first token or between tokens."
+    elif _figure(summary, "output_sequence_length") > 1 and "inter_token_latency" not in summary:
+        yield "Each reply came as one event, so there is no time between tokens."

@@ -1,0 +1,55 @@
+"""The workers' own state over the measured period."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prony_common.plan import MILLISECOND, SECOND
+from prony_common.records import Batch, Vitals
+from prony_records.series import Series
+
+
+class WorkerTotals:
+    def __init__(self, path: Path) -> None:
+        self.loop_lag = Series(path)
+        self._latest: dict[str, Vitals] = {}
+        self._meters: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._gaps: list[tuple[int, int]] = []
+
+    def add(self, worker: str, batch: Batch) -> None:
+        vitals = self._latest[worker] = batch.vitals
+        self.loop_lag.add(np.array(vitals.loop_lags_ns, np.float64) / MILLISECOND)
+        self._meters[worker].update(
+            wall=vitals.wall_ns, cpu=vitals.cpu_ns, cpu_wait=vitals.cpu_wait_ns, throttled=vitals.throttled_ns
+        )
+        self._gaps += [(start + batch.shift_ns, start + batch.shift_ns + length) for start, length in vitals.load_gaps]
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Shares are of the time during which the worker had load to drive."""
+        return [
+            {
+                "worker": worker,
+                "host": vitals.host,
+                **{
+                    f"{meter}_share": self._meters[worker][meter] / max(1, self._meters[worker]["wall"])
+                    for meter in ("cpu", "cpu_wait", "throttled")
+                },
+                "clock_source": "kernel" if vitals.kernel_stamps else "user-space",
+                "clock_offset_ms": vitals.clock_offset_ns / MILLISECOND,
+                "clock_offset_uncertainty_ms": vitals.clock_uncertainty_ns / MILLISECOND,
+                "clock_steps": vitals.clock_steps,
+            }
+            for worker, vitals in self._latest.items()
+        ]
+
+    def load_gaps(self, start_ns: int) -> list[dict[str, float]]:
+        """Times when a worker had nothing leased to send, joined where they overlap."""
+        joined: list[list[int]] = []
+        for start, end in sorted(self._gaps):
+            if joined and start <= joined[-1][1]:
+                joined[-1][1] = max(joined[-1][1], end)
+            else:
+                joined.append([start, end])
+        return [{"at_seconds": (start - start_ns) / SECOND, "seconds": (end - start) / SECOND} for start, end in joined]

@@ -1,0 +1,1 @@
+"""The results-sidecar: verifies stored results and tells subscribers about runs. Internal."""

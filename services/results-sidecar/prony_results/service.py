@@ -1,0 +1,77 @@
+"""The results-sidecar on the bus."""
+
+from contextlib import aclosing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from prony_common.bus import Message
+from prony_common.events import (
+    EVENT_NAMES,
+    EVENT_TYPE_PREFIX,
+    CloudEvent,
+    Ledger,
+    RunCompleted,
+    RunFailed,
+    RunProgress,
+    RunStarted,
+)
+from prony_common.files import results_folder
+from prony_common.messages import Abandoned, Outcome, Written
+from prony_common.observe import trace_headers
+from prony_common.plan import Plan
+from prony_common.runlog import RunLog
+from prony_common.service import Service
+from prony_results.store import verify
+
+
+def last_event(plan: Plan, outcome: Outcome) -> RunCompleted | RunFailed:
+    summary = outcome.summary
+    if summary is None:
+        return RunFailed(plan.run, plan.namespace, outcome.error or "", None)
+    ledger = Ledger(**summary["ledger"])
+    if summary["verdict"] == "incomplete":
+        return RunFailed(plan.run, plan.namespace, " ".join(summary["verdict_reasons"]), summary)
+    if not ledger.succeeded:
+        return RunFailed(plan.run, plan.namespace, "No request succeeded.", summary)
+    return RunCompleted(plan.run, plan.namespace, summary["verdict"], ledger, summary)
+
+
+async def serve(service: Service, results: Path, *, run: str | None = None) -> None:
+    published = service.counter("events", "Events published", "type")
+
+    async def keep(log: RunLog) -> None:
+        plan = log.plan
+
+        async def publish(data: RunStarted | RunProgress | RunCompleted | RunFailed, _: Message | None = None) -> None:
+            name = EVENT_NAMES[type(data)]
+            moment = f"-{data.phase}-{data.elapsed_seconds:.3f}" if isinstance(data, RunProgress) else ""
+            event = CloudEvent(
+                id=f"{plan.run}-{name}{moment}",
+                source=f"/prony/{plan.namespace}",
+                type=EVENT_TYPE_PREFIX + name,
+                subject=plan.run,
+                time=datetime.now(UTC).isoformat(),
+                data=data,
+            )
+            headers = {"Content-Type": "application/cloudevents+json", "Nats-Msg-Id": event.id, **trace_headers()}
+            await service.bus.publish(log.subjects.event(name), msgspec.json.encode(event), headers)
+            published.labels(name).inc()
+
+        await publish(RunStarted(plan.run, plan.namespace, plan.endpoint.models, plan.endpoint.urls))
+        async with (
+            service.handling(log.subjects.progress, RunProgress, publish),
+            aclosing(log.follow(log.subjects.results)) as entries,
+        ):
+            async for entry in entries:
+                if isinstance(entry, Written):
+                    outcome = verify(entry, results_folder(results, plan, run))
+                    break
+                if isinstance(entry, Abandoned):
+                    outcome = Outcome(error=entry.error, fix=entry.fix)
+                    break
+        await publish(last_event(plan, outcome))
+        await log.append(outcome)
+
+    await service.serve_runs(keep, run=run)

@@ -1,0 +1,1 @@
+"""The timing-manager: phases, leases, worker liveness and the run's clock. Internal."""

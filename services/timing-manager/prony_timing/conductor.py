@@ -1,0 +1,85 @@
+"""The timing-manager's decisions: given the log, heartbeats and ticks, what to append."""
+
+from collections import Counter
+
+from prony_common.board import Board
+from prony_common.messages import (
+    AnyEntry,
+    AnyOrder,
+    Dismissed,
+    Fact,
+    Heartbeat,
+    Joined,
+    Lease,
+    Missing,
+    PhaseStarted,
+    Seated,
+    Stop,
+    Unseated,
+)
+from prony_common.plan import MILLISECOND, Plan
+
+# Silence is counted in ticks during which the bus carried this service's own messages. An outage or a stall on
+# this side therefore takes no worker for dead.
+TICK_S = 0.25
+SILENT_TICKS = 14
+GIVE_UP_TICKS = SILENT_TICKS + 40
+NO_WORKER_TICKS = 120
+GATHERING_TICKS = 2400
+STOPPING_TICKS = 4
+# Time for the first leases to reach the workers before anything is due.
+LEAD_NS, LEAD_PER_WORKER_NS = 30 * MILLISECOND, 2 * MILLISECOND
+
+
+class Conductor:
+    def __init__(self, plan: Plan) -> None:
+        self.board, self._wanted_workers = Board(plan.phases), plan.workers
+        self._undelivered: dict[tuple[str, int], AnyOrder] = {}
+        self._silence: Counter[str] = Counter()
+        self._ticks_unmanned = self._ticks_stopping = 0
+        self._phases_announced = 0
+
+    def read(self, entry: AnyEntry) -> None:
+        if isinstance(entry, Seated | Lease | Unseated | Dismissed):
+            self._undelivered.pop((entry.worker, entry.number), None)
+        elif isinstance(entry, Fact):
+            self._undelivered.update({(order.worker, order.number): order for order in self.board.apply(entry)})
+
+    def decide(self, now_ns: int) -> list[AnyEntry]:
+        """Call it only once the replay is over, or orders that are in the log already are given again."""
+        entries: list[AnyEntry] = list(self._undelivered.values())
+        self._undelivered.clear()
+        board, phase = self.board, len(self.board.starts)
+        if board.phase_over and not board.ended and not board.stop and self._phases_announced <= phase:
+            workers = len(board.live)
+            if workers >= (1 if phase else self._wanted_workers):
+                self._phases_announced = phase + 1
+                entries.append(PhaseStarted(phase, now_ns + LEAD_NS + workers * LEAD_PER_WORKER_NS))
+        return entries
+
+    def hear(self, heartbeat: Heartbeat) -> list[AnyEntry]:
+        if not heartbeat.ready:
+            return []
+        self._silence[heartbeat.worker] = 0
+        if self.board.workers.get(heartbeat.worker) in ("live", "exited"):
+            return []
+        return [Joined(heartbeat.worker, heartbeat.replaces, heartbeat.cause)]
+
+    def tick(self) -> list[AnyEntry]:
+        board, entries = self.board, list[AnyEntry]()
+        for worker, presence in board.workers.items():
+            self._silence[worker] += 1
+            if presence == "live" and self._silence[worker] > SILENT_TICKS:
+                entries.append(Missing(worker))
+            elif presence == "silent" and self._silence[worker] > GIVE_UP_TICKS:
+                entries.append(Missing(worker, given_up=True))
+        self._ticks_unmanned = 0 if board.starts and board.live else self._ticks_unmanned + 1
+        self._ticks_stopping += board.stop is not None
+        if board.stop:
+            if self._ticks_stopping > STOPPING_TICKS:
+                entries.append(Stop(board.stop.reason, now=True))
+        elif not board.starts and self._ticks_unmanned > GATHERING_TICKS:
+            entries.append(Stop(f"Only {len(board.live)} of {self._wanted_workers} workers joined in 10 minutes."))
+        elif board.starts and self._ticks_unmanned > NO_WORKER_TICKS:
+            entries.append(Stop("No worker was left, and none joined in 30 s.", now=True))
+        return entries

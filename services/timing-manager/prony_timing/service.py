@@ -1,0 +1,65 @@
+"""The timing-manager on the bus."""
+
+import asyncio
+import socket
+from contextlib import aclosing, suppress
+from time import monotonic_ns, time_ns
+
+import msgspec
+
+from prony_common.bus import Message, NoAnswer
+from prony_common.messages import AnyEntry, ClockSet, Heartbeat, Joined, Lease, Missing, PhaseStarted, Pulse, Stop
+from prony_common.runlog import RunLog
+from prony_common.service import Background, Service, race
+from prony_timing.conductor import TICK_S, Conductor
+
+
+async def serve(service: Service, *, run: str | None = None) -> None:
+    leases = service.counter("leases", "Leases handed out")
+
+    async def conduct(log: RunLog) -> None:
+        conductor, appends, replayed = Conductor(log.plan), Background(), asyncio.Event()
+        clock = ClockSet(socket.gethostname(), time_ns() - monotonic_ns())
+
+        def append(entries: list[AnyEntry]) -> None:
+            for entry in entries:
+                if isinstance(entry, Lease):
+                    leases.inc()
+                elif isinstance(entry, Joined | Missing | PhaseStarted | Stop):
+                    service.log.info(type(entry).__name__, **msgspec.structs.asdict(entry))
+                appends.start(log.append(entry))
+
+        async def follow() -> None:
+            nonlocal clock
+            async with aclosing(log.follow(log.subjects.control)) as entries:
+                async for entry in entries:
+                    if entry:
+                        conductor.read(entry)
+                    else:
+                        if (earlier := conductor.board.clock) and earlier.host == clock.host:
+                            clock = earlier
+                        append([clock])
+                        replayed.set()
+                    if replayed.is_set():
+                        append(conductor.decide(monotonic_ns() + clock.epoch_minus_monotonic_ns))
+                        if conductor.board.ended:
+                            return await appends.finish()
+
+        async def hear(heartbeat: Heartbeat, _: Message) -> Pulse:
+            append(conductor.hear(heartbeat))
+            member = conductor.board.workers.get(heartbeat.worker) == "live"
+            return Pulse(monotonic_ns() + clock.epoch_minus_monotonic_ns, member)
+
+        async def watch_workers() -> None:
+            await replayed.wait()
+            echo = msgspec.json.encode(Heartbeat("", ready=False))
+            async with service.handling(log.subjects.heartbeat, Heartbeat, hear):
+                while True:
+                    await asyncio.sleep(TICK_S)
+                    with suppress(NoAnswer):
+                        await service.bus.request(log.subjects.heartbeat, echo, timeout=1)
+                        append(conductor.tick())
+
+        await race(follow(), watch_workers(), appends.watch())
+
+    await service.serve_runs(conduct, run=run)

@@ -1,0 +1,106 @@
+"""A worker's clocks: its own monotonic one, the kernel's wall-clock stamps, and the run's."""
+
+import asyncio
+import ctypes
+import os
+import socket
+import struct
+import sys
+from collections import deque
+from collections.abc import Callable
+from time import monotonic_ns, time_ns
+
+from prony_common.plan import MILLISECOND, SECOND
+
+SO_TIMESTAMPNS = 35
+STEP_NS = 100_000
+DISTRUST_AFTER_STEP_NS = SECOND
+
+
+def ask_for_stamps(connection: socket.socket) -> bool:
+    if sys.platform != "linux":
+        return False
+    try:
+        connection.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    except OSError:
+        return False
+    return True
+
+
+def wall_minus_monotonic() -> int:
+    """The best of three readings, since the process may be interrupted between two clocks."""
+    readings = ((monotonic_ns(), time_ns(), monotonic_ns()) for _ in range(3))
+    before, wall, after = min(readings, key=lambda reading: reading[2] - reading[0])
+    return wall - (before + after) // 2
+
+
+class Clock:
+    """`wall_offset` leads from the monotonic clock to the kernel's stamps, and `shift` to the run's clock."""
+
+    def __init__(self) -> None:
+        self.wall_offset = wall_minus_monotonic()
+        self.shift = self.wall_offset
+        self.uncertainty = 0
+        self.steps = 0
+        self._distrust_until = 0
+        self._samples: deque[tuple[int, int]] = deque(maxlen=20)
+
+    def watch_for_step(self) -> None:
+        if abs(time_ns() - monotonic_ns() - self.wall_offset) > STEP_NS:
+            offset = wall_minus_monotonic()
+            if abs(offset - self.wall_offset) > STEP_NS:
+                self.wall_offset, self.steps = offset, self.steps + 1
+                self._distrust_until = monotonic_ns() + DISTRUST_AFTER_STEP_NS
+
+    def believes(self, age: int, now: int) -> bool:
+        """Whether a stamp that is not fresh is only old, rather than from the far side of a wall-clock step."""
+        self.watch_for_step()
+        return age >= 0 and now > self._distrust_until
+
+    def compare(self, asked: int, run_time: int, answered: int) -> None:
+        """Takes a reading of the run's clock. The shift moves only when the best recent reading rules it out."""
+        self._samples.append(((answered - asked) // 2, run_time - (asked + answered) // 2))
+        self.uncertainty, estimate = min(self._samples)
+        if abs(estimate - self.shift) > self.uncertainty + STEP_NS // 10:
+            self.shift = estimate
+
+
+class Alarm:
+    """Calls back at a monotonic time. On Linux it is good to microseconds; the loop's own timers, to a millisecond."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._loop, self._callback = asyncio.get_running_loop(), callback
+        self._at: int | None = None
+        self._handle: asyncio.TimerHandle | None = None
+        self._libc = ctypes.CDLL(None)
+        self._descriptor: int = self._libc.timerfd_create(1, os.O_NONBLOCK) if sys.platform == "linux" else -1
+        if self._descriptor >= 0:
+            self._loop.add_reader(self._descriptor, self._ring)
+
+    def set(self, at: int) -> None:
+        """An earlier time that is already set stays."""
+        if self._at is not None and self._at <= at:
+            return
+        self._at = at
+        if self._descriptor >= 0:
+            self._libc.timerfd_settime(self._descriptor, 1, struct.pack("4l", 0, 0, *divmod(max(at, 1), SECOND)), None)
+            return
+        if self._handle:
+            self._handle.cancel()
+        self._handle = self._loop.call_later(max(at - monotonic_ns(), MILLISECOND) / SECOND, self._ring)
+
+    def _ring(self) -> None:
+        if self._descriptor >= 0:
+            try:
+                os.read(self._descriptor, 8)
+            except BlockingIOError:
+                return
+        self._at = None
+        self._callback()
+
+    def close(self) -> None:
+        if self._handle:
+            self._handle.cancel()
+        if self._descriptor >= 0:
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)

@@ -1,0 +1,287 @@
+"""One HTTP/1.1 connection on a bare socket, so that every read carries the kernel's arrival time."""
+
+import asyncio
+import errno
+import fcntl
+import os
+import socket
+import struct
+import termios
+from collections.abc import Callable
+from http import HTTPStatus
+from time import monotonic_ns
+from typing import Any, Protocol
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from prony_common.plan import MILLISECOND, SECOND
+from prony_common.records import CLIENT_FAILURE, Failure
+from prony_worker.clock import Clock, ask_for_stamps
+from prony_worker.tenure import Tenure
+from prony_workload.reply import MAX_ERROR_BYTES, Reply, error_in_body
+
+READ_BYTES = 16384
+MAX_HEAD_BYTES = 256 << 10
+MAX_REPLY_BYTES = 128 << 20
+FRESH_NS = 5 * MILLISECOND
+CLIENT_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
+
+Address = tuple[socket.AddressFamily, Any]
+_timespec = struct.Struct("@2l").unpack
+
+
+class Exchange:
+    """One request and its reply. The times are those of a row in prony_common.records."""
+
+    connection: "Connection | None" = None
+    sent = written = first_byte = received = doubtful = addresses_tried = 0
+    reused = reopened = False
+
+    def __init__(
+        self, tenure: Tenure, turn: tuple[int, int, int], request: tuple[int, bytes, int, int | None], reply: Reply
+    ) -> None:
+        self.tenure, self.reply = tenure, reply
+        self.index, self.due, self.ready = turn
+        self.target, self.wire, self.asked_input, self.asked_output = request
+        self.began = monotonic_ns()
+
+
+class Owner(Protocol):
+    clock: Clock
+
+    def finish(self, exchange: Exchange, at: int, failure: Failure | None) -> None: ...
+
+    def release(self, connection: "Connection") -> None:
+        """The connection is idle, and may be used again."""
+
+    def reopen(self, exchange: Exchange) -> None:
+        """The server had closed the connection, and the request is known not to have reached it."""
+
+    def unreachable(self, exchange: Exchange, address: Address, error: OSError) -> None: ...
+
+    def linger(self, exchange: Exchange) -> None:
+        """The stream is over, but its HTTP body is not."""
+
+
+def failure_of(error: OSError, doing: str) -> Failure:
+    kind = CLIENT_FAILURE if error.errno in CLIENT_ERRNOS else type(error).__name__
+    return Failure(kind, f"{error.strerror or error} while {doing}.")
+
+
+def _ignore(_data: bytes, _at: int) -> None:
+    pass
+
+
+class Connection:
+    def __init__(self, owner: Owner, target: int, address: Address) -> None:
+        self.target, self.idle_since, self.closed = target, 0, False
+        self._owner, self._clock, self._address = owner, owner.clock, address
+        self._loop = asyncio.get_running_loop()
+        self._socket = socket.socket(address[0], socket.SOCK_STREAM)
+        self._socket.setblocking(False)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        ask_for_stamps(self._socket)
+        self._descriptor = self._socket.fileno()
+        self._parser = HttpResponseParser(self)
+        self._receive: Callable[[bytes], None] = self._parser.feed_data
+        self._sink: Callable[[bytes, int], None] = _ignore
+        self._exchange: Exchange | None = None
+        self._reply = Reply()
+        self._unsent = memoryview(b"")
+        self._error_body = bytearray()
+        self._arrived = self._room = self._limit = self._status = 0
+        self._framed = self._keep_alive = self._complete = self._writing = False
+
+    def open(self, exchange: Exchange) -> None:
+        self._exchange, exchange.connection = exchange, self
+        status = self._socket.connect_ex(self._address[1])
+        if status in (0, errno.EINPROGRESS):
+            self._watch_writes(self._on_connect)
+        else:
+            self._loop.call_soon(self._on_connect, status)
+
+    def _on_connect(self, status: int = 0) -> None:
+        if not (exchange := self._exchange):
+            return
+        if status := status or self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.close()
+            self._owner.unreachable(exchange, self._address, OSError(status, os.strerror(status)))
+            return
+        self._watch_writes(None)
+        self._loop.add_reader(self._descriptor, self._on_readable)
+        self._on_open(exchange)
+
+    def _on_open(self, exchange: Exchange) -> None:
+        self.send(exchange)
+
+    def _watch_writes(self, callback: Callable[[], None] | None) -> None:
+        if callback:
+            self._loop.add_writer(self._descriptor, callback)
+        elif self._writing:
+            self._loop.remove_writer(self._descriptor)
+        self._writing = callback is not None
+
+    def _encode(self, data: bytes) -> bytes:
+        return data
+
+    def send(self, exchange: Exchange) -> None:
+        self._exchange, exchange.connection = exchange, self
+        self._reply = exchange.reply
+        self._room = self._limit = MAX_HEAD_BYTES
+        self._status, self._complete = 0, False
+        data = self._encode(exchange.wire)
+        exchange.sent = monotonic_ns()
+        self._write(data)
+        exchange.written = monotonic_ns()
+
+    def _write(self, data: bytes) -> None:
+        try:
+            if not self._unsent and (count := self._socket.send(data)) == len(data):
+                return
+        except OSError:
+            count = 0  # the writer meets the same error, outside this call stack
+        self._unsent = memoryview(bytes(self._unsent) + data) if self._unsent else memoryview(data)[count:]
+        self._watch_writes(self._on_writable)
+
+    def _on_writable(self) -> None:
+        try:
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        except BlockingIOError:
+            return None
+        except OSError:
+            # The reader will find why: the server may have refused the request before its end.
+            return self._watch_writes(None)
+        if not self._unsent:
+            self._watch_writes(None)
+            if self._exchange and self._exchange.sent:
+                self._exchange.written = monotonic_ns()
+
+    def _on_readable(self) -> None:
+        try:
+            data, control, _, _ = self._socket.recvmsg(READ_BYTES, 32)
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            return self._on_end(None if error.errno == errno.EPIPE else error)
+        if not data:
+            return self._on_end(None)
+        now = monotonic_ns()
+        if control:
+            seconds, nanoseconds = _timespec(control[0][2])
+            self._arrived = at = seconds * SECOND + nanoseconds - self._clock.wall_offset
+            if not 0 <= now - at < FRESH_NS and not self._clock.believes(now - at, now):
+                self._doubt(now)
+        else:
+            self._doubt(now)
+        try:
+            self._receive(data)
+        except (HttpParserError, HttpParserUpgrade, OSError) as error:
+            if not self._complete:
+                return self._fail(Failure("ProtocolError", f"The reply is not valid HTTP/1.1: {error}."))
+            self._keep_alive = False
+        self._room -= len(data)
+        if self._complete or self._reply.over or self._room < 0:
+            self._conclude()
+        return None
+
+    def _doubt(self, now: int) -> None:
+        self._arrived = now
+        if self._exchange:
+            self._exchange.doubtful += 1
+
+    def on_message_begin(self) -> None:
+        self._framed = False
+        if self._complete or not self._exchange:  # a reply to nothing
+            self._sink, self._keep_alive, self._room = _ignore, False, -1
+        elif not self._exchange.first_byte:
+            self._exchange.first_byte = self._arrived
+
+    def on_header(self, name: bytes, _value: bytes) -> None:
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self._framed = True
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status >= 200 and self._exchange and not self._complete:
+            self._status, self._keep_alive = status, self._parser.should_keep_alive()
+            limit = MAX_REPLY_BYTES if status < 300 else MAX_ERROR_BYTES + READ_BYTES
+            self._room, self._limit = self._room + limit, self._limit + limit
+            self._sink = self._reply.feed if status < 300 else self._keep_error
+
+    def on_body(self, data: bytes) -> None:
+        self._sink(data, self._arrived)
+
+    def on_message_complete(self) -> None:
+        self._complete = self._status != 0
+
+    def _keep_error(self, data: bytes, _at: int) -> None:
+        self._error_body += data
+
+    def _conclude(self) -> None:
+        if not self._exchange:
+            if self._room < 0:
+                self.close()
+        elif self._complete or self._reply.failure or len(self._error_body) > MAX_ERROR_BYTES:
+            self._finish(self._arrived, self._verdict(cut=False))
+        elif self._room < 0:
+            what = f"is over {MAX_REPLY_BYTES >> 20} MiB" if self._status else "has a head that does not end"
+            self._fail(Failure("ReplyTooLarge", f"The reply {what}."))
+        else:
+            self._owner.linger(self._exchange)
+
+    def _verdict(self, cut: bool) -> Failure | None:
+        if self._status < 300:
+            return self._reply.end(self._arrived, cut)
+        phrase = next((status.phrase for status in HTTPStatus if status == self._status), f"HTTP {self._status}")
+        message, self._error_body = error_in_body(bytes(self._error_body)), bytearray()
+        return Failure(phrase, message or phrase, self._status)
+
+    def _on_end(self, error: OSError | None) -> None:
+        exchange = self._exchange
+        if not exchange:
+            self.close()
+        elif self._status:
+            self._keep_alive = False
+            self._finish(monotonic_ns(), self._verdict(cut=self._framed or error is not None))
+        elif exchange.reused and not exchange.first_byte and not error and self._closed_before_arrival():
+            self.close()
+            self._owner.reopen(exchange)
+        elif error:
+            self._fail(failure_of(error, "waiting for the reply"))
+        else:
+            self._fail(Failure("ConnectionClosed", "The server closed the connection without a reply."))
+
+    def _closed_before_arrival(self) -> bool:
+        """An orderly close acknowledges all that came before it, so bytes left unacknowledged came after."""
+        try:
+            return bool(self._unsent) or any(fcntl.ioctl(self._descriptor, termios.TIOCOUTQ, bytes(4)))
+        except OSError:
+            return False
+
+    def _fail(self, failure: Failure) -> None:
+        self._complete = False
+        self._finish(monotonic_ns(), failure)
+
+    def _finish(self, at: int, failure: Failure | None) -> None:
+        exchange = self._exchange
+        if exchange:
+            exchange.received = max(0, self._limit - self._room)
+            stamps = self._reply.stamps
+            if not self._keep_alive and stamps and stamps[-1] == self._arrived:
+                exchange.doubtful += 1  # a FIN restamps data that is still unread
+        if self._complete and self._keep_alive and not self._unsent:
+            self._exchange, self._sink, self.idle_since = None, _ignore, at
+            self._owner.release(self)
+        else:
+            self.close()
+        if exchange:
+            self._owner.finish(exchange, at, failure)
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed, self._exchange = True, None
+            self._loop.remove_reader(self._descriptor)
+            self._watch_writes(None)
+            self._socket.close()
+            # The parser refers back to this object, and cycles are seldom collected during a run.
+            del self._parser, self._receive, self._sink

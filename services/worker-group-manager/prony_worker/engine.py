@@ -1,0 +1,206 @@
+"""Drives a worker's seats: fires requests from its own clock, and refills a slot the moment it is free."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic_ns
+
+from prony_common.credentials import Credentials
+from prony_common.messages import Claim, Drained, Lease, Seated, Unseated
+from prony_common.plan import MILLISECOND, SECOND, Plan
+from prony_common.records import CANCELLED, FAILED, SUCCEEDED, Batch, Failure
+from prony_worker.clock import Alarm, Clock
+from prony_worker.connection import Address, Connection, Exchange, failure_of
+from prony_worker.pool import Pool
+from prony_worker.recorder import Recorder
+from prony_worker.tenure import NEVER, Tenure
+from prony_workload.endpoints import APIS
+from prony_workload.requests import Requests
+
+TICK_NS = 20 * MILLISECOND
+BATCH_EVERY_NS, VITALS_EVERY_NS = 250 * MILLISECOND, 2 * SECOND
+BATCH_ROWS = 4096
+SENDS_BETWEEN_READS = 16
+LINGER_NS = 250 * MILLISECOND
+# After a longer stall the seats may be someone else's, so the worker asks before it sends again.
+FROZEN_NS = 2 * SECOND
+
+
+class Engine:
+    def __init__(self, plan: Plan, clock: Clock, report: Callable[[Claim | Drained | Batch], None]) -> None:
+        credentials = Credentials(plan.endpoint.secrets)
+        self.clock, self._plan, self._report = clock, plan, report
+        self._requests = Requests(plan, credentials)
+        self._pools = [Pool(n, target, plan.endpoint) for n, target in enumerate(self._requests.targets)]
+        self._new_reply = APIS[plan.endpoint.type].reply
+        self._recorder = Recorder(clock, credentials, keep_texts=plan.workload.vocabulary.tokenizer is not None)
+        self._loop = asyncio.get_running_loop()
+        self._pacer, self._ticker = Alarm(self._fire_all), Alarm(self._tick)
+        self.tenures: dict[int, Tenure] = {}
+        self.in_flight: dict[Exchange, None] = {}  # oldest first
+        self._lingering: dict[Exchange, int] = {}
+        self._tick_due = self._batched = 0
+        self._trusted_until = NEVER
+        self._thawed: int | None = None
+        self.congested = False  # too many records await the bus
+        self.sent = 0
+
+    def obey(self, order: Seated | Lease | Unseated) -> None:
+        now = monotonic_ns()
+        if isinstance(order, Seated):
+            if not self.tenures:
+                self._recorder.restart_meters()
+                self._batched = now
+                self._schedule_tick(now)
+            phase, seed = self._plan.phases[order.phase], self._plan.workload.seed
+            self.tenures[order.tenure] = Tenure(order, phase, seed, self.clock.shift, now)
+        elif tenure := self.tenures.get(order.tenure):
+            if isinstance(order, Unseated):
+                tenure.unseat()
+                if order.cancel:
+                    self._cancel(tenure, "The run was stopped.")
+            elif gap := tenure.receive(order, now):
+                self._recorder.load_gaps.append(gap)
+            self._fire(tenure)
+            self._review(tenure, now)
+
+    def confirm_membership(self, asked: int) -> None:
+        if self._thawed is not None and asked > self._thawed:
+            self._thawed, self._trusted_until = None, monotonic_ns() + FROZEN_NS
+            self._fire_all()
+
+    def _fire_all(self) -> None:
+        for tenure in list(self.tenures.values()):
+            self._fire(tenure)
+
+    def _fire(self, tenure: Tenure) -> None:
+        for _ in range(SENDS_BETWEEN_READS):
+            if (now := monotonic_ns()) > self._trusted_until:
+                return
+            if (turn := tenure.take(now)) is None:
+                break
+            exchange = Exchange(tenure, turn, self._requests.build(tenure.order.phase, turn[0]), self._new_reply())
+            self.in_flight[exchange] = None
+            self.sent += 1
+            if connection := self._pools[exchange.target].reuse():
+                exchange.reused = True
+                connection.send(exchange)
+            else:
+                self._connect(exchange)
+        if (wake_at := tenure.wake_at()) is not None:
+            self._pacer.set(wake_at)
+        elif tenure.out_of_stock or tenure.halted:
+            self._review(tenure, now)
+
+    def _connect(self, exchange: Exchange) -> None:
+        pool = self._pools[exchange.target]
+        exchange.addresses_tried += 1
+        try:
+            pool.connect(self).open(exchange)
+        except OSError as error:
+            self._loop.call_soon(self.unreachable, exchange, pool.addresses[0], error)
+
+    def unreachable(self, exchange: Exchange, address: Address, error: OSError) -> None:
+        pool = self._pools[exchange.target]
+        pool.demote(address)
+        if exchange.addresses_tried < len(pool.addresses) and exchange in self.in_flight:
+            self._connect(exchange)
+        else:
+            self.finish(exchange, monotonic_ns(), failure_of(error, "connecting"))
+
+    def reopen(self, exchange: Exchange) -> None:
+        exchange.reused, exchange.reopened, exchange.sent, exchange.written = False, True, 0, 0
+        self._connect(exchange)
+
+    def release(self, connection: Connection) -> None:
+        self._pools[connection.target].idle.append(connection)
+
+    def linger(self, exchange: Exchange) -> None:
+        self._lingering.setdefault(exchange, monotonic_ns() + LINGER_NS)
+
+    def finish(self, exchange: Exchange, at: int, failure: Failure | None, outcome: int = FAILED) -> None:
+        if exchange not in self.in_flight:
+            return
+        del self.in_flight[exchange]
+        self._lingering.pop(exchange, None)
+        exchange.connection = None
+        self._recorder.record(exchange, at, outcome if failure else SUCCEEDED, failure)
+        exchange.tenure.finish(at)
+        self._fire(exchange.tenure)
+
+    def _abort(self, exchange: Exchange, failure: Failure, outcome: int = FAILED) -> None:
+        if exchange.connection:
+            exchange.connection.close()
+        now = monotonic_ns()
+        self.finish(exchange, now, exchange.reply.end(now) if exchange.reply.over else failure, outcome)
+
+    def _cancel(self, tenure: Tenure, reason: str) -> None:
+        for exchange in [exchange for exchange in self.in_flight if exchange.tenure is tenure]:
+            self._abort(exchange, Failure("RequestCancellationError", reason, 499), CANCELLED)
+
+    def _review(self, tenure: Tenure, now: int) -> None:
+        if tenure.order.tenure not in self.tenures:
+            return
+        if drained := tenure.drained():
+            del self.tenures[tenure.order.tenure]
+            self._send_batch(now)
+            self._report(drained)
+        elif not self.congested and (claim := tenure.claim(now)):
+            self._report(claim)
+
+    def _send_batch(self, now: int) -> None:
+        self._batched = now
+        self._report(self._recorder.batch())
+
+    def _schedule_tick(self, now: int) -> None:
+        if self._thawed is None:
+            self._trusted_until = now + FROZEN_NS
+        self._tick_due = now + TICK_NS
+        self._ticker.set(self._tick_due)
+
+    def _tick(self) -> None:
+        now = monotonic_ns()
+        if not self.tenures:
+            return
+        self._recorder.loop_lags.append(max(0, now - self._tick_due))
+        stalled = now - self._tick_due > FROZEN_NS - TICK_NS
+        if stalled:
+            self._thawed, self._trusted_until = now, 0
+        self._schedule_tick(now)
+        self.clock.watch_for_step()
+        if not stalled:  # replies that came during a stall are read first
+            self._enforce_limits(now)
+        for tenure in list(self.tenures.values()):
+            tenure.set_shift(self.clock.shift)
+            self._fire(tenure)
+            self._review(tenure, now)
+        rows = len(self._recorder.rows)
+        if rows >= BATCH_ROWS or now - self._batched >= (BATCH_EVERY_NS if rows else VITALS_EVERY_NS):
+            self._send_batch(now)
+
+    def _enforce_limits(self, now: int) -> None:
+        timeout = self._plan.endpoint.timeout
+        timed_out = Failure("TimeoutError", f"The reply was not complete within {timeout:g} s.")
+        overdue = [exchange for exchange, limit in self._lingering.items() if limit < now]
+        for exchange in self.in_flight:
+            if now - exchange.began < timeout * SECOND:
+                break
+            overdue.append(exchange)
+        for exchange in overdue:
+            self._abort(exchange, timed_out)
+        for tenure in list(self.tenures.values()):
+            if now >= tenure.cutoff:
+                tenure.expire()
+                self._cancel(tenure, "The grace period ended.")
+        for pool in self._pools:
+            pool.close_idle(now)
+
+    def close(self) -> None:
+        """Cancels what is in flight, and gives up every seat."""
+        for tenure in list(self.tenures.values()):
+            tenure.unseat()
+            self._cancel(tenure, "The worker was shut down.")
+            self._review(tenure, monotonic_ns())
+        for pool in self._pools:
+            pool.close_idle(NEVER)
+        for part in (self._pacer, self._ticker, self._recorder):
+            part.close()

@@ -1,0 +1,95 @@
+"""Turns finished exchanges and the worker's own vitals into record batches."""
+
+import socket
+from time import monotonic_ns, process_time_ns
+
+from prony_common.credentials import Credentials
+from prony_common.machine import cpu_wait_ns, throttled_ns
+from prony_common.records import UNKNOWN, Batch, Failure, Vitals, pack_row
+from prony_worker.clock import Clock, ask_for_stamps
+from prony_worker.connection import Exchange
+
+MAX_MESSAGE_CHARACTERS = 500
+
+
+def _meters() -> tuple[int, ...]:
+    return monotonic_ns(), process_time_ns(), cpu_wait_ns(), throttled_ns()
+
+
+class Recorder:
+    def __init__(self, clock: Clock, credentials: Credentials, keep_texts: bool) -> None:
+        self._clock, self._credentials, self._keep_texts = clock, credentials, keep_texts
+        # The first packets after stamping is switched on have no stamp, so it is kept on from now.
+        self._stamping = socket.socket()
+        self._kernel_stamps = ask_for_stamps(self._stamping)
+        self.rows: list[bytes] = []
+        self.loop_lags: list[int] = []
+        self.load_gaps: list[tuple[int, int]] = []
+        self._stamps = bytearray()
+        self._failures: dict[int, Failure] = {}
+        self._texts: dict[int, tuple[str, str]] = {}
+        self.restart_meters()
+
+    def restart_meters(self) -> None:
+        self._metered = _meters()
+
+    def record(self, exchange: Exchange, end: int, outcome: int, failure: Failure | None) -> None:
+        reply = exchange.reply
+        if failure:
+            message = self._credentials.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
+            self._failures[len(self.rows)] = Failure(
+                failure.type, message.encode(errors="replace").decode(), failure.code
+            )
+        else:
+            self._stamps += reply.stamps
+            if self._keep_texts and reply.usage[1] <= 0:
+                self._texts[len(self.rows)] = "".join(reply.answer), "".join(reply.reasoning)
+        self.rows.append(
+            pack_row(
+                exchange.index,
+                exchange.tenure.order.phase,
+                outcome,
+                reply.streamed,
+                exchange.reused,
+                exchange.reopened,
+                exchange.due,
+                exchange.ready,
+                exchange.began,
+                exchange.sent,
+                exchange.written,
+                exchange.first_byte,
+                end,
+                len(exchange.wire),
+                exchange.received,
+                0 if failure else len(reply.stamps),
+                reply.answer_event,
+                exchange.doubtful,
+                exchange.asked_input,
+                exchange.asked_output or UNKNOWN,
+                *reply.usage,
+            )
+        )
+
+    def batch(self) -> Batch:
+        before, self._metered, clock = self._metered, _meters(), self._clock
+        wall, cpu, cpu_wait, throttled = (new - old for new, old in zip(self._metered, before, strict=True))
+        vitals = Vitals(
+            host=socket.gethostname(),
+            kernel_stamps=self._kernel_stamps,
+            clock_offset_ns=clock.wall_offset - clock.shift,
+            clock_uncertainty_ns=clock.uncertainty,
+            clock_steps=clock.steps,
+            wall_ns=wall,
+            cpu_ns=cpu,
+            cpu_wait_ns=cpu_wait,
+            throttled_ns=throttled,
+            loop_lags_ns=self.loop_lags,
+            load_gaps=self.load_gaps,
+        )
+        batch = Batch(clock.shift, b"".join(self.rows), bytes(self._stamps), self._failures, self._texts, vitals)
+        self.rows, self.loop_lags, self.load_gaps = [], [], []
+        self._stamps, self._failures, self._texts = bytearray(), {}, {}
+        return batch
+
+    def close(self) -> None:
+        self._stamping.close()

@@ -1,0 +1,131 @@
+"""One worker on the bus: it keeps time with the timing-manager, obeys its orders and reports to the log."""
+
+import asyncio
+import gc
+import re
+import secrets
+import socket
+from contextlib import aclosing, suppress
+from time import monotonic, monotonic_ns
+
+import msgspec
+
+from prony_common.bus import MAX_MESSAGE_BYTES, OUTAGE_LIMIT_S, BusError, NoAnswer
+from prony_common.machine import raise_descriptor_limit
+from prony_common.messages import BatchPart, Claim, Dismissed, Drained, Heartbeat, Lease, Pulse, Seated, Unseated
+from prony_common.records import Batch
+from prony_common.runlog import RunLog
+from prony_common.service import Background, Service, race
+from prony_worker import counts
+from prony_worker.clock import Clock
+from prony_worker.engine import Engine
+from prony_worker.tenure import Inbox
+
+HEARTBEAT_S = 0.5
+FIRST_CLOCK_READINGS = 5
+JOIN_LIMIT_S = 10
+FAREWELL_LIMIT_S = 2
+MAX_BUFFERED_BYTES = 64 << 20
+
+
+def new_name() -> str:
+    host = re.sub(r"[^a-zA-Z0-9]+", "-", socket.gethostname().partition(".")[0])
+    return f"worker_{host}_{secrets.token_hex(3)}"
+
+
+async def serve(
+    service: Service, name: str, number: int, run: str | None, once: bool, replaces: tuple[str, str] | None
+) -> None:
+    """`number` is the worker's place in its group. `replaces` gives the name of a worker that died, and how."""
+    raise_descriptor_limit()
+    gc.set_threshold(200_000)  # collections would delay sends, and the load path makes no cycles
+    service.registry.register(counts.GroupCounts())
+    await service.serve_runs(lambda log: Worker(log, name, number, replaces).run(), run=run, once=once, alone=True)
+
+
+class Worker:
+    def __init__(self, log: RunLog, name: str, number: int, replaces: tuple[str, str] | None) -> None:
+        self._log, self._name, self._number, self._replaces = log, name, number, replaces or (None, "")
+        self._claims = Background()
+        self._outbox: asyncio.Queue[BatchPart | Drained] = asyncio.Queue()
+        self._batches = self._buffered = 0
+        self._leaving = False
+        self.engine = Engine(log.plan, Clock(), self._report)
+
+    async def run(self) -> None:
+        delivery = asyncio.create_task(self._deliver())
+        try:
+            await race(self._obey(), self._keep_time(), self._claims.watch(), self._watch(delivery))
+        finally:
+            self._leaving = True
+            self.engine.close()
+            self._count()
+            with suppress(TimeoutError, BusError):
+                async with asyncio.timeout(FAREWELL_LIMIT_S):
+                    await race(self._outbox.join(), self._watch(delivery))
+            delivery.cancel()
+
+    def _count(self) -> None:
+        counts.update(self._number, self.engine.sent, len(self.engine.in_flight))
+        self.engine.sent = 0
+
+    @staticmethod
+    async def _watch(task: asyncio.Task[None]) -> None:
+        await asyncio.shield(task)
+
+    def _report(self, news: Claim | Drained | Batch) -> None:
+        if isinstance(news, Claim):
+            self._claims.start(self._log.append(news))  # never behind a queue of records
+        elif isinstance(news, Drained):
+            self._outbox.put_nowait(msgspec.structs.replace(news, leaving=self._leaving))
+        else:
+            data = msgspec.msgpack.encode(news)
+            starts = range(0, len(data), MAX_MESSAGE_BYTES)
+            for part, start in enumerate(starts):
+                piece = data[start : start + MAX_MESSAGE_BYTES]
+                self._outbox.put_nowait(BatchPart(self._name, self._batches, part, len(starts), piece))
+            self._batches += 1
+            self._count_buffered(len(data))
+
+    def _count_buffered(self, change: int) -> None:
+        self._buffered += change
+        self.engine.congested = self._buffered > MAX_BUFFERED_BYTES
+
+    async def _deliver(self) -> None:
+        while True:
+            entry = await self._outbox.get()
+            await self._log.append(entry)
+            if isinstance(entry, BatchPart):
+                self._count_buffered(-len(entry.data))
+            self._outbox.task_done()
+
+    async def _obey(self) -> None:
+        inbox = Inbox()
+        async with aclosing(self._log.follow(self._log.subjects.orders(self._name))) as entries:
+            async for entry in entries:
+                if isinstance(entry, Seated | Lease | Unseated | Dismissed):
+                    for order in inbox.accept(entry):
+                        if isinstance(order, Dismissed):
+                            return
+                        self.engine.obey(order)
+
+    async def _keep_time(self) -> None:
+        readings, give_up = 0, monotonic() + JOIN_LIMIT_S
+        while monotonic() < give_up:
+            ready = readings >= FIRST_CLOCK_READINGS
+            heartbeat = msgspec.json.encode(Heartbeat(self._name, ready, *self._replaces))
+            asked = monotonic_ns()
+            try:
+                answer = await self._log.bus.request(self._log.subjects.heartbeat, heartbeat, timeout=1)
+            except NoAnswer:
+                await asyncio.sleep(0.1 if readings else 0.01)
+                continue
+            answered, pulse = monotonic_ns(), msgspec.json.decode(answer, type=Pulse)
+            self.engine.clock.compare(asked, pulse.now_ns, answered)
+            if pulse.member:
+                self.engine.confirm_membership(asked)
+            self._count()
+            readings, give_up = readings + 1, monotonic() + OUTAGE_LIMIT_S
+            if ready:
+                await asyncio.sleep(HEARTBEAT_S)
+        raise BusError(f"The timing-manager of the run {self._log.plan.run} does not answer, so this worker leaves it.")
