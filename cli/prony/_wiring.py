@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from prony_common.bus import OUTAGE_LIMIT_S, Bus
 from prony_common.bus.jetstream import NatsBus
+from prony_common.machine import give_way, wake_promptly
 from prony_common.observe import configure_logs
 from prony_common.processes import Forker, Target
 from prony_common.service import RECORDS_MANAGER, RESULTS_SIDECAR, TIMING_MANAGER, WORKER_GROUP_MANAGER, Job, Service
@@ -63,6 +64,10 @@ async def host(name: str, work: Work, bus: Bus) -> None:
 
 async def _be_service(name: str, work: Work, site: Site) -> None:
     site.start_logs()
+    if name == WORKER_GROUP_MANAGER:
+        wake_promptly()
+    elif name == RECORDS_MANAGER:
+        give_way()
     async with connected(site.bus, limit_s=OUTAGE_LIMIT_S) as bus:
         await host(name, work, bus)
 

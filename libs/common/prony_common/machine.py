@@ -1,13 +1,18 @@
-"""What this machine lets a process have: cores and file descriptors."""
+"""What this machine lets a process have: cores, its turn on them, and file descriptors."""
 
+import ctypes
 import math
 import os
 import resource
+import struct
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
+SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+SLICE_NS = 300_000
 
 
 def _read(path: Path) -> str:
@@ -62,3 +67,17 @@ def raise_descriptor_limit() -> int:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
                 return wanted
     return soft
+
+
+def give_way() -> None:
+    """For a process whose work can wait: where it shares a core with a worker, the worker goes first."""
+    with suppress(OSError, AttributeError):
+        os.nice(5)
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def wake_promptly() -> None:
+    """Asks for short time slices, with which Linux 6.12 and later let a waking process cut in. It gets no more CPU."""
+    if sys.platform == "linux" and (call := SCHED_SETATTR.get(os.uname().machine)):
+        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, SLICE_NS, 0, 0)
+        ctypes.CDLL(None).syscall(call, 0, attributes, 0)

@@ -31,7 +31,7 @@ class Schedule:
         if self._shape is None:
             return (np.arange(block * BLOCK + 1, (block + 1) * BLOCK + 1, dtype=np.float64) * self._gap_ns).round()
         gaps = default_rng([*self._seed, block]).gamma(self._shape, self._gap_ns / self._shape, BLOCK)
-        return gaps.cumsum().round() + float(self._starts[block])
+        return np.asarray(gaps.cumsum().round() + float(self._starts[block]))
 
     def due(self, index: int) -> int:
         return self._block(index // BLOCK)[index % BLOCK]

@@ -1,6 +1,7 @@
 """What a reply's body amounts to: its output, when each piece came, and whether it is whole."""
 
 import json
+import re
 from array import array
 from codecs import BOM_UTF8
 from typing import Any
@@ -13,6 +14,12 @@ from prony_workload.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge
 MAX_DOCUMENT_BYTES = 16 << 20
 MAX_ERROR_BYTES = 64 << 10
 NO_USAGE = (UNKNOWN,) * 4
+EVENTS_A_LESSON = 16
+
+Shape = tuple[bytes, bytes, bytearray, "array[int]"]
+"""What comes before and after an event's text, and where such an event's text and time belong."""
+needs_escape = re.compile(rb'["\\\x00-\x1f]').search
+_TEXT = re.compile(rb'"(?:content|text|reasoning|reasoning_content|delta|thinking)": ?"([^"\\]+)"')
 
 
 def stated_error(error: Any) -> str:
@@ -39,8 +46,10 @@ class Reply:
     __slots__ = (
         "_document",
         "_events",
+        "_lessons",
         "_opening",
         "_plain",
+        "_shape",
         "answer",
         "answer_event",
         "failure",
@@ -53,14 +62,15 @@ class Reply:
 
     def __init__(self) -> None:
         self.stamps = array("q")
-        self.answer: list[str] = []
-        self.reasoning: list[str] = []
+        self.answer, self.reasoning = bytearray(), bytearray()
         self.answer_event = UNKNOWN
         self.usage = NO_USAGE  # input, output, reasoning and cached tokens
         self.finish_reason: str | None = None
         self.failure: Failure | None = None
         self.over = False  # the server has said that nothing follows, or has failed
         self._plain = True
+        self._shape: Shape | None = None
+        self._lessons = 0
         self._opening = b""
         self._events: EventParser | None = None
         self._document: bytearray | None = None
@@ -76,6 +86,35 @@ class Reply:
     def fail(self, kind: str, message: str, code: int | None = None) -> None:
         self.failure = self.failure or Failure(kind, message, code)
         self.over = True
+
+    def add_output(self, answer: str, reasoning: str, at: int) -> None:
+        if answer and not self.answer:
+            self.answer_event = len(self.stamps)
+        if answer or reasoning:
+            self.answer += answer.encode()
+            self.reasoning += reasoning.encode()
+            self.stamps.append(at)
+
+    def texts(self) -> tuple[str, str]:
+        return self.answer.decode(errors="replace"), self.reasoning.decode(errors="replace")
+
+    def shape(self, piece: bytes, trailer: bytes) -> Shape | None:
+        """The shape of events that need no parsing, given the latest piece of the body and what follows a piece."""
+        if not self._plain or self._document is not None:
+            return None
+        # Learning costs several parses, and some servers' events never repeat, so it is rationed.
+        if len(self.stamps) > 1 + self._lessons * EVENTS_A_LESSON and (text := _TEXT.search(piece)):
+            before, after = piece[: text.start(1)], piece[text.end(1) :]
+            if self._shape and self._shape[:2] == (before, after + trailer):
+                return self._shape
+            self._lessons += 1
+            trial = type(self)()
+            trial.feed(before + b"?" + after, 0)
+            harmless = trial._plain and not trial.over and not trial.finish_reason and trial.usage == NO_USAGE
+            output = self.answer if trial.answer else self.reasoning
+            if harmless and trial.answer + trial.reasoning == b"?" and output and piece.endswith(b"\n"):
+                self._shape = before, after + trailer, output, self.stamps
+        return self._shape
 
     def feed(self, data: bytes, at: int) -> None:
         # Nearly every piece is exactly one `data:` line and a blank one, which needs no splitting.

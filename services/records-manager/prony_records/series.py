@@ -87,7 +87,7 @@ class Series:
         wanted = np.isin(np.arange(len(bands)), band_of_rank)
         values, counts = _tally(chunk[np.isin(_coarse(chunk), bands[wanted])] for chunk in self.chunks())
         skipped = np.where(wanted, 0, sizes).cumsum()[band_of_rank]
-        return values.take(np.searchsorted(counts.cumsum(), ranks - skipped, side="right"))
+        return np.asarray(values[np.searchsorted(counts.cumsum(), ranks - skipped, side="right")])
 
     def statistics(self) -> dict[str, float]:
         """Percentiles interpolate linearly, and `std` is that of the population, as numpy's defaults do."""

@@ -52,10 +52,11 @@ class Clock:
                 self.wall_offset, self.steps = offset, self.steps + 1
                 self._distrust_until = monotonic_ns() + DISTRUST_AFTER_STEP_NS
 
-    def believes(self, age: int, now: int) -> bool:
-        """Whether a stamp that is not fresh is only old, rather than from the far side of a wall-clock step."""
+    def believes(self, stamp: int) -> bool:
+        """Whether a stamp that is not fresh is only old, rather than missing or beyond a wall-clock step."""
         self.watch_for_step()
-        return age >= 0 and now > self._distrust_until
+        now = monotonic_ns()
+        return 0 < stamp <= now and now > self._distrust_until
 
     def compare(self, asked: int, run_time: int, answered: int) -> None:
         """Takes a reading of the run's clock. The shift moves only when the best recent reading rules it out."""

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import fcntl
 import os
+import re
 import socket
 import struct
 import termios
@@ -17,17 +18,23 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from prony_common.plan import MILLISECOND, SECOND
 from prony_common.records import CLIENT_FAILURE, Failure
 from prony_worker.clock import Clock, ask_for_stamps
+from prony_worker.poller import Poller
 from prony_worker.tenure import Tenure
-from prony_workload.reply import MAX_ERROR_BYTES, Reply, error_in_body
+from prony_workload.reply import MAX_ERROR_BYTES, Reply, Shape, error_in_body, needs_escape
 
 READ_BYTES = 16384
 MAX_HEAD_BYTES = 256 << 10
 MAX_REPLY_BYTES = 128 << 20
 FRESH_NS = 5 * MILLISECOND
+# After a reply this quick, reading the next one's first events one by one could gain nothing.
+INSTANT_NS = MILLISECOND
 CLIENT_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
 
 Address = tuple[socket.AddressFamily, Any]
 _timespec = struct.Struct("@2l").unpack
+# For a read of each length, the size line that it begins with if it is exactly one HTTP chunk.
+_SIZE_LINES = {len(line := b"%x\r\n" % size) + size + 2: line for size in range(1, 2048)}
+_EVENT_END = re.compile(rb"\n\r?\n(\r\n)?")
 
 
 class Exchange:
@@ -48,6 +55,7 @@ class Exchange:
 
 class Owner(Protocol):
     clock: Clock
+    poller: Poller
 
     def finish(self, exchange: Exchange, at: int, failure: Failure | None) -> None: ...
 
@@ -73,6 +81,14 @@ def _ignore(_data: bytes, _at: int) -> None:
 
 
 class Connection:
+    # The first eight are all that a typical read touches, and so share the processor's cache lines.
+    __slots__ = (
+        *("_socket", "_clock", "_shape", "_room", "_awaiting_output", "_arrived", "_reply", "_exchange"),
+        *("_owner", "_address", "_loop", "_descriptor", "_parser", "_receive", "_sink", "_piece", "_unsent"),
+        *("_error_body", "_limit", "_status", "_framed", "_keep_alive", "_complete", "_writing", "_instant"),
+        *("target", "idle_since", "closed"),
+    )
+
     def __init__(self, owner: Owner, target: int, address: Address) -> None:
         self.target, self.idle_since, self.closed = target, 0, False
         self._owner, self._clock, self._address = owner, owner.clock, address
@@ -87,10 +103,12 @@ class Connection:
         self._sink: Callable[[bytes, int], None] = _ignore
         self._exchange: Exchange | None = None
         self._reply = Reply()
+        self._shape: Shape | None = None
+        self._piece = b""
         self._unsent = memoryview(b"")
         self._error_body = bytearray()
         self._arrived = self._room = self._limit = self._status = 0
-        self._framed = self._keep_alive = self._complete = self._writing = False
+        self._instant = self._awaiting_output = self._framed = self._keep_alive = self._complete = self._writing = False
 
     def open(self, exchange: Exchange) -> None:
         self._exchange, exchange.connection = exchange, self
@@ -108,7 +126,7 @@ class Connection:
             self._owner.unreachable(exchange, self._address, OSError(status, os.strerror(status)))
             return
         self._watch_writes(None)
-        self._loop.add_reader(self._descriptor, self._on_readable)
+        self._owner.poller.watch(self._descriptor, self._on_readable)
         self._on_open(exchange)
 
     def _on_open(self, exchange: Exchange) -> None:
@@ -128,11 +146,13 @@ class Connection:
         self._exchange, exchange.connection = exchange, self
         self._reply = exchange.reply
         self._room = self._limit = MAX_HEAD_BYTES
-        self._status, self._complete = 0, False
+        self._status, self._complete, self._awaiting_output = 0, False, not self._instant
         data = self._encode(exchange.wire)
         exchange.sent = monotonic_ns()
         self._write(data)
         exchange.written = monotonic_ns()
+        if self._awaiting_output:
+            self._owner.poller.hurry(self._descriptor)
 
     def _write(self, data: bytes) -> None:
         try:
@@ -156,38 +176,67 @@ class Connection:
             if self._exchange and self._exchange.sent:
                 self._exchange.written = monotonic_ns()
 
-    def _on_readable(self) -> None:
+    def _on_readable(self, now: int) -> None:
         try:
-            data, control, _, _ = self._socket.recvmsg(READ_BYTES, 32)
+            size = self._first_read_size() if self._awaiting_output else READ_BYTES
+            data, control, _, _ = self._socket.recvmsg(size, 32)
         except BlockingIOError:
             return None
         except OSError as error:
             return self._on_end(None if error.errno == errno.EPIPE else error)
         if not data:
             return self._on_end(None)
-        now = monotonic_ns()
+        at = 0
         if control:
             seconds, nanoseconds = _timespec(control[0][2])
-            self._arrived = at = seconds * SECOND + nanoseconds - self._clock.wall_offset
-            if not 0 <= now - at < FRESH_NS and not self._clock.believes(now - at, now):
-                self._doubt(now)
-        else:
-            self._doubt(now)
+            at = seconds * SECOND + nanoseconds - self._clock.wall_offset
+        if not -FRESH_NS < now - at < FRESH_NS and not self._clock.believes(at):
+            at = monotonic_ns()
+            if self._exchange:
+                self._exchange.doubtful += 1
+        self._room = room = self._room - len(data)
+        if self._shape and room > 0 and (size_line := _SIZE_LINES.get(len(data))):
+            # Most reads are one chunk with one event that differs from the last only in its text.
+            before, after, output, stamps = self._shape
+            start = len(size_line)
+            if data[:start] == size_line and data.startswith(before, start) and data.endswith(after):
+                text = data[start + len(before) : -len(after)]
+                if text and not needs_escape(text):
+                    output += text
+                    return stamps.append(at)
+        self._arrived = at
+        opening = self._room + len(data) == MAX_HEAD_BYTES
+        self._parse(data)
+        if opening and size < READ_BYTES and self._awaiting_output and not self.closed:
+            self._on_readable(now)  # that was the head, and the first token may be waiting behind it
+
+    def _first_read_size(self) -> int:
+        """A read has the time of its last segment, so a late reader takes the first events one by one."""
+        if monotonic_ns() - self._owner.poller.last_turn < FRESH_NS:
+            return READ_BYTES
+        return self._first_unit(self._socket.recv(READ_BYTES, socket.MSG_PEEK)) or READ_BYTES
+
+    def _first_unit(self, waiting: bytes) -> int:
+        end = _EVENT_END.search(waiting)
+        return end.end() if end else 0
+
+    def _parse(self, data: bytes) -> None:
+        reply, self._piece = self._reply, b""
         try:
             self._receive(data)
         except (HttpParserError, HttpParserUpgrade, OSError) as error:
             if not self._complete:
                 return self._fail(Failure("ProtocolError", f"The reply is not valid HTTP/1.1: {error}."))
             self._keep_alive = False
-        self._room -= len(data)
-        if self._complete or self._reply.over or self._room < 0:
+        if self._complete or reply.over or self._room < 0:
+            self._shape = None
             self._conclude()
+        elif reply.stamps:
+            self._awaiting_output = False
+            self._owner.poller.relax(self._descriptor)
+            between_chunks = self._piece and data.endswith(self._piece + b"\r\n")
+            self._shape = reply.shape(self._piece, b"\r\n") if between_chunks else None
         return None
-
-    def _doubt(self, now: int) -> None:
-        self._arrived = now
-        if self._exchange:
-            self._exchange.doubtful += 1
 
     def on_message_begin(self) -> None:
         self._framed = False
@@ -209,6 +258,7 @@ class Connection:
             self._sink = self._reply.feed if status < 300 else self._keep_error
 
     def on_body(self, data: bytes) -> None:
+        self._piece = data
         self._sink(data, self._arrived)
 
     def on_message_complete(self) -> None:
@@ -263,9 +313,10 @@ class Connection:
         self._finish(monotonic_ns(), failure)
 
     def _finish(self, at: int, failure: Failure | None) -> None:
-        exchange = self._exchange
+        exchange, self._shape, self._awaiting_output = self._exchange, None, False
         if exchange:
             exchange.received = max(0, self._limit - self._room)
+            self._instant = at - exchange.sent < INSTANT_NS
             stamps = self._reply.stamps
             if not self._keep_alive and stamps and stamps[-1] == self._arrived:
                 exchange.doubtful += 1  # a FIN restamps data that is still unread
@@ -280,7 +331,7 @@ class Connection:
     def close(self) -> None:
         if not self.closed:
             self.closed, self._exchange = True, None
-            self._loop.remove_reader(self._descriptor)
+            self._owner.poller.forget(self._descriptor)
             self._watch_writes(None)
             self._socket.close()
             # The parser refers back to this object, and cycles are seldom collected during a run.

@@ -10,6 +10,7 @@ from prony_common.plan import MILLISECOND, SECOND, Plan
 from prony_common.records import CANCELLED, FAILED, SUCCEEDED, Batch, Failure
 from prony_worker.clock import Alarm, Clock
 from prony_worker.connection import Address, Connection, Exchange, failure_of
+from prony_worker.poller import Poller
 from prony_worker.pool import Pool
 from prony_worker.recorder import Recorder
 from prony_worker.tenure import NEVER, Tenure
@@ -34,6 +35,7 @@ class Engine:
         self._new_reply = APIS[plan.endpoint.type].reply
         self._recorder = Recorder(clock, credentials, keep_texts=plan.workload.vocabulary.tokenizer is not None)
         self._loop = asyncio.get_running_loop()
+        self.poller = Poller()
         self._pacer, self._ticker = Alarm(self._fire_all), Alarm(self._tick)
         self.tenures: dict[int, Tenure] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
@@ -202,5 +204,5 @@ class Engine:
             self._review(tenure, monotonic_ns())
         for pool in self._pools:
             pool.close_idle(NEVER)
-        for part in (self._pacer, self._ticker, self._recorder):
+        for part in (self._pacer, self._ticker, self._recorder, self.poller):
             part.close()

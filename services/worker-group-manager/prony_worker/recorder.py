@@ -43,7 +43,7 @@ class Recorder:
         else:
             self._stamps += reply.stamps
             if self._keep_texts and reply.usage[1] <= 0:
-                self._texts[len(self.rows)] = "".join(reply.answer), "".join(reply.reasoning)
+                self._texts[len(self.rows)] = reply.texts()
         self.rows.append(
             pack_row(
                 exchange.index,

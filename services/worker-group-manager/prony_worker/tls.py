@@ -14,10 +14,10 @@ class TlsConnection(Connection):
         self._receive = self._decrypt
 
     def _on_open(self, exchange: Exchange) -> None:
-        self._loop.add_reader(self._descriptor, self._shake_hands)
+        self._owner.poller.watch(self._descriptor, self._shake_hands)
         self._shake_hands()
 
-    def _shake_hands(self) -> None:
+    def _shake_hands(self, _now: int = 0) -> None:
         try:
             try:
                 data = self._socket.recv(READ_BYTES)
@@ -31,9 +31,13 @@ class TlsConnection(Connection):
         except OSError as error:
             self._fail(Failure("TlsError", f"The TLS handshake failed: {error}."))
         else:
-            self._loop.add_reader(self._descriptor, self._on_readable)
+            self._owner.poller.watch(self._descriptor, self._on_readable)
             if self._exchange:
                 self.send(self._exchange)
+
+    def _first_unit(self, waiting: bytes) -> int:
+        """One TLS record."""
+        return 5 + int.from_bytes(waiting[3:5]) if waiting[:2] == b"\x17\x03" else 0
 
     def _encode(self, data: bytes) -> bytes:
         self._tls.write(data)

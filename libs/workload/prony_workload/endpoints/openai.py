@@ -122,15 +122,7 @@ class OpenAiReply(Reply):
             else:
                 answer, reasoning = _answer_and_reasoning(delta)
                 answer = answer or choice.text or ""
-            if answer:
-                if not self.answer:
-                    self.answer_event = len(self.stamps)
-                self.answer.append(answer)
-                self.stamps.append(at)
-            if reasoning:
-                self.reasoning.append(reasoning)
-                if not answer:
-                    self.stamps.append(at)
+            self.add_output(answer, reasoning, at)
             if choice.finish_reason:
                 self.finish_reason = choice.finish_reason
                 if choice.finish_reason in FAILED_FINISHES and not chunk.error:
