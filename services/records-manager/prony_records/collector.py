@@ -1,7 +1,6 @@
 """Folds a run's log into its ledger, its totals and its JSONL file. Reading an entry twice changes nothing."""
 
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from prony_common.messages import AnyEntry, BatchPart, Fact
 from prony_common.plan import Plan
 from prony_common.records import ROW, Batch, Failure
 from prony_records import jsonl
+from prony_records.batches import Assembler
 from prony_records.metrics import measure, meets
 from prony_records.totals import PhaseTotals
 from prony_records.vitals import WorkerTotals
@@ -32,28 +32,17 @@ class Collector:
         self.records = (scratch / "records.jsonl").open("wb")
         self.phases: dict[int, PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
-        self.missing_batches = 0
+        self.batches = Assembler()
         self.count_tokens: TokenCounter | None = None
-        self._next_batch: Counter[str] = Counter()
-        self._parts: dict[str, dict[int, bytes]] = {}
         self._pending: list[tuple[str, Batch]] = []
         self._pending_bytes = 0
 
     def read(self, entry: AnyEntry) -> None:
         if isinstance(entry, Fact):
             self.board.apply(entry)
-        elif isinstance(entry, BatchPart) and entry.batch >= self._next_batch[entry.worker]:
-            if skipped := entry.batch - self._next_batch[entry.worker]:
-                self.missing_batches += skipped
-                self._next_batch[entry.worker] = entry.batch
-                self._parts.pop(entry.worker, None)
-            parts = self._parts.setdefault(entry.worker, {})
-            parts[entry.part] = entry.data
-            if len(parts) == entry.parts:
-                data = b"".join(part for _, part in sorted(self._parts.pop(entry.worker).items()))
-                self._next_batch[entry.worker] += 1
-                self._take(entry.worker, _decode_batch(data))
-                self._pending_bytes += len(data)
+        elif isinstance(entry, BatchPart) and (data := self.batches.add(entry)):
+            self._take(entry.worker, _decode_batch(data))
+            self._pending_bytes += len(data)
 
     def _take(self, worker: str, batch: Batch) -> None:
         if self.board.starts and self.plan.phases[len(self.board.starts) - 1].kind == "profiling":
@@ -98,7 +87,7 @@ class Collector:
                 counts = self.count_tokens([text for pair in batch.texts.values() for text in pair])
                 tokenized[len(workers) + np.array(list(batch.texts))] = np.reshape(counts, (-1, 2))
             workers += [json.encode(worker)] * size
-        for phase in np.unique(rows["phase"]).tolist():
+        for phase in sorted(set(rows["phase"].tolist())):
             chosen = rows["phase"] == phase
             numbers = np.flatnonzero(chosen).tolist()
             measured = measure(rows[chosen], stamps[np.repeat(chosen, rows["events"])], tokenized[chosen])

@@ -41,7 +41,7 @@ def lines(
         shapes |= np.isnan(values).astype(np.int64) << bit
     gap_ends = measured.gap_counts.cumsum()
     gaps = measured.gaps.tolist()
-    for shape in np.unique(shapes):
+    for shape in set(shapes.tolist()):
         chosen = np.flatnonzero(shapes == shape)
         some, numbers, example = rows[chosen], chosen.tolist(), chosen[0]
         indices = some["index"].tolist()
@@ -54,7 +54,7 @@ def lines(
             [workers[number] for number in numbers],
         ]
         entries = []
-        for tag, values in measured.metrics.items():
+        for tag, values in measured.each_metric():
             if not np.isnan(values[example]):
                 picked = values[chosen].astype(np.int64) if METRICS[tag].unit in WHOLE_UNITS else values[chosen]
                 if (picked == picked[0]).all():

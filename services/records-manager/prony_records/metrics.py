@@ -1,5 +1,7 @@
 """Each request's metrics, under AIPerf's names and formulas. NaN marks a figure that could not be measured."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from prony_common.records import SUCCEEDED
 from prony_records.series import Floats
 
 Rows = NDArray[Any]
+FEW_ROWS = 1000
 TOKEN_SOURCES = ("usage", "tokenizer", "chunks", "unknown")
 
 
@@ -28,6 +31,13 @@ class Measured:
     token_source: NDArray[np.int64]
     first: NDArray[np.int64]
     last: NDArray[np.int64]
+
+    def each_metric(self) -> Iterator[tuple[str, Floats]]:
+        """While there is little to do, a worker that shares this core and has a send to make goes first."""
+        for item in self.metrics.items():
+            if len(self.rows) < FEW_ROWS:
+                os.sched_yield()
+            yield item
 
 
 def _known(counts: NDArray[Any], least: int = 0) -> Floats:

@@ -154,7 +154,7 @@ def summarize(collector: Collector, bus: str) -> dict[str, Any]:
         summary["warmup_metrics"] = phase_metrics(plan.phases[0], collector.totals(0), bool(plan.slos))
         summary["warmup_ledger"] = msgspec.to_builtins(collector.ledger(0))
     distortions = list(trust.distortions(phase, summary))
-    shortfalls = list(trust.shortfalls(ledger, board.stop.reason if board.stop else None, collector.missing_batches))
+    shortfalls = list(trust.shortfalls(ledger, board.stop.reason if board.stop else None, collector.batches.missing))
     if distortions:
         summary |= {"verdict": "client-limited", "verdict_reasons": [*distortions, trust.remedy(summary)]}
     if shortfalls:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prony_common.plan import MILLISECOND
-from prony_common.records import SUCCEEDED, Failure
+from prony_common.records import FAILED, SUCCEEDED, Failure
 from prony_records.metrics import TOKEN_SOURCES, Measured
 from prony_records.series import Floats, Series, Sketch
 
@@ -43,7 +43,7 @@ class PhaseTotals:
     def add(self, measured: Measured, failures: dict[int, Failure]) -> None:
         rows = measured.rows
         succeeded = rows["outcome"] == SUCCEEDED
-        for tag, values in measured.metrics.items():
+        for tag, values in measured.each_metric():
             known = values[~np.isnan(values)]
             self[tag].add(known)
             if tag in self.sketches:
@@ -55,8 +55,7 @@ class PhaseTotals:
             self.outcomes[outcome] += count
         for source, count in zip(TOKEN_SOURCES, np.bincount(measured.token_source[succeeded]).tolist(), strict=False):
             self.token_sources[source] += count
-        for failure in failures.values():
-            self.errors[self._group_of(failure)] += 1
+        self.errors.update(self._group_of(failures[row]) for row in np.flatnonzero(rows["outcome"] == FAILED).tolist())
         mismatch = measured.metrics["osl_mismatch_diff_pct"]
         self.counts.update(
             events=int(rows["events"].sum()),

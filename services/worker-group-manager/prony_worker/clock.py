@@ -1,16 +1,11 @@
 """A worker's clocks: its own monotonic one, the kernel's wall-clock stamps, and the run's."""
 
-import asyncio
-import ctypes
-import os
 import socket
-import struct
 import sys
 from collections import deque
-from collections.abc import Callable
 from time import monotonic_ns, time_ns
 
-from prony_common.plan import MILLISECOND, SECOND
+from prony_common.plan import SECOND
 
 SO_TIMESTAMPNS = 35
 STEP_NS = 100_000
@@ -64,44 +59,3 @@ class Clock:
         self.uncertainty, estimate = min(self._samples)
         if abs(estimate - self.shift) > self.uncertainty + STEP_NS // 10:
             self.shift = estimate
-
-
-class Alarm:
-    """Calls back at a monotonic time. On Linux it is good to microseconds; the loop's own timers, to a millisecond."""
-
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._loop, self._callback = asyncio.get_running_loop(), callback
-        self._at: int | None = None
-        self._handle: asyncio.TimerHandle | None = None
-        self._libc = ctypes.CDLL(None)
-        self._descriptor: int = self._libc.timerfd_create(1, os.O_NONBLOCK) if sys.platform == "linux" else -1
-        if self._descriptor >= 0:
-            self._loop.add_reader(self._descriptor, self._ring)
-
-    def set(self, at: int) -> None:
-        """An earlier time that is already set stays."""
-        if self._at is not None and self._at <= at:
-            return
-        self._at = at
-        if self._descriptor >= 0:
-            self._libc.timerfd_settime(self._descriptor, 1, struct.pack("4l", 0, 0, *divmod(max(at, 1), SECOND)), None)
-            return
-        if self._handle:
-            self._handle.cancel()
-        self._handle = self._loop.call_later(max(at - monotonic_ns(), MILLISECOND) / SECOND, self._ring)
-
-    def _ring(self) -> None:
-        if self._descriptor >= 0:
-            try:
-                os.read(self._descriptor, 8)
-            except BlockingIOError:
-                return
-        self._at = None
-        self._callback()
-
-    def close(self) -> None:
-        if self._handle:
-            self._handle.cancel()
-        if self._descriptor >= 0:
-            self._loop.remove_reader(self._descriptor)
-            os.close(self._descriptor)

@@ -8,7 +8,8 @@ from prony_common.credentials import Credentials
 from prony_common.messages import Claim, Drained, Lease, Seated, Unseated
 from prony_common.plan import MILLISECOND, SECOND, Plan
 from prony_common.records import CANCELLED, FAILED, SUCCEEDED, Batch, Failure
-from prony_worker.clock import Alarm, Clock
+from prony_worker.alarm import Alarm, Pacer
+from prony_worker.clock import Clock
 from prony_worker.connection import Address, Connection, Exchange, failure_of
 from prony_worker.poller import Poller
 from prony_worker.pool import Pool
@@ -36,7 +37,7 @@ class Engine:
         self._recorder = Recorder(clock, credentials, keep_texts=plan.workload.vocabulary.tokenizer is not None)
         self._loop = asyncio.get_running_loop()
         self.poller = Poller()
-        self._pacer, self._ticker = Alarm(self._fire_all), Alarm(self._tick)
+        self._pacer, self._ticker = Pacer(self._fire_all), Alarm(self._tick)
         self.tenures: dict[int, Tenure] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
         self._lingering: dict[Exchange, int] = {}
@@ -151,7 +152,8 @@ class Engine:
 
     def _send_batch(self, now: int) -> None:
         self._batched = now
-        self._report(self._recorder.batch())
+        spun_ns, self._pacer.spun_ns = self._pacer.spun_ns, 0
+        self._report(self._recorder.batch(spun_ns))
 
     def _schedule_tick(self, now: int) -> None:
         if self._thawed is None:
@@ -164,6 +166,7 @@ class Engine:
         if not self.tenures:
             return
         self._recorder.loop_lags.append(max(0, now - self._tick_due))
+        self._pacer.look_around(now, now - self._tick_due)
         stalled = now - self._tick_due > FROZEN_NS - TICK_NS
         if stalled:
             self._thawed, self._trusted_until = now, 0

@@ -70,7 +70,8 @@ class Recorder:
             )
         )
 
-    def batch(self) -> Batch:
+    def batch(self, spun_ns: int) -> Batch:
+        """Time spent spinning until a send was due does not count as work."""
         before, self._metered, clock = self._metered, _meters(), self._clock
         wall, cpu, cpu_wait, throttled = (new - old for new, old in zip(self._metered, before, strict=True))
         vitals = Vitals(
@@ -80,7 +81,7 @@ class Recorder:
             clock_uncertainty_ns=clock.uncertainty,
             clock_steps=clock.steps,
             wall_ns=wall,
-            cpu_ns=cpu,
+            cpu_ns=max(0, cpu - spun_ns),
             cpu_wait_ns=cpu_wait,
             throttled_ns=throttled,
             loop_lags_ns=self.loop_lags,

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test lint bench proto lock nats
+
+demo: .venv/.installed
+	@$(BIN)/python examples/demo.py
+
+test: lint nats
+	$(BIN)/pytest -q
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/.installed .tools/aiperf/bin/aiperf nats
+	$(BIN)/python -m compileall -q cli libs services
+	$(BIN)/python bench/compare.py --aiperf .tools/aiperf/bin/aiperf
+	$(BIN)/python bench/limits.py
+	$(BIN)/python bench/capacity.py
+
+proto: .venv/.installed
+	$(BIN)/python proto/generate.py
+
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
+		-c requirements.lock -o requirements-dev.lock
+
+nats:
+	@sh scripts/get-nats-server.sh .tools
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Prony needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install -q -r requirements.lock -e .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml requirements-dev.lock | $(BIN)/python
+	$(BIN)/python -m pip install -q -r requirements-dev.lock -e .
+	@touch $@ .venv/.installed
+
+.tools/aiperf/bin/aiperf:
+	$(PYTHON) -m venv .tools/aiperf
+	.tools/aiperf/bin/python -m pip install -q aiperf==0.13.0

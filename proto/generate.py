@@ -1,0 +1,80 @@
+"""Writes the AsyncAPI document and the JSON Schemas in this folder from the msgspec types: make proto."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from prony_common import events, messages, subjects
+
+RUN = subjects.Subjects("{namespace}", "{run}")
+CLOUD_EVENT, JSON, MSGPACK = "application/cloudevents+json", "application/json", "application/msgpack"
+PARAMETERS = {
+    "namespace": "`local` for a command's own services, `default` for long-lived ones.",
+    "run": "The run's id: 12 hexadecimal digits.",
+    "worker": "A worker's name.",
+    "service": "A service's name, such as timing-manager.",
+}
+EVENTS = {name: events.CloudEvent[kind] for kind, name in events.EVENT_NAMES.items()}
+RESULTS = [messages.Written, messages.Abandoned, messages.Outcome]
+# name: subject, content type, what is sent, and what a request is answered with
+INTERNAL = {
+    "submit": (RUN.submit, JSON, [messages.Submit], messages.Outcome),
+    "outcome": (RUN.outcome, JSON, [messages.Outcome], None),
+    "heartbeat": (RUN.heartbeat, JSON, [messages.Heartbeat], messages.Pulse),
+    "progress": (RUN.progress, JSON, [events.RunProgress], None),
+    "facts": (RUN.facts, MSGPACK, get_args(messages.Fact), None),
+    "orders": (RUN.orders("{worker}"), MSGPACK, get_args(messages.AnyOrder), None),
+    "records": (RUN.records, MSGPACK, [messages.BatchPart], None),
+    "results": (RUN.results, MSGPACK, RESULTS, None),
+    "health": (subjects.service("{service}", "health"), JSON, [], messages.Health),
+}
+
+
+def channel(subject, description, names):
+    parameters = {name: {"description": text} for name, text in PARAMETERS.items() if f"{{{name}}}" in subject}
+    listed = {name: {"$ref": f"#/components/messages/{name}"} for name in names}
+    return {"address": subject, "description": description, "parameters": parameters, "messages": listed}
+
+
+def asyncapi():
+    kinds, channels = {}, {}
+    for name, kind in EVENTS.items():
+        kinds[name] = kind, CLOUD_EVENT
+        channels[name] = channel(
+            RUN.event(name), f"Public. The event's type is {events.EVENT_TYPE_PREFIX}{name}.", [name]
+        )
+    for name, (subject, content_type, sent, answer) in INTERNAL.items():
+        own = {f"{name}.{kind.__name__}": (kind, content_type) for kind in filter(None, [*sent, answer])}
+        kinds |= own
+        reply = f" A request, answered with {answer.__name__}." if answer else ""
+        channels[name] = channel(subject, f"Internal: it may change in any release.{reply}", own)
+    payloads, schemas = msgspec.json.schema_components(
+        [kind for kind, _ in kinds.values()], ref_template="#/components/schemas/{name}"
+    )
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "Prony", "version": "1", "description": "Prony's subjects on NATS."},
+        "servers": {"bus": {"host": "localhost:4222", "protocol": "nats"}},
+        "channels": channels,
+        "operations": {name: {"action": "send", "channel": {"$ref": f"#/channels/{name}"}} for name in channels},
+        "components": {
+            "messages": {
+                name: {"contentType": content_type, "payload": payload}
+                for (name, (_, content_type)), payload in zip(kinds.items(), payloads, strict=True)
+            },
+            "schemas": schemas,
+        },
+    }
+
+
+def documents():
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    found = {f"{name}.schema.json": dialect | msgspec.json.schema(kind) for name, kind in EVENTS.items()}
+    return {name: json.dumps(value, indent=2) + "\n" for name, value in (found | {"asyncapi.json": asyncapi()}).items()}
+
+
+if __name__ == "__main__":
+    for name, text in documents().items():
+        Path(__file__).with_name(name).write_text(text)

@@ -1,0 +1,27 @@
+"""Joins the parts of workers' numbered batches: each batch comes out once, and a gap is counted."""
+
+from collections import Counter
+
+from prony_common.messages import BatchPart
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.missing = 0
+        self._next: Counter[str] = Counter()
+        self._parts: dict[str, dict[int, bytes]] = {}
+
+    def add(self, part: BatchPart) -> bytes | None:
+        """The whole batch, if this part completes one."""
+        if (skipped := part.batch - self._next[part.worker]) < 0:
+            return None
+        if skipped:
+            self.missing += skipped
+            self._next[part.worker] = part.batch
+            self._parts.pop(part.worker, None)
+        parts = self._parts.setdefault(part.worker, {})
+        parts[part.part] = part.data
+        if len(parts) < part.parts:
+            return None
+        self._next[part.worker] += 1
+        return b"".join(data for _, data in sorted(self._parts.pop(part.worker).items()))

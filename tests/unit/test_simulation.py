@@ -1,0 +1,245 @@
+"""The lease and record protocol on a virtual clock, under drops, repeats, reordering, outages and crashes."""
+
+import heapq
+import itertools
+import random
+from collections import Counter
+
+import pytest
+
+from prony_common.board import Board
+from prony_common.messages import BatchPart, Dismissed, Fact, Heartbeat, Order, Seated, Stop, Unseated
+from prony_common.plan import MILLISECOND, SECOND, Phase
+from prony_records.batches import Assembler
+from prony_timing.conductor import TICK_S, Conductor
+from prony_worker.tenure import Inbox, Tenure
+from support.plans import make_plan
+
+
+class World:
+    def __init__(self, seed, phases, workers, latency_ms):
+        self.dice, self.plan = random.Random(seed), make_plan("", *phases, workers=workers)
+        self.now, self.agenda, self.ties = 0, [], itertools.count()
+        self.latency_ms, self.loss, self.bus_back_at = latency_ms, 0, 0
+        self.log, self.sent, self.in_flight, self.peak = [], Counter(), 0, 0
+        self.conductor = Conductor(self.plan)
+        self.board, self.assembler, self.recorded = Board(self.plan.phases), Assembler(), Counter()
+        self.workers = []
+        for _ in range(workers):
+            self.workers.append(Worker(self))
+        self.tick()
+
+    def after(self, nanoseconds, action, *arguments):
+        heapq.heappush(self.agenda, (self.now + int(nanoseconds), next(self.ties), action, arguments))
+
+    def append(self, entry, then=None, sender=None):
+        """Tries until it is acknowledged. A lost acknowledgement stores the entry twice."""
+
+        def arrive():
+            delivered = self.now >= self.bus_back_at and self.dice.random() >= self.loss
+            if delivered:
+                self.store(entry)
+            if delivered and self.dice.random() >= self.loss:
+                return then and then()
+            if sender is None or sender():
+                self.after(300 * MILLISECOND, arrive)
+
+        self.after(self.dice.uniform(0.1, 3) * MILLISECOND, arrive)
+
+    def store(self, entry):
+        self.log.append(entry)
+        if isinstance(entry, Order):
+            worker = self.workers[int(entry.worker)]
+            worker.later(MILLISECOND, worker.obey, entry)
+        if self.conductor:
+            self.conductor.read(entry)
+            self.conduct(self.conductor.decide(self.now))
+        if isinstance(entry, Fact):
+            self.board.apply(entry)
+        elif isinstance(entry, BatchPart) and not self.board.ended and (data := self.assembler.add(entry)):
+            self.recorded.update(data.split())
+
+    def conduct(self, entries):
+        author = self.conductor
+        for entry in entries:
+            self.append(entry, sender=lambda: self.conductor is author)
+
+    def tick(self):
+        if self.conductor and self.now >= self.bus_back_at:
+            self.conduct(self.conductor.tick())
+        self.after(TICK_S * SECOND, self.tick)
+
+    def crash_conductor(self):
+        def restart():
+            self.conductor = Conductor(self.plan)
+            for entry in self.log:
+                self.conductor.read(entry)
+            self.conduct(self.conductor.decide(self.now))
+
+        self.conductor = None
+        self.after(self.dice.uniform(0.01, 1) * SECOND, restart)
+
+    def cut_bus(self):
+        self.bus_back_at = self.now + self.dice.uniform(0.1, 10) * SECOND
+
+    def kill_worker(self):
+        victim = self.dice.choice(self.workers)
+        victim.dead = True
+        if self.dice.random() < 0.7:
+            self.workers.append(Worker(self, victim.name))
+
+    def freeze_worker(self):
+        self.dice.choice(self.workers).thaw_at = self.now + int(self.dice.uniform(0.5, 20) * SECOND)
+
+    def interrupt(self):
+        self.append(Stop("interrupted"))
+
+    def run(self):
+        while not self.board.ended:
+            self.now, _, action, arguments = heapq.heappop(self.agenda)
+            assert self.now < 200 * SECOND, "the run hangs"
+            action(*arguments)
+        recorded = Counter(int(name.partition(b":")[0]) for name in self.recorded)
+        return [self.board.ledger(phase, recorded[phase], 0, 0) for phase in range(len(self.plan.phases))]
+
+
+class Worker:
+    def __init__(self, world, replaces=None):
+        self.world, self.name, self.replaces = world, str(len(world.workers)), replaces
+        self.inbox, self.tenures, self.finished, self.outbox = Inbox(), {}, [], []
+        self.batches, self.thaw_at, self.dead, self.wakes = 0, 0, False, set()
+        self.later(MILLISECOND, self.beat)
+
+    def later(self, nanoseconds, action, *arguments):
+        def act():
+            if self.world.now < self.thaw_at:
+                self.later(self.thaw_at - self.world.now, action, *arguments)
+            elif not self.dead:
+                action(*arguments)
+
+        self.world.after(nanoseconds, act)
+
+    def beat(self):
+        world = self.world
+        if world.conductor and world.now >= world.bus_back_at and world.dice.random() >= world.loss:
+            world.conduct(world.conductor.hear(Heartbeat(self.name, True, self.replaces)))
+        self.flush()
+        for tenure in list(self.tenures.values()):
+            self.drive(tenure)
+        self.later(SECOND / 4, self.beat)
+
+    def obey(self, received):
+        for order in self.inbox.accept(received):
+            if isinstance(order, Seated):
+                self.tenures[order.tenure] = Tenure(order, self.world.plan.phases[order.phase], 1, 0, self.world.now)
+            elif not isinstance(order, Dismissed) and (tenure := self.tenures.get(order.tenure)):
+                tenure.unseat() if isinstance(order, Unseated) else tenure.receive(order, self.world.now)
+                self.drive(tenure)
+
+    def drive(self, tenure):
+        world = self.world
+        while turn := tenure.take(world.now):
+            name = b"%d:%d" % (tenure.order.phase, turn[0])
+            world.sent[name] += 1
+            world.in_flight += 1
+            world.peak = max(world.peak, world.in_flight)
+            self.later(world.dice.uniform(*world.latency_ms) * MILLISECOND, self.finish, tenure, name)
+        if (wake_at := tenure.wake_at()) and (wake_at, tenure) not in self.wakes:
+            self.wakes.add((wake_at, tenure))
+            self.later(wake_at - world.now, self.drive, tenure)
+        if (drained := tenure.drained()) and self.tenures.pop(tenure.order.tenure, None):
+            self.flush()
+            self.post(drained)
+        elif claim := tenure.claim(world.now):
+            world.append(claim, sender=lambda: not self.dead)
+
+    def finish(self, tenure, name):
+        self.world.in_flight -= 1
+        self.finished.append(name)
+        tenure.finish(self.world.now)
+        self.drive(tenure)
+
+    def flush(self):
+        if self.finished:
+            data, self.finished = b" ".join(self.finished), []
+            for part, piece in enumerate((data[:2], data[2:])):
+                self.post(BatchPart(self.name, self.batches, part, 2, piece))
+            self.batches += 1
+
+    def post(self, entry):
+        self.outbox.append(entry)
+        if len(self.outbox) == 1:
+            self.deliver()
+
+    def deliver(self):
+        def acknowledged():
+            self.outbox.pop(0)
+            if self.outbox:
+                self.deliver()
+
+        self.world.append(self.outbox[0], lambda: self.later(0, acknowledged), lambda: not self.dead)
+
+
+def random_phase(dice, kind):
+    slots, requests = dice.randint(1, 9), dice.randint(1, 90)
+    return dice.choice(
+        [
+            Phase(kind=kind, concurrency=slots, requests=requests),
+            Phase(kind=kind, concurrency=slots, duration=dice.uniform(0.5, 4)),
+            Phase(kind=kind, rate=25, requests=requests),
+            Phase(kind=kind, rate=25, smoothness=None, concurrency=slots, requests=75, duration=3),
+        ]
+    )
+
+
+@pytest.mark.parametrize("first_seed", range(0, 600, 100))
+def test_the_ledger_holds_whatever_happens(first_seed):
+    for seed in range(first_seed, first_seed + 100):
+        dice = random.Random(seed)
+        phases = [random_phase(dice, kind) for kind in dice.choice([["profiling"], ["warmup", "profiling"]])]
+        world = World(seed, phases, dice.randint(1, 4), (50, 400))
+        world.loss = dice.choice([0, 0.02, 0.1])
+        harmless = [world.crash_conductor, world.cut_bus]
+        faults = dice.choices(
+            [*harmless, *harmless, world.kill_worker, world.freeze_worker, world.interrupt], k=dice.randint(0, 3)
+        )
+        for fault in faults:
+            world.after(dice.uniform(1.5, 4) * SECOND, fault)
+        ledgers = world.run()
+
+        assert set(world.sent.values()) | set(world.recorded.values()) <= {1}, f"seed {seed}: something went twice"
+        assert world.recorded.keys() <= world.sent.keys(), f"seed {seed}"
+        for number, (phase, ledger) in enumerate(zip(phases, ledgers, strict=True)):
+            reached = sum(name.startswith(b"%d:" % number) for name in world.sent)
+            assert min(ledger.lost, ledger.unsent) >= 0, f"seed {seed}"
+            assert ledger.succeeded <= reached <= ledger.scheduled - ledger.unsent, f"seed {seed}"
+            if set(faults) <= set(harmless):
+                assert ledger.lost == 0, f"seed {seed}"
+                assert phase.duration or ledger.succeeded == phase.requests, f"seed {seed}"
+                assert not world.board.incidents, f"seed {seed}: a live worker was taken for dead"
+        if set(faults) <= set(harmless) and all(phase.concurrency for phase in phases):
+            assert world.peak <= max(phase.concurrency for phase in phases), f"seed {seed}"
+
+
+@pytest.mark.parametrize("phase", [Phase(concurrency=20, requests=2000), Phase(rate=100, requests=2000)])
+def test_a_dead_worker_loses_about_two_seconds_of_its_work(phase):
+    world = World(1, [phase], 2, (190, 210))
+    world.after(8 * SECOND, world.kill_worker)
+    [ledger] = world.run()
+    assert 0 < ledger.lost <= 2.2 * 50
+    assert ledger.unsent == 0
+
+
+def test_a_frozen_workers_late_records_replace_lost():
+    world = World(1, [Phase(concurrency=8, requests=300)], 2, (190, 210))
+    world.after(SECOND, lambda: setattr(world.workers[0], "thaw_at", 7 * SECOND))
+    [ledger] = world.run()
+    assert (ledger.succeeded, len(world.board.incidents)) == (300, 1)
+
+
+@pytest.mark.parametrize("workers", [1, 3, 8])
+def test_no_worker_idles_at_the_end_while_another_holds_stock(workers):
+    world = World(1, [Phase(concurrency=16, requests=160)], workers, (1000, 1000))
+    world.run()
+    assert world.peak == 16
+    assert world.now < 10.5 * SECOND
