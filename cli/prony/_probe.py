@@ -22,6 +22,7 @@ from prony_workload.reply import Reply, error_in_body
 from prony_workload.requests import extra_inputs, target_of, tls_context
 
 CONNECT_LIMIT_S, LOCAL_LIST_LIMIT_S, LIST_LIMIT_S, TOKEN_LIMIT_S = 2, 2, 10, 120
+HANG_UP_S = 0.025
 MAX_BODY_BYTES = 8 << 20
 LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n_predict", "n", "best_of")
 SKIP = "If the server is right as it is, skip this check with --no-probe."
@@ -81,6 +82,8 @@ class Probe:
                     received += piece
                     if response.status < 300 and enough(piece):
                         break
+            if body and response.status < 300 and _hangs_up(connection, response):
+                self.endpoint = replace(self.endpoint, reuse_connections=False)
             if response.status in range(300, 400):
                 received = f"it redirects to {response.getheader('Location', '').partition('?')[0]}".encode()
             return response.status, received
@@ -171,6 +174,16 @@ class Probe:
         scheme = next((name for name in ("https" if self._target.tls else "http", "all") if name in proxies), None)
         if scheme and not urllib.request.proxy_bypass(f"{self._target.host}:{self._target.port}"):
             self._note(f"{scheme.upper()}_PROXY is ignored: Prony connects directly, so that it measures the server.")
+
+
+def _hangs_up(connection: http.client.HTTPConnection, response: http.client.HTTPResponse) -> bool:
+    """Whether the server closes after a reply without saying that it will, as llama.cpp does after a stream."""
+    with suppress(OSError, http.client.HTTPException):
+        if not response.will_close:
+            connection.sock.settimeout(HANG_UP_S)
+            response.read(4096)
+            return response.isclosed() and not connection.sock.recv(1)
+    return False
 
 
 def _reader(reply: Reply) -> Callable[[bytes], bool]:

@@ -18,7 +18,7 @@ import trustme
 from prony_workload.tokenizer import token_counter
 from support.plans import word_tokenizer
 from support.processes import PRONY, ROOT, SHARED, metric, mock_server, prony, records_in, summary_in
-from support.scripted import DONE, FINISH, TOKENS, answer_probe, good, serving, streamed, whole
+from support.scripted import DONE, FINISH, TOKENS, answer_probe, close, good, serving, streamed, whole
 
 
 def test_a_url_alone_gives_a_report_and_files_that_agree_with_the_server(mock, tmp_path):
@@ -125,6 +125,12 @@ def test_the_probe_finds_the_length_field_that_the_server_takes(behaviour, tmp_p
         )
     assert (done.returncode, {request.body.get("max_tokens") for request in server.requests}) == (0, {6})
     assert "HTTP_PROXY is ignored" in done.stderr
+
+
+def test_a_server_that_hangs_up_after_each_stream_fails_no_request(tmp_path):
+    with serving(lambda _: [*good(), 0.005, close], probe=lambda request: [*answer_probe(request), close]) as server:
+        prony(f"profile -u {server.url} --artifact-dir {tmp_path}")
+    assert summary_in(tmp_path)["ledger"]["succeeded"] == len(server.requests) == 10
 
 
 def assert_refused(done, status, *words):

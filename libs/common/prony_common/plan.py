@@ -27,6 +27,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     secrets: list[Secret] = []
     legacy_max_tokens: bool = False
     ask_usage: bool = True
+    reuse_connections: bool = True
     ca_certificates: str | None = None
     insecure: bool = False
 

@@ -59,7 +59,7 @@ class Owner(Protocol):
 
     def finish(self, exchange: Exchange, at: int, failure: Failure | None) -> None: ...
 
-    def release(self, connection: "Connection") -> None:
+    def release(self, connection: "Connection", exchange: Exchange) -> None:
         """The connection is idle, and may be used again."""
 
     def reopen(self, exchange: Exchange) -> None:
@@ -86,11 +86,11 @@ class Connection:
         *("_socket", "_clock", "_shape", "_room", "_awaiting_output", "_arrived", "_reply", "_exchange"),
         *("_owner", "_address", "_loop", "_descriptor", "_parser", "_receive", "_sink", "_piece", "_unsent"),
         *("_error_body", "_limit", "_status", "_framed", "_keep_alive", "_complete", "_writing", "_instant"),
-        *("target", "idle_since", "closed"),
+        *("idle_since", "closed"),
     )
 
-    def __init__(self, owner: Owner, target: int, address: Address) -> None:
-        self.target, self.idle_since, self.closed = target, 0, False
+    def __init__(self, owner: Owner, address: Address) -> None:
+        self.idle_since, self.closed = 0, False
         self._owner, self._clock, self._address = owner, owner.clock, address
         self._loop = asyncio.get_running_loop()
         self._socket = socket.socket(address[0], socket.SOCK_STREAM)
@@ -313,20 +313,19 @@ class Connection:
         self._finish(monotonic_ns(), failure)
 
     def _finish(self, at: int, failure: Failure | None) -> None:
-        exchange, self._shape, self._awaiting_output = self._exchange, None, False
-        if exchange:
-            exchange.received = max(0, self._limit - self._room)
-            self._instant = at - exchange.sent < INSTANT_NS
-            stamps = self._reply.stamps
-            if not self._keep_alive and stamps and stamps[-1] == self._arrived:
-                exchange.doubtful += 1  # a FIN restamps data that is still unread
+        exchange, stamps = self._exchange, self._reply.stamps
+        self._shape, self._awaiting_output = None, False
+        if not exchange:
+            return self.close()
+        exchange.received, self._instant = max(0, self._limit - self._room), at - exchange.sent < INSTANT_NS
+        if not self._keep_alive and stamps and stamps[-1] == self._arrived:
+            exchange.doubtful += 1  # a FIN restamps data that is still unread
         if self._complete and self._keep_alive and not self._unsent:
             self._exchange, self._sink, self.idle_since = None, _ignore, at
-            self._owner.release(self)
+            self._owner.release(self, exchange)
         else:
             self.close()
-        if exchange:
-            self._owner.finish(exchange, at, failure)
+        self._owner.finish(exchange, at, failure)
 
     def close(self) -> None:
         if not self.closed:

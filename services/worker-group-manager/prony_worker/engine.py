@@ -32,7 +32,7 @@ class Engine:
         credentials = Credentials(plan.endpoint.secrets)
         self.clock, self._plan, self._report = clock, plan, report
         self._requests = Requests(plan, credentials)
-        self._pools = [Pool(n, target, plan.endpoint) for n, target in enumerate(self._requests.targets)]
+        self._pools = [Pool(target, plan.endpoint) for target in self._requests.targets]
         self._new_reply = APIS[plan.endpoint.type].reply
         self._recorder = Recorder(clock, credentials, keep_texts=plan.workload.vocabulary.tokenizer is not None)
         self._loop = asyncio.get_running_loop()
@@ -112,10 +112,11 @@ class Engine:
 
     def reopen(self, exchange: Exchange) -> None:
         exchange.reused, exchange.reopened, exchange.sent, exchange.written = False, True, 0, 0
+        self._pools[exchange.target].note_stale()
         self._connect(exchange)
 
-    def release(self, connection: Connection) -> None:
-        self._pools[connection.target].idle.append(connection)
+    def release(self, connection: Connection, exchange: Exchange) -> None:
+        self._pools[exchange.target].release(connection, exchange.reused)
 
     def linger(self, exchange: Exchange) -> None:
         self._lingering.setdefault(exchange, monotonic_ns() + LINGER_NS)

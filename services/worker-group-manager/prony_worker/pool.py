@@ -10,33 +10,44 @@ from prony_workload.requests import Target, tls_context
 
 # Most servers close an idle connection after 5 s. Leaving first avoids the race.
 MAX_IDLE_NS = 4 * SECOND
+MOST_STALE = 3
 
 
 class Pool:
-    def __init__(self, number: int, target: Target, endpoint: Endpoint) -> None:
-        self._number, self._host = number, target.host
+    def __init__(self, target: Target, endpoint: Endpoint) -> None:
+        self._host = target.host
         self._context = tls_context(endpoint) if target.tls else None
-        self.idle: list[Connection] = []
+        self._idle: list[Connection] = []
+        self._reusing, self._ever_reused, self._stale = endpoint.reuse_connections, False, 0
         try:
             found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
         except OSError as error:
             raise PronyError(f"Cannot resolve {target.host}: {error.strerror}.", "Check the host in --url.") from None
         self.addresses: list[Address] = [(family, address) for family, _, _, _, address in found]
 
+    def release(self, connection: Connection, was_reused: bool) -> None:
+        self._ever_reused |= was_reused
+        self._idle.append(connection) if self._reusing else connection.close()
+
+    def note_stale(self) -> None:
+        """A server that closes after every reply would sooner or later do so just as a request arrives."""
+        self._stale += 1
+        self._reusing &= self._ever_reused or self._stale < MOST_STALE
+
     def reuse(self) -> Connection | None:
-        while self.idle:
-            if not (connection := self.idle.pop()).closed:
+        while self._idle:
+            if not (connection := self._idle.pop()).closed:
                 return connection
         return None
 
     def connect(self, owner: Owner) -> Connection:
         if self._context:
-            return TlsConnection(owner, self._number, self.addresses[0], self._context, self._host)
-        return Connection(owner, self._number, self.addresses[0])
+            return TlsConnection(owner, self.addresses[0], self._context, self._host)
+        return Connection(owner, self.addresses[0])
 
     def demote(self, address: Address) -> None:
         self.addresses.sort(key=address.__eq__)
 
     def close_idle(self, now: int) -> None:
-        while self.idle and now - self.idle[0].idle_since > MAX_IDLE_NS:
-            self.idle.pop(0).close()
+        while self._idle and now - self._idle[0].idle_since > MAX_IDLE_NS:
+            self._idle.pop(0).close()

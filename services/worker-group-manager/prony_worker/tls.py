@@ -7,8 +7,8 @@ from prony_worker.connection import READ_BYTES, Address, Connection, Exchange, O
 
 
 class TlsConnection(Connection):
-    def __init__(self, owner: Owner, target: int, address: Address, context: ssl.SSLContext, host: str) -> None:
-        super().__init__(owner, target, address)
+    def __init__(self, owner: Owner, address: Address, context: ssl.SSLContext, host: str) -> None:
+        super().__init__(owner, address)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self._receive = self._decrypt

@@ -1,0 +1,85 @@
+"""Measures Prony beside AIPerf and the C floor, as the median of several runs, and draws docs/performance.svg."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PRONY = f"{sys.executable} -m prony"
+ERRORS = [f"{name}_p{percent}_err_ms" for name in ("ttft", "latency") for percent in (50, 99)]
+FIGURES = {
+    "start": ["start_s"],
+    "light": ["ttft_p50_err_ms", "ttft_p99_err_ms"],
+    "medium": ["cpu_us_per_token", *ERRORS],
+    "heavy": ["cpu_us_per_token", "tokens_per_s", "peak_mb", *ERRORS],
+    "rate": ["arrivals_per_s", "schedule_p99_ms"],
+    "flood": ["requests_per_s"],
+}
+PANELS = [
+    ("CPU per token at 1,024 streams (µs): less is better", "heavy", "cpu_us_per_token"),
+    ("Tokens a second delivered, of 50,600 offered", "heavy", "tokens_per_s"),
+    ("TTFT error at p99, 1,024 streams (ms): less is better", "heavy", "ttft_p99_err_ms"),
+    ("Requests a second, instant replies", "flood", "requests_per_s"),
+    ("Peak memory at 1,024 streams (MB): less is better", "heavy", "peak_mb"),
+    ("Seconds to the first request: less is better", "start", "start_s"),
+]
+
+
+def measure(tool, scenario, *flags):
+    command = [sys.executable, HERE / "measure.py", tool, scenario, *flags]
+    report = json.loads(subprocess.check_output(command))
+    print(json.dumps(report), file=sys.stderr, flush=True)
+    return report
+
+
+def medians(reports):
+    return {key: statistics.median_low(report[key] for report in reports) for key in reports[0]}
+
+
+def shown(value):
+    return "" if value is None else f"{value:,.{0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def chart(results):
+    parts = []
+    for number, (title, scenario, figure) in enumerate(PANELS):
+        left, top = 20 + 440 * (number % 2), 30 + 95 * (number // 2)
+        values = {tool: abs(results[scenario][tool][figure]) for tool in ("Prony", "AIPerf")}
+        parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
+        for row, ((tool, value), colour) in enumerate(zip(values.items(), ("#1a7f64", "#9aa0a6"), strict=True)):
+            y, width = top + 12 + 26 * row, max(1, 280 * value / max(values.values()))
+            parts.append(f'<text x="{left}" y="{y + 15}">{tool}</text>')
+            parts.append(f'<rect x="{left + 55}" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>')
+            parts.append(f'<text x="{left + 61 + width:.0f}" y="{y + 15}">{shown(value)}</text>')
+    frame = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 300" font-family="sans-serif" font-size="13">'
+    return "\n".join([frame, '<rect width="900" height="300" fill="white"/>', *parts, "</svg>\n"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--aiperf", required=True, help="the aiperf command")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    tools = {"Prony": [PRONY], "AIPerf": [options.aiperf, "--", "--no-gpu-telemetry", "--no-server-metrics"]}
+    results = {}
+    for scenario in FIGURES:
+        taking_part = tools | ({"C floor": ["floor"]} if scenario in ("medium", "heavy", "flood") else {})
+        # The tools take turns, so that a noisy minute falls on them alike.
+        rounds = [
+            {name: measure(tool, scenario, *flags) for name, (tool, *flags) in taking_part.items()}
+            for _ in range(options.runs)
+        ]
+        results[scenario] = {name: medians([each[name] for each in rounds]) for name in taking_part}
+    print("| Scenario | Figure | Prony | AIPerf | C floor |\n|---|---|--:|--:|--:|")
+    for scenario, figures in FIGURES.items():
+        for figure in figures:
+            cells = [shown(results[scenario].get(name, {}).get(figure)) for name in (*tools, "C floor")]
+            print("|", " | ".join([f"`{scenario}`", f"`{figure}`", *cells]), "|")
+    (HERE.parent / "docs" / "performance.svg").write_text(chart(results))
+
+
+if __name__ == "__main__":
+    main()
