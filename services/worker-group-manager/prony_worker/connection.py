@@ -81,10 +81,10 @@ def _ignore(_data: bytes, _at: int) -> None:
 
 
 class Connection:
-    # The first eight are all that a typical read touches, and so share the processor's cache lines.
+    # The first few are all that a typical read touches, and so share the processor's cache lines.
     __slots__ = (
-        *("_socket", "_clock", "_shape", "_room", "_awaiting_output", "_arrived", "_reply", "_exchange"),
-        *("_owner", "_address", "_loop", "_descriptor", "_parser", "_receive", "_sink", "_piece", "_unsent"),
+        *("_socket", "_clock", "_shape", "_room", "_awaiting_output", "_decrypt", "_arrived", "_reply", "_exchange"),
+        *("_owner", "_address", "_loop", "_descriptor", "_parser", "_sink", "_piece", "_unsent"),
         *("_error_body", "_limit", "_status", "_framed", "_keep_alive", "_complete", "_writing", "_instant"),
         *("idle_since", "closed"),
     )
@@ -99,7 +99,7 @@ class Connection:
         ask_for_stamps(self._socket)
         self._descriptor = self._socket.fileno()
         self._parser = HttpResponseParser(self)
-        self._receive: Callable[[bytes], None] = self._parser.feed_data
+        self._decrypt: Callable[[bytes], bytes] | None = None
         self._sink: Callable[[bytes, int], None] = _ignore
         self._exchange: Exchange | None = None
         self._reply = Reply()
@@ -194,6 +194,8 @@ class Connection:
             at = monotonic_ns()
             if self._exchange:
                 self._exchange.doubtful += 1
+        if self._decrypt and not (data := self._decrypt(data)):
+            return None
         self._room = room = self._room - len(data)
         if self._shape and room > 0 and (size_line := _SIZE_LINES.get(len(data))):
             # Most reads are one chunk with one event that differs from the last only in its text.
@@ -223,8 +225,8 @@ class Connection:
     def _parse(self, data: bytes) -> None:
         reply, self._piece = self._reply, b""
         try:
-            self._receive(data)
-        except (HttpParserError, HttpParserUpgrade, OSError) as error:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade) as error:
             if not self._complete:
                 return self._fail(Failure("ProtocolError", f"The reply is not valid HTTP/1.1: {error}."))
             self._keep_alive = False
@@ -334,4 +336,4 @@ class Connection:
             self._watch_writes(None)
             self._socket.close()
             # The parser refers back to this object, and cycles are seldom collected during a run.
-            del self._parser, self._receive, self._sink
+            del self._parser, self._decrypt, self._sink

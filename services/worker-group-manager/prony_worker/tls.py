@@ -1,9 +1,12 @@
 """TLS in memory over the same bare socket, which keeps the kernel's arrival times."""
 
 import ssl
+from time import monotonic_ns
 
 from prony_common.records import Failure
 from prony_worker.connection import READ_BYTES, Address, Connection, Exchange, Owner
+
+HANDSHAKES_A_TURN_NS = 2_000_000
 
 
 class TlsConnection(Connection):
@@ -11,13 +14,15 @@ class TlsConnection(Connection):
         super().__init__(owner, address)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        self._receive = self._decrypt
+        self._decrypt = self._plaintext
 
     def _on_open(self, exchange: Exchange) -> None:
         self._owner.poller.watch(self._descriptor, self._shake_hands)
-        self._shake_hands()
+        self._shake_hands(monotonic_ns())
 
-    def _shake_hands(self, _now: int = 0) -> None:
+    def _shake_hands(self, turn_began: int) -> None:
+        if monotonic_ns() - turn_began > HANDSHAKES_A_TURN_NS:
+            return  # handshakes are slow, and replies must be read between them; the socket stays readable
         try:
             try:
                 data = self._socket.recv(READ_BYTES)
@@ -43,18 +48,21 @@ class TlsConnection(Connection):
         self._tls.write(data)
         return self._outgoing.read()
 
-    def _decrypt(self, data: bytes) -> None:
+    def _plaintext(self, data: bytes) -> bytes:
         self._incoming.write(data)
+        plain = b""
         try:
             while self._incoming.pending:
-                if not (plain := self._tls.read(READ_BYTES)):
-                    self._keep_alive = False
-                    self._loop.call_soon(self._on_close_notify)
-                    return
-                self._parser.feed_data(plain)
+                if not (record := self._tls.read(READ_BYTES)):
+                    self._loop.call_soon(self._on_tls_end, None)
+                    break
+                plain += record
         except ssl.SSLWantReadError:
             pass
+        except ssl.SSLError as error:
+            self._loop.call_soon(self._on_tls_end, error)
+        return plain
 
-    def _on_close_notify(self) -> None:
+    def _on_tls_end(self, error: OSError | None) -> None:
         if not self.closed:
-            self._on_end(None)
+            self._on_end(error)
