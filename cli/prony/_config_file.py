@@ -173,6 +173,8 @@ def read_request(file: str | None, flags: dict[Flag, Any]) -> Request:
     settings: list[Setting] = []
     if file:
         settings += _settings(_expand(_load(Path(file)), Path(file)), "", "")
+        if not settings:
+            raise UsageError(f"{file} holds no settings.", "Check the path after --config.")
     names: dict[str, str] = {}
     for place, _, shown in settings:
         if names.setdefault(place, shown) != shown:
