@@ -3,7 +3,8 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
@@ -42,6 +43,9 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
+    lacking: re.Pattern[str] | None = None
+    """AIPerf's flags that Prony does not have, for which no near miss should be suggested."""
+
     def __init__(self, command: str, usage: str, description: str) -> None:
         super().__init__(
             f"prony {command}", f"prony {command} {usage}", description, formatter_class=_Help, allow_abbrev=False
@@ -54,6 +58,12 @@ class Parser(argparse.ArgumentParser):
         parsed, rest = self.parse_known_args(arguments)
         if flag := next((word.partition("=")[0] for word in rest if word.startswith("-")), None):
             fix = nearest(flag, self._option_string_actions, f"See {self.prog} --help.")
+            if (
+                self.lacking
+                and self.lacking.match(flag)
+                and not get_close_matches(flag, self._option_string_actions, 1, 0.95)
+            ):
+                fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf."
             raise UsageError(f"{self.prog} has no flag {flag}.", fix)
         if rest:  # not shown, since it may be half of an unquoted secret
             raise UsageError("A value has no flag before it.", "Add its flag, or quote a value that has spaces.")
@@ -82,7 +92,15 @@ def convert(values: dict[str, Any], kind: type[T], name_of: Callable[[str], str]
         for term, words in _PLAIN_WORDS.items():
             problem = problem.replace(term, words)
         name = name_of(re.sub(r"\[.*|`", "", place))
+        if "unknown field" in problem or "missing required" in problem:
+            problem = problem.replace("Object ", "it ").replace("missing", "lacks the")
         raise UsageError(f"{name}: {problem.removesuffix('.0')}.", "Correct that value.") from None
+
+
+def one_of(value: str, choices: Collection[str], name: str) -> str:
+    if value not in choices:
+        raise UsageError(f"{name} cannot be {value!r}.", nearest(value, choices, f"Choose from {', '.join(choices)}."))
+    return value
 
 
 def note(text: str) -> None:

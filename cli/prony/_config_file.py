@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from prony._arguments import convert
-from prony._config import Config
+from prony._arguments import convert, one_of
+from prony._config import Config, PhaseConfig
 from prony._flags import FLAGS, Flag
 from prony_common.errors import UsageError, nearest
 
@@ -29,7 +29,8 @@ def _places(kind: type, prefix: str = "") -> Iterator[str]:
             yield prefix + field.name
 
 
-PLACES = set(_places(Config))
+KINDS = ("warmup", "profiling")
+PLACES = {*_places(Config), *(place for kind in KINDS for place in _places(PhaseConfig, f"{kind}."))}
 SECTIONS = {place[: dot.start()] for place in PLACES for dot in re.finditer(r"\.", place)}
 # Other spellings: AIPerf's shorthands, and any flag's name as a top-level key.
 ALIASES = {
@@ -45,8 +46,37 @@ ALIASES = {
     "endpoint.url": "endpoint.urls",
     "endpoint.model": "models",
 }
-SCALAR_PLACES = {"dataset.isl": "dataset.isl.mean", "dataset.osl": "dataset.osl.mean", "tokenizer": "tokenizer.name"}
+# What a section means when it is given one value.
+SCALAR_PLACES = {
+    section: f"{section}.{key}"
+    for section in SECTIONS
+    for key in ("name", "enabled", "duration", "mean")
+    if f"{section}.{key}" in PLACES and section not in ("dataset", *KINDS)
+}
 PARSERS = {flag.path: flag.parse for flag in FLAGS if flag.parse}
+PARSERS |= {place.replace("profiling.", "warmup."): parse for place, parse in PARSERS.items()}
+IGNORED = (
+    "schema_version",
+    "variables",
+    "runtime.record_processors",
+    "runtime.workers_per_pod",
+    "tokenizer.trust_remote_code",
+)
+LACKING = (
+    "sweep",
+    "multi_run",
+    "plot",
+    "adaptive_scale",
+    "sla",
+    "accuracy",
+    "mlflow",
+    "wandb",
+    "otel",
+    "video",
+    "cache_bust",
+)
+PHASE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+MAX_PHASES = 200
 
 
 def _load(path: Path) -> Any:
@@ -99,7 +129,24 @@ def _expand(document: Any, path: Path) -> Any:
             return [expand(inner, depth + 1) for inner in value]
         return VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
-    return expand(document, 0)
+    document = expand(document, 0)
+    variables = document.get("variables") if isinstance(document, dict) else None
+    return _render(document, variables if isinstance(variables, dict) else {}, path)
+
+
+def _render(value: Any, variables: dict[str, Any], path: Path) -> Any:
+    """Puts in {{ expressions }}, except in a payload template, whose turn comes later, and in a file's rows."""
+    if isinstance(value, dict):
+        kept = ("template", "payload_template", "records")
+        return {key: inner if key in kept else _render(inner, variables, path) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_render(inner, variables, path) for inner in value]
+    if not isinstance(value, str) or "{{" not in value:
+        return value
+    from prony_workload.sandbox import compile_template
+
+    text = compile_template(value, f"An expression in {path}")(variables)
+    return msgspec.json.decode(text) if re.fullmatch(r"-?(0|[1-9]\d{0,15})(\.\d+)?", text) else text
 
 
 def _snake(key: str) -> str:
@@ -107,12 +154,12 @@ def _snake(key: str) -> str:
 
 
 def _settings(value: Any, place: str, shown: str) -> Iterator[Setting]:
-    if value is None or place == "schema_version":
+    if value is None or place in IGNORED:
         return
     if place == "phases":
         yield from _phases(value, shown)
     elif place == "models":
-        yield place, _model_names(value), shown
+        yield from _models(value, shown)
     elif place in PLACES:
         yield place, value, shown
     elif place in SCALAR_PLACES and not isinstance(value, dict):
@@ -120,43 +167,62 @@ def _settings(value: Any, place: str, shown: str) -> Iterator[Setting]:
     elif place == "dataset" and isinstance(value, list) and len(value) == 1:
         yield from _settings(value[0], place, shown)
     elif not isinstance(value, dict):
-        raise UsageError(f"{shown or 'The config'} should hold keys and their values.", "See docs/profile.md.")
+        raise UsageError(f"{shown or 'The config'} should hold keys and their values.", "See docs/config.md.")
     else:
+        if f"{place}.enabled" in PLACES and "enabled" not in value:
+            yield f"{place}.enabled", True, shown
         for key, inner in value.items():
             yield from _settings(inner, _place_of(place, key, inner, shown), f"{shown}.{key}".lstrip("."))
 
 
 def _place_of(section: str, key: str, value: Any, shown: str) -> str:
-    known = {*PLACES, *SECTIONS, "phases", "schema_version"}
+    known = {*PLACES, *SECTIONS, "phases", *IGNORED}
     place = f"{section}.{_snake(key)}".lstrip(".")
-    if place in ALIASES and not (place in known and isinstance(value, dict)):
+    if place in ALIASES and not (place in known and (isinstance(value, dict) or place in SCALAR_PLACES)):
         place = ALIASES[place]
         return place.removesuffix(".mean") if isinstance(value, dict) else place
     if place not in known:
         siblings = [other.rpartition(".")[2] for other in (*known, *ALIASES) if other.rpartition(".")[0] == section]
-        fix = nearest(_snake(key), siblings, "docs/profile.md lists the keys.")
+        fix = nearest(_snake(key), siblings, "docs/config.md lists the keys.")
+        fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf." if _snake(key) in LACKING else fix
         raise UsageError(f"The config has an unknown key, {f'{shown}.{key}'.lstrip('.')}.", fix)
     return place
 
 
-def _model_names(value: Any) -> Any:
-    if isinstance(value, dict) and _snake(str(value.get("strategy", "round_robin"))) == "round_robin":
-        value = value.get("items", value) if value.keys() <= {"strategy", "items"} else value
-    if isinstance(value, list):
-        return [item["name"] if isinstance(item, dict) and item.keys() == {"name"} else item for item in value]
-    return value
+def _models(value: Any, shown: str) -> Iterator[Setting]:
+    if isinstance(value, dict) and value.keys() <= {"strategy", "items"}:
+        yield "model_strategy", value.get("strategy", "round_robin"), f"{shown}.strategy"
+        value = value.get("items")
+    if isinstance(value, list) and all(isinstance(item, dict) and item.keys() <= {"name", "weight"} for item in value):
+        if any("weight" in item for item in value):
+            yield "model_weights", [item.get("weight", 1) for item in value], f"{shown}.items"
+        value = [item.get("name") for item in value]
+    yield "models", value, shown
 
 
 def _phases(phases: Any, shown: str) -> Iterator[Setting]:
-    kinds = set()
-    for number, phase in enumerate(phases if isinstance(phases, list) else [phases]):
-        settings = dict(phase) if isinstance(phase, dict) else {}
-        name = settings.pop("name", None)
-        kind = settings.pop("kind", "warmup" if name == "warmup" else "profiling")
-        if not settings or kind not in ("warmup", "profiling") or kind in kinds:
-            raise UsageError(f"{shown}[{number}] cannot be run.", "Give one profiling phase, and at most one warmup.")
-        kinds.add(kind)
-        yield from _settings(settings, kind, f"{shown}[{number}]")
+    """A listed phase's places begin with @ and its name."""
+    listed, names = phases if isinstance(phases, list) else [phases], set()
+    for number, phase in enumerate(listed):
+        settings, here = dict(phase) if isinstance(phase, dict) else {}, f"{shown}[{number}]"
+        name = str(settings.pop("name", settings.get("kind", "profiling")))
+        if not settings or not PHASE_NAME.fullmatch(name) or name in names or number == MAX_PHASES:
+            fix = f"Give at most {MAX_PHASES} phases, each with settings and its own name of letters, digits, - and _."
+            raise UsageError(f"{here} cannot be run.", fix)
+        names.add(name)
+        settings.setdefault("kind", "warmup" if name == "warmup" else "profiling")
+        for place, value, called in _settings(settings, "profiling", here):
+            yield place.replace("profiling", f"@{number}", 1), value, called
+        yield f"@{number}.name", name, f"{here}.name"
+
+
+class NamedPhase(msgspec.Struct):
+    title: str
+    config: PhaseConfig
+    names: dict[str, str]
+
+    def name(self, key: str) -> str:
+        return self.names.get(key) or _flag_name(f"{self.config.kind}.{key}")
 
 
 class Request(msgspec.Struct):
@@ -164,9 +230,55 @@ class Request(msgspec.Struct):
 
     config: Config
     names: dict[str, str]
+    phases: list[NamedPhase]
 
     def name(self, place: str) -> str:
-        return self.names.get(place) or next((flag.name for flag in FLAGS if flag.path == place), place)
+        return self.names.get(place) or _flag_name(place)
+
+    def first_given(self, *prefixes: str) -> str | None:
+        return next((name for place, name in self.names.items() if place.startswith(prefixes)), None)
+
+
+def _flag_name(place: str) -> str:
+    return next((flag.name for flag in FLAGS if flag.path == place), place)
+
+
+def _tree(settings: Iterable[Setting], parser_prefix: str = "") -> tuple[dict[str, Any], dict[str, str]]:
+    """Later settings override earlier ones, or add to them where both are mappings."""
+    tree: dict[str, Any] = {}
+    names: dict[str, str] = {}
+    for place, value, names[place] in settings:
+        *sections, key = place.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        try:
+            value = parse(value) if (parse := PARSERS.get(parser_prefix + place)) else value
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise UsageError(f"{names[place]}: {error}.", "Correct that value.") from None
+        branch[key] = branch[key] | value if isinstance(branch.get(key), dict) and isinstance(value, dict) else value
+    return tree, names
+
+
+def _named_phases(settings: list[Setting]) -> list[NamedPhase]:
+    """What is said of `warmup` or `profiling` goes for every listed phase of that kind."""
+
+    def under(owner: str) -> list[Setting]:
+        return [(place.partition(".")[2], *rest) for place, *rest in settings if place.startswith(f"{owner}.")]  # type: ignore[misc]
+
+    kinds = {place.partition(".")[0]: value for place, value, _ in settings if re.fullmatch(r"@\d+\.kind", place)}
+    if under("warmup") and "warmup" not in kinds.values():
+        kinds = {"": "warmup"} | kinds
+    if "profiling" not in kinds.values():
+        kinds["main"] = "profiling"
+    phases = []
+    for owner, kind in kinds.items():
+        one_of(str(kind), KINDS, "A phase's kind")
+        tree, names = _tree([*under(owner), *under(kind)], "profiling.")
+        config = convert(tree | {"kind": kind}, PhaseConfig, lambda place: names.get(place, place))  # noqa: B023
+        config.kind = "warmup" if config.exclude_from_results else kind
+        phases.append(NamedPhase(tree.get("name", kind), config, names))
+    return phases
 
 
 def read_request(file: str | None, flags: dict[Flag, Any]) -> Request:
@@ -175,19 +287,10 @@ def read_request(file: str | None, flags: dict[Flag, Any]) -> Request:
         settings += _settings(_expand(_load(Path(file)), Path(file)), "", "")
         if not settings:
             raise UsageError(f"{file} holds no settings.", "Check the path after --config.")
-    names: dict[str, str] = {}
+    first_names: dict[str, str] = {}
     for place, _, shown in settings:
-        if names.setdefault(place, shown) != shown:
-            raise UsageError(f"{file} sets the same thing twice, as {names[place]} and {shown}.", "Keep one.")
-    tree: dict[str, Any] = {}
-    for place, value, names[place] in (*settings, *((flag.path, value, flag.name) for flag, value in flags.items())):
-        *sections, key = place.split(".")
-        branch = tree
-        for section in sections:
-            branch = branch.setdefault(section, {})
-        try:
-            value = PARSERS[place](value) if place in PARSERS else value
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"{names[place]}: {error}.", "Correct that value.") from None
-        branch[key] = branch[key] | value if isinstance(branch.get(key), dict) and isinstance(value, dict) else value
-    return Request(convert(tree, Config, lambda place: names.get(place, place)), names)
+        if first_names.setdefault(place, shown) != shown:
+            raise UsageError(f"{file} sets the same thing twice, as {first_names[place]} and {shown}.", "Keep one.")
+    settings += ((flag.path, value, flag.name) for flag, value in flags.items())
+    tree, names = _tree(setting for setting in settings if not setting[0].startswith(("@", *KINDS)))
+    return Request(convert(tree, Config, lambda place: names.get(place, place)), names, _named_phases(settings))

@@ -1,30 +1,28 @@
 """From the config's `endpoint` section to the plan's: whole URLs, and secrets moved to the environment."""
 
 import base64
+import json
 import os
 import re
 import ssl
-from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from prony._arguments import one_of
 from prony._config_file import Request
 from prony_common.credentials import API_KEY, URL_QUERY, body_secret, header_secret
-from prony_common.errors import UsageError, nearest
-from prony_common.plan import Endpoint, Secret
-from prony_workload.endpoints import APIS
+from prony_common.errors import UsageError
+from prony_common.plan import Endpoint, Secret, Template
+from prony_workload.endpoints import TYPES, api_of
 
 SECRET_FIELD = re.compile(r"api[-_]?key|secret|password|credential|authorization|(^|auth_?|access_?|api_?)token$", re.I)
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.S)
+NAMED_TEMPLATES = {"nv-embedqa": '{"text": {{ texts|tojson }}}'}
+CONNECTION_REUSES = ("pooled", "never", "sticky-user-sessions")
+MAX_TEXT_BYTES = 256 << 10  # a plan is one message on the bus
 URL_FIX = "Write it like http://localhost:8000, https://host/prefix/v1 or http://[::1]:8000."
 URL_SAFE = "/%:@!$&'()*+,;=?"
-
-
-def one_of(value: str, choices: Collection[str], name: str) -> str:
-    if value not in choices:
-        raise UsageError(f"{name} cannot be {value!r}.", nearest(value, choices, f"Choose from {', '.join(choices)}."))
-    return value
 
 
 def _split(url: str, name: str) -> SplitResult:
@@ -40,6 +38,8 @@ def _split(url: str, name: str) -> SplitResult:
 
 def request_path(base: str, path: str) -> str:
     """Joins them without doubling what the base already ends with, such as /v1 or the whole path."""
+    if not path:
+        return base or "/"
     have, want = base.strip("/").split("/") if base.strip("/") else [], path.lstrip("/").split("/")
     if want[0] == "v1" and want[1:] and have[1 - len(want) :] == want[1:]:
         return "/" + "/".join(have)  # a whole path without /v1, as Azure's
@@ -89,10 +89,52 @@ def _secrets(request: Request, urls: list[SplitResult], query: str) -> dict[Secr
     return secrets | {body_secret(key): value for key, value in hidden.items()}
 
 
+def read_text(path: str, name: str) -> str:
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8")
+        raise UsageError(f"{name}: cannot read {path}: {reason}.", "Check the file.") from None
+    if len(text.encode()) > MAX_TEXT_BYTES:
+        raise UsageError(f"{name}: {path} is over {MAX_TEXT_BYTES >> 10} KiB.", "Put long texts in an --input-file.")
+    return text
+
+
+def _template(request: Request) -> Template | None:
+    config = request.config.endpoint
+    if config.type != "template":
+        if given := request.first_given("endpoint.template"):
+            raise UsageError(f"{given} needs the endpoint type template.", "Set the type, or leave it out.")
+        return None
+    body = config.extra.pop("payload_template", config.template.body)
+    field = config.extra.pop("response_field", config.template.response_field)
+    if not body:
+        raise UsageError("The template endpoint needs a template.", "Add --extra-inputs payload_template:FILE.")
+    source = body if isinstance(body, str) else json.dumps(body)
+    source = NAMED_TEMPLATES.get(source) or (source if "{" in source else read_text(source, "The payload template"))
+    return Template(source, field and str(field))
+
+
+def _model_weights(request: Request) -> list[float] | None:
+    config = request.config
+    strategy = one_of(config.model_strategy, ["round_robin", "random", "weighted"], request.name("model_strategy"))
+    if config.model_weights and len(config.model_weights) != len(config.models):
+        raise UsageError(f"{request.name('models')} replaces models that have weights.", "Give them in one place.")
+    return config.model_weights or (None if strategy == "round_robin" else [1.0] * len(config.models) or None)
+
+
 def resolve_endpoint(request: Request) -> Endpoint:
     """Exports the secrets, for this process's probe and the workers that it forks."""
     config, name = request.config.endpoint, request.name
-    api = APIS[one_of(config.type, APIS, name("endpoint.type"))]
+    one_of(config.type, TYPES, name("endpoint.type"))
+    one_of(config.wait_for_model_mode, ["inference", "models", "both"], name("endpoint.wait_for_model_mode"))
+    reuse = one_of(config.connection_reuse.replace("_", "-"), CONNECTION_REUSES, name("endpoint.connection_reuse"))
+    if not HEADER_NAME.fullmatch(config.session_header):
+        raise UsageError(f"{name('endpoint.session_header')} is not a header's name.", "Write it like X-Session-ID.")
+    template = _template(request)
+    api = api_of(Endpoint(urls=[], models=[], type=config.type, template=template))
+    streaming = config.streaming and api.generates
     if config.ca_cert and config.insecure:
         raise UsageError(
             f"{name('endpoint.ca_cert')} and {name('endpoint.insecure')} contradict each other.", "Keep one."
@@ -100,7 +142,7 @@ def resolve_endpoint(request: Request) -> Endpoint:
     if config.extra.get("stream", config.streaming) != config.streaming:
         raise UsageError(f"{name('endpoint.extra')} sets `stream`.", "Use --streaming or --no-streaming for that.")
     urls = [_split(url, name("endpoint.urls")) for url in config.urls or [""]]
-    path, _, query = (config.path or api.path).partition("?")
+    path, _, query = (config.path or (streaming and api.stream_path) or api.path).partition("?")
     secrets = _secrets(request, urls, "&".join(filter(None, [urls[0].query, query])))
     os.environ.update({secret.variable: value for secret, value in secrets.items()})
     return Endpoint(
@@ -111,7 +153,12 @@ def resolve_endpoint(request: Request) -> Endpoint:
         ],
         models=request.config.models,
         type=config.type,
-        streaming=config.streaming,
+        streaming=streaming,
+        template=template,
+        model_weights=_model_weights(request),
+        per_chunk_usage=config.per_chunk_usage,
+        connection_reuse=reuse,
+        session_header=config.session_header,
         timeout=config.timeout,
         extra={key: value for key, value in config.extra.items() if body_secret(key) not in secrets},
         secrets=list(secrets),

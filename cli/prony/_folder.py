@@ -11,12 +11,13 @@ from pathlib import Path
 import msgspec
 
 from prony_common.errors import PronyError
-from prony_common.files import READY_MARKER, RECORDS_JSONL, SUMMARY_CSV, SUMMARY_JSON, write_atomically
+from prony_common.files import PHASE_MANIFEST, PHASES, READY_MARKER, file_names, write_atomically
 from prony_common.plan import Endpoint, Phase, Plan
 
 WORK = ".run"
 LOG_FILE = "logs/prony.log"
-RUN_FILES = (SUMMARY_JSON, SUMMARY_CSV, RECORDS_JSONL, READY_MARKER, LOG_FILE, WORK)
+SERVICES = {"messages": "anthropic", "huggingface_generate": "huggingface", "template": "custom", "raw": "custom"}
+OTHER_FILES = (READY_MARKER, PHASE_MANIFEST, PHASES, LOG_FILE, WORK)
 
 
 class Unfinished(msgspec.Struct):
@@ -31,7 +32,8 @@ def default_folder(endpoint: Endpoint, phase: Phase) -> Path:
     model = re.sub(r"[^\w.-]", "_", endpoint.models[0]).lstrip(".")[:100] + ("_multi" if endpoint.models[1:] else "")
     load = [f"concurrency{phase.concurrency}"] if phase.concurrency else []
     load += [f"request_rate{phase.rate}"] if phase.rate else []
-    return Path("artifacts", "-".join([model, "openai", endpoint.type, *load]))
+    load += ["fixed_schedule"] if phase.replay else []
+    return Path("artifacts", "-".join([model, SERVICES.get(endpoint.type, "openai"), endpoint.type, *load]))
 
 
 def _unwritable(folder: Path, error: OSError) -> PronyError:
@@ -64,7 +66,9 @@ def claim(folder: Path, unfinished: Unfinished, note: Callable[[str], None]) -> 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock(folder)
-        if earlier := [name for name in RUN_FILES if (folder / name).exists()]:
+        if earlier := [
+            name for name in (*file_names(unfinished.plan.export.prefix), *OTHER_FILES) if (folder / name).exists()
+        ]:
             when = datetime.fromtimestamp((folder / earlier[0]).stat().st_mtime)
             aside = folder / "earlier" / f"{when:%Y%m%d-%H%M%S}-{unfinished.plan.run[:4]}"
             for name in earlier:

@@ -10,6 +10,7 @@ from prony_common.errors import PronyError, UsageError, nearest, printable
 INTERRUPTED = 130
 COMMANDS = {
     "profile": ("_profile", "benchmark an LLM server"),
+    "dataset": ("_dataset", "inspect a trace or another input file"),
     "recover": ("_recover", "build the results of a run that was cut off"),
     "mock-server": ("_mock_server", "run a simulated LLM server"),
     "service": ("_service", "run one service on a NATS bus"),

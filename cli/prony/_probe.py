@@ -8,29 +8,36 @@ import ssl
 import urllib.request
 from collections.abc import Callable
 from contextlib import closing, suppress
-from time import monotonic
-from typing import Any
+from time import monotonic, sleep
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from prony._config import EndpointConfig
 from prony_common.credentials import Credentials
 from prony_common.errors import PronyError, nearest
 from prony_common.plan import Endpoint
-from prony_workload.endpoints import APIS
+from prony_workload.datasets.packed import Content
+from prony_workload.endpoints import api_of
+from prony_workload.endpoints.api import LIMIT_FIELDS, message_of
 from prony_workload.reply import Reply, error_in_body
-from prony_workload.requests import extra_inputs, target_of, tls_context
+from prony_workload.requests import extra_inputs, merged, target_of, tls_context
 
 CONNECT_LIMIT_S, LOCAL_LIST_LIMIT_S, LIST_LIMIT_S, TOKEN_LIMIT_S = 2, 2, 10, 120
 HANG_UP_S = 0.025
 MAX_BODY_BYTES = 8 << 20
-LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n_predict", "n", "best_of")
+LENGTH_FIELDS = (*LIMIT_FIELDS, "min_tokens", "n_predict", "n", "best_of")
+UNNAMED = "default"
 SKIP = "If the server is right as it is, skip this check with --no-probe."
 
 
 class Probe:
-    def __init__(self, endpoint: Endpoint, url: str, note: Callable[[str], None]) -> None:
+    def __init__(self, endpoint: Endpoint, url: str, note: Callable[[str], None], patient: bool = False) -> None:
         self.endpoint, self._url, self._note = endpoint, url, note
+        self._api, self._patient = api_of(endpoint), patient
+        self.owner, self._fewest = "", 1
+        self.template_tokens: int | None = None
         self._credentials = Credentials(endpoint.secrets)
         self._target = target_of(url, endpoint, self._credentials)
         self._server = self._target.headers.get("Host", self._target.host)
@@ -66,8 +73,8 @@ class Probe:
             connection.sock.settimeout(limit_s)
             deadline, received = monotonic() + limit_s, b""
             try:
-                headers = self._target.headers | ({} if body else {"Accept": "application/json"})
-                connection.request("POST" if body else "GET", path, body, headers)
+                headers = self._target.headers | ({} if body is not None else {"Accept": "application/json"})
+                connection.request("GET" if body is None else "POST", path, body, headers)
                 response = connection.getresponse()
             except TimeoutError:
                 raise PronyError(
@@ -83,7 +90,7 @@ class Probe:
                     if response.status < 300 and enough(piece):
                         break
             if body and response.status < 300 and _hangs_up(connection, response):
-                self.endpoint = replace(self.endpoint, reuse_connections=False)
+                self.endpoint = replace(self.endpoint, connection_reuse="never")
             if response.status in range(300, 400):
                 received = f"it redirects to {response.getheader('Location', '').partition('?')[0]}".encode()
             return response.status, received
@@ -95,15 +102,23 @@ class Probe:
     def list_models(self) -> list[str]:
         """Empty where the server has no list."""
         path, mark, query = self._target.path.partition("?")
-        tail = APIS[self.endpoint.type].path.removeprefix("/v1")
-        path = path.removesuffix(tail) + "/models" if path.endswith(tail) else "/v1/models"
-        with suppress(ConnectionError, ValueError, KeyError, TypeError, RecursionError):
+        tail = self._api.path.removeprefix("/v1")
+        path = (
+            path.removesuffix(tail) + "/models"
+            if self._api.path.startswith("/v1") and path.endswith(tail)
+            else "/v1/models"
+        )
+        with suppress(ConnectionError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             status, body = self._ask(path + mark + query, None, LIST_LIMIT_S, lambda _: False)
-            return [str(model["id"]) for model in json.loads(body)["data"]] if status == 200 else []
+            models = json.loads(body)["data"] if status == 200 else []
+            self.owner = str(next((model.get("owned_by", "") for model in models), ""))[:40]
+            return [str(model["id"]) for model in models]
         return []
 
-    def check_models(self) -> None:
+    def check_models(self, required: bool) -> None:
         served = self.list_models()
+        if required and not served:
+            raise PronyError(f"{self._server} lists no models.", "Wait longer, or use --wait-for-model-mode inference.")
         if not self.endpoint.models and served:
             self.endpoint = replace(self.endpoint, models=served[:1])
             if len(served) > 1:
@@ -119,11 +134,13 @@ class Probe:
                 )
 
     def check_reply(self) -> None:
-        api, endpoint = APIS[self.endpoint.type], self.endpoint
+        api, endpoint, turn = self._api, self.endpoint, Content(["hello"], query="hello", passages=["hello"])
         extra = {
             key: value for key, value in extra_inputs(endpoint, self._credentials).items() if key not in LENGTH_FIELDS
         }
-        request: dict[str, Any] = api.body(endpoint, (endpoint.models or ["default"])[0], "Hello", 1) | extra
+        request = merged(
+            api.body(endpoint, (endpoint.models or [UNNAMED])[0], [message_of(turn)], turn, self._fewest), extra
+        )
         reply = api.reply()
         try:
             status, body = self._ask(self._target.path, msgspec.json.encode(request), TOKEN_LIMIT_S, _reader(reply))
@@ -137,11 +154,14 @@ class Probe:
             self.endpoint = replace(endpoint, ask_usage=False)
             self._note("The server refuses stream_options, so usage is not asked for.")
             self.check_reply()
+        elif status == 400 and b"max_output_tokens" in body and self._fewest == 1:
+            self._fewest = 16  # OpenAI's Responses API takes no fewer
+            self.check_reply()
         elif status in (401, 403):
             raise PronyError(self._said(status, body), "Pass the right key with --api-key, or in PRONY_API_KEY.")
         elif status < 300:
             self._judge(reply, body, "max_completion_tokens" in request)
-        elif status in (408, 429) or (status >= 500 and status != 501):
+        elif not self._patient and (status in (408, 429) or (status >= 500 and status != 501)):
             self._note(f"{self._said(status, body)} Going on, since that may pass.")
         else:
             raise PronyError(self._said(status, body), self._fix(status, body))
@@ -155,6 +175,7 @@ class Probe:
 
     def _judge(self, reply: Reply, body: bytes, modern_limit: bool) -> None:
         failure = reply.end(0)
+        self.template_tokens = reply.usage[0] - 1 if reply.usage[0] > 0 else None
         if max(len(reply.stamps), reply.usage[1]) > 2:
             if modern_limit:
                 self.endpoint = replace(self.endpoint, legacy_max_tokens=True)
@@ -168,6 +189,22 @@ class Probe:
             raise PronyError(
                 f"{self._said(200, body)} That is not an LLM's reply.", "Check the port and path in --url."
             )
+
+    def post(self, path: str, limit_s: float, flag: str) -> None:
+        """To a path at the server's root, or beside its /v1."""
+        own, mark, query = self._target.path.partition("?")
+        path = (
+            (own.rpartition("/v1/")[0] if not path.startswith(own.rpartition("/v1/")[0] + "/") else "")
+            + "/"
+            + path.lstrip("/")
+        )
+        try:
+            status, body = self._ask(path + mark + query, b"", limit_s, lambda _: False)
+        except ConnectionError as error:
+            raise PronyError(f"{flag}: {error}") from None
+        if status >= 300:
+            fix = "vLLM needs VLLM_SERVER_DEV_MODE=1 or a profiler set up; a -path flag names another path."
+            raise PronyError(f"{flag}: {self._said(status, body).replace(self._url, path)}", fix)
 
     def note_proxy(self) -> None:
         proxies = urllib.request.getproxies_environment()
@@ -194,15 +231,36 @@ def _reader(reply: Reply) -> Callable[[bytes], bool]:
     return enough
 
 
-def probe(endpoint: Endpoint, enabled: bool, note: Callable[[str], None]) -> Endpoint:
-    """Returns the endpoint with its model, and with the request fields that the servers take."""
+class Probed(NamedTuple):
+    endpoint: Endpoint
+    """With its model, and with the request fields that the servers take."""
+    owner: str
+    template_tokens: int | None
+
+
+def probe(endpoint: Endpoint, config: EndpointConfig, note: Callable[[str], None]) -> Probed:
+    deadline, waiting = monotonic() + config.wait_for_model_timeout, config.wait_for_model_timeout > 0
+    asks = (
+        (config.probe or waiting)
+        and endpoint.type != "raw"
+        and not (waiting and config.wait_for_model_mode == "models")
+    )
     for url in endpoint.urls:
-        server = Probe(endpoint, url, note)
+        server = Probe(endpoint, url, note, patient=waiting)
         server.note_proxy()
-        if enabled or not endpoint.models:
-            server.check_models()
-        if enabled:
-            server.check_reply()
+        while True:
+            try:
+                if config.probe or waiting or not endpoint.models:
+                    server.check_models(required=waiting and config.wait_for_model_mode != "inference")
+                if asks:
+                    server.check_reply()
+                break
+            except PronyError:
+                if monotonic() >= deadline:
+                    raise
+                sleep(max(0, min(config.wait_for_model_interval, deadline - monotonic())))
         if not (endpoint := server.endpoint).models:
-            raise PronyError(f"{url} does not list its models.", "Name one with --model.")
-    return endpoint
+            if api_of(endpoint).needs_model and endpoint.type != "raw":
+                raise PronyError(f"{url} does not list its models.", "Name one with --model.")
+            endpoint = replace(endpoint, models=[UNNAMED])
+    return Probed(endpoint, server.owner, server.template_tokens)

@@ -11,7 +11,7 @@ from prony._arguments import Parser
 from prony._runner import Place
 from prony_common.bus import LogGone
 from prony_common.errors import PronyError
-from prony_common.files import SUMMARY_JSON
+from prony_common.files import READY_MARKER
 from prony_common.messages import Outcome
 from prony_common.plan import LOG_FORMAT
 from prony_common.runlog import RunLog
@@ -25,7 +25,7 @@ def _read(folder: Path) -> _folder.Unfinished:
     try:
         unfinished = msgspec.json.decode(path.read_bytes(), type=_folder.Unfinished)
     except (FileNotFoundError, NotADirectoryError):
-        if (folder / SUMMARY_JSON).exists():
+        if (folder / READY_MARKER).exists():
             raise PronyError(f"The run in {folder} has its results, so there is nothing to recover.") from None
         raise PronyError(f"{folder} holds no unfinished run.", "Give the run's artifact folder.") from None
     except (OSError, msgspec.DecodeError) as error:

@@ -7,6 +7,7 @@ import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from time import monotonic
 from typing import Self
@@ -14,7 +15,7 @@ from typing import Self
 import msgspec
 
 from prony import _wiring as wiring
-from prony._folder import LOG_FILE, WORK
+from prony._folder import WORK
 from prony_common.bus import OUTAGE_LIMIT_S, Bus, Message, NoAnswer
 from prony_common.bus.jetstream import TOKEN_VARIABLE
 from prony_common.bus.memory import MemoryBus
@@ -83,13 +84,15 @@ class Place:
 @dataclass
 class Runner:
     plan: Plan
-    tokenizer: bytes | None
+    blobs: dict[str, bytes]
     place: Place
     folder: Path | None
     """None leaves the whole run to the services on the bus."""
     remote_workers: bool
     log_level: str
     show_progress: Callable[[RunProgress], None]
+    open_gate: Callable[[], None] = lambda: None
+    """Runs in a thread, before the first profiling phase of a gated plan."""
     interrupts: int = 0
 
     async def run(self) -> Outcome:
@@ -109,7 +112,7 @@ class Runner:
             async with self.place.bus(self.folder or Path(), keepers) as bus:
                 if self.folder:
                     keepers.start(self._schedule(bus, self.folder))
-                outcome = await race(self._follow(bus, changed), be_interrupted_twice(), keepers.watch())
+                outcome = await race(self._follow(bus, changed, keepers), be_interrupted_twice(), keepers.watch())
                 if self.place.forker:
                     await self.place.forker.terminate(0.3)
         if outcome.summary and self.folder:
@@ -117,7 +120,7 @@ class Runner:
         return outcome
 
     async def _schedule(self, bus: Bus, folder: Path) -> None:
-        site = wiring.Site(self.place.bus_url or "", self.log_level, folder / LOG_FILE)
+        site = wiring.Site(self.place.bus_url or "", self.log_level, folder)
         site.start_logs()
 
         async def launch(log: RunLog) -> None:
@@ -128,7 +131,7 @@ class Runner:
                 else:
                     processes.start(wiring.host(name, work, bus))
             if not forker:
-                processes.start(wiring.host(WORKER_GROUP_MANAGER, wiring.new_worker(run), bus))
+                processes.start(wiring.host(WORKER_GROUP_MANAGER, wiring.new_worker(run, folder), bus))
             elif not self.remote_workers:
                 processes.start(wiring.fork_workers(forker, site, self.plan.workers, run))
             await race(processes.watch(), watch_disk(log, folder))
@@ -137,8 +140,9 @@ class Runner:
         subjects = Subjects(self.plan.namespace, self.plan.run)
         await wiring.host(SCHEDULER, lambda service: Scheduler(service, launch, open_to).serve(subjects), bus)
 
-    async def _follow(self, bus: Bus, changed: asyncio.Event) -> Outcome:
+    async def _follow(self, bus: Bus, changed: asyncio.Event, keepers: Background) -> Outcome:
         subjects = Subjects(self.plan.namespace, self.plan.run)
+        open_once = cache(lambda: keepers.start(asyncio.to_thread(self.open_gate)))
 
         async def on_progress(message: Message) -> None:
             self.show_progress(msgspec.json.decode(message.data, type=RunProgress))
@@ -146,11 +150,15 @@ class Runner:
         async def on_outcome(_: Message) -> None:
             changed.set()
 
+        async def on_gate(_: Message) -> bytes:
+            await open_once()
+            return b""
+
         await bus.subscribe(subjects.progress, on_progress)
         await bus.subscribe(subjects.outcome, on_outcome)
-        if self.tokenizer:
-            await bus.put_blob(subjects.tokenizer_blob, self.tokenizer)
-            self.tokenizer = None
+        await bus.subscribe(subjects.gate, on_gate)
+        while self.blobs:
+            await bus.put_blob(*self.blobs.popitem())
         accepted, answered = False, monotonic()
         while True:
             submit = msgspec.json.encode(Submit(self.plan, again=accepted, interrupt=self.interrupts > 0))

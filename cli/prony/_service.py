@@ -9,8 +9,7 @@ import uvloop
 from setproctitle import setproctitle
 
 from prony import _wiring as wiring
-from prony._arguments import LOG_LEVELS, Parser, port, positive
-from prony._endpoint import one_of
+from prony._arguments import LOG_LEVELS, Parser, one_of, port, positive
 from prony_common.errors import UsageError
 from prony_common.machine import usable_cores
 from prony_common.observe import flush_traces

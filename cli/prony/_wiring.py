@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from prony._folder import LOG_FILE
 from prony_common.bus import OUTAGE_LIMIT_S, Bus
 from prony_common.bus.jetstream import NatsBus
 from prony_common.machine import give_way, wake_promptly
@@ -24,14 +25,14 @@ Work = Callable[[Service], Job]
 
 
 class Site(NamedTuple):
-    """Where a forked process finds its bus and writes its log."""
+    """Where a forked process finds its bus, and the run's folder if it has one."""
 
     bus: str
     log_level: str
-    log_file: Path | None = None
+    folder: Path | None = None
 
     def start_logs(self) -> None:
-        configure_logs(self.log_file.open("a") if self.log_file else sys.stderr, self.log_level)
+        configure_logs((self.folder / LOG_FILE).open("a") if self.folder else sys.stderr, self.log_level)
 
 
 def run_services(folder: Path, run: str | None) -> dict[str, Work]:
@@ -43,9 +44,15 @@ def run_services(folder: Path, run: str | None) -> dict[str, Work]:
 
 
 def new_worker(
-    run: str | None, number: int = 0, once: bool = False, replaces: tuple[str, str] | None = None
+    run: str | None,
+    folder: Path | None = None,
+    number: int = 0,
+    once: bool = False,
+    replaces: tuple[str, str] | None = None,
 ) -> partial[Job]:
-    return partial(worker.serve, name=worker.new_name(), number=number, run=run, once=once, replaces=replaces)
+    return partial(
+        worker.serve, name=worker.new_name(), number=number, run=run, once=once, replaces=replaces, folder=folder
+    )
 
 
 @asynccontextmanager
@@ -82,7 +89,7 @@ async def fork_workers(forker: Forker, site: Site, count: int, run: str | None, 
 
         def target(death: str | None) -> Target:
             nonlocal name
-            work = new_worker(run, number, once, (name, death) if death else None)
+            work = new_worker(run, site.folder, number, once, (name, death) if death else None)
             name = work.keywords["name"]
             return partial(_be_service, WORKER_GROUP_MANAGER, work, site)
 

@@ -76,7 +76,9 @@ def test_a_run_outlives_any_other_process(start, victim):
     run.hit(victim, signal.SIGKILL)
     run.finish()
     summary = run.account()
-    assert (run.process.returncode, summary["verdict"], summary["ledger"]["succeeded"]) == (0, "valid", 120)
+    assert (run.process.returncode, summary["ledger"]["succeeded"]) == (0, 120)
+    # A restart that outlasts the workers' stock leaves a gap in the load, which must then be reported.
+    assert summary["verdict"] == "valid" or summary["client"]["load_gaps"]
     assert run.server.peak == 8
 
 

@@ -212,7 +212,7 @@ def test_what_has_no_slot_in_time_is_unsent_and_what_outlasts_the_grace_is_cance
 
 
 def test_warm_up_drains_first_and_stays_out_of_the_figures(tmp_path):
-    phases = Phase(kind="warmup", concurrency=2, requests=2), Phase(concurrency=2, requests=4)
+    phases = Phase(kind="warmup", concurrency=2, requests=2), Phase(concurrency=2, requests=4, first=2)
     with serving(lambda request: good(0.3 if request.turn == 0 else 0)) as server:
         summary, records = run_here(make_plan(server.url, *phases), tmp_path)
     assert server.requests[2].at - server.requests[0].at > 0.3

@@ -44,7 +44,10 @@ def test_a_url_alone_gives_a_report_and_files_that_agree_with_the_server(mock, t
         ):
             assert (summary[tag].keys(), summary[tag]["unit"]) == (theirs[tag].keys(), theirs[tag]["unit"])
         titles = {row[0] for row in csv.reader((sample / "profile_export_aiperf.csv").open()) if row}
-        assert table.keys() - titles == {"Prompt Token Count (tokens)", "Usage Prompt Cache Read Tokens (tokens)"}
+        assert table.keys() - titles == {
+            "Prompt Token Count (tokens)",
+            *(f"{total}Usage Prompt Cache Read Tokens (tokens)" for total in ("", "Total ")),
+        }
 
 
 @pytest.mark.parametrize("flags", ["--endpoint-type completions", "--no-streaming", "--request-rate 50"])
@@ -170,7 +173,7 @@ def test_a_wrong_port_certificate_flag_or_file_limit(tmp_path):
         assert_refused(prony(f"profile -u {server.url} --insecure --bus {closed}", cwd=tmp_path), 1, "bus")
         assert_refused(prony("profil"), 2, "Did you mean profile")
         limited = prony(
-            f"profile -u {server.url} --concurrency 5000 --workers-max 1",
+            f"profile -u {server.url} --insecure --concurrency 5000 --workers-max 1",
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
         )
         assert_refused(limited, 1, "ulimit -n")
@@ -180,7 +183,9 @@ def test_heavy_modules_are_imported_only_when_needed(mock, tmp_path):
     done = prony(f"profile -u {mock} --osl 2 --artifact-dir {tmp_path}", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "nats" in imported
-    assert imported.isdisjoint({"fastapi", "huggingface_hub", "tokenizers", "yaml", "uvicorn"})
+    assert imported.isdisjoint(
+        {"fastapi", "huggingface_hub", "tokenizers", "yaml", "uvicorn", "pyarrow", "jinja2", "PIL"}
+    )
 
 
 def test_it_runs_from_a_wheel_outside_the_checkout(mock, tmp_path):

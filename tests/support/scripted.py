@@ -83,7 +83,7 @@ class Handler(BaseHTTPRequestHandler):
         self.play(self.server.models)
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "{}")
         request = SimpleNamespace(
             path=self.path, headers=self.headers, body=body, at=time.time(), peer=self.client_address
         )

@@ -3,12 +3,16 @@ import re
 from unittest.mock import patch
 
 import pytest
+from msgspec.structs import replace
 
 from prony import _flags, _planning
 from prony._config_file import read_request
 from prony._endpoint import request_path, resolve_endpoint
+from prony._phases import Planner, asked_phases
+from prony._workload import draft_workload
 from prony_common.errors import UsageError
 from prony_common.plan import Phase
+from support.processes import SHARED
 
 YAML = """\
 schemaVersion: "2.0"
@@ -36,8 +40,10 @@ def read(tmp_path):
             line += f" -f {tmp_path / 'run.yaml'}"
         options = _flags.parser().read(line.split())
         request = read_request(options.config, _flags.given_flags(options))
-        _planning.check_choices(request)
-        return request.config, _planning.plan_phases(request, 1), resolve_endpoint(request)
+        endpoint, asked = resolve_endpoint(request), asked_phases(request)
+        _planning.check_choices(request, endpoint)
+        workload = replace(draft_workload(request, endpoint), seed=1)
+        return request.config, Planner(request, workload, None, print).phases(asked), endpoint
 
     with patch.dict(os.environ, TEST_KEY="from-the-environment"):
         yield read
@@ -65,6 +71,45 @@ def test_a_config_file_in_aiperfs_shape(read):
 )
 def test_a_config_reads_the_same_however_it_was_saved(read, saved):
     assert read(text=saved) == read(text=YAML)
+
+
+def test_named_phases_with_variables_and_flags_over_them(read):
+    text = """
+    variables: {users: 8}
+    benchmark:
+      phases:
+        - {name: steady, concurrency: "{{ users * 2 }}", concurrencyRamp: 30s, duration: 5m}
+        - {name: bursts, type: gamma, rate: 40, smoothness: 0.5, requests: 9, cancellation: {rate: 5, delay: 0.5}}
+    """
+    warmup, steady, bursts = read("--prefill-concurrency 2 --warmup-request-count 3", text)[1]
+    assert (warmup.kind, warmup.concurrency, warmup.requests) == ("warmup", 16, 3)
+    assert (steady.title, steady.concurrency, steady.concurrency_ramp, steady.prefill_concurrency) == (
+        "steady",
+        16,
+        30,
+        2,
+    )
+    assert (bursts.title, bursts.cancel_share, bursts.cancel_delay, bursts.prefill_concurrency) == (
+        "bursts",
+        0.05,
+        0.5,
+        2,
+    )
+
+
+def test_a_request_count_cuts_the_last_conversation(read):
+    [phase] = read("--session-turns-mean 3 --request-count 10")[1]
+    assert (phase.sessions, phase.last_turns, phase.requests) == (4, 1, 10)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="AIPerf's fact sheet is absent")
+def test_aiperfs_everyday_and_common_flags_are_all_known():
+    sheet = (SHARED / "reference" / "aiperf-profile.md").read_text().partition("### Rare")[0]
+    spellings = set()
+    for line in (line.split("|")[1] for line in sheet.splitlines() if line.startswith("| `")):
+        for start, choices, end in re.findall(r"(?<![\w-])(--?[a-zA-Z-]*)(?:\{([a-z,-]+)\})?([a-z-]*)", line):
+            spellings |= {start + choice + end for choice in choices.split(",")}
+    assert spellings - {"-stddev"} - _flags.parser()._option_string_actions.keys() == set()
 
 
 def test_flags_names_work_as_keys(read):
@@ -134,6 +179,18 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("--request-rate 1 --arrival-pattern poison", None, "Did you mean poisson"),
         ("--benchmark-grace-period 3", None, "needs a duration"),
         ("--warmup-concurrency 3", None, "needs a warm-up"),
+        ("--mlflow-experiment x", None, "no flag --mlflow-experiment.*lacks of AIPerf"),
+        ("--seq-dist 128:25", None, "--seq-dist: expected ISL,OSL:PERCENT"),
+        ("--seq-dist 1,2:100 --isl 5", None, "contradict"),
+        ("--input-file /dev/null --isl 5", None, "--input-file and --isl contradict"),
+        ("--fixed-schedule", None, "needs an input file with timestamps"),
+        ("--user-centric-rate 5 --num-users 5", None, "two turns or more"),
+        ("--endpoint-type embeddings --image-width-mean 8 --image-height-mean 8", None, "cannot carry images"),
+        ("", "sweep: {type: grid}", "unknown key, sweep.*lacks of AIPerf"),
+        ("", "phases: [{name: ../out, requests: 1}]", "its own name"),
+        ("", "model: '{{ [].__class__.__mro__ }}'", "unsafe"),
+        ("", "model: \"{{ 'a' * 10**10 }}\"", "only on numbers"),
+        ("", "model: '{{ 1 }}{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}'", "steps"),
         ("--osl-stddev 3", None, "needs a mean"),
         ("--no-streaming --goodput time_to_first_token:5", None, "only a stream has"),
         ("--goodput request_latncy:5", None, "Did you mean request_latency"),

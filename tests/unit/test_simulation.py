@@ -13,6 +13,8 @@ from prony_common.plan import MILLISECOND, SECOND, Phase
 from prony_records.batches import Assembler
 from prony_timing.conductor import TICK_S, Conductor
 from prony_worker.tenure import Inbox, Tenure
+from prony_workload.arrivals import timetable
+from prony_workload.requests import Conversation
 from support.plans import make_plan
 
 
@@ -23,11 +25,17 @@ class World:
         self.latency_ms, self.loss, self.bus_back_at = latency_ms, 0, 0
         self.log, self.sent, self.in_flight, self.peak = [], Counter(), 0, 0
         self.conductor = Conductor(self.plan)
-        self.board, self.assembler, self.recorded = Board(self.plan.phases), Assembler(), Counter()
+        self.board, self.assembler, self.recorded = Board(self.plan.phases, self.count_requests), Assembler(), Counter()
         self.workers = []
         for _ in range(workers):
             self.workers.append(Worker(self))
         self.tick()
+
+    def turns(self, phase, index):
+        return 1 + index % 3 if self.plan.phases[phase].multi_turn else 1
+
+    def count_requests(self, phase, indices):
+        return sum(self.turns(phase, index) for index in indices)
 
     def after(self, nanoseconds, action, *arguments):
         heapq.heappush(self.agenda, (self.now + int(nanoseconds), next(self.ties), action, arguments))
@@ -131,7 +139,9 @@ class Worker:
     def obey(self, received):
         for order in self.inbox.accept(received):
             if isinstance(order, Seated):
-                self.tenures[order.tenure] = Tenure(order, self.world.plan.phases[order.phase], 1, 0, self.world.now)
+                phase = self.world.plan.phases[order.phase]
+                times = timetable(self.world.plan.workload, phase, order.phase, None)
+                self.tenures[order.tenure] = Tenure(order, phase, times, 0, self.world.now)
             elif not isinstance(order, Dismissed) and (tenure := self.tenures.get(order.tenure)):
                 tenure.unseat() if isinstance(order, Unseated) else tenure.receive(order, self.world.now)
                 self.drive(tenure)
@@ -139,11 +149,13 @@ class Worker:
     def drive(self, tenure):
         world = self.world
         while turn := tenure.take(world.now):
-            name = b"%d:%d" % (tenure.order.phase, turn[0])
+            phase, talk = tenure.order.phase, turn[0]
+            talk = Conversation(phase, talk, world.turns(phase, talk), 0, 0) if isinstance(talk, int) else talk
+            name = b"%d:%d:%d" % (phase, talk.index, talk.turn)
             world.sent[name] += 1
             world.in_flight += 1
             world.peak = max(world.peak, world.in_flight)
-            self.later(world.dice.uniform(*world.latency_ms) * MILLISECOND, self.finish, tenure, name)
+            self.later(world.dice.uniform(*world.latency_ms) * MILLISECOND, self.finish, tenure, talk, name)
         if (wake_at := tenure.wake_at()) and (wake_at, tenure) not in self.wakes:
             self.wakes.add((wake_at, tenure))
             self.later(wake_at - world.now, self.drive, tenure)
@@ -153,10 +165,14 @@ class Worker:
         elif claim := tenure.claim(world.now):
             world.append(claim, sender=lambda: not self.dead)
 
-    def finish(self, tenure, name):
+    def finish(self, tenure, talk, name):
         self.world.in_flight -= 1
         self.finished.append(name)
-        tenure.finish(self.world.now)
+        talk.turn += 1
+        if talk.remaining:
+            tenure.pause(talk, 0, self.world.now, 20 * MILLISECOND, None)
+        else:
+            tenure.finish(self.world.now)
         self.drive(tenure)
 
     def flush(self):
@@ -187,6 +203,9 @@ def random_phase(dice, kind):
             Phase(kind=kind, concurrency=slots, requests=requests),
             Phase(kind=kind, concurrency=slots, duration=dice.uniform(0.5, 4)),
             Phase(kind=kind, rate=25, requests=requests),
+            Phase(kind=kind, concurrency=slots, multi_turn=True, sessions=30, requests=60),
+            Phase(kind=kind, rate=25, multi_turn=True, sessions=30, requests=60),
+            Phase(kind=kind, rate=25, concurrency=slots, multi_turn=True, duration=3),
             Phase(kind=kind, rate=25, smoothness=None, concurrency=slots, requests=75, duration=3),
         ]
     )

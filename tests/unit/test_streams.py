@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony_common.records import UNKNOWN
-from prony_workload.endpoints.openai import OpenAiReply
+from prony_workload.endpoints import APIS
 from prony_workload.reply import error_in_body
 from prony_workload.sse import MAX_EVENT_BYTES, EventParser
 from support.processes import SHARED
@@ -27,8 +27,8 @@ def events_of(pieces):
     return [found for piece in pieces for found in parser.feed(piece)]
 
 
-def read(pieces, cut=False):
-    reply = OpenAiReply()
+def read(pieces, cut=False, api="chat"):
+    reply = APIS[api].reply()
     for at, piece in enumerate(pieces):
         reply.feed(piece, at)
     reply.end(len(pieces), cut)
@@ -137,11 +137,11 @@ def test_an_error_body_gives_its_message(body):
     assert error_in_body(body) == "no"
 
 
-@pytest.mark.parametrize("name", [name for name, facts in RECORDED.items() if facts["api"] in ("chat", "completions")])
+@pytest.mark.parametrize("name", RECORDED)
 @pytest.mark.parametrize("size", [1, 97, 1 << 20])
 def test_recorded_streams_give_their_expected_values(name, size):
     data, expected = (TRACES / "streams" / name).read_bytes(), RECORDED[name]
-    reply = read([data[start : start + size] for start in range(0, len(data), size)])
+    reply = read([data[start : start + size] for start in range(0, len(data), size)], api=expected["api"])
     answer, reasoning = reply.texts()
     assert len(reply.stamps) == expected["text_events"] + expected["reasoning_events"] + expected["tool_events"]
     assert len(reasoning) == expected["reasoning_chars"]

@@ -8,6 +8,7 @@ hands it back, so none can go out twice.
 """
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -81,6 +82,7 @@ class Tenure:
 @dataclass
 class Board:
     phases: list[Phase]
+    count_requests: Callable[[int, range], int] = lambda _phase, conversations: len(conversations)
     clock: ClockSet | None = None
     workers: dict[str, Presence] = field(default_factory=dict)
     starts: list[int] = field(default_factory=list)
@@ -159,13 +161,13 @@ class Board:
             return
         self.starts.append(fact.start_ns)
         phase = self.phases[fact.phase]
-        total = ENDLESS if phase.requests is None else phase.requests
+        total = ENDLESS if phase.conversations is None else phase.conversations
         slots = phase.concurrency and min(phase.concurrency, total)
-        most = total if slots is None else slots // MIN_CAPPED_SLOTS if phase.rate else slots
-        count = max(1, min(len(self.live), most))
+        most = total if slots is None else slots // MIN_CAPPED_SLOTS if phase.paced else slots
+        count = max(1, min(len(self.live), most, phase.prefill_concurrency or most))
         shared = Pool(range(total))
         self.seats = [
-            Seat(n, slots and len(range(n, slots, count)), Pool(range(n, total, count)) if phase.rate else shared)
+            Seat(n, slots and len(range(n, slots, count)), Pool(range(n, total, count)) if phase.paced else shared)
             for n in range(count)
         ]
 
@@ -175,7 +177,7 @@ class Board:
             return
         tenure.claims += 1
         wanted, seat, phase = claim.wanted, tenure.seat, self.phases[tenure.phase]
-        if not phase.rate and len(self.seats) > 1 and seat.slots and phase.concurrency:
+        if not phase.paced and len(self.seats) > 1 and seat.slots and phase.concurrency:
             # Stock shrinks with what is left, so that no worker idles at the end while another holds some.
             fair_stock = len(seat.pool) * seat.slots // (2 * phase.concurrency)
             wanted = min(wanted, max(0, fair_stock - claim.spare))
@@ -184,14 +186,14 @@ class Board:
     def _lease(self, number: int, count: int) -> None:
         tenure = self.tenures[number]
         span = tenure.seat.pool.take(count)
-        self.leased[tenure.phase] += len(span)
+        self.leased[tenure.phase] += self.count_requests(tenure.phase, span)
         self._order(Lease, tenure.worker, number, (span.start, span.stop, span.step), not tenure.seat.pool.spans)
 
     def _drain(self, fact: Drained) -> None:
         if not (tenure := self.tenures.pop(fact.tenure, None)):
             return
         unused = [range(*span) for span in fact.unused]
-        self.leased[tenure.phase] -= sum(map(len, unused))
+        self.leased[tenure.phase] -= fact.skipped + sum(self.count_requests(tenure.phase, span) for span in unused)
         tenure.seat.pool.give_back(unused)
         tenure.seat.expired |= fact.expired
         if tenure.seat.tenure == fact.tenure:
@@ -229,4 +231,4 @@ class Board:
         seat.tenure = number = self._tenure_count
         self.tenures[number] = Tenure(worker, phase, seat)
         self._order(Seated, worker, number, phase, self.starts[phase], seat.number, len(self.seats), seat.slots)
-        self._lease(number, 1 if self.phases[phase].rate else seat.slots or 1)
+        self._lease(number, 1 if self.phases[phase].paced else seat.slots or 1)

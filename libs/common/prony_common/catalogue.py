@@ -66,6 +66,8 @@ METRICS = {
     "good_request_fraction": Metric("GoodRequestFraction", "ratio"),
     "goodput": Metric("Goodput", "requests/sec"),
     "osl_mismatch_count": Metric("OSL Mismatch Count", "requests"),
+    "short_output_count": Metric("Short Output Count", "requests"),
+    "total_usage_prompt_cache_read_tokens": Metric("Total Usage Prompt Cache Read Tokens", "tokens"),
     "total_isl": Metric("Total Input Sequence Length", "tokens"),
     "total_osl": Metric("Total Output Sequence Length", "tokens"),
     "total_output_tokens": Metric("Total Output Tokens", "tokens"),

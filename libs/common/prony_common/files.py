@@ -2,14 +2,29 @@
 
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from prony_common.plan import Plan
 
-SUMMARY_JSON = "profile_export_aiperf.json"
-SUMMARY_CSV = "profile_export_aiperf.csv"
-RECORDS_JSONL = "profile_export.jsonl"
 READY_MARKER = ".aiperf_results_ready.json"
+PHASES, PHASE_MANIFEST = "phases", "phase_manifest.json"
+
+
+class FileNames(NamedTuple):
+    summary: str
+    table: str
+    records: str
+    raw: str
+    slices: str
+    slices_table: str
+
+
+def file_names(prefix: str | None = None) -> FileNames:
+    totals, lines = prefix or "profile_export_aiperf", prefix or "profile_export"
+    slices = f"{totals}_timeslices"
+    return FileNames(
+        f"{totals}.json", f"{totals}.csv", f"{lines}.jsonl", f"{lines}_raw.jsonl", f"{slices}.json", f"{slices}.csv"
+    )
 
 
 def results_folder(results: Path, plan: Plan, only_run: str | None) -> Path:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from prony_common.plan import Plan
 
 Span = tuple[int, int, int]
-"""Request indices, as the start, stop and step of a range."""
+"""Indices of conversations, as the start, stop and step of a range."""
 
 
 class Entry(Struct, tag=True):
@@ -51,12 +51,13 @@ class Claim(Entry):
 
 
 class Drained(Entry):
-    """A tenure is over, and all its records are in the log before this."""
+    """A tenure is over, and all its records are in the log before this. `skipped` counts turns never sent."""
 
     tenure: int
     unused: list[Span]
     expired: bool = False
     leaving: bool = False
+    skipped: int = 0
 
 
 class Stop(Entry):
@@ -123,6 +124,7 @@ class BatchPart(Entry):
 class Written(Entry):
     """The result files are on disk; `files` gives their sizes."""
 
+    summary: str
     files: dict[str, int]
 
 

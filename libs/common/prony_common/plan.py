@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 LOG_FORMAT = 1
+MAX_TURNS = 4096
 SECOND = 1_000_000_000
 MILLISECOND = 1_000_000
 
@@ -17,24 +18,41 @@ class Secret(Struct, frozen=True):
     variable: str
 
 
+class Template(Struct, frozen=True):
+    body: str
+    response_field: str | None = None
+
+
 class Endpoint(Struct, frozen=True, kw_only=True):
     urls: list[str]
     models: list[str]
+    model_weights: list[float] | None = None
+    """None takes the models in turn."""
     type: str = "chat"
     streaming: bool = True
     timeout: float = 21600
     extra: dict[str, Any] = {}
     secrets: list[Secret] = []
+    template: Template | None = None
     legacy_max_tokens: bool = False
     ask_usage: bool = True
-    reuse_connections: bool = True
+    per_chunk_usage: bool = False
+    connection_reuse: str = "pooled"
+    session_header: str = "X-Session-Affinity"
     ca_certificates: str | None = None
     insecure: bool = False
 
 
-class Length(Struct, frozen=True):
+class Length(Struct, frozen=True, omit_defaults=True):
+    """Normal; log-normal with a `median`; uniform with a `spread`; or one of the weighted `peaks`."""
+
     mean: float
     stddev: float = 0
+    median: float | None = None
+    spread: float | None = None
+    peaks: "list[tuple[float, Length]]" = []
+    min: float | None = None
+    max: float | None = None
 
 
 class Vocabulary(Struct, frozen=True):
@@ -45,29 +63,127 @@ class Vocabulary(Struct, frozen=True):
     tokenizer: str | None = None
 
 
+class Images(Struct, frozen=True):
+    count: int
+    width: Length
+    height: Length
+    format: str
+
+
+class Audio(Struct, frozen=True):
+    count: int
+    milliseconds: Length
+    sample_rates: list[int]
+    channels: int
+
+
+class Rankings(Struct, frozen=True):
+    passages: Length
+    passage_tokens: Length
+    query_tokens: Length
+
+
+class DatasetInfo(Struct, frozen=True, kw_only=True):
+    """Describes a packed input file. `pools` gives each file of a random pool: its name, first row and row count."""
+
+    format: str
+    conversations: int
+    requests: int
+    history: bool = True
+    timed: bool = False
+    block_size: int = 512
+    pools: list[tuple[str, int, int]] = []
+
+
 class Workload(Struct, frozen=True, kw_only=True):
     seed: int
     vocabulary: Vocabulary
     isl: Length
     osl: Length | None = None
+    mixture: list[tuple[float, Length, Length]] = []
+    """Weighted pairs of input and output lengths, in place of `isl` and `osl`."""
+    template_tokens: int = 0
     entries: int | None = None
+    sampling: str = "sequential"
+    turns: Length | None = None
+    turn_delay_ms: Length | None = None
+    system_prompt: str | None = None
+    system_tokens: int = 0
+    context_tokens: int = 0
+    prefix_pool: int = 0
+    prefix_tokens: int = 0
+    prefix_share: float = 0
+    batch_size: int = 1
+    images: Images | None = None
+    audio: Audio | None = None
+    rankings: Rankings | None = None
+    dataset: DatasetInfo | None = None
+
+    @property
+    def multi_turn(self) -> bool:
+        return (
+            self.dataset.requests > self.dataset.conversations and not self.dataset.pools
+            if self.dataset
+            else bool(self.turns)
+        )
+
+
+class Replay(Struct, frozen=True):
+    """A trace's own times, counted from `origin_ns`."""
+
+    origin_ns: int
+    speedup: float = 1
 
 
 class Phase(Struct, frozen=True, kw_only=True):
+    """Leases count conversations and the ledger counts requests, which is the same unless `multi_turn`."""
+
     kind: Literal["warmup", "profiling"] = "profiling"
+    name: str = ""
     concurrency: int | None = None
     rate: float | None = None
     smoothness: float | None = 1
     """The shape of the gamma distribution of gaps: 1 is Poisson, and None is evenly spaced."""
+    users: int | None = None
+    replay: Replay | None = None
     requests: int | None = None
-    """With a rate this is always known: it counts the requests that are due within the duration."""
+    """With a timetable this counts only the requests that are due within the duration."""
     duration: float | None = None
     grace: float | None = None
+    multi_turn: bool = False
+    sessions: int | None = None
+    last_turns: int | None = None
+    """The last conversation is cut to this, so that the count of requests comes out even."""
+    first: int = 0
+    """The number, within the workload, of the phase's first conversation."""
+    prefill_concurrency: int | None = None
+    concurrency_ramp: float = 0
+    rate_ramp: float = 0
+    cancel_share: float = 0
+    cancel_delay: float = 0
+
+    @property
+    def title(self) -> str:
+        return self.name or self.kind
+
+    @property
+    def paced(self) -> bool:
+        return self.rate is not None or self.replay is not None
+
+    @property
+    def conversations(self) -> int | None:
+        return self.sessions if self.multi_turn else self.requests
 
     @property
     def open_ended(self) -> bool:
         """Whether the server's speed decides how many requests there are."""
-        return self.duration is not None and self.rate is None
+        return self.duration is not None and (self.multi_turn or not self.paced)
+
+
+class Export(Struct, frozen=True):
+    level: str = "records"
+    prefix: str | None = None
+    slice_seconds: float | None = None
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -79,11 +195,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     workers: int = 1
     slos: dict[str, float] = {}
     abort_error_rate: float | None = None
+    export: Export = Export()
+    gated: bool = False
+    """The first profiling phase waits for an answer on the run's `gate` subject."""
     input_config: dict[str, Any] = {}
     command: str = ""
+    server: str = ""
+    """What the server's model list calls its owner."""
     notes: list[str] = []
     log_format: int = LOG_FORMAT
 
-    def request_id_prefix(self, phase: int) -> str:
-        """Followed by the request's index in 12 hexadecimal digits, this is a UUID."""
-        return f"{self.run[:8]}-{self.run[8:12]}-4000-8{phase:03x}-"
+    def request_id_format(self, phase: int) -> str:
+        """Filled with a turn and a conversation's index, this is a UUID."""
+        return f"{self.run[:8]}-{self.run[8:12]}-4%03x-8{phase:03x}-%012x"

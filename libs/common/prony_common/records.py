@@ -11,7 +11,10 @@ UNKNOWN = -1
 # Times are on the worker's monotonic clock, and 0 where the moment never came.
 _FIELDS = {
     "index": "q",
+    "turn": "H",
     "phase": "B",
+    "target": "H",
+    "model": "H",
     "outcome": "B",
     "streamed": "?",
     "reused": "?",
@@ -27,6 +30,7 @@ _FIELDS = {
     "bytes_received": "I",
     "events": "i",
     "answer_event": "i",  # the first event that was not reasoning
+    "first_tokens": "i",  # in the first event, where usage comes with each
     "doubtful": "i",  # reads whose time is not the kernel's
     "asked_input": "i",
     "asked_output": "i",
@@ -73,3 +77,4 @@ class Batch(Struct, frozen=True):
     failures: dict[int, Failure]
     texts: dict[int, tuple[str, str]]
     vitals: Vitals
+    raw: list[bytes] = []

@@ -43,3 +43,5 @@ class RunLog:
         await self.bus.delete_log(self.subjects.log_name)
         if self.plan.workload.vocabulary.tokenizer:
             await self.bus.delete_blob(self.subjects.tokenizer_blob)
+        if self.plan.workload.dataset:
+            await self.bus.delete_blob(self.subjects.dataset_blob)

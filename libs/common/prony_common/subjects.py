@@ -37,6 +37,10 @@ class Subjects(NamedTuple):
     def progress(self) -> str:
         return self._of("progress")
 
+    @property
+    def gate(self) -> str:
+        return self._of("gate")
+
     def event(self, name: str) -> str:
         return self._of("events", name)
 
@@ -66,6 +70,10 @@ class Subjects(NamedTuple):
     @property
     def results(self) -> str:
         return self._of("log", "results")
+
+    @property
+    def dataset_blob(self) -> str:
+        return f"{self.log_name}-dataset"
 
     @property
     def tokenizer_blob(self) -> str:

@@ -22,6 +22,10 @@ needs_escape = re.compile(rb'["\\\x00-\x1f]').search
 _TEXT = re.compile(rb'"(?:content|text|reasoning|reasoning_content|delta|thinking)": ?"([^"\\]+)"')
 
 
+def token_count(number: float | None) -> int:
+    return int(number) if number is not None and 0 <= number < 2**31 else UNKNOWN
+
+
 def stated_error(error: Any) -> str:
     """The message in any of the shapes that servers give their errors."""
     while isinstance(error, dict):
@@ -54,9 +58,11 @@ class Reply:
         "answer_event",
         "failure",
         "finish_reason",
+        "first_tokens",
         "over",
         "reasoning",
         "stamps",
+        "tape",
         "usage",
     )
 
@@ -64,7 +70,9 @@ class Reply:
         self.stamps = array("q")
         self.answer, self.reasoning = bytearray(), bytearray()
         self.answer_event = UNKNOWN
-        self.usage = NO_USAGE  # input, output, reasoning and cached tokens
+        self.first_tokens = 1
+        self.tape: list[tuple[int, bytes]] | None = None  # for the raw export
+        self.usage: tuple[int, ...] = NO_USAGE  # input, output, reasoning and cached tokens
         self.finish_reason: str | None = None
         self.failure: Failure | None = None
         self.over = False  # the server has said that nothing follows, or has failed
@@ -100,7 +108,7 @@ class Reply:
 
     def shape(self, piece: bytes, trailer: bytes) -> Shape | None:
         """The shape of events that need no parsing, given the latest piece of the body and what follows a piece."""
-        if not self._plain or self._document is not None:
+        if not self._plain or self._document is not None or self.tape is not None:
             return None
         # Learning costs several parses, and some servers' events never repeat, so it is rationed.
         if len(self.stamps) > 1 + self._lessons * EVENTS_A_LESSON and (text := _TEXT.search(piece)):
@@ -117,6 +125,8 @@ class Reply:
         return self._shape
 
     def feed(self, data: bytes, at: int) -> None:
+        if self.tape is not None:
+            self.tape.append((at, data))
         # Nearly every piece is exactly one `data:` line and a blank one, which needs no splitting.
         if self._plain and data[:7] == b"data: {" and data.find(10) == len(data) - 2 and data[-1] == 10:
             try:
@@ -128,7 +138,7 @@ class Reply:
             if not (start := data.removeprefix(BOM_UTF8).lstrip()[:1]) or BOM_UTF8.startswith(data):
                 self._opening, self._plain = data[:64], False
                 return None
-            if start == b"{" and not self.stamps:
+            if start in b"{[" and not self.stamps:
                 self._document = bytearray()
             else:
                 self._events = EventParser()

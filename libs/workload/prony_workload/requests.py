@@ -1,19 +1,21 @@
 """Builds any request of a run from its phase and index."""
 
 import ssl
+from bisect import bisect
 from itertools import accumulate
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-import msgspec
+from msgspec.json import encode
 
 from prony_common.credentials import API_KEY, URL_QUERY, Credentials
 from prony_common.plan import Endpoint, Plan
-from prony_workload.endpoints import APIS
-from prony_workload.prompts import Prompts
-
-ID_HEADERS = ("X-Request-ID", "X-Correlation-ID", "X-Session-Affinity")
-UNCOUNTED_PHASE = 1 << 32  # prompt numbers set aside for a phase of unknown length
+from prony_workload.datasets.packed import Content, Dataset
+from prony_workload.draws import Purpose, chance
+from prony_workload.endpoints import api_of
+from prony_workload.endpoints.api import LIMIT_FIELDS, Json, message_of
+from prony_workload.reply import Reply
+from prony_workload.script import Script
 
 
 class Target(NamedTuple):
@@ -35,8 +37,12 @@ def target_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Target:
         "Accept-Encoding": "identity",
         "Content-Type": "application/json",
     }
+    api = api_of(endpoint)
+    headers.update(api.headers)
     if API_KEY in secrets:
         headers["Authorization"] = f"Bearer {secrets[API_KEY]}"
+        if api.key_header:
+            headers[api.key_header] = secrets[API_KEY]
     for secret, value in secrets.items():
         if secret.place == "header":
             headers = {name: old for name, old in headers.items() if name.lower() != secret.name.lower()}
@@ -56,37 +62,123 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     return context
 
 
-def extra_inputs(endpoint: Endpoint, credentials: Credentials) -> dict[str, Any]:
+def extra_inputs(endpoint: Endpoint, credentials: Credentials) -> Json:
     return endpoint.extra | {key.name: value for key, value in credentials.values.items() if key.place == "body"}
 
 
-class Requests:
-    def __init__(self, plan: Plan, credentials: Credentials) -> None:
-        self._endpoint = plan.endpoint
-        self._body = APIS[plan.endpoint.type].body
-        self._extra = extra_inputs(plan.endpoint, credentials)
-        self._prompts = Prompts(plan.workload)
-        self._first_numbers = [0, *accumulate(phase.requests or UNCOUNTED_PHASE for phase in plan.phases)]
-        self._id_prefixes = [plan.request_id_prefix(phase).encode() for phase in range(len(plan.phases))]
-        self.targets = [target_of(url, plan.endpoint, credentials) for url in plan.endpoint.urls]
-        self._heads = [self._head(target) for target in self.targets]
-        limits = (self._extra.get(field) for field in ("max_completion_tokens", "max_tokens"))
-        self._fixed_limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), None)
+def merged(body: Json, extra: Json) -> Json:
+    """Extra inputs go at the top level, except in TGI's API, which keeps them under `parameters`."""
+    if "parameters" in body and "inputs" in body:
+        nested = extra.get("parameters", {})
+        return body | {
+            "parameters": body["parameters"] | {k: v for k, v in extra.items() if k != "parameters"} | nested
+        }
+    return body | extra
 
-    @staticmethod
-    def _head(target: Target) -> list[bytes]:
-        """The request's head up to its length, in pieces to be joined by its id."""
+
+class Conversation:
+    """One conversation's progress. It stays with one worker, one URL and one model."""
+
+    __slots__ = ("history", "index", "kept", "model", "phase", "target", "tokens", "turn", "turns")
+
+    def __init__(self, phase: int, index: int, turns: int, target: int, model: int) -> None:
+        self.phase, self.index, self.turns, self.target, self.model = phase, index, turns, target, model
+        self.turn = self.tokens = 0
+        self.history: list[Json] = []
+        self.kept: Any = None  # its own connection, where it has one
+
+    @property
+    def remaining(self) -> int:
+        return self.turns - self.turn
+
+
+Request = tuple[bytes, int, int | None]
+"""Its bytes, and the input and output lengths that it asks for."""
+
+
+class Requests:
+    def __init__(self, plan: Plan, credentials: Credentials, dataset: Dataset | None = None) -> None:
+        workload, endpoint = plan.workload, plan.endpoint
+        self._plan, self._endpoint, self.api = plan, endpoint, api_of(endpoint)
+        self._extra = extra_inputs(endpoint, credentials)
+        self._script = Script(workload, dataset)
+        self._keeps_history = not workload.dataset or workload.dataset.history
+        self._has_preamble = bool(workload.system_prompt or workload.system_tokens or workload.context_tokens)
+        self._id_formats = [plan.request_id_format(phase).encode() for phase in range(len(plan.phases))]
+        self.targets = [target_of(url, endpoint, credentials) for url in endpoint.urls]
+        self._heads = [self._head(target) for target in self.targets]
+        self._model_cuts = list(accumulate(endpoint.model_weights or []))
+        limits = (self._extra.get(field) for field in LIMIT_FIELDS)
+        self._fixed_limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), None)
+        self._script.turn(plan.phases[0], 0, 0)  # what is built on first use is built now, before anything is due
+
+    def _head(self, target: Target) -> bytes:
+        """A format for the request's head, given its own id, its conversation's id twice, and its length."""
         given = {name.lower() for name in target.headers}
         lines = [f"POST {target.path} HTTP/1.1", *(f"{name}: {value}" for name, value in target.headers.items())]
-        lines += [f"{name}: \0" for name in ID_HEADERS if name.lower() not in given]
-        return "\r\n".join([*lines, "Content-Length: "]).encode().split(b"\0")
+        head = "\r\n".join(lines).replace("%", "%%")
+        for name in ("X-Request-ID", "X-Correlation-ID", self._endpoint.session_header):
+            head += "%.0s" if name.lower() in given else f"\r\n{name.replace('%', '%%')}: %s"
+            given.add(name.lower())
+        return f"{head}\r\nContent-Length: %d\r\n\r\n%s".encode()
 
-    def build(self, phase: int, index: int) -> tuple[int, bytes, int, int | None]:
-        """The number of its target, its bytes, and the input and output lengths that it asks for."""
-        prompt, input_tokens, output_tokens = self._prompts.build(self._first_numbers[phase] + index)
-        models, target = self._endpoint.models, index % len(self._heads)
-        limit = None if self._fixed_limit else output_tokens
-        body = self._body(self._endpoint, models[index % len(models)], prompt, limit)
-        payload = msgspec.json.encode(body | self._extra if self._extra else body)
-        head = (b"%s%012x" % (self._id_prefixes[phase], index)).join(self._heads[target])
-        return target, b"%s%d\r\n\r\n%s" % (head, len(payload), payload), input_tokens, self._fixed_limit or limit
+    def begin(self, phase: int, index: int) -> Conversation:
+        turns = self._script.turn_count(self._plan.phases[phase], index)
+        lap, target = divmod(index, len(self._heads))
+        if cuts := self._model_cuts:
+            model = bisect(cuts[:-1], cuts[-1] * chance(self._plan.workload.seed, Purpose.MODEL, phase, index))
+        else:
+            model = lap % len(self._endpoint.models)  # so that every URL gets every model
+        return Conversation(phase, index, turns, target, model)
+
+    def build(self, conversation: Conversation) -> Request:
+        """The conversation's next turn."""
+        phase = self._plan.phases[conversation.phase]
+        content, tokens, limit = self._script.turn(phase, phase.first + conversation.index, conversation.turn)
+        model = self._endpoint.models[conversation.model]
+        if content.payload is not None:
+            body = self._given_body(content.payload, model, limit)
+        else:
+            if self._has_preamble or content.system:
+                self._open(conversation, phase.first + conversation.index, content.system)
+            messages = conversation.history + (content.messages or [message_of(content)])
+            tokens += conversation.tokens
+            if self._keeps_history and not content.messages:
+                conversation.history, conversation.tokens = messages, tokens
+            body = self.api.body(self._endpoint, model, messages, content, None if self._fixed_limit else limit)
+        if self._extra or content.extra:
+            body = merged(body, self._extra | (content.extra or {}))
+        payload, id_format = encode(body), self._id_formats[conversation.phase]
+        session = id_format % (0, conversation.index)
+        own = id_format % (conversation.turn, conversation.index) if conversation.turn else session
+        wire = self._heads[conversation.target] % (own, session, session, len(payload), payload)
+        return wire, tokens, (self._fixed_limit or limit) if self.api.generates else None
+
+    def _open(self, conversation: Conversation, number: int, own_system: str | None) -> None:
+        if not conversation.turn:
+            system, context, conversation.tokens = self._script.preamble(number)
+            texts = {"system": "\n\n".join(filter(None, [system, own_system])), "user": context}
+            conversation.history = [{"role": role, "content": text} for role, text in texts.items() if text]
+        elif own_system:
+            conversation.history = [*conversation.history, {"role": "assistant", "content": own_system}]
+
+    def _given_body(self, payload: Json, model: str, limit: int | None) -> Json:
+        """A batch file was written for another server, so it gets this run's model and streaming."""
+        info = self._plan.workload.dataset
+        if not info or info.format != "openai-batch":
+            return payload
+        ours = self.api.body(self._endpoint, model, [], Content(), None if payload.keys() & LIMIT_FIELDS else limit)
+        kept = {
+            name: value for name, value in ours.items() if name in ("model", "stream", "stream_options", *LIMIT_FIELDS)
+        }
+        return {name: value for name, value in payload.items() if name != "stream_options"} | kept
+
+    def follow(self, conversation: Conversation, reply: Reply | None) -> tuple[int, int | None] | None:
+        """Takes a turn's reply, or None if it had none. Gives the next turn's think time and its time in a trace."""
+        conversation.turn += 1
+        if conversation.turn == conversation.turns or (reply is None and self._keeps_history):
+            return None
+        if reply and self._keeps_history and conversation.history:
+            conversation.history = [*conversation.history, {"role": "assistant", "content": reply.texts()[0]}]
+            conversation.tokens += max(0, reply.usage[1] - max(0, reply.usage[2])) or len(reply.stamps)
+        return self._script.pause(self._plan.phases[conversation.phase].first + conversation.index, conversation.turn)

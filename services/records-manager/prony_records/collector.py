@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import json, msgpack
+from msgspec.structs import astuple
 
 from prony_common.board import Board
 from prony_common.events import Ledger
@@ -13,9 +14,12 @@ from prony_common.plan import Plan
 from prony_common.records import ROW, Batch, Failure
 from prony_records import jsonl
 from prony_records.batches import Assembler
+from prony_records.breakdown import Breakdown
 from prony_records.metrics import measure, meets
 from prony_records.totals import PhaseTotals
 from prony_records.vitals import WorkerTotals
+from prony_workload.datasets.packed import Dataset
+from prony_workload.script import Script
 from prony_workload.tokenizer import TokenCounter
 
 TIMES = ("due", "ready", "began", "sent", "written", "first_byte", "end")
@@ -25,17 +29,22 @@ _decode_batch = msgpack.Decoder(Batch).decode
 
 
 class Collector:
-    def __init__(self, plan: Plan, scratch: Path) -> None:
+    def __init__(self, plan: Plan, dataset: Dataset | None, scratch: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)  # a predecessor's
         scratch.mkdir(parents=True)
-        self.plan, self.scratch, self.board = plan, scratch, Board(plan.phases)
+        self.plan, self.scratch, script = plan, scratch, Script(plan.workload, dataset)
+        self.board = Board(plan.phases, lambda phase, indices: script.count_requests(plan.phases[phase], indices))
+        self.measured = [number for number, phase in enumerate(plan.phases) if phase.kind == "profiling"]
+        self.warmups = [number for number, phase in enumerate(plan.phases) if phase.kind == "warmup"]
+        self.breakdown = Breakdown(plan, scratch)
+        self.raw = (scratch / "raw.jsonl").open("wb")
         self.records = (scratch / "records.jsonl").open("wb")
-        self.phases: dict[int, PhaseTotals] = {}
+        self._totals: dict[tuple[int, ...], PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
         self.batches = Assembler()
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
-        self._pending_bytes = 0
+        self._pending_bytes = self.recorded = 0
 
     def read(self, entry: AnyEntry) -> None:
         if isinstance(entry, Fact):
@@ -47,6 +56,7 @@ class Collector:
     def _take(self, worker: str, batch: Batch) -> None:
         if self.board.starts and self.plan.phases[len(self.board.starts) - 1].kind == "profiling":
             self.workers.add(worker, batch)
+        self.raw.writelines(batch.raw)
         if batch.rows:
             self._pending.append((worker, batch))
 
@@ -59,20 +69,23 @@ class Collector:
     def needs_tokenizer(self) -> bool:
         return self.count_tokens is None and any(batch.texts for _, batch in self._pending)
 
-    def totals(self, phase: int) -> PhaseTotals:
-        if phase not in self.phases:
-            start_ns = self.board.starts[phase] if phase < len(self.board.starts) else 0
-            self.phases[phase] = PhaseTotals(self.scratch / f"phase-{phase}", start_ns)
-        return self.phases[phase]
+    def totals(self, *phases: int) -> PhaseTotals:
+        """Of one phase, or of all those of one kind."""
+        if phases not in self._totals:
+            start_ns = self.board.starts[phases[0]] if phases[0] < len(self.board.starts) else 0
+            self._totals[phases] = PhaseTotals(self.scratch / f"totals-{len(self._totals)}", start_ns)
+        return self._totals[phases]
 
-    def ledger(self, phase: int) -> Ledger:
-        return self.board.ledger(phase, *self.totals(phase).outcomes)
+    def ledger(self, *phases: int) -> Ledger:
+        ledgers = (astuple(self.board.ledger(phase, *self.totals(phase).outcomes)) for phase in phases)
+        return Ledger(*map(sum, zip(*ledgers, strict=True)))
 
     def digest(self) -> None:
         pending, self._pending, self._pending_bytes = self._pending, [], 0
         if not pending:
             return
         rows = np.frombuffer(bytearray().join(batch.rows for _, batch in pending), ROW)
+        self.recorded += len(rows)
         stamps = np.concatenate([np.frombuffer(batch.stamps, np.int64) + batch.shift_ns for _, batch in pending])
         sizes = [len(batch.rows) // ROW.itemsize for _, batch in pending]
         shifts = np.repeat([batch.shift_ns for _, batch in pending], sizes)
@@ -94,11 +107,17 @@ class Collector:
             if self.plan.slos:
                 measured.metrics["good_request_count"] = meets(measured, self.plan.slos)
             own_failures = {new: failures[old] for new, old in enumerate(numbers) if old in failures}
-            self.totals(phase).add(measured, own_failures)
-            self.records.writelines(
-                jsonl.lines(self.plan, phase, measured, [workers[n] for n in numbers], own_failures)
-            )
+            alike = self.measured if phase in self.measured else self.warmups
+            for phases in {(phase,), tuple(alike)}:
+                self.totals(*phases).add(measured, own_failures)
+            if phase in self.measured:
+                self.breakdown.add(measured, self.totals(*alike).start_ns)
+            if self.plan.export.level != "summary":
+                self.records.writelines(
+                    jsonl.lines(self.plan, phase, measured, [workers[n] for n in numbers], own_failures)
+                )
 
     def close(self) -> None:
-        self.records.raw.close()  # what a full disk refused is dropped, not tried again
+        for file in (self.records, self.raw):
+            file.raw.close()  # what a full disk refused is dropped, not tried again
         shutil.rmtree(self.scratch, ignore_errors=True)

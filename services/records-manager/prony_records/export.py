@@ -1,4 +1,4 @@
-"""Writes the three result files."""
+"""Writes the result files."""
 
 import csv
 import io
@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from prony_common.catalogue import METRICS
-from prony_common.files import RECORDS_JSONL, SUMMARY_CSV, SUMMARY_JSON, commit, write_atomically
+from prony_common.files import PHASE_MANIFEST, PHASES, commit, file_names, write_atomically
+from prony_common.messages import Written
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES
 from prony_records.summary import summarize
@@ -30,10 +31,46 @@ def summary_csv(summary: dict[str, Any]) -> str:
     return text.getvalue()
 
 
-def write_results(collector: Collector, folder: Path, bus: str) -> dict[str, int]:
-    """Returns the files' sizes. The summary comes last, so a folder that has one has the others."""
-    summary = summarize(collector, bus)
-    commit(collector.records, folder / RECORDS_JSONL)
-    write_atomically(folder / SUMMARY_CSV, summary_csv(summary).encode())
-    write_atomically(folder / SUMMARY_JSON, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
-    return {name: (folder / name).stat().st_size for name in (RECORDS_JSONL, SUMMARY_CSV, SUMMARY_JSON)}
+def slices_csv(slices: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["Timeslice", "Start_NS", "End_NS", "Metric", "Unit", "Stat", "Value"])
+    for number, figures in enumerate(slices):
+        for tag in sorted(METRICS.keys() & figures.keys()):
+            place = number, figures["start_ns"], figures["end_ns"], *METRICS[tag]
+            table.writerows([*place, name, f"{figures[tag][name]:.2f}"] for name in COLUMNS if name in figures[tag])
+    return text.getvalue()
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def write_results(collector: Collector, folder: Path, bus: str) -> Written:
+    """The summary comes last, so a folder that has one has the other files."""
+    plan, measured, names = collector.plan, collector.measured, file_names(collector.plan.export.prefix)
+    files: dict[str, bytes] = {}
+    parts = {number: summarize(collector, bus, [number], []) for number in measured if measured[1:]}
+    for number, part in parts.items():
+        place = f"{PHASES}/{plan.phases[number].title}"
+        (folder / place).mkdir(parents=True, exist_ok=True)
+        files |= {f"{place}/{names.table}": summary_csv(part).encode(), f"{place}/{names.summary}": _json(part)}
+    if parts:
+        listing = [
+            {"phase_index": n, "phase_name": phase.title, "phase_kind": phase.kind}
+            for n, phase in enumerate(plan.phases)
+        ]
+        files[PHASE_MANIFEST] = _json({"phases": listing})
+    summary = summarize(collector, bus, measured, list(parts.values()))
+    if plan.export.slice_seconds:
+        slices = collector.breakdown.slices(collector.totals(*measured).end_ns)
+        files[names.slices] = _json({"timeslices": slices, "input_config": plan.input_config})
+        files[names.slices_table] = slices_csv(slices).encode()
+    files |= {names.table: summary_csv(summary).encode(), names.summary: _json(summary)}
+    lines = {names.records: collector.records} if plan.export.level != "summary" else {}
+    lines |= {names.raw: collector.raw} if plan.export.level == "raw" else {}
+    for name, draft in lines.items():
+        commit(draft, folder / name)
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+    return Written(names.summary, {name: (folder / name).stat().st_size for name in (*lines, *files)})

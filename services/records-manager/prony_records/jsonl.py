@@ -27,13 +27,13 @@ def lines(
     plan: Plan, phase: int, measured: Measured, workers: list[bytes], failures: dict[int, Failure]
 ) -> Iterator[bytes]:
     """`workers` gives each row's worker as a JSON string."""
-    rows, kind = measured.rows, plan.phases[phase].kind
-    request_id = f'"{plan.request_id_prefix(phase)}%012x"'
+    rows, kind, name = measured.rows, plan.phases[phase].kind, plan.phases[phase].title
+    request_id = f'"{plan.request_id_format(phase)}"'
     metadata = (
         f'{{"metadata":{{"session_num":%d,"x_request_id":{request_id},"x_correlation_id":{request_id},'
-        '"conversation_id":"session_%06d","turn_index":0,"credit_issued_ns":%s,"request_start_ns":%s,'
+        '"conversation_id":"session_%06d","turn_index":%d,"credit_issued_ns":%s,"request_start_ns":%s,'
         f'"request_ack_ns":%s,"request_end_ns":%s,"worker_id":%s,"benchmark_phase":"{kind}","phase_index":{phase},'
-        f'"phase_name":"{kind}","phase_kind":"{kind}","was_cancelled":'
+        f'"phase_name":"{name}","phase_kind":"{kind}","was_cancelled":'
     )
     # Requests that have the same metrics share one template.
     shapes = rows["outcome"] + 4 * (measured.gap_counts > 0) + 8 * (rows["first_byte"] > 0)
@@ -44,9 +44,9 @@ def lines(
     for shape in set(shapes.tolist()):
         chosen = np.flatnonzero(shapes == shape)
         some, numbers, example = rows[chosen], chosen.tolist(), chosen[0]
-        indices = some["index"].tolist()
+        indices, turns = some["index"].tolist(), some["turn"].tolist()
         columns: list[list[Any]] = [
-            *[indices] * 4,
+            *(indices, turns, indices, [0] * len(some), indices, indices, turns),
             _column(some["due"]),
             _column(np.where(some["sent"] > 0, some["sent"], some["began"])),
             _column(some["first_byte"]) if some["first_byte"][0] else [b"null"] * len(some),

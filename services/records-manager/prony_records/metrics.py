@@ -80,7 +80,7 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats) -> Measure
     asked_output = _known(rows["asked_output"])
 
     ttft, latency, decode = _ms(sent, first, streamed), _ms(sent, last), _ms(first, last, streamed)
-    itl = np.where(events > 1, _ratio(decode, osl - 1), np.nan)
+    itl = np.where(events > 1, _ratio(decode, osl - np.maximum(rows["first_tokens"], 1)), np.nan)
     connecting = np.where(rows["reused"], 0, _ms(rows["began"], sent))
     duration = _ms(sent, rows["end"])
     metrics = {

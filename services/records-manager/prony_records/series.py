@@ -1,6 +1,6 @@
 """Exact statistics of any number of values in bounded memory, and a sketch for live figures."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -90,18 +90,28 @@ class Series:
         return np.asarray(values[np.searchsorted(counts.cumsum(), ranks - skipped, side="right")])
 
     def statistics(self) -> dict[str, float]:
-        """Percentiles interpolate linearly, and `std` is that of the population, as numpy's defaults do."""
-        if not self.count:
-            return {}
-        places = np.array([*PERCENTILES, 0, 100]) / 100 * (self.count - 1)
-        below = np.floor(places).astype(np.int64)
-        low, high = self.ranked(np.concatenate([below, np.minimum(below + 1, self.count - 1)])).reshape(2, -1)
-        names, mean = [*(f"p{percent}" for percent in PERCENTILES), "min", "max"], self.sum / self.count
-        squares = sum(float(np.square(chunk - mean).sum()) for chunk in self.chunks())
-        return {
-            "avg": mean,
-            **dict(zip(names, (low + (high - low) * (places - below)).tolist(), strict=True)),
-            "std": (squares / self.count) ** 0.5,
-            "count": self.count,
-            "sum": self.sum,
-        }
+        return _statistics(self.count, self.sum, self.ranked, self.chunks())
+
+
+def _statistics(
+    count: int, total: float, ranked: Callable[[NDArray[np.int64]], Floats], chunks: Iterable[Floats]
+) -> dict[str, float]:
+    """Percentiles interpolate linearly, and `std` is that of the population, as numpy's defaults do."""
+    if not count:
+        return {}
+    places = np.array([*PERCENTILES, 0, 100]) / 100 * (count - 1)
+    below = np.floor(places).astype(np.int64)
+    low, high = ranked(np.concatenate([below, np.minimum(below + 1, count - 1)])).reshape(2, -1)
+    names, mean = [*(f"p{percent}" for percent in PERCENTILES), "min", "max"], total / count
+    squares = sum(float(np.square(chunk - mean).sum()) for chunk in chunks)
+    return {
+        "avg": mean,
+        **dict(zip(names, (low + (high - low) * (places - below)).tolist(), strict=True)),
+        "std": (squares / count) ** 0.5,
+        "count": count,
+        "sum": total,
+    }
+
+
+def statistics_of(values: Floats) -> dict[str, float]:
+    return _statistics(len(values), float(values.sum()), np.sort(values).take, [values])

@@ -14,11 +14,12 @@ from prony_common.events import RunProgress
 from prony_common.files import results_folder
 from prony_common.messages import Abandoned, Outcome, Stop, Written
 from prony_common.observe import span, trace_headers
-from prony_common.plan import SECOND, Plan
+from prony_common.plan import SECOND, Phase, Plan
 from prony_common.runlog import RunLog
 from prony_common.service import RECORDS_MANAGER, Service, race
 from prony_records.collector import Collector
 from prony_records.export import write_results
+from prony_workload.datasets.packed import fetch_dataset
 from prony_workload.tokenizer import token_counter
 
 PROGRESS_S = 0.5
@@ -52,13 +53,14 @@ async def collect(
     log: RunLog, folder: Path, count: Callable[[int], None] = lambda _: None, *, recovering: bool = False
 ) -> Written:
     """Follows the log to the run's end and writes the results. When `recovering`, it ends where the log does."""
+    dataset = await fetch_dataset(log, folder) if log.plan.workload.multi_turn else None
     try:
-        with closing(Collector(log.plan, folder / SCRATCH)) as collector:
+        with closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
             keeper = Keeper(log, collector, count)
             await (keeper.follow(recovering) if recovering else race(keeper.follow(recovering), keeper.report()))
             with span(RECORDS_MANAGER, "write results"):
                 bus = "in-process" if isinstance(log.bus, MemoryBus) else "nats"
-                return Written(write_results(collector, folder, bus))
+                return write_results(collector, folder, bus)
     except OSError as error:
         raise PronyError(
             f"Cannot write the results in {folder}: {error.strerror}.", "Make room there, or choose another folder."
@@ -77,9 +79,8 @@ class Keeper:
         ):
             collector.count_tokens = token_counter(definition)
         collector.digest()
-        recorded = sum(sum(totals.outcomes) for totals in collector.phases.values())
-        self._count(recorded - self._counted)
-        self._counted = recorded
+        self._count(collector.recorded - self._counted)
+        self._counted = collector.recorded
 
     async def follow(self, recovering: bool) -> None:
         collector = self._collector
@@ -104,7 +105,9 @@ class Keeper:
             if collector.board.starts:
                 now = progress(collector, time_ns())
                 await log.bus.publish(log.subjects.progress, msgspec.json.encode(now), trace_headers())
-                if not collector.board.stop and (reason := _abort_reason(log.plan, now)):
+                if not collector.board.stop and (
+                    reason := _abort_reason(log.plan, log.plan.phases[len(collector.board.starts) - 1], now)
+                ):
                     await log.append(Stop(reason))
 
 
@@ -119,7 +122,7 @@ def progress(collector: Collector, now_ns: int) -> RunProgress:
     return RunProgress(
         run=plan.run,
         namespace=plan.namespace,
-        phase=phase.kind,
+        phase=phase.title,
         elapsed_seconds=elapsed,
         fraction_done=min(1, max(by_count, by_time)),
         succeeded=totals.outcomes[0],
@@ -132,9 +135,9 @@ def progress(collector: Collector, now_ns: int) -> RunProgress:
     )
 
 
-def _abort_reason(plan: Plan, now: RunProgress) -> str | None:
+def _abort_reason(plan: Plan, phase: Phase, now: RunProgress) -> str | None:
     completed, limit = now.succeeded + now.failed, plan.abort_error_rate
-    enough = completed >= max(FEWEST_FOR_ABORT, plan.phases[-1].concurrency or 0)
-    if limit is not None and now.phase == "profiling" and enough and now.failed > limit * completed:
+    enough = completed >= max(FEWEST_FOR_ABORT, phase.concurrency or 0)
+    if limit is not None and phase.kind == "profiling" and enough and now.failed > limit * completed:
         return f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {limit:g}."
     return None

@@ -23,6 +23,7 @@ SUMS = {
     "total_reasoning_tokens": "reasoning_token_count",
     "total_usage_prompt_tokens": "usage_prompt_tokens",
     "total_usage_completion_tokens": "usage_completion_tokens",
+    "total_usage_prompt_cache_read_tokens": "usage_prompt_cache_read_tokens",
     "total_usage_total_tokens": "usage_total_tokens",
 }
 OCCUPANCIES = {
@@ -32,9 +33,14 @@ OCCUPANCIES = {
 }
 
 
-def _window(phase: Phase, totals: PhaseTotals) -> tuple[int, int]:
-    """From the phase's start, which without a rate is its first request, to the end of its last reply."""
-    return totals.start_ns if phase.rate else min(totals.first_due_ns, totals.end_ns), totals.end_ns
+def _window(collector: Collector, *numbers: int) -> tuple[int, int]:
+    """From the start, which without a timetable is the first request, to the end of the last reply."""
+    phase, totals = collector.plan.phases[numbers[0]], collector.totals(*numbers)
+    return totals.start_ns if phase.paced else min(totals.first_due_ns, totals.end_ns), totals.end_ns
+
+
+def _seconds(collector: Collector, numbers: list[int]) -> float:
+    return sum(end - start for start, end in (_window(collector, number) for number in numbers)) / SECOND
 
 
 def occupancy(starts: Floats, ends: Floats, window: tuple[float, float]) -> dict[str, float]:
@@ -61,10 +67,10 @@ def _error_adjusted(series: Series, errors: int) -> dict[str, float]:
     return dict(zip(finite, series.ranked(np.array(list(finite.values()), np.int64)).tolist(), strict=True))
 
 
-def phase_metrics(phase: Phase, totals: PhaseTotals, with_goodput: bool) -> dict[str, dict[str, Any]]:
+def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, Any]]:
+    totals, seconds = collector.totals(*numbers), _seconds(collector, numbers)
     succeeded, failed, _ = totals.outcomes
-    start_ns, end_ns = _window(phase, totals)
-    seconds = (end_ns - start_ns) / SECOND
+    start_ns, end_ns = _window(collector, *numbers)
     figures = {tag: totals[tag].statistics() for tag in (*PER_REQUEST, "inter_chunk_latency", "error_isl")}
     scalars: dict[str, float] = {"request_count": succeeded, "completed_request_count": succeeded + failed}
     scalars |= {total: totals[tag].sum for total, tag in SUMS.items() if totals[tag].count}
@@ -75,6 +81,7 @@ def phase_metrics(phase: Phase, totals: PhaseTotals, with_goodput: bool) -> dict
         scalars["request_error_rate"] = 100 * failed / (succeeded + failed)
     if totals["osl_mismatch_diff_pct"].count:
         scalars["osl_mismatch_count"] = totals.counts["too_short"] + totals.counts["too_long"]
+        scalars["short_output_count"] = totals.counts["too_short"]
     if succeeded and seconds > 0:
         scalars["benchmark_duration"] = (totals.last_output_ns - totals.first_sent_ns) / SECOND
         scalars["request_throughput"] = succeeded / seconds
@@ -82,7 +89,7 @@ def phase_metrics(phase: Phase, totals: PhaseTotals, with_goodput: bool) -> dict
         if "total_osl" in scalars:
             scalars["output_token_throughput"] = scalars["total_osl"] / seconds
             scalars["total_token_throughput"] = (scalars["total_isl"] + scalars["total_osl"]) / seconds
-        if with_goodput:
+        if collector.plan.slos:
             good = scalars["good_request_count"] = totals["good_request_count"].sum
             scalars |= {"goodput": good / seconds, "good_request_fraction": good / (succeeded + failed)}
         window = start_ns - totals.start_ns, end_ns - totals.start_ns
@@ -100,7 +107,7 @@ def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -
         "clock_source": "+".join(sorted({worker["clock_source"] for worker in workers})) or None,
         "send_lag_ms": lag.statistics(),
         "loop_lag_ms": collector.workers.loop_lag.statistics(),
-        "idle_slot_share": None if phase.rate else lag.sum / ((lag.sum + totals["occupied"].sum) or 1),
+        "idle_slot_share": None if phase.paced else lag.sum / ((lag.sum + totals["occupied"].sum) or 1),
         "coalesced_share": totals.counts["coalesced"] / events,
         "doubtful_share": min(1, totals.counts["doubtful"] / events),
         "reopened_connections": totals.counts["reopened"],
@@ -123,10 +130,11 @@ def _local_time(nanoseconds: int) -> str:
     return (datetime.fromtimestamp(nanoseconds / SECOND) if nanoseconds else datetime.now()).isoformat()
 
 
-def summarize(collector: Collector, bus: str) -> dict[str, Any]:
-    plan, board, number = collector.plan, collector.board, len(collector.plan.phases) - 1
-    phase, totals, ledger = plan.phases[number], collector.totals(number), collector.ledger(number)
-    start_ns, end_ns = _window(phase, totals)
+def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Of one phase, or of several that have the summaries `parts`."""
+    plan, board = collector.plan, collector.board
+    phase, totals, ledger = plan.phases[numbers[0]], collector.totals(*numbers), collector.ledger(*numbers)
+    start_ns, end_ns = _window(collector, *numbers)
     summary: dict[str, Any] = {
         "schema_version": AIPERF_SCHEMA_VERSION,
         "prony_format_version": FORMAT_VERSION,
@@ -136,7 +144,7 @@ def summarize(collector: Collector, bus: str) -> dict[str, Any]:
         "verdict_reasons": [],
         "warnings": [],
         "ledger": msgspec.to_builtins(ledger),
-        **phase_metrics(phase, totals, bool(plan.slos)),
+        **_metrics(collector, numbers),
         "token_count_source": _token_sources(totals, plan.workload.vocabulary.tokenizer),
         "client": _client(collector, totals, phase, bus),
         "input_config": plan.input_config,
@@ -150,16 +158,24 @@ def summarize(collector: Collector, bus: str) -> dict[str, Any]:
         "start_time": _local_time(start_ns),
         "end_time": _local_time(end_ns),
     }
-    if number:
-        summary["warmup_metrics"] = phase_metrics(plan.phases[0], collector.totals(0), bool(plan.slos))
-        summary["warmup_ledger"] = msgspec.to_builtins(collector.ledger(0))
+    if numbers == collector.measured:
+        summary |= collector.breakdown.by_key(_seconds(collector, numbers))
+        if collector.warmups:
+            summary["warmup_metrics"] = _metrics(collector, collector.warmups)
+            summary["warmup_ledger"] = msgspec.to_builtins(collector.ledger(*collector.warmups))
     distortions = list(trust.distortions(phase, summary))
+    if parts:
+        named = [(plan.phases[number], part) for number, part in zip(numbers, parts, strict=True)]
+        distortions = [f"In {each.title}: {text}" for each, part in named for text in trust.distortions(each, part)]
+        summary["by_phase"] = [
+            {"phase": each.title, **{k: v for k, v in part.items() if k in METRICS}} for each, part in named
+        ]
     shortfalls = list(trust.shortfalls(ledger, board.stop.reason if board.stop else None, collector.batches.missing))
     if distortions:
         summary |= {"verdict": "client-limited", "verdict_reasons": [*distortions, trust.remedy(summary)]}
     if shortfalls:
         summary |= {"verdict": "incomplete", "is_complete": False}
         summary["verdict_reasons"] = shortfalls + summary["verdict_reasons"]
-    summary["warnings"] = [*board.incidents, *trust.warnings(phase, summary, totals.counts, bool(distortions))]
+    summary["warnings"] = [*board.incidents, *trust.warnings(plan, phase, summary, totals.counts, bool(distortions))]
     summary["notes"] = plan.notes
     return summary

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prony_common.events import Ledger
-from prony_common.plan import Phase
+from prony_common.plan import Phase, Plan
 from prony_common.records import CLIENT_FAILURE
 
 Figures = dict[str, Any]
@@ -15,6 +15,16 @@ COALESCED_SHARE = 0.05
 LAG_SHARE_OF_FIGURE, LAG_FLOOR_MS = 0.05, 2
 BUSY_SHARE, STARVED_SHARE = 0.8, 0.1
 MATERIAL_SHARE = 0.1
+IGNORE_EOS = "Add --extra-inputs ignore_eos:true."
+FIXES_FOR_SHORT_REPLIES = {
+    **dict.fromkeys(["vllm", "sglang", "llamacpp", "tensorrt_llm"], IGNORE_EOS),
+    "nvidia": f'{IGNORE_EOS} Dynamo before 1.3 wants \'{{"nvext": {{"ignore_eos": true}}}}\'.',
+    **dict.fromkeys(
+        ["library", "openai", "system", "huggingface_generate"],
+        "This server cannot be made to go on: lower --osl, or use prompts that ask for long answers.",
+    ),
+}
+ANY_SERVERS_FIX = "On vLLM, SGLang, TensorRT-LLM and llama.cpp, add --extra-inputs ignore_eos:true."
 
 
 def _figure(figures: Figures, tag: str, statistic: str = "avg") -> float:
@@ -26,10 +36,10 @@ def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
     client = summary["client"]
     late_p95, late_p99 = (_figure(client, "send_lag_ms", statistic) for statistic in ("p95", "p99"))
     loop_lag = _figure(client, "loop_lag_ms", "p99")
-    if phase.rate and (late_p95 > LATE_P95_MS or late_p99 > LATE_P99_MS):
+    if phase.paced and (late_p95 > LATE_P95_MS or late_p99 > LATE_P99_MS):
         yield f"Requests went out late: by {late_p95:,.0f} ms at p95 and {late_p99:,.0f} ms at p99."
     idle_ms = _figure(client, "send_lag_ms", "sum") / (phase.concurrency or 1)
-    if not phase.rate and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
+    if not phase.paced and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
         idle, slots = client["idle_slot_share"], phase.concurrency or 1
         yield f"Slots stood empty {idle:.0%} of the time, so the server saw a concurrency of {slots * (1 - idle):,.1f}."
     slow_loop = loop_lag > max(LAG_FLOOR_MS, _figure(summary, "inter_chunk_latency"))
@@ -85,16 +95,14 @@ def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int) ->
         yield f"{missing_batches:,} record batches are missing from the log."
 
 
-def warnings(phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
+def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
     """What a reader should know about figures that are right."""
     client, ledger, succeeded = summary["client"], summary["ledger"], max(1, summary["ledger"]["succeeded"])
     for gap in client["load_gaps"][:3]:
         yield f"The load had a gap of {gap['seconds']:.1f} s, {gap['at_seconds']:.1f} s in: a worker had no lease."
     if counts["too_short"] > MATERIAL_SHARE * succeeded:
-        yield (
-            f"{counts['too_short']:,} replies stopped short of the asked length. On vLLM, SGLang, TensorRT-LLM and "
-            "llama.cpp, add --extra-inputs ignore_eos:true."
-        )
+        fix = FIXES_FOR_SHORT_REPLIES.get(plan.server or plan.endpoint.type, ANY_SERVERS_FIX)
+        yield f"{counts['too_short']:,} of {succeeded:,} replies stopped short of the asked length. {fix}"
     if counts["too_long"] > MATERIAL_SHARE * succeeded:
         yield f"{counts['too_long']:,} replies ran past the asked length. Try --use-legacy-max-tokens."
     cached = _figure(summary, "usage_prompt_cache_read_tokens", "sum")
@@ -109,11 +117,12 @@ def warnings(phase: Phase, summary: Figures, counts: dict[str, int], limited: bo
             f"{counts['reopened']:,} requests met a connection that the server had just closed. They had not "
             "reached it, and went out on a new one."
         )
-    if phase.rate and (waited := _figure(summary, "http_req_blocked", "p99")) > 1:
+    if phase.paced and (waited := _figure(summary, "http_req_blocked", "p99")) > 1:
         yield f"--concurrency held requests back, by {waited:,.0f} ms at p99; see the latency from due time."
     if ledger["unsent"] and summary["verdict"] != "incomplete":
-        yield f"{ledger['unsent']:,} requests were due but still had no slot when the time was up."
-    if ledger["cancelled"] and summary["verdict"] != "incomplete":
+        why = "followed a turn that got no reply" if phase.multi_turn else "still had no slot when the time was up"
+        yield f"{ledger['unsent']:,} requests were not sent: they {why}."
+    if ledger["cancelled"] and not phase.cancel_share and summary["verdict"] != "incomplete":
         yield f"{ledger['cancelled']:,} requests outlasted the grace period and were cancelled."
     if client["coalesced_share"] > COALESCED_SHARE and not limited:
         yield (
@@ -124,7 +133,11 @@ def warnings(phase: Phase, summary: Figures, counts: dict[str, int], limited: bo
         yield "The wall clock stepped during the run. Times are monotonic, and were read in user space around the step."
     if summary["token_count_source"]["output"] == "chunks":
         yield "The server sent no usage, so each event counts as one token. Pass --tokenizer for exact counts."
-    if ledger["succeeded"] and "time_to_first_token" not in summary:
+    if ledger["succeeded"] and plan.endpoint.streaming and "time_to_first_token" not in summary:
         yield "The replies were not streamed, or had no output, so there is no time to first token or between tokens."
-    elif _figure(summary, "output_sequence_length") > 1 and "inter_token_latency" not in summary:
+    elif (
+        plan.endpoint.streaming
+        and _figure(summary, "output_sequence_length") > 1
+        and "inter_token_latency" not in summary
+    ):
         yield "Each reply came as one event, so there is no time between tokens."

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from prony_common.files import READY_MARKER, SUMMARY_JSON, write_atomically
+from prony_common.files import READY_MARKER, write_atomically
 from prony_common.messages import Outcome, Written
 
 
@@ -14,7 +14,7 @@ def verify(written: Written, folder: Path) -> Outcome:
         for name, size in written.files.items():
             if (found := (folder / name).stat().st_size) != size:
                 return Outcome(error=f"{folder / name} has {found:,} bytes, but {size:,} were written.")
-        summary = msgspec.json.decode((folder / SUMMARY_JSON).read_bytes(), type=dict[str, Any])
+        summary = msgspec.json.decode((folder / written.summary).read_bytes(), type=dict[str, Any])
         marker = {"ready": True, "was_cancelled": summary["was_cancelled"], "partial": not summary["is_complete"]}
         write_atomically(folder / READY_MARKER, msgspec.json.encode(marker))
     except (OSError, msgspec.DecodeError) as error:

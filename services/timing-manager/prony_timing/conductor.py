@@ -29,6 +29,7 @@ GATHERING_TICKS = 2400
 STOPPING_TICKS = 4
 # Time for the first leases to reach the workers before anything is due.
 LEAD_NS, LEAD_PER_WORKER_NS = 30 * MILLISECOND, 2 * MILLISECOND
+REPLAY_LEAD_NS = 300 * MILLISECOND  # a trace's first burst is prepared in advance
 
 
 class Conductor:
@@ -50,12 +51,16 @@ class Conductor:
         entries: list[AnyEntry] = list(self._undelivered.values())
         self._undelivered.clear()
         board, phase = self.board, len(self.board.starts)
-        if board.phase_over and not board.ended and not board.stop and self._phases_announced <= phase:
-            workers = len(board.live)
-            if workers >= (1 if phase else self._wanted_workers):
-                self._phases_announced = phase + 1
-                entries.append(PhaseStarted(phase, now_ns + LEAD_NS + workers * LEAD_PER_WORKER_NS))
+        between_phases = board.phase_over and not board.ended and not board.stop and self._phases_announced <= phase
+        if between_phases and len(board.live) >= (1 if phase else self._wanted_workers):
+            self._phases_announced = phase + 1
+            entries.append(PhaseStarted(phase, now_ns + self.lead_ns(phase)))
         return entries
+
+    def lead_ns(self, phase: int) -> int:
+        return (REPLAY_LEAD_NS if self.board.phases[phase].replay else LEAD_NS) + len(
+            self.board.live
+        ) * LEAD_PER_WORKER_NS
 
     def hear(self, heartbeat: Heartbeat) -> list[AnyEntry]:
         if not heartbeat.ready:

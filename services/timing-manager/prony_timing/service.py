@@ -13,6 +13,8 @@ from prony_common.runlog import RunLog
 from prony_common.service import Background, Service, race
 from prony_timing.conductor import TICK_S, Conductor
 
+GATE_LIMIT_S = 10
+
 
 async def serve(service: Service, *, run: str | None = None) -> None:
     leases = service.counter("leases", "Leases handed out")
@@ -21,13 +23,24 @@ async def serve(service: Service, *, run: str | None = None) -> None:
         conductor, appends, replayed = Conductor(log.plan), Background(), asyncio.Event()
         clock = ClockSet(socket.gethostname(), time_ns() - monotonic_ns())
 
+        first_measured = [phase.kind for phase in log.plan.phases].index("profiling")
+
         def append(entries: list[AnyEntry]) -> None:
             for entry in entries:
                 if isinstance(entry, Lease):
                     leases.inc()
                 elif isinstance(entry, Joined | Missing | PhaseStarted | Stop):
                     service.log.info(type(entry).__name__, **msgspec.structs.asdict(entry))
-                appends.start(log.append(entry))
+                gated = isinstance(entry, PhaseStarted) and log.plan.gated and entry.phase == first_measured
+                appends.start(open_gate(first_measured) if gated else log.append(entry))
+
+        async def open_gate(phase: int) -> None:
+            while True:
+                with suppress(NoAnswer):
+                    await service.bus.request(log.subjects.gate, b"", timeout=GATE_LIMIT_S)
+                    now = monotonic_ns() + clock.epoch_minus_monotonic_ns
+                    return await log.append(PhaseStarted(phase, now + conductor.lead_ns(phase)))
+                await asyncio.sleep(TICK_S)
 
         async def follow() -> None:
             nonlocal clock
@@ -43,7 +56,7 @@ async def serve(service: Service, *, run: str | None = None) -> None:
                     if replayed.is_set():
                         append(conductor.decide(monotonic_ns() + clock.epoch_minus_monotonic_ns))
                         if conductor.board.ended:
-                            return await appends.finish()
+                            return await race(appends.finish(), asyncio.sleep(GATE_LIMIT_S))
 
         async def hear(heartbeat: Heartbeat, _: Message) -> Pulse:
             append(conductor.hear(heartbeat))

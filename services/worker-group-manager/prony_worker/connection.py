@@ -21,6 +21,7 @@ from prony_worker.clock import Clock, ask_for_stamps
 from prony_worker.poller import Poller
 from prony_worker.tenure import Tenure
 from prony_workload.reply import MAX_ERROR_BYTES, Reply, Shape, error_in_body, needs_escape
+from prony_workload.requests import Conversation, Request
 
 READ_BYTES = 16384
 MAX_HEAD_BYTES = 256 << 10
@@ -41,15 +42,14 @@ class Exchange:
     """One request and its reply. The times are those of a row in prony_common.records."""
 
     connection: "Connection | None" = None
-    sent = written = first_byte = received = doubtful = addresses_tried = 0
-    reused = reopened = False
+    sent = written = first_byte = received = doubtful = addresses_tried = status = 0
+    reused = reopened = prefilling = False
 
     def __init__(
-        self, tenure: Tenure, turn: tuple[int, int, int], request: tuple[int, bytes, int, int | None], reply: Reply
+        self, tenure: Tenure, conversation: Conversation, request: Request, reply: Reply, due: int, ready: int
     ) -> None:
-        self.tenure, self.reply = tenure, reply
-        self.index, self.due, self.ready = turn
-        self.target, self.wire, self.asked_input, self.asked_output = request
+        self.tenure, self.conversation, self.reply, self.due, self.ready = tenure, conversation, reply, due, ready
+        self.wire, self.asked_input, self.asked_output = request
         self.began = monotonic_ns()
 
 
@@ -66,6 +66,8 @@ class Owner(Protocol):
         """The server had closed the connection, and the request is known not to have reached it."""
 
     def unreachable(self, exchange: Exchange, address: Address, error: OSError) -> None: ...
+
+    def prefilled(self, exchange: Exchange, at: int) -> None: ...
 
     def linger(self, exchange: Exchange) -> None:
         """The stream is over, but its HTTP body is not."""
@@ -86,11 +88,11 @@ class Connection:
         *("_socket", "_clock", "_shape", "_room", "_awaiting_output", "_decrypt", "_arrived", "_reply", "_exchange"),
         *("_owner", "_address", "_loop", "_descriptor", "_parser", "_sink", "_piece", "_unsent"),
         *("_error_body", "_limit", "_status", "_framed", "_keep_alive", "_complete", "_writing", "_instant"),
-        *("idle_since", "closed"),
+        *("idle_since", "ready", "closed"),
     )
 
     def __init__(self, owner: Owner, address: Address) -> None:
-        self.idle_since, self.closed = 0, False
+        self.idle_since, self.ready, self.closed = monotonic_ns(), False, False
         self._owner, self._clock, self._address = owner, owner.clock, address
         self._loop = asyncio.get_running_loop()
         self._socket = socket.socket(address[0], socket.SOCK_STREAM)
@@ -110,8 +112,11 @@ class Connection:
         self._arrived = self._room = self._limit = self._status = 0
         self._instant = self._awaiting_output = self._framed = self._keep_alive = self._complete = self._writing = False
 
-    def open(self, exchange: Exchange) -> None:
-        self._exchange, exchange.connection = exchange, self
+    def open(self, exchange: Exchange | None) -> None:
+        """Without an exchange, it becomes `ready` for one."""
+        self._exchange = exchange
+        if exchange:
+            exchange.connection = self
         status = self._socket.connect_ex(self._address[1])
         if status in (0, errno.EINPROGRESS):
             self._watch_writes(self._on_connect)
@@ -119,18 +124,22 @@ class Connection:
             self._loop.call_soon(self._on_connect, status)
 
     def _on_connect(self, status: int = 0) -> None:
-        if not (exchange := self._exchange):
+        if self.closed:
             return
         if status := status or self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            exchange = self._exchange
             self.close()
-            self._owner.unreachable(exchange, self._address, OSError(status, os.strerror(status)))
+            if exchange:
+                self._owner.unreachable(exchange, self._address, OSError(status, os.strerror(status)))
             return
         self._watch_writes(None)
-        self._owner.poller.watch(self._descriptor, self._on_readable)
-        self._on_open(exchange)
+        self._on_open()
 
-    def _on_open(self, exchange: Exchange) -> None:
-        self.send(exchange)
+    def _on_open(self) -> None:
+        self._owner.poller.watch(self._descriptor, self._on_readable)
+        self.ready = True
+        if self._exchange:
+            self.send(self._exchange)
 
     def _watch_writes(self, callback: Callable[[], None] | None) -> None:
         if callback:
@@ -138,6 +147,10 @@ class Connection:
         elif self._writing:
             self._loop.remove_writer(self._descriptor)
         self._writing = callback is not None
+
+    @property
+    def sending(self) -> bool:
+        return bool(self._unsent)
 
     def _encode(self, data: bytes) -> bytes:
         return data
@@ -236,6 +249,8 @@ class Connection:
         elif reply.stamps:
             self._awaiting_output = False
             self._owner.poller.relax(self._descriptor)
+            if self._exchange and self._exchange.prefilling:
+                self._owner.prefilled(self._exchange, self._arrived)
             between_chunks = self._piece and data.endswith(self._piece + b"\r\n")
             self._shape = reply.shape(self._piece, b"\r\n") if between_chunks else None
         return None
@@ -254,6 +269,7 @@ class Connection:
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200 and self._exchange and not self._complete:
+            self._exchange.status = status
             self._status, self._keep_alive = status, self._parser.should_keep_alive()
             limit = MAX_REPLY_BYTES if status < 300 else MAX_ERROR_BYTES + READ_BYTES
             self._room, self._limit = self._room + limit, self._limit + limit

@@ -1,6 +1,7 @@
 """Drives a worker's seats: fires requests from its own clock, and refills a slot the moment it is free."""
 
 import asyncio
+from collections import Counter, deque
 from collections.abc import Callable
 from time import monotonic_ns
 
@@ -15,32 +16,43 @@ from prony_worker.poller import Poller
 from prony_worker.pool import Pool
 from prony_worker.recorder import Recorder
 from prony_worker.tenure import NEVER, Tenure
-from prony_workload.endpoints import APIS
-from prony_workload.requests import Requests
+from prony_workload.arrivals import timetable
+from prony_workload.datasets.packed import Dataset
+from prony_workload.draws import Purpose, chance
+from prony_workload.requests import Conversation, Request, Requests
 
 TICK_NS = 20 * MILLISECOND
 BATCH_EVERY_NS, VITALS_EVERY_NS = 250 * MILLISECOND, 2 * SECOND
 BATCH_ROWS = 4096
 SENDS_BETWEEN_READS = 16
+LOOK_AHEAD_NS, MOST_PREPARED, PREPARING_NS = 200 * MILLISECOND, 1024, 5 * MILLISECOND
 LINGER_NS = 250 * MILLISECOND
 # After a longer stall the seats may be someone else's, so the worker asks before it sends again.
 FROZEN_NS = 2 * SECOND
 
 
 class Engine:
-    def __init__(self, plan: Plan, clock: Clock, report: Callable[[Claim | Drained | Batch], None]) -> None:
+    def __init__(
+        self, plan: Plan, clock: Clock, dataset: Dataset | None, report: Callable[[Claim | Drained | Batch], None]
+    ) -> None:
         credentials = Credentials(plan.endpoint.secrets)
-        self.clock, self._plan, self._report = clock, plan, report
-        self._requests = Requests(plan, credentials)
+        self.clock, self._plan, self._dataset, self._report = clock, plan, dataset, report
+        self._requests = Requests(plan, credentials, dataset)
         self._pools = [Pool(target, plan.endpoint) for target in self._requests.targets]
-        self._new_reply = APIS[plan.endpoint.type].reply
-        self._recorder = Recorder(clock, credentials, keep_texts=plan.workload.vocabulary.tokenizer is not None)
+        self._new_reply = self._requests.api.reply
+        self._raw, self._sticky = plan.export.level == "raw", plan.endpoint.connection_reuse == "sticky-user-sessions"
+        self._recorder = Recorder(
+            clock, credentials, keep_texts=bool(plan.workload.vocabulary.tokenizer) and self._requests.api.generates
+        )
         self._loop = asyncio.get_running_loop()
         self.poller = Poller()
         self._pacer, self._ticker = Pacer(self._fire_all), Alarm(self._tick)
         self.tenures: dict[int, Tenure] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
         self._lingering: dict[Exchange, int] = {}
+        self._doomed: deque[tuple[int, Exchange]] = deque()  # those to cancel, and when
+        self._canceller = Alarm(self._cancel_doomed)
+        self._prepared: dict[tuple[int, int], tuple[Conversation, Request]] = {}
         self._tick_due = self._batched = 0
         self._trusted_until = NEVER
         self._thawed: int | None = None
@@ -54,8 +66,9 @@ class Engine:
                 self._recorder.restart_meters()
                 self._batched = now
                 self._schedule_tick(now)
-            phase, seed = self._plan.phases[order.phase], self._plan.workload.seed
-            self.tenures[order.tenure] = Tenure(order, phase, seed, self.clock.shift, now)
+            phase = self._plan.phases[order.phase]
+            times = timetable(self._plan.workload, phase, order.phase, self._dataset)
+            self.tenures[order.tenure] = Tenure(order, phase, times, self.clock.shift, now)
         elif tenure := self.tenures.get(order.tenure):
             if isinstance(order, Unseated):
                 tenure.unseat()
@@ -81,21 +94,76 @@ class Engine:
                 return
             if (turn := tenure.take(now)) is None:
                 break
-            exchange = Exchange(tenure, turn, self._requests.build(tenure.order.phase, turn[0]), self._new_reply())
-            self.in_flight[exchange] = None
-            self.sent += 1
-            if connection := self._pools[exchange.target].reuse():
-                exchange.reused = True
-                connection.send(exchange)
-            else:
-                self._connect(exchange)
+            self._send(tenure, *turn)
         if (wake_at := tenure.wake_at()) is not None:
             self._pacer.set(wake_at)
         elif tenure.out_of_stock or tenure.halted:
             self._review(tenure, now)
 
+    def _begin(self, phase: int, index: int) -> tuple[Conversation, Request]:
+        conversation = self._requests.begin(phase, index)
+        return conversation, self._requests.build(conversation)
+
+    def _prepare(self, tenure: Tenure, now: int) -> None:
+        """A trace has bursts of large requests, so they are built and connected shortly before they are due."""
+        phase, until = tenure.order.phase, min(now + PREPARING_NS, (tenure.wake_at() or NEVER) - MILLISECOND)
+        for index in tenure.upcoming(now + LOOK_AHEAD_NS):
+            if (phase, index) not in self._prepared:
+                if len(self._prepared) >= MOST_PREPARED or monotonic_ns() > until:
+                    break
+                self._prepared[phase, index] = self._begin(phase, index)
+        for target, count in Counter(conversation.target for conversation, _ in self._prepared.values()).items():
+            self._pools[target].open_ahead(self, count)
+
+    def _send(self, tenure: Tenure, what: int | Conversation, due: int, ready: int) -> None:
+        phase, number = tenure.phase, tenure.order.phase
+        if isinstance(what, int):
+            prepared = self._prepared.pop((number, what), None)
+            conversation, request = prepared or self._begin(number, what)
+        else:
+            conversation, request = what, self._requests.build(what)
+        exchange = Exchange(tenure, conversation, request, self._new_reply(), due, ready)
+        self.in_flight[exchange] = None
+        self.sent += 1
+        if self._raw:
+            exchange.reply.tape = []
+        if phase.prefill_concurrency:
+            exchange.prefilling = True
+        if phase.cancel_share:
+            dice = chance(self._plan.workload.seed, Purpose.CANCEL, number, conversation.index, conversation.turn)
+            if dice < phase.cancel_share:
+                self._doomed.append((exchange.began + int(phase.cancel_delay * SECOND), exchange))
+                self._canceller.set(self._doomed[0][0])
+        kept, conversation.kept = conversation.kept, None
+        if connection := kept if kept and not kept.closed else self._pools[conversation.target].reuse():
+            exchange.reused = True
+            connection.send(exchange)
+        else:
+            self._connect(exchange)
+
+    def _cancel_doomed(self) -> None:
+        """The delay counts from when the request was wholly sent."""
+        now, waiting = monotonic_ns(), []
+        while self._doomed and self._doomed[0][0] <= now:
+            _, exchange = self._doomed.popleft()
+            at = exchange.written + int(exchange.tenure.phase.cancel_delay * SECOND)
+            if exchange.written and at <= now and not (exchange.connection and exchange.connection.sending):
+                self._abort(
+                    exchange, Failure("RequestCancellationError", "It was cancelled on purpose.", 499), CANCELLED
+                )
+            elif exchange in self.in_flight:
+                waiting.append((now + MILLISECOND, exchange))
+        self._doomed.extendleft(waiting)
+        if self._doomed:
+            self._canceller.set(self._doomed[0][0])
+
+    def prefilled(self, exchange: Exchange, at: int) -> None:
+        exchange.prefilling = False
+        exchange.tenure.prefilled(at)
+        self._pacer.set(at)
+
     def _connect(self, exchange: Exchange) -> None:
-        pool = self._pools[exchange.target]
+        pool = self._pools[exchange.conversation.target]
         exchange.addresses_tried += 1
         try:
             pool.connect(self).open(exchange)
@@ -103,7 +171,7 @@ class Engine:
             self._loop.call_soon(self.unreachable, exchange, pool.addresses[0], error)
 
     def unreachable(self, exchange: Exchange, address: Address, error: OSError) -> None:
-        pool = self._pools[exchange.target]
+        pool = self._pools[exchange.conversation.target]
         pool.demote(address)
         if exchange.addresses_tried < len(pool.addresses) and exchange in self.in_flight:
             self._connect(exchange)
@@ -112,11 +180,14 @@ class Engine:
 
     def reopen(self, exchange: Exchange) -> None:
         exchange.reused, exchange.reopened, exchange.sent, exchange.written = False, True, 0, 0
-        self._pools[exchange.target].note_stale()
+        self._pools[exchange.conversation.target].note_stale()
         self._connect(exchange)
 
     def release(self, connection: Connection, exchange: Exchange) -> None:
-        self._pools[exchange.target].release(connection, exchange.reused)
+        if self._sticky:
+            exchange.conversation.kept = connection
+        else:
+            self._pools[exchange.conversation.target].release(connection, exchange.reused)
 
     def linger(self, exchange: Exchange) -> None:
         self._lingering.setdefault(exchange, monotonic_ns() + LINGER_NS)
@@ -128,8 +199,16 @@ class Engine:
         self._lingering.pop(exchange, None)
         exchange.connection = None
         self._recorder.record(exchange, at, outcome if failure else SUCCEEDED, failure)
-        exchange.tenure.finish(at)
-        self._fire(exchange.tenure)
+        tenure, conversation = exchange.tenure, exchange.conversation
+        if exchange.prefilling:
+            tenure.prefilled(at)
+        if pause := self._requests.follow(conversation, None if failure else exchange.reply):
+            tenure.pause(conversation, exchange.sent or exchange.began, at, *pause)
+        else:
+            tenure.finish(at, conversation.remaining)
+            if conversation.kept:
+                conversation.kept.close()
+        self._fire(tenure)
 
     def _abort(self, exchange: Exchange, failure: Failure, outcome: int = FAILED) -> None:
         if exchange.connection:
@@ -146,6 +225,7 @@ class Engine:
             return
         if drained := tenure.drained():
             del self.tenures[tenure.order.tenure]
+            self._prepared.clear()
             self._send_batch(now)
             self._report(drained)
         elif not self.congested and (claim := tenure.claim(now)):
@@ -178,9 +258,13 @@ class Engine:
         for tenure in list(self.tenures.values()):
             tenure.set_shift(self.clock.shift)
             self._fire(tenure)
+            if tenure.phase.replay:
+                self._prepare(tenure, now)
             self._review(tenure, now)
         rows = len(self._recorder.rows)
-        if rows >= BATCH_ROWS or now - self._batched >= (BATCH_EVERY_NS if rows else VITALS_EVERY_NS):
+        if rows >= (BATCH_ROWS if not self._raw else 1) or now - self._batched >= (
+            BATCH_EVERY_NS if rows else VITALS_EVERY_NS
+        ):
             self._send_batch(now)
 
     def _enforce_limits(self, now: int) -> None:
@@ -208,5 +292,5 @@ class Engine:
             self._review(tenure, monotonic_ns())
         for pool in self._pools:
             pool.close_idle(NEVER)
-        for part in (self._pacer, self._ticker, self._recorder, self.poller):
+        for part in (self._pacer, self._ticker, self._canceller, self._recorder, self.poller):
             part.close()

@@ -1,6 +1,8 @@
 """The connections to one server."""
 
 import socket
+from collections import deque
+from contextlib import suppress
 
 from prony_common.errors import PronyError
 from prony_common.plan import SECOND, Endpoint
@@ -18,7 +20,8 @@ class Pool:
         self._host = target.host
         self._context = tls_context(endpoint) if target.tls else None
         self._idle: list[Connection] = []
-        self._reusing, self._ever_reused, self._stale = endpoint.reuse_connections, False, 0
+        self._opened_ahead: deque[Connection] = deque()
+        self._reusing, self._ever_reused, self._stale = endpoint.connection_reuse != "never", False, 0
         try:
             found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
         except OSError as error:
@@ -38,7 +41,17 @@ class Pool:
         while self._idle:
             if not (connection := self._idle.pop()).closed:
                 return connection
+        while self._opened_ahead and (self._opened_ahead[0].ready or self._opened_ahead[0].closed):
+            if not (connection := self._opened_ahead.popleft()).closed:
+                return connection
         return None
+
+    def open_ahead(self, owner: Owner, wanted: int) -> None:
+        """So that a burst of requests need not wait for as many connections."""
+        with suppress(OSError):  # the requests will meet the error, and report it
+            for _ in range(wanted - len(self._idle) - len(self._opened_ahead)):
+                self._opened_ahead.append(self.connect(owner))
+                self._opened_ahead[-1].open(None)
 
     def connect(self, owner: Owner) -> Connection:
         if self._context:
@@ -51,3 +64,5 @@ class Pool:
     def close_idle(self, now: int) -> None:
         while self._idle and now - self._idle[0].idle_since > MAX_IDLE_NS:
             self._idle.pop(0).close()
+        while self._opened_ahead and now - self._opened_ahead[0].idle_since > MAX_IDLE_NS:
+            self._opened_ahead.popleft().close()

@@ -8,6 +8,7 @@ from prony_common.machine import cpu_wait_ns, throttled_ns
 from prony_common.records import UNKNOWN, Batch, Failure, Vitals, pack_row
 from prony_worker.clock import Clock, ask_for_stamps
 from prony_worker.connection import Exchange
+from prony_worker.raw import raw_line
 
 MAX_MESSAGE_CHARACTERS = 500
 
@@ -28,13 +29,14 @@ class Recorder:
         self._stamps = bytearray()
         self._failures: dict[int, Failure] = {}
         self._texts: dict[int, tuple[str, str]] = {}
+        self._raw: list[bytes] = []
         self.restart_meters()
 
     def restart_meters(self) -> None:
         self._metered = _meters()
 
     def record(self, exchange: Exchange, end: int, outcome: int, failure: Failure | None) -> None:
-        reply = exchange.reply
+        reply, conversation = exchange.reply, exchange.conversation
         if failure:
             message = self._credentials.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
             self._failures[len(self.rows)] = Failure(
@@ -44,10 +46,15 @@ class Recorder:
             self._stamps += reply.stamps
             if self._keep_texts and reply.usage[1] <= 0:
                 self._texts[len(self.rows)] = reply.texts()
+        if reply.tape is not None:
+            self._raw.append(raw_line(exchange, reply.tape, self._failures.get(len(self.rows)), self._credentials))
         self.rows.append(
             pack_row(
-                exchange.index,
-                exchange.tenure.order.phase,
+                conversation.index,
+                conversation.turn,
+                conversation.phase,
+                conversation.target,
+                conversation.model,
                 outcome,
                 reply.streamed,
                 exchange.reused,
@@ -63,6 +70,7 @@ class Recorder:
                 exchange.received,
                 0 if failure else len(reply.stamps),
                 reply.answer_event,
+                reply.first_tokens,
                 exchange.doubtful,
                 exchange.asked_input,
                 exchange.asked_output or UNKNOWN,
@@ -87,9 +95,11 @@ class Recorder:
             loop_lags_ns=self.loop_lags,
             load_gaps=self.load_gaps,
         )
-        batch = Batch(clock.shift, b"".join(self.rows), bytes(self._stamps), self._failures, self._texts, vitals)
+        batch = Batch(
+            clock.shift, b"".join(self.rows), bytes(self._stamps), self._failures, self._texts, vitals, self._raw
+        )
         self.rows, self.loop_lags, self.load_gaps = [], [], []
-        self._stamps, self._failures, self._texts = bytearray(), {}, {}
+        self._stamps, self._failures, self._texts, self._raw = bytearray(), {}, {}, []
         return batch
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 from contextlib import aclosing, suppress
+from pathlib import Path
 from time import monotonic, monotonic_ns
 
 import msgspec
@@ -20,6 +21,7 @@ from prony_worker import counts
 from prony_worker.clock import Clock
 from prony_worker.engine import Engine
 from prony_worker.tenure import Inbox
+from prony_workload.datasets.packed import Dataset, fetch_dataset
 
 HEARTBEAT_S = 0.5
 FIRST_CLOCK_READINGS = 5
@@ -34,23 +36,35 @@ def new_name() -> str:
 
 
 async def serve(
-    service: Service, name: str, number: int, run: str | None, once: bool, replaces: tuple[str, str] | None
+    service: Service,
+    name: str,
+    number: int,
+    run: str | None,
+    once: bool,
+    replaces: tuple[str, str] | None,
+    folder: Path | None,
 ) -> None:
     """`number` is the worker's place in its group. `replaces` gives the name of a worker that died, and how."""
     raise_descriptor_limit()
     gc.set_threshold(200_000)  # collections would delay sends, and the load path makes no cycles
     service.registry.register(counts.GroupCounts())
-    await service.serve_runs(lambda log: Worker(log, name, number, replaces).run(), run=run, once=once, alone=True)
+
+    async def work(log: RunLog) -> None:
+        await Worker(log, await fetch_dataset(log, folder), name, number, replaces).run()
+
+    await service.serve_runs(work, run=run, once=once, alone=True)
 
 
 class Worker:
-    def __init__(self, log: RunLog, name: str, number: int, replaces: tuple[str, str] | None) -> None:
+    def __init__(
+        self, log: RunLog, dataset: Dataset | None, name: str, number: int, replaces: tuple[str, str] | None
+    ) -> None:
         self._log, self._name, self._number, self._replaces = log, name, number, replaces or (None, "")
         self._claims = Background()
         self._outbox: asyncio.Queue[BatchPart | Drained] = asyncio.Queue()
         self._batches = self._buffered = 0
         self._leaving = False
-        self.engine = Engine(log.plan, Clock(), self._report)
+        self.engine = Engine(log.plan, Clock(), dataset, self._report)
 
     async def run(self) -> None:
         delivery = asyncio.create_task(self._deliver())

@@ -4,7 +4,7 @@ import ssl
 from time import monotonic_ns
 
 from prony_common.records import Failure
-from prony_worker.connection import READ_BYTES, Address, Connection, Exchange, Owner
+from prony_worker.connection import READ_BYTES, Address, Connection, Owner
 
 HANDSHAKES_A_TURN_NS = 2_000_000
 
@@ -16,7 +16,7 @@ class TlsConnection(Connection):
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self._decrypt = self._plaintext
 
-    def _on_open(self, exchange: Exchange) -> None:
+    def _on_open(self) -> None:
         self._owner.poller.watch(self._descriptor, self._shake_hands)
         self._shake_hands(monotonic_ns())
 
@@ -36,9 +36,9 @@ class TlsConnection(Connection):
         except OSError as error:
             self._fail(Failure("TlsError", f"The TLS handshake failed: {error}."))
         else:
-            self._owner.poller.watch(self._descriptor, self._on_readable)
-            if self._exchange:
-                self.send(self._exchange)
+            if self._outgoing.pending and not self._exchange:
+                self._write(self._outgoing.read())
+            super()._on_open()
 
     def _first_unit(self, waiting: bytes) -> int:
         """One TLS record."""

@@ -146,7 +146,11 @@ class NatsBus:
     async def append(self, subject: str, data: bytes, unique_id: str, headers: Headers | None = None) -> None:
         async def store() -> None:
             try:
-                await self._stream.publish(subject, data, headers={**(headers or {}), "Nats-Msg-Id": unique_id})
+                # A claim that was on its way when the server died must be repeated before the worker's stock runs out.
+                limit_s = CALL_LIMIT_S if len(data) > 1000 else CALL_LIMIT_S / 4
+                await self._stream.publish(
+                    subject, data, limit_s, headers={**(headers or {}), "Nats-Msg-Id": unique_id}
+                )
             except js_errors.NoStreamResponseError:
                 try:
                     await self._stream.find_stream_name_by_subject(subject)

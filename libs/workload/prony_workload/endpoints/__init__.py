@@ -1,21 +1,29 @@
 """The APIs that Prony speaks."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
 from prony_common.plan import Endpoint
-from prony_workload.endpoints import openai
-from prony_workload.reply import Reply
-
-
-class Api(NamedTuple):
-    path: str
-    body: Callable[[Endpoint, str, str, int | None], dict[str, Any]]
-    """From the endpoint, the model, the prompt and the output length."""
-    reply: type[Reply]
-
+from prony_workload.endpoints import anthropic, embeddings, openai, rankings, responses, tgi
+from prony_workload.endpoints.api import Api
 
 APIS = {
-    "chat": Api("/v1/chat/completions", openai.chat_body, openai.OpenAiReply),
-    "completions": Api("/v1/completions", openai.completion_body, openai.OpenAiReply),
+    "chat": openai.CHAT,
+    "completions": openai.COMPLETIONS,
+    "responses": responses.API,
+    "messages": anthropic.API,
+    "huggingface_generate": tgi.API,
+    "embeddings": embeddings.API,
+    "nim_embeddings": embeddings.API,
+    "chat_embeddings": embeddings.CHAT,
+    "nim_rankings": rankings.NIM,
+    "cohere_rankings": rankings.COHERE,
+    "hf_tei_rankings": rankings.TEI,
+    "raw": openai.CHAT,
 }
+TYPES = [*APIS, "template"]
+
+
+def api_of(endpoint: Endpoint) -> Api:
+    if endpoint.template:
+        from prony_workload.endpoints.template import template_api
+
+        return template_api(endpoint.template)
+    return APIS[endpoint.type]

@@ -6,28 +6,31 @@ import msgspec
 from msgspec import Struct
 
 from prony_common.plan import Endpoint
-from prony_common.records import UNKNOWN
-from prony_workload.reply import Reply, stated_error
+from prony_workload.datasets.packed import Content
+from prony_workload.endpoints.api import Api, Json, text_of
+from prony_workload.reply import Reply, stated_error, token_count
 
 FAILED_FINISHES = ("error", "abort")
-MAX_COUNT = 2**31 - 1
+LAST_USAGE = {"include_usage": True}
+EVERY_USAGE = {"include_usage": True, "continuous_usage_stats": True}
 
 
-def _body(endpoint: Endpoint, body: dict[str, Any], limit_field: str, limit: int | None) -> dict[str, Any]:
+def _body(endpoint: Endpoint, body: Json, limit_field: str, limit: int | None) -> Json:
     body["stream"] = endpoint.streaming
     if limit is not None:
         body[limit_field] = limit
     if endpoint.streaming and endpoint.ask_usage:
-        body["stream_options"] = {"include_usage": True}
+        body["stream_options"] = EVERY_USAGE if endpoint.per_chunk_usage else LAST_USAGE
     return body
 
 
-def chat_body(endpoint: Endpoint, model: str, prompt: str, limit: int | None) -> dict[str, Any]:
+def chat_body(endpoint: Endpoint, model: str, messages: list[Json], _: Content, limit: int | None) -> Json:
     field = "max_tokens" if endpoint.legacy_max_tokens else "max_completion_tokens"
-    return _body(endpoint, {"model": model, "messages": [{"role": "user", "content": prompt}]}, field, limit)
+    return _body(endpoint, {"model": model, "messages": messages}, field, limit)
 
 
-def completion_body(endpoint: Endpoint, model: str, prompt: str, limit: int | None) -> dict[str, Any]:
+def completion_body(endpoint: Endpoint, model: str, messages: list[Json], turn: Content, limit: int | None) -> Json:
+    prompt = turn.texts if len(turn.texts) > 1 and len(messages) == 1 else text_of(messages)
     return _body(endpoint, {"model": model, "prompt": prompt}, "max_tokens", limit)
 
 
@@ -89,10 +92,6 @@ class Chunk(Struct, gc=False):
 _decode = msgspec.json.Decoder(Chunk).decode
 
 
-def _count(number: float | None) -> int:
-    return int(number) if number is not None and 0 <= number <= MAX_COUNT else UNKNOWN
-
-
 def _text(parts: str | list[Part] | None) -> str:
     return "".join(part.text or "" for part in parts) if isinstance(parts, list) else parts or ""
 
@@ -138,12 +137,18 @@ class OpenAiReply(Reply):
     def _note_usage(self, usage: Usage) -> None:
         if usage.prompt_tokens is None and usage.completion_tokens is None:
             return
+        if len(self.stamps) == 1 and not self.finish_reason and self.usage[1] <= 0:
+            self.first_tokens = max(1, token_count(usage.completion_tokens))
         details, cache = usage.completion_tokens_details, usage.prompt_tokens_details
         self.usage = (
-            _count(usage.prompt_tokens),
-            _count(usage.completion_tokens),
-            _count(
+            token_count(usage.prompt_tokens),
+            token_count(usage.completion_tokens),
+            token_count(
                 usage.reasoning_tokens if not details or details.reasoning_tokens is None else details.reasoning_tokens
             ),
-            _count(cache.cached_tokens if cache else None),
+            token_count(cache.cached_tokens if cache else None),
         )
+
+
+CHAT = Api("/v1/chat/completions", chat_body, OpenAiReply, media=("images", "audios", "videos"))
+COMPLETIONS = Api("/v1/completions", completion_body, OpenAiReply)

@@ -1,0 +1,68 @@
+"""The figures of `prony dataset inspect`. What a file does not say is None."""
+
+from typing import Any
+
+import numpy as np
+
+from prony_common.plan import SECOND, DatasetInfo
+from prony_workload.datasets.loader import Findings
+from prony_workload.datasets.packed import NO_TIME, Dataset, Row
+
+
+def _distribution(values: np.ndarray) -> dict[str, float]:
+    cuts = dict(
+        zip(("min", "p50", "p90", "p99", "max"), np.percentile(values, [0, 50, 90, 99, 100]).tolist(), strict=True)
+    )
+    return {"avg": float(values.mean()), **cuts}
+
+
+def _reuse(dataset: Dataset, block_size: int) -> dict[str, Any]:
+    """The share of input tokens in leading blocks that an earlier request had: what an endless cache would serve."""
+    seen, reused = set[int](), 0
+    for row in map(Row._make, map(np.void.item, dataset.rows[np.argsort(dataset.rows["at"], kind="stable")])):
+        ids = dataset.hash_ids(row)
+        known = next((number for number, block in enumerate(ids) if block not in seen), len(ids))
+        reused += min(known * block_size, row.input_tokens)
+        seen.update(ids)
+    share = reused / max(1, int(dataset.rows["input_tokens"].sum()))
+    return {"prefix_reuse": share, "hash_ids": int(dataset.rows["hash_count"].sum()), "distinct_hash_ids": len(seen)}
+
+
+def describe(dataset: Dataset, info: DatasetInfo, findings: Findings) -> dict[str, Any]:
+    rows = dataset.rows
+    figures: dict[str, Any] = {
+        "format": info.format,
+        "rows": findings.rows,
+        "conversations": info.conversations,
+        "requests": info.requests,
+    }
+    for side in ("input", "output"):
+        lengths = rows[f"{side}_tokens"][rows[f"{side}_tokens"] >= 0]
+        in_words = f"{side}_tokens" in findings.estimated
+        figures[f"{side}_tokens"] = int(lengths.sum()) if len(lengths) and not in_words else None
+        figures[f"{side}_length"] = (
+            {"unit": "words" if in_words else "tokens", **_distribution(lengths)} if len(lengths) else None
+        )
+    figures["turns"] = {"unit": "turns", **_distribution(np.diff(dataset.firsts))}
+    figures["zero_output_rows"] = int((rows["output_tokens"] == 0).sum())
+    figures |= dict.fromkeys(
+        [
+            "span_seconds",
+            "requests_per_second",
+            "peak_requests_per_second",
+            "sorted_by_time",
+            "distinct_times",
+            "prefix_reuse",
+        ]
+    )
+    if info.timed:
+        times = np.sort(rows["at"][rows["at"] != NO_TIME])
+        span = int(times[-1] - times[0]) / SECOND
+        figures |= {
+            "span_seconds": span,
+            "requests_per_second": len(times) / span if span else None,
+            "peak_requests_per_second": int((np.searchsorted(times, times + SECOND) - np.arange(len(times))).max()),
+            "sorted_by_time": findings.in_order,
+            "distinct_times": 1 + int(np.count_nonzero(np.diff(times))),
+        }
+    return figures | (_reuse(dataset, info.block_size) if rows["hash_count"].any() else {})

@@ -1,0 +1,267 @@
+"""Packs an input file for the workers. No row is dropped: a bad one is refused, with its line."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from msgspec import msgpack
+
+from prony_common.errors import UsageError, nearest
+from prony_common.plan import MAX_TURNS, DatasetInfo
+from prony_workload.datasets import values
+from prony_workload.datasets.contents import NESTED, BadRow, content_of, flatten, prompt_text, rows_of
+from prony_workload.datasets.formats import BY_NAME, CONTENT_FIELDS, Format, recognise
+from prony_workload.datasets.packed import COUNTS, NO_TIME, ROW
+from prony_workload.datasets.tables import MAX_ROWS, PLAIN_TEXT, Block, plain_name, read_blocks, row_blocks
+from prony_workload.endpoints.api import LIMIT_FIELDS
+from prony_workload.tokenizer import TokenCounter
+
+
+@dataclass
+class Source:
+    """A file, a folder of files, or rows written in the config."""
+
+    where: Path | list[Any]
+    format: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    time_unit: str | None = None
+    block_size: int | None = None
+
+
+@dataclass
+class Findings:
+    """What the packed form does not keep."""
+
+    rows: int = 0
+    empty_rows: int = 0
+    in_order: bool = True
+    estimated: set[str] = field(default_factory=set)
+    """Lengths that are counts of words."""
+    kinds: set[str] = field(default_factory=set)
+    """Which of Content's fields are in use."""
+
+
+class Packer:
+    def __init__(self, source: Source, output: BinaryIO, count_tokens: TokenCounter | None) -> None:
+        self._source, self._output, self._count_tokens = source, output, count_tokens
+        self._format = BY_NAME[source.format] if source.format else BY_NAME["columns"] if source.columns else None
+        self.findings = Findings()
+        self._rows, self._day_first_times, self._sessions = bytearray(), bytearray(), bytearray()
+        self._session_numbers: dict[str, int] = {}
+        self._hashed = False
+        self._untimed: UsageError | None = None
+        self._ambiguous: UsageError | None = None
+
+    def _is_header(self, names: set[str]) -> bool:
+        mapped = set(map(plain_name, self._source.columns.values()))
+        return bool(mapped & names) if mapped else bool(recognise(names))
+
+    def _files(self) -> Iterator[tuple[str, Iterator[Block]]]:
+        where, plain = self._source.where, self._source.format == PLAIN_TEXT
+        if isinstance(where, list):
+            yield "records", row_blocks("records", where)
+        elif where.is_dir():
+            if self._format not in (None, BY_NAME["random-pool"]):
+                raise UsageError(f"{where} is a folder, which only a random pool can be.", "Name one file.")
+            self._format = BY_NAME["random-pool"]
+            for path in sorted(path for path in where.iterdir() if path.is_file() and not path.name.startswith(".")):
+                yield path.name.partition(".")[0], read_blocks(path, self._is_header)
+        else:
+            yield where.name.partition(".")[0], read_blocks(where, self._is_header, plain)
+
+    def pack(self) -> DatasetInfo:
+        pools = []
+        for name, blocks in self._files():
+            first = self._count
+            for block in blocks:
+                self.findings.rows += len(block.lines)
+                if self.findings.rows > MAX_ROWS:
+                    raise UsageError(f"{block.source} has over {MAX_ROWS:,} rows.", "Split it.")
+                self._add(self._renamed(block))
+            if self._count == first:
+                raise UsageError(f"The input {name} has no rows.", "Check --input-file.")
+            pools.append((name, first, self._count - first))
+        if not self._format or not pools:
+            raise UsageError(f"{self._source.where} holds no files.", "Check --input-file.")
+        return self._finish(self._format, pools if self._format.name == "random-pool" else [])
+
+    @property
+    def _count(self) -> int:
+        return len(self._rows) // ROW.itemsize
+
+    def _renamed(self, block: Block) -> Block:
+        """A row for each turn, under Prony's own field names."""
+        self._format = self._format or (BY_NAME["text"] if block.kind == PLAIN_TEXT else recognise(set(block.columns)))
+        if not self._format:
+            cause = f"its fields ({', '.join(sorted(block.columns)[:12])}) are of no known format"
+            raise block.error(0, cause, "Name them, as in --input-columns text=question.")
+        if self._format.name in NESTED:
+            block = flatten(block, NESTED[self._format.name])
+        if self._format.name == "raw-payload":
+            block.columns = {"payload": block.whole_rows or list(rows_of(block))}
+        if self._format.name == "bailian":
+            block.columns["sessionid"] = self._roots(block)
+        columns = {
+            name: block.columns[plain]
+            for plain, name in (self._format.fields() | {"answer": "answer"}).items()
+            if plain in block.columns
+        }
+        if self._format.name != "sharegpt":
+            columns.pop("answer", None)
+        for name, column in self._source.columns.items():
+            if plain_name(column) not in block.columns and not self._count:
+                fix = nearest(plain_name(column), block.columns, f"It has {', '.join(sorted(block.columns)[:12])}.")
+                raise UsageError(f"{block.source} has no column {column}.", fix)
+            columns[name] = block.columns.get(plain_name(column), [None] * len(block.lines))
+        block.columns = columns or {"text": [None] * len(block.lines)}
+        return block
+
+    def _roots(self, block: Block) -> list[int]:
+        """A chat that continues another belongs to that one's session."""
+        numbers, absent = self._session_numbers, [None] * len(block.lines)
+        pairs = zip(block.columns.get("chatid", absent), block.columns.get("parentchatid", absent), strict=True)
+        return [
+            numbers.setdefault(f"chat {chat}", numbers.get(f"chat {parent}", len(numbers))) for chat, parent in pairs
+        ]
+
+    def _add(self, block: Block) -> None:
+        columns, rows = block.columns, np.zeros(len(block.lines), ROW)
+        rows["at"] = rows["delay"] = NO_TIME
+        for name, column in (("input_length", "input_tokens"), ("output_length", "output_tokens")):
+            rows[column] = values.counts(block, name, columns[name]) if name in columns else -1
+        if "delay" in columns:
+            rows["delay"] = values.durations(block, "delay", columns["delay"], self._source.time_unit or "ms")
+        self._add_times(block, rows)
+        if "hash_ids" in columns:
+            self._add_hashes(rows, columns["hash_ids"])
+        if columns.keys() & {*CONTENT_FIELDS, "extra"} or (rows["input_tokens"] < 0).any():
+            self._add_contents(block, rows)
+        self.findings.empty_rows += int(((rows["output_tokens"] == 0) | (rows["input_tokens"] == 0)).sum())
+        numbers, first = self._session_numbers, self._count
+        sessions = np.arange(first, first + len(rows))  # a session goes by the number of its first row
+        for row, session in enumerate(columns.get("session_id", ())):
+            if session is not None:
+                sessions[row] = numbers.setdefault(str(session).strip(), first + row)
+        self._sessions += sessions.tobytes()
+        self._rows += rows.tobytes()
+
+    def _add_times(self, block: Block, rows: np.ndarray) -> None:
+        day_first = rows["at"]
+        if "timestamp" in block.columns and self._format:
+            unit = self._source.time_unit or self._format.time_unit
+            rows["at"], day_first = values.times(block, "timestamp", block.columns["timestamp"], unit)
+        self._day_first_times += day_first.tobytes()
+        if not self._ambiguous and (differs := rows["at"] != day_first).any():
+            cause = f"{block.columns['timestamp'][differs.argmax()]!r} may have the day or the month first"
+            self._ambiguous = block.error(int(differs.argmax()), cause, "Write dates as year-month-day.")
+        begins = np.array([session is None for session in block.columns.get("session_id", [None] * len(rows))])
+        if not self._untimed and (missing := begins & (np.maximum(rows["at"], day_first) == NO_TIME)).any():
+            self._untimed = block.error(
+                int(missing.argmax()), "it has no timestamp, though other rows do", "Give it one."
+            )
+
+    def _add_hashes(self, rows: np.ndarray, cells: Sequence[Any]) -> None:
+        lists = [cell if type(cell) is list else self._id_list(cell) for cell in cells]
+        rows["hash_count"] = list(map(len, lists))
+        try:
+            ids = np.fromiter(chain.from_iterable(lists), np.int64, rows["hash_count"].sum())
+        except (TypeError, ValueError, OverflowError):  # only their equality matters
+            ids = np.array([self._id_number(each) for each in chain.from_iterable(lists)], np.int64)
+        rows["hashes_at"] = self._output.tell() + 8 * (rows["hash_count"].cumsum() - rows["hash_count"])
+        self._output.write(ids.tobytes())
+        self._hashed |= bool(len(ids))
+
+    @staticmethod
+    def _id_list(cell: Any) -> list[str]:
+        return re.findall(r"[\w-]+", str(cell)) if cell is not None else []
+
+    @staticmethod
+    def _id_number(name: Any) -> int:
+        text = str(name)
+        if text.lstrip("-").isdecimal() and len(text) < 21 and -(2**63) <= int(text) < 2**63:
+            return int(text)
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+
+    def _lengths(self, texts: list[str], name: str) -> list[int]:
+        if not self._count_tokens and texts:
+            self.findings.estimated.add(name)
+        return self._count_tokens(texts) if self._count_tokens and texts else [len(text.split()) for text in texts]
+
+    def _add_contents(self, block: Block, rows: np.ndarray) -> None:
+        prompts: dict[int, str] = {}
+        answers: dict[int, str] = {}
+        for number, row in enumerate(rows_of(block)):
+            try:
+                content = content_of(row, Path(block.source).parent)
+            except BadRow as error:
+                raise block.error(number, str(error), "Correct or remove that row.") from None
+            if content is None:
+                self.findings.kinds.add("texts")
+                continue
+            self.findings.kinds.update(name for name in content.__struct_fields__ if getattr(content, name))
+            rows["content_at"][number] = self._output.tell()
+            rows["content_size"][number] = self._output.write(msgpack.encode(content))
+            if rows["input_tokens"][number] < 0:
+                prompts[number] = prompt_text(content)
+            if "answer" in row:
+                answers[number] = row["answer"]
+            limit = next(
+                (limit for name in LIMIT_FIELDS if type(limit := (content.payload or {}).get(name)) is int), -1
+            )
+            if rows["output_tokens"][number] < 0 <= limit <= values.MAX_TOKENS:
+                rows["output_tokens"][number] = limit
+        for column, texts in (("input_tokens", prompts), ("output_tokens", answers)):
+            rows[column][list(texts)] = self._lengths(list(texts.values()), column)
+
+    def _settle_times(self, rows: np.ndarray) -> bool:
+        """Chooses between the two readings of dates, and says whether the file has times."""
+        month_first, day_first = rows["at"], np.frombuffer(self._day_first_times, np.int64)
+        given = np.maximum(month_first, day_first) != NO_TIME
+        if not given.any():
+            return False
+        if self._untimed:
+            raise self._untimed
+        readings = [times for times in (month_first, day_first) if (times[given] != NO_TIME).all()]
+        # Only the gaps matter, so dates that give the same gaps either way are not ambiguous.
+        if self._ambiguous and (not readings or np.ptp(readings[0][given] - readings[-1][given])):
+            raise self._ambiguous
+        rows["at"] = readings[0]
+        self.findings.in_order = bool((np.diff(rows["at"][given]) >= 0).all())
+        return True
+
+    def _finish(self, form: Format, pools: list[tuple[str, int, int]]) -> DatasetInfo:
+        rows, sessions = np.frombuffer(self._rows, ROW), np.frombuffer(self._sessions, np.int64)
+        timed = self._settle_times(rows) and not pools
+        if pools:
+            sessions = np.arange(len(rows))
+        keys = [sessions]
+        if timed:
+            times = np.where(rows["at"] == NO_TIME, np.iinfo(np.int64).max, rows["at"])
+            starts, all_timed = times.copy(), np.ones(len(rows), bool)
+            np.minimum.at(starts, sessions, times)
+            all_timed[sessions[rows["at"] == NO_TIME]] = False
+            if (rows["at"][sessions] == NO_TIME).any():
+                raise UsageError("A session's first row has no timestamp, though other rows do.", "Give it one.")
+            keys = [np.where(all_timed[sessions], times, 0), sessions, starts[sessions]]
+        order = np.lexsort(keys)
+        firsts = np.append(np.flatnonzero(np.diff(sessions[order], prepend=-1)), len(rows))
+        if np.diff(firsts).max() > MAX_TURNS:
+            raise UsageError(f"A conversation has over {MAX_TURNS:,} turns.", "Split it, or check session_id.")
+        for start in range(0, len(order), 1 << 16):
+            self._output.write(rows[order[start : start + (1 << 16)]].tobytes())
+        self._output.write(firsts.astype("<i8").tobytes() + COUNTS.pack(len(rows), len(firsts) - 1))
+        self._output.flush()
+        return DatasetInfo(
+            format=form.name,
+            conversations=len(firsts) - 1,
+            requests=len(rows),
+            history=form.history and not self._hashed,  # hash ids describe the whole prompt, history included
+            timed=timed,
+            block_size=self._source.block_size or form.block_size,
+            pools=pools,
+        )

@@ -1,0 +1,71 @@
+"""The interface of an endpoint type: how a request is written, and how its reply is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from prony_common.plan import Endpoint
+from prony_workload.datasets.packed import Content
+from prony_workload.reply import Reply
+
+LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens")
+
+Json = dict[str, Any]
+Body = Callable[[Endpoint, str, list[Json], Content, int | None], Json]
+"""From the endpoint, the model, the conversation so far in OpenAI's chat form, this turn, and the output length."""
+
+
+@dataclass(frozen=True)
+class Api:
+    path: str
+    body: Body
+    reply: type[Reply]
+    stream_path: str | None = None
+    generates: bool = True
+    """Otherwise the reply is one document with no output tokens."""
+    needs_model: bool = True
+    ranks: bool = False
+    media: tuple[str, ...] = ()
+    key_header: str | None = None
+    """Where the API key goes besides Authorization."""
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+def message_of(content: Content) -> Json:
+    """A turn as a chat message."""
+    if len(content.texts) == 1 and not (content.images or content.audios or content.videos):
+        return {"role": content.role, "content": content.texts[0]}
+    parts: list[Json] = [{"type": "text", "text": text} for text in content.texts]
+    parts += [{"type": "image_url", "image_url": {"url": url}} for url in content.images]
+    parts += [_audio_part(url) for url in content.audios]
+    parts += [{"type": "video_url", "video_url": {"url": url}} for url in content.videos]
+    return {"role": content.role, "content": parts}
+
+
+def split_data_url(url: str) -> tuple[str, str]:
+    """Its media type and its base64."""
+    head, _, data = url.partition(",")
+    return head.removeprefix("data:").partition(";")[0], data
+
+
+def _audio_part(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "audio_url", "audio_url": {"url": url}}
+    kind, data = split_data_url(url)
+    name = kind.partition("/")[2].removeprefix("x-")
+    return {"type": "input_audio", "input_audio": {"data": data, "format": "mp3" if name == "mpeg" else name}}
+
+
+def parts_of(message: Json) -> list[Json]:
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def text_of(messages: list[Json]) -> str:
+    """For APIs that take one prompt."""
+    return "\n\n".join(str(part["text"]) for message in messages for part in parts_of(message) if "text" in part)
+
+
+def split_system(messages: list[Json]) -> tuple[str, list[Json]]:
+    system = [message for message in messages if message.get("role") == "system"]
+    return text_of(system), [message for message in messages if message.get("role") != "system"]

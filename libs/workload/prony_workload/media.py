@@ -1,0 +1,36 @@
+"""Synthetic images and audio as data URLs. They are noise, so no server has seen them before."""
+
+import io
+import wave
+from base64 import b64encode
+
+from numpy.random import Generator
+
+from prony_common.plan import Audio, Images
+from prony_workload.draws import draw
+
+NOISE_GRAIN = 8
+
+
+def data_url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{b64encode(data).decode()}"
+
+
+def image(settings: Images, random: Generator) -> str:
+    from PIL import Image
+
+    width, height = (int(draw(side, random, 1)[0]) for side in (settings.width, settings.height))
+    grain = -(-width // NOISE_GRAIN), -(-height // NOISE_GRAIN)
+    picture = Image.frombytes("RGB", grain, random.bytes(3 * grain[0] * grain[1]))
+    file = io.BytesIO()
+    picture.resize((width, height), Image.Resampling.NEAREST).save(file, settings.format, compress_level=1)
+    return data_url(f"image/{settings.format}", file.getvalue())
+
+
+def audio(settings: Audio, random: Generator) -> str:
+    rate, file = int(random.choice(settings.sample_rates)), io.BytesIO()
+    frames = max(1, rate * int(draw(settings.milliseconds, random, 1)[0]) // 1000)
+    with wave.open(file, "wb") as sound:
+        sound.setparams((settings.channels, 2, rate, frames, "NONE", ""))
+        sound.writeframes(random.integers(-8000, 8000, frames * settings.channels, dtype="<i2").tobytes())
+    return data_url("audio/wav", file.getvalue())

@@ -1,0 +1,169 @@
+"""What each conversation of a run says, as a pure function of the workload and the conversation's index."""
+
+from functools import cached_property, lru_cache
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.random import default_rng
+
+from prony_common.plan import MAX_TURNS, MILLISECOND, Length, Phase, Workload
+from prony_workload import media
+from prony_workload.datasets.packed import NO_TIME, Content, Dataset
+from prony_workload.draws import BLOCK, Draws, Purpose, draw, pick, scramble
+from prony_workload.prompts import Kind, Prompts
+
+
+class Turn(NamedTuple):
+    content: Content
+    input_tokens: int
+    output_tokens: int | None
+
+
+class Script:
+    def __init__(self, workload: Workload, dataset: Dataset | None) -> None:
+        self._workload, self._dataset, self._seed = workload, dataset, workload.seed
+        info = workload.dataset
+        self._entries = min(info.conversations, workload.entries or info.conversations) if info else workload.entries
+        self._turn_counts = workload.turns and Draws(workload.turns, self._seed, Purpose.TURNS)
+        self._delays = workload.turn_delay_ms and Draws(workload.turn_delay_ms, self._seed, Purpose.DELAY, least=0)
+        self._lengths = lru_cache(maxsize=64)(self._draw_lengths)
+        self._order = lru_cache(maxsize=2)(
+            lambda lap: default_rng([self._seed, Purpose.ORDER, lap]).permutation(self._entries or 1)
+        )
+        self._plain = not (
+            workload.prefix_pool or workload.rankings or workload.images or workload.audio or workload.batch_size > 1
+        )
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts(self._workload.vocabulary, self._seed)
+
+    def entry(self, number: int) -> int:
+        """Which of the workload's distinct conversations the run's n-th one is."""
+        if not self._entries:
+            return number
+        lap, place = divmod(number, self._entries)
+        if self._workload.sampling == "shuffle":
+            return int(self._order(lap)[place])
+        return (
+            scramble(self._seed, Purpose.ORDER, number) % self._entries
+            if self._workload.sampling == "random"
+            else place
+        )
+
+    def turn_count(self, phase: Phase, index: int) -> int:
+        if not phase.multi_turn:
+            return 1
+        entry = self.entry(phase.first + index)
+        turns = (
+            self._dataset.turn_count(entry) if self._dataset else self._turn_counts(entry) if self._turn_counts else 1
+        )
+        if phase.users and index < phase.users:  # the first users are already some way into their conversations
+            turns = ceil(turns * (index + 1) / phase.users)
+        return phase.last_turns if phase.last_turns and index + 1 == phase.sessions else min(turns, MAX_TURNS)
+
+    def count_requests(self, phase: Phase, indices: range) -> int:
+        return sum(self.turn_count(phase, index) for index in indices) if phase.multi_turn else len(indices)
+
+    def pause(self, number: int, turn: int) -> tuple[int, int | None]:
+        """The think time before a turn, and the turn's own time in a trace."""
+        entry, delay, at = self.entry(number), NO_TIME, NO_TIME
+        if self._dataset:
+            row = self._dataset.row(entry, turn)
+            delay, at = row.delay, row.at
+        if delay == NO_TIME:
+            delay = self._delays(entry, turn) * MILLISECOND if self._delays else 0
+        return delay, None if at == NO_TIME else at
+
+    def preamble(self, number: int) -> tuple[str | None, str | None, int]:
+        """The system prompt, the user's context, and their length."""
+        workload = self._workload
+        system = workload.system_prompt or self.prompts.text(0, workload.system_tokens, Kind.SYSTEM)
+        context = self.prompts.text(self.entry(number), workload.context_tokens, Kind.CONTEXT)
+        return system or None, context or None, workload.system_tokens + workload.context_tokens
+
+    def _draw_lengths(self, block: int, turn: int) -> list[tuple[int, int | None]]:
+        workload, random = self._workload, default_rng([self._seed, Purpose.LENGTHS, block, turn])
+        pairs: list[tuple[float, Length, Length | None]] = [*workload.mixture] or [(1.0, workload.isl, workload.osl)]
+        chosen = pick([weight for weight, _, _ in pairs], random, BLOCK), np.arange(BLOCK)
+        inputs = np.array([draw(isl, random, BLOCK) for _, isl, _ in pairs])[chosen] - workload.template_tokens
+        outputs = np.array([draw(osl, random, BLOCK) if osl else [None] * BLOCK for _, _, osl in pairs])[chosen]
+        return list(zip(inputs.clip(1).tolist(), outputs.tolist(), strict=True))
+
+    def turn(self, phase: Phase, number: int, turn: int) -> Turn:
+        entry = self.entry(number) if self._entries else number
+        tokens, limit = self._lengths(entry // BLOCK, turn)[entry % BLOCK]
+        if self._dataset:
+            return self._with_prefix(self._from_file(self._dataset, phase, number, turn, limit), entry, turn)
+        if self._plain:
+            return Turn(Content([self.prompts.text(entry, tokens, variant=turn)]), tokens, limit)
+        return self._with_media(self._synthetic(entry, turn, tokens, limit), entry, turn)
+
+    def _synthetic(self, entry: int, turn: int, tokens: int, limit: int | None) -> Turn:
+        workload, text = self._workload, self.prompts.text
+        if rankings := workload.rankings:
+            random = default_rng([self._seed, Purpose.PASSAGES, entry])
+            query = int(draw(rankings.query_tokens, random, 1)[0])
+            lengths = draw(rankings.passage_tokens, random, int(draw(rankings.passages, random, 1)[0])).tolist()
+            passages = [text(entry, length, Kind.PASSAGE, n) for n, length in enumerate(lengths)]
+            return Turn(Content(query=text(entry, query), passages=passages), query + sum(lengths), None)
+        shared = round(tokens * workload.prefix_share) if turn == 0 else 0
+        prefixed = bool(shared or (workload.prefix_tokens and turn == 0))
+        texts = [
+            text(entry, tokens - (0 if n else shared), variant=turn + n * MAX_TURNS, opens=bool(n) or not prefixed)
+            for n in range(workload.batch_size)
+        ]
+        texts[0] = self._prefix(entry, shared + (workload.prefix_tokens if turn == 0 else 0)) + texts[0]
+        return Turn(Content(texts), tokens * workload.batch_size + (workload.prefix_tokens if turn == 0 else 0), limit)
+
+    def _prefix(self, entry: int, tokens: int) -> str:
+        member = scramble(self._seed, Purpose.PREFIX, entry) % (self._workload.prefix_pool or 1)
+        return self.prompts.text(member, tokens, Kind.PREFIX)
+
+    def _with_prefix(self, made: Turn, entry: int, turn: int) -> Turn:
+        content, tokens = made.content, self._workload.prefix_tokens
+        if turn or not tokens or not content.texts:
+            return made
+        texts = [f"{self._prefix(entry, tokens)} {content.texts[0]}", *content.texts[1:]]
+        return Turn(replace(content, texts=texts), made.input_tokens + tokens, made.output_tokens)
+
+    def _with_media(self, made: Turn, entry: int, turn: int) -> Turn:
+        images, audio = self._workload.images, self._workload.audio
+        if images or audio:
+            random = default_rng([self._seed, Purpose.MEDIA, entry, turn])
+            made.content.images = [media.image(images, random) for _ in range(images.count)] if images else []
+            made.content.audios = [media.audio(audio, random) for _ in range(audio.count)] if audio else []
+        return made
+
+    def _from_file(self, dataset: Dataset, phase: Phase, number: int, turn: int, limit: int | None) -> Turn:
+        info = self._workload.dataset
+        assert info
+        if info.pools:
+            return self._from_pools(dataset, info.pools, number, limit)
+        row = dataset.row(self.entry(number), turn)
+        limit = limit if row.output_tokens < 0 else max(1, row.output_tokens)
+        content = dataset.content(row) or Content()
+        if content.says_something:
+            return Turn(content, row.input_tokens, limit)
+        # Another lap of the file, or its use in a warm-up, must not find its blocks in the server's cache.
+        lap = 2 * (number // (self._entries or 1)) + (phase.kind == "warmup")
+        tokens, size, text = max(1, row.input_tokens), info.block_size, self.prompts.text
+        ids = dataset.hash_ids(row)[: ceil(tokens / size)]
+        blocks = [text(block, min(size, tokens - n * size), Kind.BLOCK, lap, not n) for n, block in enumerate(ids)]
+        blocks.append(text(number, tokens - len(ids) * size, variant=turn + lap * MAX_TURNS, opens=not ids))
+        content.texts = ["".join(blocks)]
+        return Turn(content, tokens, limit)
+
+    def _from_pools(self, dataset: Dataset, pools: list[tuple[str, int, int]], number: int, limit: int | None) -> Turn:
+        merged, tokens = Content(), 0
+        number = number % self._workload.entries if self._workload.entries else number
+        for place, (name, first, count) in enumerate(pools):
+            row = dataset.row(first + scramble(self._seed, Purpose.ORDER, number, place) % count, 0)
+            drawn, tokens = dataset.content(row) or Content(), tokens + row.input_tokens
+            merged.query = " ".join(drawn.texts) if name in ("query", "queries") else drawn.query or merged.query
+            merged.passages += drawn.passages + (drawn.texts if name in ("passage", "passages") else [])
+            for field in ("texts", "images", "audios", "videos"):
+                getattr(merged, field).extend(getattr(drawn, field))
+        return Turn(merged, tokens, limit)
