@@ -8,7 +8,7 @@ demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
 
 test: lint nats
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 3
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
@@ -21,6 +21,8 @@ bench: .venv/.installed .tools/aiperf/bin/aiperf nats
 	$(BIN)/python bench/compare.py --aiperf .tools/aiperf/bin/aiperf
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/capacity.py
+	$(BIN)/python bench/noise.py
+	$(BIN)/python bench/causes.py
 
 proto: .venv/.installed
 	$(BIN)/python proto/generate.py

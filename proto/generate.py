@@ -27,6 +27,8 @@ INTERNAL = {
     "facts": (RUN.facts, MSGPACK, get_args(messages.Fact), None),
     "orders": (RUN.orders("{worker}"), MSGPACK, get_args(messages.AnyOrder), None),
     "records": (RUN.records, MSGPACK, [messages.BatchPart], None),
+    "samples": (RUN.samples, MSGPACK, [messages.Scrape], None),
+    "explain": (RUN.explain, JSON, [], events.Finding),
     "results": (RUN.results, MSGPACK, RESULTS, None),
     "health": (subjects.service("{service}", "health"), JSON, [], messages.Health),
 }

@@ -205,12 +205,39 @@ class RuntimeConfig(Section):
 class ServerMetricsConfig(Section):
     enabled: bool | None = None
     urls: list[str] | None = None
-    formats: list[str] | None = None
+    formats: list[str] = field(default_factory=lambda: ["json", "csv"])
 
 
 class GpuTelemetryConfig(Section):
     enabled: bool | None = None
     urls: list[str] | None = None
+
+
+class SweepConfig(Section):
+    type: str = "grid"
+    parameters: dict[str, list[Any]] = {}
+    runs: list[dict[str, Any]] = []
+    cooldown_seconds: Amount = 0
+    same_seed: bool = False
+    iteration_order: str = "repeated"
+
+
+class ConvergenceConfig(Section):
+    metric: str | None = None
+    stat: str = "avg"
+    mode: str = "ci_width"
+    threshold: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    min_runs: Annotated[int, Meta(ge=2, le=100)] = 2
+
+
+class RepeatsConfig(Section):
+    num_runs: Annotated[int, Meta(ge=1, le=100)] = 1
+    cooldown_seconds: Amount = 0
+    confidence_level: Annotated[float, Meta(ge=0.5, lt=1)] = 0.95
+    set_consistent_seed: bool = False
+    vary_seed_per_trial: bool | None = None
+    disable_warmup_after_first: bool = True
+    convergence: ConvergenceConfig = field(default_factory=ConvergenceConfig)
 
 
 class Config(Section):
@@ -225,6 +252,8 @@ class Config(Section):
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     gpu_telemetry: GpuTelemetryConfig = field(default_factory=GpuTelemetryConfig)
     server_metrics: ServerMetricsConfig = field(default_factory=ServerMetricsConfig)
+    sweep: SweepConfig = field(default_factory=SweepConfig)
+    multi_run: RepeatsConfig = field(default_factory=RepeatsConfig)
     random_seed: Seed | None = None
     max_error_rate: Share = 0.05
     failed_request_threshold: Share | None = None

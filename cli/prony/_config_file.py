@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +63,6 @@ IGNORED = (
     "tokenizer.trust_remote_code",
 )
 LACKING = (
-    "sweep",
-    "multi_run",
     "plot",
     "adaptive_scale",
     "sla",
@@ -129,9 +127,7 @@ def _expand(document: Any, path: Path) -> Any:
             return [expand(inner, depth + 1) for inner in value]
         return VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
-    document = expand(document, 0)
-    variables = document.get("variables") if isinstance(document, dict) else None
-    return _render(document, variables if isinstance(variables, dict) else {}, path)
+    return expand(document, 0)
 
 
 def _render(value: Any, variables: dict[str, Any], path: Path) -> Any:
@@ -281,16 +277,40 @@ def _named_phases(settings: list[Setting]) -> list[NamedPhase]:
     return phases
 
 
-def read_request(file: str | None, flags: dict[Flag, Any]) -> Request:
-    settings: list[Setting] = []
-    if file:
-        settings += _settings(_expand(_load(Path(file)), Path(file)), "", "")
-        if not settings:
-            raise UsageError(f"{file} holds no settings.", "Check the path after --config.")
-    first_names: dict[str, str] = {}
-    for place, _, shown in settings:
-        if first_names.setdefault(place, shown) != shown:
-            raise UsageError(f"{file} sets the same thing twice, as {first_names[place]} and {shown}.", "Keep one.")
-    settings += ((flag.path, value, flag.name) for flag, value in flags.items())
+class Given:
+    """What the file and the flags say."""
+
+    def __init__(self, file: str | None, flags: dict[Flag, Any]) -> None:
+        self.file, self._flags = file, flags
+        self._document = _expand(_load(Path(file)), Path(file)) if file else None
+        variables = self._document.get("variables") if isinstance(self._document, dict) else None
+        self.variables: dict[str, Any] = variables if isinstance(variables, dict) else {}
+        self.settings = self._read({})
+
+    def _read(self, variables: dict[str, Any]) -> list[Setting]:
+        settings: list[Setting] = []
+        if self.file:
+            settings += settings_in(_render(self._document, self.variables | variables, Path(self.file)))
+            if not settings:
+                raise UsageError(f"{self.file} holds no settings.", "Check the path after --config.")
+        first_names: dict[str, str] = {}
+        for place, _, shown in settings:
+            if first_names.setdefault(place, shown) != shown:
+                cause = f"{self.file} sets the same thing twice, as {first_names[place]} and {shown}."
+                raise UsageError(cause, "Keep one.")
+        return [*settings, *((flag.path, value, flag.name) for flag, value in self._flags.items())]
+
+    def request(self, overrides: Sequence[Setting] = ()) -> Request:
+        """An override whose place begins with `variables.` changes one of the file's variables."""
+        variables = {place.partition(".")[2]: value for place, value, _ in overrides if place.startswith("variables.")}
+        settings = self._read(variables) if variables else self.settings
+        return request_of([*settings, *(each for each in overrides if not each[0].startswith("variables."))])
+
+
+def settings_in(document: Any, shown: str = "") -> list[Setting]:
+    return list(_settings(document, "", shown))
+
+
+def request_of(settings: list[Setting]) -> Request:
     tree, names = _tree(setting for setting in settings if not setting[0].startswith(("@", *KINDS)))
     return Request(convert(tree, Config, lambda place: names.get(place, place)), names, _named_phases(settings))

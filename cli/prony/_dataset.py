@@ -4,12 +4,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from prony import _flags
 from prony._arguments import Parser, note
-from prony._config_file import read_request
+from prony._config_file import Given
 from prony._workload import pack_dataset
+from prony_common.files import pretty_json
 from prony_workload.datasets.describe import describe
 from prony_workload.datasets.packed import Dataset
 from prony_workload.tokenizer import find_tokenizer, token_counter
@@ -46,14 +45,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--tokenizer", metavar="NAME", help="to count the tokens of texts")
     parser.add_argument("-o", "--output", choices=("table", "json"), help="json prints every figure")
     options = parser.read(arguments)
-    config = read_request(None, _flags.given_flags(options)).config.dataset
+    config = Given(None, _flags.given_flags(options)).request().config.dataset
     config.path, config.dataset = (None, options.file) if options.file.startswith("hf://") else (options.file, None)
     count = token_counter(find_tokenizer(options.tokenizer)) if options.tokenizer else None
     with tempfile.NamedTemporaryFile() as packed:
         info, findings = pack_dataset(config, packed.file, count, note)  # type: ignore[arg-type]
         figures = describe(Dataset.open(Path(packed.name)), info, findings)
     if options.output == "json":
-        print(msgspec.json.format(msgspec.json.encode(figures)).decode())
+        print(pretty_json(figures).decode(), end="")
     else:
         print("\n".join(f"{title:<15}{text}" for title, text in _lines(figures).items()))
     return 0

@@ -25,7 +25,7 @@ URL_FIX = "Write it like http://localhost:8000, https://host/prefix/v1 or http:/
 URL_SAFE = "/%:@!$&'()*+,;=?"
 
 
-def _split(url: str, name: str) -> SplitResult:
+def split_url(url: str, name: str) -> SplitResult:
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
         host = parts.netloc.rpartition("@")[2].encode("idna").decode()
@@ -34,6 +34,10 @@ def _split(url: str, name: str) -> SplitResult:
     except ValueError:
         pass
     raise UsageError(f"{name} is not an http or https URL with a host and a valid port.", URL_FIX)
+
+
+def origin_of(url: SplitResult) -> str:
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2].encode('idna').decode()}"
 
 
 def request_path(base: str, path: str) -> str:
@@ -141,16 +145,12 @@ def resolve_endpoint(request: Request) -> Endpoint:
         )
     if config.extra.get("stream", config.streaming) != config.streaming:
         raise UsageError(f"{name('endpoint.extra')} sets `stream`.", "Use --streaming or --no-streaming for that.")
-    urls = [_split(url, name("endpoint.urls")) for url in config.urls or [""]]
+    urls = [split_url(url, name("endpoint.urls")) for url in config.urls or [""]]
     path, _, query = (config.path or (streaming and api.stream_path) or api.path).partition("?")
     secrets = _secrets(request, urls, "&".join(filter(None, [urls[0].query, query])))
     os.environ.update({secret.variable: value for secret, value in secrets.items()})
     return Endpoint(
-        urls=[
-            f"{url.scheme}://{url.netloc.rpartition('@')[2].encode('idna').decode()}"
-            + quote(request_path(url.path, path), URL_SAFE)
-            for url in urls
-        ],
+        urls=[origin_of(url) + quote(request_path(url.path, path), URL_SAFE) for url in urls],
         models=request.config.models,
         type=config.type,
         streaming=streaming,

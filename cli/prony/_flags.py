@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from prony._arguments import LOG_LEVELS, Parser, positive
+from prony._search_flags import add_search_flags
 from prony._values import (
     choice,
     columns,
@@ -16,9 +17,11 @@ from prony._values import (
     listed,
     lowercase,
     names,
+    parameters,
     seconds,
     sequence_distribution,
     share,
+    variants,
 )
 from prony_common.credentials import REDACTED
 from prony_common.errors import UsageError
@@ -231,19 +234,72 @@ RESULTS = [
         lowercase,
     ),
     Flag("--profile-export-prefix --profile-export-file", "artifacts.prefix", "NAME", "the files' name"),
-    Flag("--server-metrics", "server_metrics.urls", "[URL…]", "sample the server's /metrics, and these", listed),
+    Flag("--server-metrics", "server_metrics.urls", "[URL…]", "sample these besides the server's own /metrics", listed),
     Flag(
         "--server-metrics-formats", "server_metrics.formats", "NAME…", "json and csv (default), jsonl, parquet", names
     ),
-    Flag("--no-server-metrics", "server_metrics.enabled", False, "the default"),
-    Flag("--gpu-telemetry", "gpu_telemetry.urls", "[URL…]", "sample dcgm-exporter (localhost:9400 and :9401)", listed),
+    Flag("--no-server-metrics", "server_metrics.enabled", False, "leave the server's /metrics alone"),
+    everyday(
+        "--gpu-telemetry", "gpu_telemetry.urls", "[URL…]", "GPU exporters (localhost:9400), pynvml or amdsmi", listed
+    ),
     Flag("--no-gpu-telemetry", "gpu_telemetry.enabled", False, "the default"),
     everyday("--ui --ui-type", "runtime.ui", "NAME", "dashboard (on a terminal), simple or none", lowercase),
 ]
+SERIES = [
+    everyday(
+        "--vary", "sweep.parameters", "NAME=A,B…", "sweep any setting; a number's flag takes 1,8,64 itself", parameters
+    ),
+    Flag("--sweep-type", "sweep.type", "NAME", "grid (default) takes every combination; zip pairs them off", choice),
+    Flag("--variant --sweep-variant", "sweep.runs", "POINT…", "such as 'long: isl=4000, concurrency=4'", variants),
+    Flag("--parameter-sweep-cooldown-seconds", "sweep.cooldown_seconds", "S", "a pause between points", seconds),
+    Flag("--parameter-sweep-same-seed", "sweep.same_seed", True, "send the same prompts at every point"),
+    Flag("--no-parameter-sweep-same-seed", "sweep.same_seed", False, "the default"),
+    Flag("--parameter-sweep-mode", "sweep.iteration_order", "NAME", "repeated (sweep by sweep) or independent", choice),
+    everyday("--repeats --num-profile-runs", "multi_run.num_runs", "COUNT", "run each point this many times"),
+    Flag("--profile-run-cooldown-seconds", "multi_run.cooldown_seconds", "S", "a pause between repeats", seconds),
+    Flag("--confidence-level", "multi_run.confidence_level", "LEVEL", "of the intervals over repeats (0.95)", share),
+    Flag("--profile-run-disable-warmup-after-first", "multi_run.disable_warmup_after_first", True, "the default"),
+    Flag(
+        "--no-profile-run-disable-warmup-after-first",
+        "multi_run.disable_warmup_after_first",
+        False,
+        "warm up each repeat",
+    ),
+    Flag("--set-consistent-seed", "multi_run.set_consistent_seed", True, "send the same prompts in every repeat"),
+    Flag("--no-set-consistent-seed", "multi_run.set_consistent_seed", False, "the default"),
+    Flag("--vary-seed-per-trial", "multi_run.vary_seed_per_trial", True, "the default"),
+    Flag("--no-vary-seed-per-trial", "multi_run.vary_seed_per_trial", False, "as --set-consistent-seed"),
+    Flag("--convergence-metric", "multi_run.convergence.metric", "TAG", "stop repeating once it has settled", choice),
+    Flag("--convergence-stat", "multi_run.convergence.stat", "NAME", "(avg)", choice),
+    Flag("--convergence-mode", "multi_run.convergence.mode", "NAME", "ci_width (default), cv or distribution", choice),
+    Flag("--convergence-threshold", "multi_run.convergence.threshold", "LEVEL", "(0.1, 0.05 and 0.05)"),
+]
 RUNNING = [Flag("--workers-max --max-workers", "runtime.workers", "N", "the most worker processes (one a core)")]
-GROUPS = {"server": SERVER, "load": LOAD, "prompts": PROMPTS, "files": FILES, "results": RESULTS, "running": RUNNING}
+GROUPS = {
+    "server": SERVER,
+    "load": LOAD,
+    "prompts": PROMPTS,
+    "files": FILES,
+    "results": RESULTS,
+    "sweeps": SERIES,
+    "running": RUNNING,
+}
 FLAGS = [flag for group in GROUPS.values() for flag in group]
-SECRET_PATHS = ("endpoint.api_key", "endpoint.headers", "endpoint.extra", "server_metrics.urls", "gpu_telemetry.urls")
+NUMBERS = {
+    flag.path
+    for flag in FLAGS
+    if flag.value in ("N", "S", "K", "R", "X", "MS", "SHARE", "PERCENT") and flag not in SERIES
+}
+"""The settings for which a list of values means a sweep."""
+SECRET_PATHS = (
+    "sweep.parameters",
+    "sweep.runs",
+    "endpoint.api_key",
+    "endpoint.headers",
+    "endpoint.extra",
+    "server_metrics.urls",
+    "gpu_telemetry.urls",
+)
 
 # AIPerf's flags that tune only its own processes, with whether each takes a value.
 INTERNAL = {
@@ -252,11 +308,18 @@ INTERNAL = {
     **dict.fromkeys(["--zmq-dual-bind", "--tokenizer-trust-remote-code"], False),
 }
 LACKING = re.compile(
-    r"--(accuracy|agentic|api-(host|port)|audio|auto-plot|cache-bust|convergence|dataset-filter|export-(http|outputs)|"
-    r"gen-ai|hf-|image|mlflow|network-latency|num-profile-runs|open-loop|optuna|otel|parameter-sweep|plot|prompt-corpus|"
-    r"random-corpus|request-content|request-rate-series|scenario|search|show-trace|sweep|synthesis|trajectory|transport|"
-    r"url-strategy|variant|video|wandb)"
+    r"--(accuracy|agentic|api-(host|port)|audio|auto-plot|cache-bust|dataset-filter|export-(http|outputs)|"
+    r"gen-ai|hf-|image|mlflow|network-latency|open-loop|otel|plot|prompt-corpus|"
+    r"random-corpus|request-content|request-rate-series|scenario|show-trace|synthesis|trajectory|transport|"
+    r"url-strategy|video|wandb)"
 )
+
+
+PURPOSES = {
+    "profile": ("--url URL [FLAG ...]", "Loads an LLM server and reports its latency and throughput."),
+    "sweep": ("--url URL --concurrency 1,8,64 [FLAG ...]", "Runs a benchmark at each point of a list or a grid."),
+    "search": ("--url URL --slo TARGETS [FLAG ...]", "Finds the highest load that meets the targets."),
+}
 
 
 def add_flag(group: argparse._ActionsContainer, flag: Flag, shown: bool = True) -> None:
@@ -269,18 +332,32 @@ def add_flag(group: argparse._ActionsContainer, flag: Flag, shown: bool = True) 
     )
 
 
-def parser(everything: bool = False) -> Parser:
+def parser(command: str = "profile", everything: bool = False) -> Parser:
     def rare(text: str) -> str:
         return text if everything else argparse.SUPPRESS
 
-    parser = Parser("profile", "--url URL [FLAG ...]", "Loads an LLM server and reports its latency and throughput.")
+    parser = Parser(command, *PURPOSES[command])
+    parser.set_defaults(command=command)
     parser.lacking = LACKING
     parser.add_argument("--help-all", action="help", help="show every flag")
-    groups = {title: parser.add_argument_group(title) for title in GROUPS}
-    for title, flags in GROUPS.items():
-        for flag in flags:
-            add_flag(groups[title], flag, everything or flag.everyday)
-    groups["results"].add_argument("-o", "--output", choices=("table", "json"), help="json prints only the summary")
+    first = parser.add_argument_group("targets")
+    first.add_argument(
+        "--slo",
+        metavar="TARGETS",
+        action="append",
+        help="such as 'ttft.p99<500ms,itl.p95<40ms'; exit with 3 if not met",
+    )
+    if command == "search":
+        add_search_flags(first)
+    groups = {title: parser.add_argument_group(title) for title in GROUPS if (command, title) != ("search", "sweeps")}
+    for title, group in groups.items():
+        for flag in GROUPS[title]:
+            add_flag(group, flag, everything or flag.everyday)
+    formats = ("table", "json") if command == "search" else ("table", "json", "markdown", "junit")
+    groups["results"].add_argument("-o", "--output", metavar="FORM", choices=formats, help=", ".join(formats))
+    if "sweeps" in groups:
+        groups["sweeps"].add_argument("--no-resume", action="store_true", help=rare("begin an interrupted sweep anew"))
+        groups["sweeps"].add_argument("--no-sweep-table", action="store_true", help=rare("no line after each run"))
     add = groups["running"].add_argument
     add("--config", "-f", metavar="FILE", help="YAML; flags override it")
     add("--bus", metavar="URL", help=rare("join this NATS server rather than start one"))
@@ -329,10 +406,10 @@ def given_flags(parsed: argparse.Namespace) -> dict[Flag, Any]:
     return given
 
 
-def public_command(given: dict[Flag, Any], urls: list[str]) -> str:
+def public_command(options: argparse.Namespace, urls: list[str]) -> str:
     """The command line, without anything that may be secret."""
-    words = ["prony", "profile"]
-    for flag, value in given.items():
+    words = ["prony", options.command]
+    for flag, value in given_flags(options).items():
         shown = urls if flag.path == "endpoint.urls" else REDACTED if flag.path in SECRET_PATHS else value
         words += [flag.name] if isinstance(value, bool) else [flag.name, *listed(shown)]
     return shlex.join(words)

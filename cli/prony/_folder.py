@@ -3,8 +3,11 @@
 import fcntl
 import os
 import re
+import secrets
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -28,25 +31,41 @@ class Unfinished(msgspec.Struct):
     max_error_rate: float
 
 
-def default_folder(endpoint: Endpoint, phase: Phase) -> Path:
-    model = re.sub(r"[^\w.-]", "_", endpoint.models[0]).lstrip(".")[:100] + ("_multi" if endpoint.models[1:] else "")
+def load_words(phase: Phase) -> list[str]:
     load = [f"concurrency{phase.concurrency}"] if phase.concurrency else []
     load += [f"request_rate{phase.rate}"] if phase.rate else []
-    load += ["fixed_schedule"] if phase.replay else []
-    return Path("artifacts", "-".join([model, SERVICES.get(endpoint.type, "openai"), endpoint.type, *load]))
+    return load + (["fixed_schedule"] if phase.replay else [])
 
 
-def _unwritable(folder: Path, error: OSError) -> PronyError:
-    return PronyError(f"Cannot write in {folder}: {error.strerror}.", "Choose another folder with --artifact-dir.")
+def default_folder(endpoint: Endpoint, load: list[str]) -> Path:
+    model = re.sub(r"[^\w.-]", "_", endpoint.models[0]).lstrip(".")[:100] + ("_multi" if endpoint.models[1:] else "")
+    return Path(
+        "artifacts",
+        "-".join(
+            [
+                model,
+                SERVICES.get(endpoint.type, "openai"),
+                endpoint.type,
+                *(re.sub(r"[^\w.-]", "_", word) for word in load),
+            ]
+        ),
+    )
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Choose another folder with --artifact-dir."
+        raise PronyError(f"Cannot write in {folder}: {error.strerror}.", fix) from None
 
 
 def check_writable(folder: Path) -> None:
-    try:
+    with writing_in(folder):
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         with tempfile.TemporaryFile(dir=existing, buffering=0) as trial:
             trial.write(bytes(4096))
-    except OSError as error:
-        raise _unwritable(folder, error) from None
 
 
 def lock(folder: Path) -> None:
@@ -61,22 +80,43 @@ def lock(folder: Path) -> None:
         return  # some network file systems have no locks
 
 
-def claim(folder: Path, unfinished: Unfinished, note: Callable[[str], None]) -> None:
-    """An earlier run moves aside, so that scripts find the newest one where they expect it."""
-    try:
+def move_aside(folder: Path, names: Iterable[str], note: Callable[[str], None]) -> None:
+    """Scripts then find the newest results where they expect them, and none is overwritten."""
+    if earlier := [name for name in dict.fromkeys(names) if (folder / name).exists()]:
+        when = datetime.fromtimestamp((folder / earlier[0]).stat().st_mtime)
+        aside = folder / "earlier" / f"{when:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        for name in earlier:
+            (aside / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(aside / name)
+        note(f"The earlier results in this folder were moved to {aside}.")
+
+
+@contextmanager
+def claiming(folder: Path) -> Iterator[None]:
+    """Within it, move aside what is in the way."""
+    with writing_in(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock(folder)
-        if earlier := [
-            name for name in (*file_names(unfinished.plan.export.prefix), *OTHER_FILES) if (folder / name).exists()
-        ]:
-            when = datetime.fromtimestamp((folder / earlier[0]).stat().st_mtime)
-            aside = folder / "earlier" / f"{when:%Y%m%d-%H%M%S}-{unfinished.plan.run[:4]}"
-            for name in earlier:
-                (aside / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).rename(aside / name)
-            note(f"The earlier run in this folder was moved to {aside}.")
+        yield
         (folder / LOG_FILE).parent.mkdir(exist_ok=True)
         (folder / WORK).mkdir()
+
+
+def discard_work(folder: Path) -> None:
+    shutil.rmtree(folder / WORK, ignore_errors=True)
+
+
+def run_files(plan: Plan) -> list[str]:
+    return [*file_names(plan.export.prefix), *OTHER_FILES]
+
+
+def claim_for_run(
+    folder: Path, plan: Plan, bus: str | None, max_error_rate: float, note: Callable[[str], None]
+) -> None:
+    from prony_common.bus.jetstream import public_address
+
+    with claiming(folder):
+        move_aside(folder, run_files(plan), note)
+    with writing_in(folder):
+        unfinished = Unfinished(plan, bus and public_address(bus), max_error_rate)
         write_atomically(folder / WORK / "run.json", msgspec.json.encode(unfinished))
-    except OSError as error:
-        raise _unwritable(folder, error) from None

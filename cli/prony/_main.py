@@ -5,11 +5,16 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from prony_common.errors import PronyError, UsageError, nearest, printable
+from prony_common.errors import Interrupted, PronyError, UsageError, nearest, printable
 
-INTERRUPTED = 130
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start threads, and this process forks
 COMMANDS = {
     "profile": ("_profile", "benchmark an LLM server"),
+    "sweep": ("_sweep", "benchmark it at several loads or settings"),
+    "search": ("_search", "find the highest load that meets your targets"),
+    "compare": ("_compare", "tell whether runs differ by more than noise"),
+    "explain": ("_explain", "say why a run was slow"),
+    "report": ("_report", "put runs into one HTML file"),
     "dataset": ("_dataset", "inspect a trace or another input file"),
     "recover": ("_recover", "build the results of a run that was cut off"),
     "mock-server": ("_mock_server", "run a simulated LLM server"),
@@ -33,15 +38,16 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start threads, and this process forks
+    os.environ.update(ONE_THREAD)
     try:
         status = _dispatch(sys.argv[1:])
         sys.stdout.flush()
     except PronyError as error:
-        print("\n".join(map(printable, filter(None, [f"Error: {error.cause}", error.fix]))), file=sys.stderr)
+        prefix = "" if isinstance(error, Interrupted) else "Error: "
+        print("\n".join(map(printable, filter(None, [prefix + error.cause, error.fix]))), file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:
-        status = INTERRUPTED
+        status = Interrupted.exit_status
     except BrokenPipeError:
         status = 1
     sys.stderr.flush()

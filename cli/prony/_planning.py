@@ -16,7 +16,7 @@ from prony_common.machine import raise_descriptor_limit, usable_cores
 from prony_common.plan import Endpoint, Export, Phase, Workload
 
 SPARE_DESCRIPTORS = 48
-NEEDS_STREAMING = ("time_to_", "inter_token", "decode_", "prefill_", "output_token_throughput_per_user")
+NEEDS_STREAMING = ("time_to_", "inter_", "decode_", "prefill_", "output_token_throughput_per_user")
 
 
 def check_choices(request: Request, endpoint: Endpoint) -> None:
@@ -26,9 +26,6 @@ def check_choices(request: Request, endpoint: Endpoint) -> None:
         one_of(tag, PER_REQUEST, f"A metric in {name('slos')}")
         if tag.startswith(NEEDS_STREAMING) and not endpoint.streaming:
             raise UsageError(f"{name('slos')} limits {tag}, which only a stream has.", "Drop it, or turn streaming on.")
-    for section, switch in (("gpu_telemetry", config.gpu_telemetry), ("server_metrics", config.server_metrics)):
-        if switch.enabled is not False and (given := request.first_given(section)):
-            raise UsageError(f"{given}: Prony does not collect these.", "Leave it out.")
 
 
 def plan_export(request: Request) -> Export:

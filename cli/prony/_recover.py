@@ -1,14 +1,15 @@
 """`prony recover`."""
 
-import shutil
 from pathlib import Path
 
 import msgspec
 import uvloop
 
-from prony import _folder, _report
+from prony import _folder
 from prony._arguments import Parser
+from prony._rig import Result
 from prony._runner import Place
+from prony._screen import conclude
 from prony_common.bus import LogGone
 from prony_common.errors import PronyError
 from prony_common.files import READY_MARKER
@@ -66,5 +67,7 @@ def main(arguments: list[str]) -> int:
         place.close()
     if not outcome.summary:
         raise PronyError(outcome.error or "", outcome.fix)
-    shutil.rmtree(options.folder / _folder.WORK, ignore_errors=True)
-    return _report.conclude(outcome.summary, str(options.folder), options.output, unfinished.max_error_rate)
+    _folder.discard_work(options.folder)
+    return conclude(
+        Result(outcome.summary, str(options.folder), [], False), options.output, unfinished.max_error_rate, []
+    )

@@ -1,183 +1,161 @@
-"""The screen that ends a run, and the exit status."""
+"""`prony report`."""
 
 import re
-import sys
+from collections.abc import Iterator
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from prony._arguments import Parser
+from prony._sweep_screen import COLUMNS
+from prony_analysis import charts, sweeps
+from prony_analysis.compare import Side, compare_pair, rows_of
+from prony_analysis.requests import read_requests
+from prony_analysis.runs import Run, find_runs, read_json
+from prony_analysis.search import HISTORY_FILE, Search
+from prony_analysis.targets import number
+from prony_common.errors import PronyError, UsageError
+from prony_common.files import write_atomically
+from prony_diagnosis.explain import explain
 
-from prony._arguments import note
-from prony_common.errors import printable
-from prony_common.files import file_names
-
-Summary = dict[str, Any]
-
-GATE_FAILED = 3
-STATISTICS = {"avg": "mean", "p50": "p50", "p90": "p90", "p95": "p95", "p99": "p99", "max": "max"}
-ROWS = {
-    "time_to_first_token": "First token (ms)",
-    "time_to_first_output_token": "First answer token (ms)",
-    "inter_token_latency": "Inter-token latency (ms)",
-    "inter_chunk_latency": "Single gaps (ms)",
-    "request_latency": "Request latency (ms)",
-    "effective_latency": "  from due time (ms)",
-    "output_token_throughput_per_user": "Tokens/s per user",
-    "input_sequence_length": "Input tokens",
-    "usage_prompt_cache_read_tokens": "  of them cached",
-    "output_sequence_length": "Output tokens",
-    "reasoning_token_count": "  of them reasoning",
-}
-SOURCES = {
-    "usage": "the server's usage",
-    "tokenizer": "the tokenizer",
-    "chunks": "counting events",
-    "words": "counting words",
-    "unknown": "nowhere (no usage, stream or tokenizer)",
-}
-COLOURS = {"valid": "green", "client-limited": "yellow", "incomplete": "red"}
-PARTS = {
-    "ok": ("request_count", "avg"),
-    "failed": ("error_request_count", "avg"),
-    "input": ("input_sequence_length", "avg"),
-    "TTFT p50": ("time_to_first_token", "p50"),
-    "ITL p50": ("inter_token_latency", "p50"),
-    "latency p50": ("request_latency", "p50"),
-    "p99": ("request_latency", "p99"),
-}
-SHOWN_ERRORS, SHOWN_GROUPS = 5, 8
+MOST_RUNS, MOST_DETAILED, MOST_OVERLAID = 2000, 60, 8
+RECORDS_BUDGET_BYTES = 256 << 20
+CONFIDENCE = 0.95
+LOADS = ("concurrency", "rate", "users")
+Section = dict[str, Any]
+Points = dict[str, list[Run]]
 
 
-def _number(value: float) -> str:
-    return f"{value:,.{0 if value >= 1000 or value == int(value) else 1 if value >= 100 else 2}f}"
+def _load_of(run: Run, key: str) -> float | None:
+    value = run.phases[-1].get(key) if run.phases else None
+    return value if isinstance(value, int | float) and value > 0 else None
 
 
-def _heading(summary: Summary) -> str:
-    config = summary["input_config"]
-    phase, models = config["phases"][-1], ", ".join(model["name"] for model in config["models"]["items"])
-    load = [f"{phase['rate']:g} requests/s ({phase['type']})"] if "rate" in phase else []
-    load += [f"concurrency {phase['concurrency']:,}"] if "concurrency" in phase else []
-    load += ["at the file's times"] if phase["type"] == "fixed_schedule" else []
-    load = [f"{len(summary['by_phase'])} phases"] if "by_phase" in summary else load
-    return f"{models} at {', '.join(config['endpoint']['urls'])}, {', '.join(load)}"
-
-
-def _table(summary: Summary) -> Table:
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
-    for title in STATISTICS.values():
-        table.add_column(title, justify="right", no_wrap=True, min_width=6)
-    repeats = {
-        "time_to_first_output_token": summary.get("time_to_first_output_token") == summary.get("time_to_first_token"),
-        "effective_latency": all(phase["type"] == "concurrency" for phase in summary["input_config"]["phases"]),
-        "usage_prompt_cache_read_tokens": not summary.get("usage_prompt_cache_read_tokens", {}).get("sum"),
-    }
-    for tag, title in ROWS.items():
-        if tag in summary and not repeats.get(tag):
-            table.add_row(title, *(_number(summary[tag][name]) for name in STATISTICS))
-    return table
-
-
-def _breakdown(key: str, groups: list[Summary]) -> Table:
-    columns = {title: place for title, place in PARTS.items() if any(place[0] in group for group in groups)}
-    table = Table(f"By {key}", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
-    for title in columns:
-        table.add_column(title, justify="right", no_wrap=True)
-    for group in groups[:SHOWN_GROUPS]:
-        label = str(group[key] + 1) if key == "turn" else re.sub(r"^https?://|/v\d/.*", "", group[key])
-        table.add_row(
-            Text(printable(label)),
-            *(_number(group[tag][name]) if tag in group else "" for tag, name in columns.values()),
+def _sweep(name: str, path: Path, found: Points) -> Section:
+    """The load comes from each run's config, and whatever else was swept from its folder's name."""
+    loads = {key: [_load_of(runs[0], key) for runs in found.values()] for key in LOADS}
+    load = next((key for key, values in loads.items() if all(values) and len(set(values)) > 1), None)
+    search = read_json(path / HISTORY_FILE, Search) if (path / HISTORY_FILE).exists() else None
+    if search:
+        found, load = (
+            {
+                label: runs
+                for label, runs in found.items()
+                if str(runs[0].folder.name) in {Path(t.folder).name for t in search.trials if t.load}
+            },
+            search.over,
         )
-    if len(groups) > SHOWN_GROUPS:
-        table.add_row(f"{len(groups) - SHOWN_GROUPS} more")
-    return table
-
-
-def _facts(summary: Summary, folder: str) -> list[tuple[str, str]]:
-    def mean(tag: str) -> str:
-        return _number(summary[tag]["avg"])
-
-    ledger, facts = summary["ledger"], []
-    if "request_throughput" in summary:
-        rates = {"request_throughput": "requests/s", "output_token_throughput": "output tokens/s"}
-        rates |= {} if "output_token_throughput" in summary else {"input_token_throughput": "input tokens/s"}
-        shown = ", ".join(f"{mean(tag)} {unit}" for tag, unit in rates.items() if tag in summary)
-        facts.append(("Throughput", f"{shown}, over {mean('benchmark_duration')} s"))
-    if "goodput" in summary:
-        limits = ", ".join(f"{tag} {limit:g}" for tag, limit in summary["input_config"]["slos"].items())
-        facts.append(
-            ("Goodput", f"{mean('goodput')} requests/s; {summary['good_request_fraction']['avg']:.1%} met {limits}")
-        )
-    outcomes = ", ".join(
-        f"{count:,} {name}" for name, count in list(ledger.items())[1:] if count or name == "succeeded"
+    points = []
+    for label, runs in found.items():
+        own = [
+            part
+            for part in label.split("__")
+            if not re.match(rf"(request.|user_|num.)?{load}_[\d.]+$|search_iter", part)
+        ]
+        named = bool(load) and len(own) < len(label.split("__"))
+        rest = {"at": " ".join(own)} if own and (named or not load) else {}
+        parameters = rest | ({load: _load_of(runs[0], load) or 0} if load else {})
+        points.append(sweeps.point_of(label, parameters, {str(run.folder): run.summary for run in runs}, []))
+    sweep, curves = sweeps.conclude(name, points, load), sweeps.curves_of(points, load or "")
+    drawn = (
+        charts.sweep_curves(curves or [points], load if curves else None, [] if search else sweep.knees)
+        if points
+        else []
     )
-    facts.append(("Requests", f"{ledger['scheduled']:,} scheduled: {outcomes}"))
-    for group in summary["error_summary"][:SHOWN_ERRORS]:
-        error = group["error_details"]
-        facts.append(
-            (
-                "Error",
-                f"{group['count']:,} × {error.get('code', '')} {error['type']}: {error['message'][:200]}".replace(
-                    "×  ", "× "
-                ),
-            )
-        )
-    if more := summary["error_summary"][SHOWN_ERRORS:]:
-        facts.append(("Error", f"{sum(group['count'] for group in more):,} with other causes, listed in the summary"))
-    if "output_sequence_length" not in summary and ledger["succeeded"]:
-        facts.append(("Tokens", f"input from {SOURCES[summary['token_count_source']['input'].split('+')[0]]}"))
-    elif ledger["succeeded"]:
-        inputs, outputs = (
-            " and ".join(SOURCES[name] for name in summary["token_count_source"][side].split("+"))
-            for side in ("input", "output")
-        )
-        facts.append(
-            ("Tokens", f"from {inputs}" if inputs == outputs else f"input from {inputs}, output from {outputs}")
-        )
-    facts += [("Warning", warning) for warning in summary["warnings"]]
-    facts.append(("Verdict", summary["verdict"]))
-    facts += [("", reason) for reason in summary["verdict_reasons"]]
-    names = file_names(summary["input_config"].get("artifacts", {}).get("prefix"))
-    written = [name for name in names if Path(folder, name).exists()] or [names.summary]
-    return [*facts, ("Files", f"{folder}/"), ("", ", ".join(written))]
+    return {"name": name, "answer": search.sentence if search else sweep.answer, "charts": drawn}
 
 
-def print_report(summary: Summary, folder: str) -> None:
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else 120)
-    console.print(Text(f"\n{printable(_heading(summary))}\n", "bold"), soft_wrap=True)
-    if summary["ledger"]["succeeded"]:
-        console.print(_table(summary), "")
-        for key in ("phase", "turn", "url", "model"):
-            if f"by_{key}" in summary:
-                console.print(_breakdown(key, summary[f"by_{key}"]), "")
-    for label, fact in _facts(summary, folder):
-        style = {"Verdict": f"bold {COLOURS.get(fact)}", "Error": "red", "Warning": "yellow"}.get(label, "")
-        text = Text(printable(fact), style)
-        lines = [text] if label == "Files" else text.wrap(console, max(20, console.width - 12))
-        for number, line in enumerate(lines):
-            console.print(Text.assemble((f"{'' if number else label:<12}", "bold"), line), soft_wrap=True)
+def _comparisons(given: dict[str, Points]) -> Iterator[Section]:
+    sides = [
+        {point: Side(f"{name}/{point}".rstrip("/"), runs, []) for point, runs in points.items()}
+        for name, points in given.items()
+    ]
+    pairs = [
+        (sides[0][point], side)
+        for new in sides[1:]
+        for point, side in new.items()
+        if point in sides[0] and "search_iter" not in point
+    ]
+    for base, new in pairs[:MOST_DETAILED]:
+        pair = compare_pair(base, new, [], CONFIDENCE)
+        yield {"pair": pair, "rows": rows_of(pair), "chart": charts.changes(pair)}
 
 
-def conclude(summary: Summary, folder: str, output: str | None, max_error_rate: float) -> int:
-    if output == "json":
-        print(msgspec.json.format(msgspec.json.encode(summary)).decode())
-    else:
-        print_report(summary, folder)
-    sys.stdout.flush()
-    ledger = summary["ledger"]
-    if summary["verdict"] == "incomplete":
-        if output == "json":
-            note(f"The run is incomplete. {' '.join(summary['verdict_reasons'])}")
-        return 1
-    if not ledger["succeeded"]:
-        cause = summary["error_summary"][0]["error_details"]["message"] if summary["error_summary"] else ""
-        note(f"No request succeeded. {cause if output == 'json' else ''}".rstrip())
-        return 1
-    if (error_rate := ledger["failed"] / (ledger["failed"] + ledger["succeeded"])) > max_error_rate:
-        note(f"{error_rate:.1%} of the requests failed, and --max-error-rate allows {100 * max_error_rate:g}%.")
-        return GATE_FAILED
+def _overview(runs: dict[str, Run]) -> list[list[str]]:
+    columns = {
+        title: figure for title, figure in COLUMNS.items() if any(figure.of(run.summary) for run in runs.values())
+    }
+    rows = [["run", "requests", *columns, "verdict"]]
+    for name, run in runs.items():
+        cells = ["" if (value := figure.of(run.summary)) is None else number(value) for figure in columns.values()]
+        rows.append([name, number(run.figure("request_count")), *cells, run.summary.get("verdict", "")])
+    return rows
+
+
+def _setting(run: Run) -> str:
+    load = [f"{key} {value:g}" for key in LOADS if (value := _load_of(run, key))]
+    lengths = [
+        f"{number(count)} {side} tokens"
+        for side in ("input", "output")
+        if (count := run.figure(f"{side}_sequence_length"))
+    ]
+    return " · ".join([*run.models, *load, *lengths, str(run.summary.get("start_time", ""))[:16].replace("T", " ")])
+
+
+def render(paths: list[Path]) -> str:
+    from jinja2 import Environment
+    from plotly.offline import get_plotlyjs
+
+    given = {str(path): find_runs(path) for path in paths}
+    runs = {
+        str(run.folder if len(points) == 1 or point.split("/")[-1] in run.folder.parts else run.folder / point): run
+        for points in given.values()
+        for point, own in points.items()
+        for run in own
+    }
+    if len(runs) > MOST_RUNS:
+        raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
+    details, overlaid = [], {}
+    for name, run in list(runs.items())[:MOST_DETAILED]:
+        requests = read_requests(run.records_path, charts.LATENCIES, RECORDS_BUDGET_BYTES)
+        section = {"name": name, "setting": _setting(run), "explanation": explain(run), "summary": run.summary}
+        section |= {
+            "sampled": bool(requests and not requests.whole),
+            "timeline": charts.timeline(requests, run.timeline),
+        }
+        details.append(section | {"charts": charts.distributions({name: requests}) if requests else []})
+        overlaid |= {name: requests} if requests and 1 < len(runs) <= MOST_OVERLAID else {}
+    template = Environment(autoescape=True).from_string(files("prony").joinpath("report.html").read_text("utf-8"))
+    return template.render(
+        title=", ".join(given),
+        overview=_overview(runs),
+        sweeps=[_sweep(name, Path(name), points) for name, points in given.items() if len(points) > 1],
+        comparisons=list(_comparisons(given)),
+        distributions=charts.distributions(overlaid),
+        details=details,
+        left_out=len(runs) - len(details),
+        plotly=get_plotlyjs(),
+    )
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("report", "RUN [RUN ...]", "Puts runs, sweeps and searches into one HTML file that opens offline.")
+    parser.add_argument(
+        "runs", metavar="RUN", type=Path, nargs="+", help="a folder; the others are compared with the first"
+    )
+    parser.add_argument(
+        "-o", "--output", "--out", metavar="FILE", type=Path, help="default: report.html in the last folder"
+    )
+    options = parser.read(arguments)
+    page, last = render(options.runs), options.runs[-1]
+    path = options.output or (last if last.is_dir() else last.parent)
+    path = path / "report.html" if path.is_dir() else path
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{path} is not the name of an HTML file.", "Give -o a name such as report.html.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise PronyError(f"Cannot write {path}: {error.strerror}.", "Choose another file with -o.") from None
+    print(path)
     return 0

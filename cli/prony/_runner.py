@@ -1,32 +1,32 @@
-"""Carries out a plan: a bus, the services, and the wait for the outcome."""
+"""Carries out plans: a bus, the services, and the wait for each outcome."""
 
 import asyncio
 import os
-import shutil
+import secrets
 import signal
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from time import monotonic
-from typing import Self
+from typing import Self, cast
 
 import msgspec
+import uvloop
 
 from prony import _wiring as wiring
 from prony._folder import WORK
-from prony_common.bus import OUTAGE_LIMIT_S, Bus, Message, NoAnswer
+from prony_common.bus import OUTAGE_LIMIT_S, Bus, Handler, Message, NoAnswer
 from prony_common.bus.jetstream import TOKEN_VARIABLE
 from prony_common.bus.memory import MemoryBus
-from prony_common.errors import PronyError
+from prony_common.errors import Interrupted, PronyError
 from prony_common.events import RunProgress
 from prony_common.messages import Outcome, Submit
 from prony_common.observe import span, trace_headers
 from prony_common.plan import Plan
 from prony_common.processes import Forker
-from prony_common.runlog import RunLog
-from prony_common.service import RESULTS_SIDECAR, SCHEDULER, WORKER_GROUP_MANAGER, Background, race, wait_for_event
+from prony_common.service import SCHEDULER, WORKER_GROUP_MANAGER, Background, Service, race, wait_for_event
 from prony_common.subjects import Subjects
 from prony_scheduler import nats_server
 from prony_scheduler.local import watch_disk
@@ -34,10 +34,6 @@ from prony_scheduler.service import Scheduler
 
 FIRST_ANSWER_LIMIT_S = 1.5
 INTERRUPT_LIMIT_S = 5
-
-
-class Interrupted(PronyError):
-    exit_status = 130
 
 
 @dataclass
@@ -81,22 +77,31 @@ class Place:
             self.forker.kill()
 
 
-@dataclass
-class Runner:
-    plan: Plan
-    blobs: dict[str, bytes]
-    place: Place
-    folder: Path | None
-    """None leaves the whole run to the services on the bus."""
-    remote_workers: bool
-    log_level: str
-    show_progress: Callable[[RunProgress], None]
-    open_gate: Callable[[], None] = lambda: None
-    """Runs in a thread, before the first profiling phase of a gated plan."""
-    interrupts: int = 0
+class Session:
+    """A bus and the services on it, for one run after another. Its event loop stands still between them."""
 
-    async def run(self) -> Outcome:
-        keepers, changed, insisted = Background(), asyncio.Event(), asyncio.Event()
+    def __init__(self, place: Place, root: Path | None, remote_workers: bool, log_level: str) -> None:
+        """With no `root`, whole runs are left to the services on the bus."""
+        self._place, self._root, self._remote_workers, self._log_level = place, root, remote_workers, log_level
+        self._owner, self._workers, self.interrupts = secrets.token_hex(6), 0, 0
+        self._loop, self._exits = asyncio.Runner(loop_factory=uvloop.new_event_loop), AsyncExitStack()
+        self._keepers, self._bus = Background(), cast(Bus | None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._loop:
+            self._loop.run(self._exits.aclose())
+
+    def pause(self, seconds: float) -> None:
+        self._loop.run(asyncio.sleep(seconds))
+
+    def run(
+        self, plan: Plan, blobs: dict[str, bytes], show: Callable[[RunProgress], None], open_gate: Callable[[], None]
+    ) -> Outcome:
+        """`open_gate` runs in a thread, before the first profiling phase of a gated plan."""
+        changed, insisted = asyncio.Event(), asyncio.Event()
 
         def interrupt() -> None:
             self.interrupts += 1
@@ -106,46 +111,71 @@ class Runner:
             await insisted.wait()
             raise Interrupted("Interrupted again, before the results were written.")
 
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, interrupt)
-        with span("cli", "prony profile", run=self.plan.run):
-            async with self.place.bus(self.folder or Path(), keepers) as bus:
-                if self.folder:
-                    keepers.start(self._schedule(bus, self.folder))
-                outcome = await race(self._follow(bus, changed, keepers), be_interrupted_twice(), keepers.watch())
-                if self.place.forker:
-                    await self.place.forker.terminate(0.3)
-        if outcome.summary and self.folder:
-            shutil.rmtree(self.folder / WORK, ignore_errors=True)
-        return outcome
+        async def lose_a_service() -> Outcome:
+            return await asyncio.shield(self._failure)
 
-    async def _schedule(self, bus: Bus, folder: Path) -> None:
-        site = wiring.Site(self.place.bus_url or "", self.log_level, folder)
-        site.start_logs()
+        async def carry_out() -> Outcome:
+            async with AsyncExitStack() as exits:
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    asyncio.get_running_loop().add_signal_handler(number, interrupt)
+                    exits.callback(asyncio.get_running_loop().remove_signal_handler, number)
+                exits.enter_context(span("cli", "prony profile", run=plan.run))
+                bus, subjects = self._bus or await self._start(), Subjects(plan.namespace, plan.run)
+                for subject, handler in self._handlers(subjects, changed, show, open_gate).items():
+                    exits.push_async_callback(await bus.subscribe(subject, handler))
+                followed = self._follow(bus, plan, blobs, changed)
+                return await race(followed, self._schedule(bus, plan), be_interrupted_twice(), lose_a_service())
 
-        async def launch(log: RunLog) -> None:
-            processes, forker, run = Background(), self.place.forker, self.plan.run
-            for name, work in wiring.run_services(folder, run).items():
-                if forker and name != RESULTS_SIDECAR:
-                    processes.start(wiring.fork_service(forker, site, name, work))
+        return self._loop.run(carry_out())
+
+    @property
+    def _site(self) -> wiring.Site:
+        return wiring.Site(self._place.bus_url or "", self._log_level, self._root)
+
+    async def _start(self) -> Bus:
+        forker, keepers = self._place.forker, self._keepers
+        bus = self._bus = await self._exits.enter_async_context(self._place.bus(self._root or Path(), keepers))
+        self._failure: asyncio.Task[Outcome] = asyncio.create_task(keepers.watch())
+        self._exits.push_async_callback(self._stop)
+        if self._root:
+            self._site.start_logs()
+            for name, work in wiring.run_services(self._root, self._owner).items():
+                if forker and name not in wiring.HOSTED:
+                    keepers.start(wiring.fork_service(forker, self._site, name, work))
                 else:
-                    processes.start(wiring.host(name, work, bus))
+                    keepers.start(wiring.host(name, work, bus))
             if not forker:
-                processes.start(wiring.host(WORKER_GROUP_MANAGER, wiring.new_worker(run, folder), bus))
-            elif not self.remote_workers:
-                processes.start(wiring.fork_workers(forker, site, self.plan.workers, run))
-            await race(processes.watch(), watch_disk(log, folder))
+                keepers.start(wiring.host(WORKER_GROUP_MANAGER, wiring.new_worker(self._owner, self._root), bus))
+        return bus
 
-        open_to = [WORKER_GROUP_MANAGER] if self.remote_workers else []
-        subjects = Subjects(self.plan.namespace, self.plan.run)
-        await wiring.host(SCHEDULER, lambda service: Scheduler(service, launch, open_to).serve(subjects), bus)
+    async def _stop(self) -> None:
+        self._failure.cancel()
+        await asyncio.gather(self._failure, return_exceptions=True)
+        if self._place.forker:
+            await self._place.forker.terminate(0.3)
 
-    async def _follow(self, bus: Bus, changed: asyncio.Event, keepers: Background) -> Outcome:
-        subjects = Subjects(self.plan.namespace, self.plan.run)
-        open_once = cache(lambda: keepers.start(asyncio.to_thread(self.open_gate)))
+    async def _schedule(self, bus: Bus, plan: Plan) -> Outcome:
+        if root := self._root:
+            if self._place.forker and not self._remote_workers and plan.workers > self._workers:
+                numbers, self._workers = range(self._workers, plan.workers), plan.workers
+                self._keepers.start(wiring.fork_workers(self._place.forker, self._site, numbers, self._owner))
+            open_to = [WORKER_GROUP_MANAGER] if self._remote_workers else []
+            async with Service(SCHEDULER, bus) as service:
+                scheduler = Scheduler(service, lambda log: watch_disk(log, root), open_to, self._owner)
+                await scheduler.serve(Subjects(plan.namespace, plan.run))
+        return await asyncio.Future()
+
+    def _handlers(
+        self,
+        subjects: Subjects,
+        changed: asyncio.Event,
+        show: Callable[[RunProgress], None],
+        open_gate: Callable[[], None],
+    ) -> dict[str, Handler]:
+        open_once = cache(lambda: self._keepers.start(asyncio.to_thread(open_gate)))
 
         async def on_progress(message: Message) -> None:
-            self.show_progress(msgspec.json.decode(message.data, type=RunProgress))
+            show(msgspec.json.decode(message.data, type=RunProgress))
 
         async def on_outcome(_: Message) -> None:
             changed.set()
@@ -154,23 +184,23 @@ class Runner:
             await open_once()
             return b""
 
-        await bus.subscribe(subjects.progress, on_progress)
-        await bus.subscribe(subjects.outcome, on_outcome)
-        await bus.subscribe(subjects.gate, on_gate)
-        while self.blobs:
-            await bus.put_blob(*self.blobs.popitem())
-        accepted, answered = False, monotonic()
+        return {subjects.progress: on_progress, subjects.outcome: on_outcome, subjects.gate: on_gate}
+
+    async def _follow(self, bus: Bus, plan: Plan, blobs: dict[str, bytes], changed: asyncio.Event) -> Outcome:
+        while blobs:
+            await bus.put_blob(*blobs.popitem())
+        subject, accepted, answered = Subjects(plan.namespace, plan.run).submit, False, monotonic()
         while True:
-            submit = msgspec.json.encode(Submit(self.plan, again=accepted, interrupt=self.interrupts > 0))
+            submit = msgspec.json.encode(Submit(plan, again=accepted, interrupt=self.interrupts > 0))
             with suppress(NoAnswer):
-                answer = await bus.request(subjects.submit, submit, 1, trace_headers())
+                answer = await bus.request(subject, submit, 1, trace_headers())
                 if outcome := msgspec.json.decode(answer, type=Outcome | None):
                     return outcome
                 accepted, answered = True, monotonic()
                 await wait_for_event(changed, 0.25 if self.interrupts else 2)
                 continue
             silence = monotonic() - answered
-            if not accepted and not self.folder and silence > FIRST_ANSWER_LIMIT_S:
+            if not accepted and not self._root and silence > FIRST_ANSWER_LIMIT_S:
                 raise PronyError(
                     "No scheduler answers on the bus.", "Start one with: prony service scheduler --bus URL"
                 )

@@ -52,7 +52,7 @@ async def _work(service: Service, options: argparse.Namespace, site: wiring.Site
     if forker:
         service.registry.register(GroupCounts())
         try:
-            await wiring.fork_workers(forker, site, options.workers or usable_cores(), None, options.once)
+            await wiring.fork_workers(forker, site, range(options.workers or usable_cores()), None, options.once)
         finally:
             await forker.terminate(SHUTDOWN_LIMIT_S)
     elif options.name == SCHEDULER:

@@ -54,7 +54,7 @@ def _pairs(value: Any, split: Callable[[str], list[str]], convert: Callable[[str
     return pairs
 
 
-def _typed(text: str) -> Any:
+def typed(text: str) -> Any:
     try:
         return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     except ValueError:
@@ -64,7 +64,7 @@ def _typed(text: str) -> Any:
 
 
 def extra_inputs(value: Any) -> Any:
-    return _pairs(value, lambda word: [word] if re.search(r'[{\["]', word) else re.split(r",(?=\s*\w+:)", word), _typed)
+    return _pairs(value, lambda word: [word] if re.search(r'[{\["]', word) else re.split(r",(?=\s*\w+:)", word), typed)
 
 
 def headers(value: Any) -> Any:
@@ -81,6 +81,35 @@ def choice(value: Any) -> Any:
 
 def columns(value: Any) -> Any:
     return _pairs(value, lambda word: [pair.replace("=", ":", 1) for pair in re.split(r",(?=\s*\w+[=:])", word)], str)
+
+
+def parameters(value: Any) -> Any:
+    """NAME=A,B,… or NAME=[JSON values]"""
+    found = {}
+    for name, equals, values in () if isinstance(value, dict) else (str(w).partition("=") for w in listed(value)):
+        if not equals or not name.strip() or name.strip() in found:
+            raise ValueError("expected NAME=A,B,… with each name once")
+        found[name.strip()] = json.loads(values) if values.lstrip().startswith("[") else comma_list(values)
+    return found or {name: listed(values) for name, values in value.items()}
+
+
+def comma_list(text: str) -> list[Any]:
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text.strip()) and re.search(r",0\d", text):
+        raise ValueError(f"a comma parts the values of a sweep, so write {text.strip().replace(',', '')}")
+    return [typed(word) for word in names(text)]
+
+
+def variants(value: Any) -> Any:
+    """NAME: KEY=VALUE, KEY=VALUE…"""
+
+    def variant(text: str) -> dict[str, Any]:
+        match = re.fullmatch(r"(?:([^:=]+):)?(.+=.+)", text.strip())
+        pairs = [pair.partition("=") for pair in re.split(r",(?=\s*[\w.-]+\s*=)", match[2])] if match else []
+        if not match or not all(key.strip() and given.strip() for key, _, given in pairs):
+            raise ValueError("expected 'NAME: KEY=VALUE, KEY=VALUE'")
+        return {key.strip(): typed(given.strip()) for key, _, given in pairs} | {"name": match[1] and match[1].strip()}
+
+    return [variant(each) if isinstance(each, str) else each for each in listed(value)]
 
 
 def sequence_distribution(value: Any) -> Any:

@@ -14,14 +14,27 @@ from prony_common.bus.jetstream import NatsBus
 from prony_common.machine import give_way, wake_promptly
 from prony_common.observe import configure_logs
 from prony_common.processes import Forker, Target
-from prony_common.service import RECORDS_MANAGER, RESULTS_SIDECAR, TIMING_MANAGER, WORKER_GROUP_MANAGER, Job, Service
+from prony_common.service import (
+    DIAGNOSIS,
+    RECORDS_MANAGER,
+    RESULTS_SIDECAR,
+    TELEMETRY,
+    TIMING_MANAGER,
+    WORKER_GROUP_MANAGER,
+    Job,
+    Service,
+)
+from prony_diagnosis import service as diagnosis
 from prony_records import service as records
-from prony_results import service as results
+from prony_results import service as sidecar
 from prony_scheduler.local import keep_alive
+from prony_telemetry import service as telemetry
 from prony_timing import service as timing
 from prony_worker import service as worker
 
 Work = Callable[[Service], Job]
+HOSTED = (RESULTS_SIDECAR, TELEMETRY, DIAGNOSIS)
+"""In a local run these share the command's process."""
 
 
 class Site(NamedTuple):
@@ -35,23 +48,26 @@ class Site(NamedTuple):
         configure_logs((self.folder / LOG_FILE).open("a") if self.folder else sys.stderr, self.log_level)
 
 
-def run_services(folder: Path, run: str | None) -> dict[str, Work]:
+def run_services(results: Path, owner: str | None) -> dict[str, Work]:
+    """With an `owner`, they serve that command's runs alone."""
     return {
-        TIMING_MANAGER: partial(timing.serve, run=run),
-        RECORDS_MANAGER: partial(records.serve, results=folder, run=run),
-        RESULTS_SIDECAR: partial(results.serve, results=folder, run=run),
+        TIMING_MANAGER: partial(timing.serve, owner=owner),
+        RECORDS_MANAGER: partial(records.serve, results=results, owner=owner),
+        RESULTS_SIDECAR: partial(sidecar.serve, results=results, owner=owner),
+        TELEMETRY: partial(telemetry.serve, owner=owner),
+        DIAGNOSIS: partial(diagnosis.serve, results=results, owner=owner),
     }
 
 
 def new_worker(
-    run: str | None,
-    folder: Path | None = None,
+    owner: str | None,
+    results: Path | None = None,
     number: int = 0,
     once: bool = False,
     replaces: tuple[str, str] | None = None,
 ) -> partial[Job]:
     return partial(
-        worker.serve, name=worker.new_name(), number=number, run=run, once=once, replaces=replaces, folder=folder
+        worker.serve, name=worker.new_name(), number=number, owner=owner, once=once, replaces=replaces, results=results
     )
 
 
@@ -83,16 +99,16 @@ async def fork_service(forker: Forker, site: Site, name: str, work: Work) -> Non
     await keep_alive(forker, name, lambda _: partial(_be_service, name, work, site))
 
 
-async def fork_workers(forker: Forker, site: Site, count: int, run: str | None, once: bool = False) -> None:
+async def fork_workers(forker: Forker, site: Site, numbers: range, owner: str | None, once: bool = False) -> None:
     async def fork_worker(number: int) -> None:
         name = ""
 
         def target(death: str | None) -> Target:
             nonlocal name
-            work = new_worker(run, site.folder, number, once, (name, death) if death else None)
+            work = new_worker(owner, site.folder, number, once, (name, death) if death else None)
             name = work.keywords["name"]
             return partial(_be_service, WORKER_GROUP_MANAGER, work, site)
 
         await keep_alive(forker, f"{WORKER_GROUP_MANAGER} {number}", target)
 
-    await asyncio.gather(*map(fork_worker, range(count)))
+    await asyncio.gather(*map(fork_worker, numbers))

@@ -251,12 +251,12 @@ def complete_workload(
     draft: Workload,
     endpoint: Endpoint,
     found: Tokenizer,
-    packed: BinaryIO,
+    pack: Callable[[], tuple[DatasetInfo, Findings]],
     note: Callable[[str], None],
 ) -> Workload:
     config, info = request.config.dataset, None
     if request.first_given("dataset.path", "dataset.records", "dataset.dataset"):
-        info, findings = pack_dataset(config, packed, found.counter, note)
+        info, findings = pack()
         _check_kinds(findings.kinds, endpoint)
         pooled = {name for name, _, _ in info.pools}
         if api_of(endpoint).ranks and not (

@@ -16,14 +16,22 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from support.processes import PRONY, ROOT, Nats, fetch, metric, prony, records_in, summary_in, until
 from support.scripted import Handler, good, serving, whole
 
-NAMES = ["scheduler", "timing-manager", "worker-group-manager", "records-manager", "results-sidecar"]
+NAMES = [
+    "scheduler",
+    "timing-manager",
+    "worker-group-manager",
+    "records-manager",
+    "results-sidecar",
+    "telemetry",
+    "diagnosis",
+]
 
 
 def listening_url(service):
     return next(entry["url"] for entry in map(json.loads, service.stderr) if entry["event"] == "listening")
 
 
-def test_five_separate_services_carry_out_runs_and_shut_down_cleanly(nats, mock, spawn, tmp_path):
+def test_separate_services_carry_out_runs_and_shut_down_cleanly(nats, mock, spawn, tmp_path):
     services = {name: spawn([*PRONY, "service", name, "--bus", nats.url, "--results-dir", tmp_path]) for name in NAMES}
     subscriber = spawn([sys.executable, ROOT / "examples" / "subscriber.py", nats.url])
     urls = {name: listening_url(service) for name, service in services.items()}
@@ -33,7 +41,7 @@ def test_five_separate_services_carry_out_runs_and_shut_down_cleanly(nats, mock,
         summary = json.loads(done.stdout)
         assert summary == summary_in(tmp_path / "default" / summary["benchmark_id"])
         assert subscriber.stdout.readline().split() == ["dev.prony.run.started", summary["benchmark_id"]]
-        last = next(line for line in subscriber.stdout if "progress" not in line)
+        last = next(line for line in subscriber.stdout if "progress" not in line and "explained" not in line)
         assert last.split() == ["dev.prony.run.completed", summary["benchmark_id"], summary["verdict"]]
     assert metric(urls["records-manager"], "prony_records_manager_records_total") == 20
     until(lambda: metric(urls["worker-group-manager"], "prony_worker_group_manager_requests_sent_total") == 20)
@@ -71,7 +79,7 @@ async def test_events_fit_their_schemas_and_no_secret_reaches_the_bus_a_file_or_
     assert not [message for message in seen if b"HUSH" in message.data]
     events = [message for message in seen if message.subject.startswith("prony.v1.events.")]
     names = [message.subject.split(".", 5)[5] for message in events]
-    assert set(names) == {"run.started", "run.progress", "run.failed", "run.completed"}
+    assert set(names) == {"run.started", "run.progress", "run.explained", "run.failed", "run.completed"}
     for name, message in zip(names, events, strict=True):
         schema = json.loads((ROOT / "proto" / f"{name}.schema.json").read_text())
         jsonschema.validate(json.loads(message.data), schema)

@@ -8,9 +8,10 @@ import uvloop
 
 from prony import _wiring as wiring
 from prony_common.bus.memory import MemoryBus
-from prony_common.messages import Posting
+from prony_common.messages import Outcome, Posting
 from prony_common.plan import Endpoint, Length, Phase, Plan, Workload
 from prony_common.runlog import RunLog
+from prony_common.service import race
 from prony_workload.tokenizer import common_words
 from support.processes import records_in, summary_in
 
@@ -34,11 +35,12 @@ def run_here(plan, folder, tokenizer=None):
         bus = MemoryBus()
         log = RunLog(bus, plan)
         await bus.create_log(log.subjects.log_name, log.subjects.log)
-        await bus.put(plan.run, msgspec.json.encode(Posting(plan, [], {})))
+        await bus.put(plan.run, msgspec.json.encode(Posting(plan, [], {}, "test")))
         if tokenizer:
             await bus.put_blob(log.subjects.tokenizer_blob, tokenizer)
-        services = wiring.run_services(folder, plan.run) | {"worker": wiring.new_worker(plan.run)}
-        await asyncio.gather(*(wiring.host(name, work, bus) for name, work in services.items()))
+        services = wiring.run_services(folder, "test") | {"worker": wiring.new_worker("test")}
+        outcome = anext(entry async for entry in log.follow(log.subjects.results) if isinstance(entry, Outcome))
+        await race(asyncio.wait_for(outcome, 100), *(wiring.host(name, work, bus) for name, work in services.items()))
 
     uvloop.run(run())
     return summary_in(folder), records_in(folder)

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from prony import _flags, _planning
-from prony._config_file import read_request
+from prony._config_file import Given
 from prony._endpoint import request_path, resolve_endpoint
 from prony._phases import Planner, asked_phases
 from prony._workload import draft_workload
@@ -39,7 +39,7 @@ def read(tmp_path):
             (tmp_path / "run.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
             line += f" -f {tmp_path / 'run.yaml'}"
         options = _flags.parser().read(line.split())
-        request = read_request(options.config, _flags.given_flags(options))
+        request = Given(options.config, _flags.given_flags(options)).request()
         endpoint, asked = resolve_endpoint(request), asked_phases(request)
         _planning.check_choices(request, endpoint)
         workload = replace(draft_workload(request, endpoint), seed=1)

@@ -24,6 +24,7 @@ from prony_common.messages import (
     Lease,
     Missing,
     PhaseStarted,
+    Sampling,
     Seated,
     Stop,
     Unseated,
@@ -91,6 +92,7 @@ class Board:
     leased: Counter[int] = field(default_factory=Counter)
     incidents: list[str] = field(default_factory=list)
     stop: Stop | None = None
+    sampling: bool = False
     phase_over: bool = True
     ended: bool = False
     _tenure_count: int = 0
@@ -111,6 +113,8 @@ class Board:
                 return self._orders
             case ClockSet():
                 self.clock = fact
+            case Sampling():
+                self.sampling = True
             case Joined():
                 self._join(fact)
             case Missing():

@@ -45,7 +45,18 @@ PER_REQUEST = {
 LARGER_IS_BETTER = frozenset(tag for tag, metric in PER_REQUEST.items() if metric.unit == "tokens/sec/user")
 ERROR_ADJUSTED = ("time_to_first_token", "inter_token_latency", "request_latency", "decode_duration")
 
+GPU_PLATFORMS = ("nvidia", "amd")
+ENERGY = {
+    "average_gpu_power": Metric("Average GPU Power", "W"),
+    "total_gpu_energy": Metric("Total GPU Energy", "J"),
+    "energy_per_output_token": Metric("Energy per Output Token", "mJ/token"),
+    "energy_per_total_token": Metric("Energy per Total Token", "mJ/token"),
+    "energy_per_request": Metric("Energy per Request", "joules/request"),
+    "output_tokens_per_joule": Metric("Output Tokens per Joule", "tokens/J"),
+}
+
 METRICS = {
+    **{f"{platform}_{tag}": metric for platform in GPU_PLATFORMS for tag, metric in ENERGY.items()},
     **PER_REQUEST,
     **{f"adj_{tag}": Metric(f"{PER_REQUEST[tag].title} (error-adjusted)", "ms") for tag in ERROR_ADJUSTED},
     "error_isl": Metric("Error Input Sequence Length", "tokens"),

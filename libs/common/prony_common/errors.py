@@ -11,11 +11,18 @@ class PronyError(Exception):
         super().__init__(cause)
         self.cause, self.fix = cause, fix
 
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}".rstrip()
+
 
 class UsageError(PronyError):
     """The command line or the config file is wrong."""
 
     exit_status = 2
+
+
+class Interrupted(PronyError):
+    exit_status = 130
 
 
 def nearest(word: str, choices: Iterable[str], otherwise: str) -> str:

@@ -61,6 +61,26 @@ class RunFailed(Struct):
     summary: dict[str, Any] | None
 
 
+class Finding(Struct, frozen=True):
+    """A cause of slowness, or of figures that mislead. `score`, from 0 to 1, only ranks one run's findings."""
+
+    id: str
+    title: str
+    evidence: str
+    next_step: str
+    confidence: Literal["firm", "thin"]
+    score: float
+
+
+class RunExplained(Struct):
+    """Precedes a run's last event if anything was found. `finding` is the first of the ranked `findings`."""
+
+    run: str
+    namespace: str
+    finding: Finding
+    findings: list[Finding]
+
+
 Data = TypeVar("Data")
 
 
@@ -83,4 +103,5 @@ EVENT_NAMES: dict[type, str] = {
     RunProgress: "run.progress",
     RunCompleted: "run.completed",
     RunFailed: "run.failed",
+    RunExplained: "run.explained",
 }

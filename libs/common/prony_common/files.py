@@ -1,11 +1,15 @@
 """Result files: their names, and writing them whole or not at all."""
 
+import csv
+import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from prony_common.plan import Plan
+import msgspec
 
+SUMMARY_FORMAT = 1
 READY_MARKER = ".aiperf_results_ready.json"
 PHASES, PHASE_MANIFEST = "phases", "phase_manifest.json"
 
@@ -17,19 +21,40 @@ class FileNames(NamedTuple):
     raw: str
     slices: str
     slices_table: str
+    timeline: str
+    gpus: str
+    server_json: str
+    server_csv: str
+    server_jsonl: str
+    server_parquet: str
 
 
 def file_names(prefix: str | None = None) -> FileNames:
     totals, lines = prefix or "profile_export_aiperf", prefix or "profile_export"
     slices = f"{totals}_timeslices"
+    server, gpus = (f"{prefix}_{name}" if prefix else f"{name}_export" for name in ("server_metrics", "gpu_telemetry"))
     return FileNames(
-        f"{totals}.json", f"{totals}.csv", f"{lines}.jsonl", f"{lines}_raw.jsonl", f"{slices}.json", f"{slices}.csv"
+        *(f"{totals}.json", f"{totals}.csv", f"{lines}.jsonl", f"{lines}_raw.jsonl", f"{slices}.json", f"{slices}.csv"),
+        *(f"{lines}_timeline.json", f"{gpus}.jsonl"),
+        *(f"{server}.{form}" for form in ("json", "csv", "jsonl", "parquet")),
     )
 
 
-def results_folder(results: Path, plan: Plan, only_run: str | None) -> Path:
-    """A service that was started for one run uses `results` itself."""
-    return results if only_run else results / plan.namespace / plan.run
+def pretty_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    if isinstance(cell, float):
+        return f"{cell:.4f}"
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
+
+
+def table_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode()
 
 
 def commit(draft: BinaryIO, path: Path) -> None:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from prony_common.events import Finding
 from prony_common.plan import Plan
 
 Span = tuple[int, int, int]
@@ -68,7 +69,13 @@ class Stop(Entry):
     now: bool = False
 
 
-Fact = ClockSet | Joined | Missing | PhaseStarted | Claim | Drained | Stop
+class Sampling(Entry):
+    """The counters have been read before the load, or, when it is `over`, after it."""
+
+    over: bool = False
+
+
+Fact = ClockSet | Joined | Missing | PhaseStarted | Claim | Drained | Stop | Sampling
 
 
 class Order(Entry):
@@ -121,6 +128,35 @@ class BatchPart(Entry):
     data: bytes
 
 
+class SeriesName(Struct, frozen=True, array_like=True):
+    """One line of Prometheus text, without its value. A histogram's lines share their `family`."""
+
+    name: str
+    labels: dict[str, str]
+    family: str
+    type: str
+    help: str
+
+
+class Scrape(Entry):
+    """One reading of a source, as changes from the same `sampler`'s reading before it.
+
+    `new_series` is a compressed list of SeriesName, which are numbered on from the earlier ones. `changed` holds such
+    numbers as uint32, and `values` a float64 for each: NaN for a series that is gone.
+    """
+
+    source: int
+    url: str
+    sampler: str
+    number: int
+    at_ns: int
+    latency_ns: int
+    error: str | None = None
+    new_series: bytes = b""
+    changed: bytes = b""
+    values: bytes = b""
+
+
 class Written(Entry):
     """The result files are on disk; `files` gives their sizes."""
 
@@ -135,6 +171,7 @@ class Outcome(Entry):
     folder: str | None = None
     error: str | None = None
     fix: str = ""
+    findings: list[Finding] | None = None
 
 
 class Abandoned(Entry):
@@ -144,7 +181,7 @@ class Abandoned(Entry):
     fix: str
 
 
-AnyEntry = Fact | AnyOrder | BatchPart | Written | Abandoned | Outcome
+AnyEntry = Fact | AnyOrder | BatchPart | Scrape | Written | Abandoned | Outcome
 
 
 class Submit(Struct, frozen=True):
@@ -156,11 +193,15 @@ class Submit(Struct, frozen=True):
 
 
 class Posting(Struct, frozen=True):
-    """A run in progress, as listed in the key-value store. Any service named in `open_to` may take it up."""
+    """A run in progress, as listed in the key-value store.
+
+    It is taken up by the services that its `owner` started, and by any other that is named in `open_to`.
+    """
 
     plan: Plan
     open_to: list[str]
     trace: dict[str, str]
+    owner: str | None = None
 
 
 class Heartbeat(Struct, frozen=True):

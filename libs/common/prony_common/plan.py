@@ -1,4 +1,4 @@
-"""A run's plan: everything that decides its requests, resolved and free of secrets and paths."""
+"""A run's plan: everything that decides its requests, resolved and free of secrets."""
 
 from typing import Annotated, Any, Literal
 
@@ -186,6 +186,28 @@ class Export(Struct, frozen=True):
     slice_seconds: float | None = None
 
 
+class Source(Struct, frozen=True):
+    """Where samples come from: the first of `urls` that answers. A guess that has nothing is dropped in silence."""
+
+    urls: list[str]
+    gpus: bool = False
+    guessed: bool = False
+    secrets: list[Secret] = []
+
+
+class Telemetry(Struct, frozen=True):
+    sources: list[Source] = []
+    formats: list[str] = []
+
+
+class Ceiling(Struct, frozen=True):
+    """At most `share` of the requests may have `tag` above `limit`. With no share, it is their mean that may not."""
+
+    tag: str
+    limit: float
+    share: float | None
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     run: Annotated[str, Meta(pattern=r"^[0-9a-f]{12}$")]
     namespace: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,63}$")]
@@ -195,7 +217,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     workers: int = 1
     slos: dict[str, float] = {}
     abort_error_rate: float | None = None
+    ceilings: list[Ceiling] = []
+    """The run is stopped as soon as it can no longer stay under one of them."""
     export: Export = Export()
+    telemetry: Telemetry = Telemetry()
+    folder: Annotated[str, Meta(pattern=r"^(\w[\w.=+-]*(/\w[\w.=+-]*)*)?$")] = ""
+    """Where the results go, within the folder that the services were given."""
     gated: bool = False
     """The first profiling phase waits for an answer on the run's `gate` subject."""
     input_config: dict[str, Any] = {}

@@ -7,7 +7,7 @@ from uuid import uuid4
 from msgspec import msgpack
 
 from prony_common.bus import Bus
-from prony_common.messages import Abandoned, AnyEntry, BatchPart, Order, Outcome, Written
+from prony_common.messages import Abandoned, AnyEntry, BatchPart, Order, Outcome, Scrape, Written
 from prony_common.observe import trace_headers
 from prony_common.plan import Plan
 from prony_common.subjects import Subjects
@@ -26,6 +26,8 @@ class RunLog:
             subject = self.subjects.orders(entry.worker)
         elif isinstance(entry, BatchPart):
             subject = self.subjects.records
+        elif isinstance(entry, Scrape):
+            subject = self.subjects.samples
         elif isinstance(entry, Written | Abandoned | Outcome):
             subject = self.subjects.results
         else:

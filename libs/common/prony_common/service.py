@@ -21,6 +21,8 @@ TIMING_MANAGER = "timing-manager"
 WORKER_GROUP_MANAGER = "worker-group-manager"
 RECORDS_MANAGER = "records-manager"
 RESULTS_SIDECAR = "results-sidecar"
+TELEMETRY = "telemetry"
+DIAGNOSIS = "diagnosis"
 
 POLL_S = 1.0
 
@@ -142,20 +144,21 @@ class Service:
             await unsubscribe()
 
     async def serve_runs(
-        self, serve: Callable[[RunLog], Job], *, run: str | None = None, once: bool = False, alone: bool = False
+        self, serve: Callable[[RunLog], Job], *, owner: str | None = None, once: bool = False, alone: bool = False
     ) -> None:
-        """Serves the one named run, or else each that is open to this service: one at a time if `alone`."""
+        """Serves the runs of the `owner` that started it, or else each that is open to it: one at a time if `alone`."""
         others = Background()
 
         async def take_up() -> None:
-            async with aclosing(self._postings(run)) as postings:
+            async with aclosing(self._postings(owner)) as postings:
                 async for posting in postings:
-                    if run or once:
+                    if once:
                         return await self._serve(serve, posting)
+                    job = (self._serve if owner else self._survive)(serve, posting)
                     if alone:
-                        await self._survive(serve, posting)
+                        await job
                     else:
-                        others.start(self._survive(serve, posting))
+                        others.start(job)
 
         await race(take_up(), others.watch())
 
@@ -178,7 +181,7 @@ class Service:
         finally:
             self.runs.discard(run)
 
-    async def _postings(self, run: str | None) -> AsyncGenerator[Posting]:
+    async def _postings(self, owner: str | None) -> AsyncGenerator[Posting]:
         posted, seen = asyncio.Event(), set[str]()
 
         async def wake(_: Message) -> None:
@@ -187,13 +190,13 @@ class Service:
         self._exits.push_async_callback(await self.bus.subscribe(subjects.POSTED, wake))
         while True:
             try:
-                keys = [run] if run else await self.bus.keys()
+                keys = await self.bus.keys()
                 seen.intersection_update(keys)
                 for key in (key for key in keys if key not in seen):
                     if value := await self.bus.get(key):
                         seen.add(key)
                         posting = msgspec.json.decode(value, type=Posting)
-                        if run or self.name in posting.open_to:
+                        if posting.owner == owner if owner else self.name in posting.open_to:
                             yield posting
             except (BusError, msgspec.DecodeError) as error:
                 self.log.warning("cannot read the list of runs", error=str(error))

@@ -41,6 +41,10 @@ class Subjects(NamedTuple):
     def gate(self) -> str:
         return self._of("gate")
 
+    @property
+    def explain(self) -> str:
+        return self._of("explain")
+
     def event(self, name: str) -> str:
         return self._of("events", name)
 
@@ -66,6 +70,10 @@ class Subjects(NamedTuple):
     @property
     def records(self) -> str:
         return self._of("log", "records")
+
+    @property
+    def samples(self) -> str:
+        return self._of("log", "samples")
 
     @property
     def results(self) -> str:

@@ -1,10 +1,10 @@
-"""The mock server's HTTP routes: OpenAI's chat and completions, /v1/models, /health and /metrics."""
+"""The mock server's HTTP routes: OpenAI's chat and completions, /v1/models, /health and metrics."""
 
 import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
 from uuid import uuid4
@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from prony_mock.batcher import Sequence
+from prony_mock.gpus import Gpus
 from prony_mock.model import Model
 from prony_mock.settings import Settings
 
@@ -41,6 +42,7 @@ class Ask(Struct):
     prompt: str = ""
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     max_completion_tokens: Annotated[int, Meta(ge=1)] | None = None
+    ignore_eos: bool = False
     stream: bool = False
     stream_options: StreamOptions | None = None
 
@@ -54,6 +56,30 @@ class Cut(Exception):
     """Makes the HTTP server drop the connection."""
 
 
+class Bucket:
+    """Lets through `rate` requests a second, and a second's worth at once."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate, self._tokens, self._filled = rate, max(1, rate), time.monotonic()
+
+    def take(self) -> bool:
+        before, self._filled = self._filled, time.monotonic()
+        self._tokens = min(max(1, self._rate), self._tokens + (self._filled - before) * self._rate)
+        self._tokens -= (allowed := self._tokens >= 1)
+        return allowed or not self._rate
+
+
+async def _buffered(events: AsyncGenerator[bytes], count: int) -> AsyncIterator[bytes]:
+    held = []
+    async with aclosing(events):
+        async for event in events:
+            held.append(event)
+            if len(held) == count:
+                yield b"".join(held)
+                held.clear()
+    yield b"".join(held)
+
+
 def _json(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
@@ -63,10 +89,14 @@ def _refusal(status: int, message: str) -> Response:
 
 
 class Answer:
-    def __init__(self, model: Model, settings: Settings, sequence: Sequence, chat: bool, dice: random.Random) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, sequence: Sequence, chat: bool, may_stop: bool, dice: random.Random
+    ) -> None:
         self._model, self._sequence, self._chat = model, sequence, chat
         self._stall = settings.stall_seconds if dice.random() < settings.stall_rate else 0
-        self._cut = dice.random() < settings.cut_rate
+        self._cut, self._finish = dice.random() < settings.cut_rate, "length"
+        if may_stop and dice.random() < settings.short_rate:
+            sequence.limit, self._finish = dice.randint(1, 1 + sequence.limit // 2), "stop"
         self._envelope = {"id": f"cmpl-{uuid4().hex}", "created": int(time.time()), "model": settings.model}
 
     async def _words(self) -> AsyncIterator[tuple[str, str | None]]:
@@ -76,7 +106,7 @@ class Answer:
                     await asyncio.sleep(self._stall)
                     if self._cut:
                         raise Cut
-                yield WORDS[number % len(WORDS)], "length" if number + 1 == self._sequence.limit else None
+                yield WORDS[number % len(WORDS)], self._finish if number + 1 == self._sequence.limit else None
 
     def _usage(self) -> dict[str, Any]:
         sequence = self._sequence
@@ -92,7 +122,7 @@ class Answer:
         choices = [{"index": 0, **choice}] if choice else []
         return b"data: %s\n\n" % msgspec.json.encode({**self._envelope, "object": kind, "choices": choices, **more})
 
-    async def streamed(self, with_usage: bool) -> AsyncIterator[bytes]:
+    async def streamed(self, with_usage: bool) -> AsyncGenerator[bytes]:
         if self._chat:
             yield self._event({"delta": {"role": "assistant", "content": ""}, "finish_reason": None})
         async for word, finish in self._words():
@@ -104,12 +134,13 @@ class Answer:
         text = "".join([word async for word, _ in self._words()])
         piece = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
         kind = "chat.completion" if self._chat else "text_completion"
-        choices = [{"index": 0, **piece, "finish_reason": "length"}]
+        choices = [{"index": 0, **piece, "finish_reason": self._finish}]
         yield msgspec.json.encode({**self._envelope, "object": kind, "choices": choices, "usage": self._usage()})
 
 
 def create_app(model: Model, settings: Settings) -> FastAPI:
     app, dice = FastAPI(openapi_url=None), random.Random(settings.seed)
+    gpus, bucket = Gpus(settings, model.batcher), Bucket(settings.rate_limit)
     logging.getLogger("uvicorn.error").addFilter(lambda log: not (log.exc_info and log.exc_info[0] is Cut))
 
     @app.get("/health")
@@ -119,6 +150,10 @@ def create_app(model: Model, settings: Settings) -> FastAPI:
     @app.get("/metrics")
     async def metrics() -> Response:
         return Response(generate_latest(model.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/dcgm/metrics")
+    async def gpu_metrics() -> Response:
+        return Response(gpus.metrics(), media_type="text/plain")
 
     @app.get("/v1/models")
     async def models() -> Response:
@@ -145,12 +180,15 @@ def create_app(model: Model, settings: Settings) -> FastAPI:
             return _refusal(400, f"This model's maximum context length is {settings.kv_tokens} tokens.")
         if len(model.batcher.waiting) + len(model.batcher.running) >= settings.max_batch + settings.max_queue:
             return _refusal(429, "The queue is full.")
+        if not bucket.take():
+            return _refusal(429, "Rate limit exceeded.")
         if dice.random() < settings.error_rate:
             return _refusal(500, "A simulated error.")
-        answer = Answer(model, settings, sequence, "chat" in request.url.path, dice)
+        answer = Answer(model, settings, sequence, "chat" in request.url.path, not ask.ignore_eos, dice)
         if not ask.stream:
             return StreamingResponse(answer.whole(), media_type="application/json")
-        with_usage = bool(ask.stream_options and ask.stream_options.include_usage)
-        return StreamingResponse(answer.streamed(with_usage), media_type="text/event-stream")
+        events = answer.streamed(with_usage=bool(ask.stream_options and ask.stream_options.include_usage))
+        stream = _buffered(events, settings.buffer_events) if settings.buffer_events > 1 else events
+        return StreamingResponse(stream, media_type="text/event-stream")
 
     return app

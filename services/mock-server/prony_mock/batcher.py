@@ -36,6 +36,7 @@ class Batcher:
         self.running: list[Sequence] = []
         self._cache: OrderedDict[int, None] = OrderedDict()
         self.preemptions = self.cache_queries = self.cache_hits = 0
+        self.busy_s = 0.0
 
     @property
     def kv_used(self) -> int:
@@ -68,7 +69,15 @@ class Batcher:
         milliseconds = settings.step_ms + settings.step_ms_per_request * len(self.running)
         milliseconds += settings.prefill_ms_per_token * (settings.prefill_chunk - budget)
         self.running = [sequence for sequence in self.running if sequence.generated < sequence.limit]
-        return milliseconds / 1000, served
+        seconds = milliseconds / 1000 * self._slowness()
+        self.busy_s += seconds
+        return seconds, served
+
+    def _slowness(self) -> float:
+        settings = self._settings
+        throttled = settings.gpu_fault in ("thermal", "power", "clock") and self.busy_s > settings.fault_after
+        slowed = throttled or self.busy_s < settings.cold_seconds
+        return (settings.slowdown if slowed else 1) * (1 + settings.drift * self.busy_s)
 
     def _admit(self, sequence: Sequence) -> None:
         hits = next((n for n, block in enumerate(sequence.blocks) if block not in self._cache), len(sequence.blocks))

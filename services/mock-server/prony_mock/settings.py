@@ -1,8 +1,10 @@
 """The mock server's settings. Each is a flag of `prony mock-server`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+GpuFault = Literal["none", "thermal", "power", "clock", "xid", "ecc"]
 
 
 class Settings(Struct, frozen=True):
@@ -20,4 +22,14 @@ class Settings(Struct, frozen=True):
     stall_rate: Annotated[float, Meta(ge=0, le=1, description="the share of replies that pause half way")] = 0
     stall_seconds: Annotated[float, Meta(ge=0, description="the length of that pause")] = 5
     cut_rate: Annotated[float, Meta(ge=0, le=1, description="the share of replies that are cut half way")] = 0
+    short_rate: Annotated[float, Meta(ge=0, le=1, description="the share of replies that stop early")] = 0
+    rate_limit: Annotated[float, Meta(ge=0, description="requests a second, past which it answers 429; 0 is off")] = 0
+    buffer_events: Annotated[int, Meta(ge=1, description="events that are held and sent together, as by a proxy")] = 1
+    slowdown: Annotated[float, Meta(ge=1, le=1000, description="how much longer a cold or throttled step is")] = 2
+    cold_seconds: Annotated[float, Meta(ge=0, description="the seconds of work for which it is cold")] = 0
+    drift: Annotated[float, Meta(ge=0, le=1000, description="a step grows by this share in a second of work")] = 0
+    gpus: Annotated[int, Meta(ge=1, le=1024, description="simulated GPUs, at /dcgm/metrics")] = 2
+    gpu_fault: Annotated[GpuFault, Meta(description="thermal, power, clock, xid or ecc, on the first GPU")] = "none"
+    fault_after: Annotated[float, Meta(ge=0, description="the seconds of work before that fault")] = 1
+    xid: Annotated[int, Meta(ge=1, description="the Xid that it reports")] = 79
     seed: Annotated[int, Meta(description="decides which requests meet a fault")] = 0

@@ -16,6 +16,7 @@ from prony_records import jsonl
 from prony_records.batches import Assembler
 from prony_records.breakdown import Breakdown
 from prony_records.metrics import measure, meets
+from prony_records.samples import Samples
 from prony_records.totals import PhaseTotals
 from prony_records.vitals import WorkerTotals
 from prony_workload.datasets.packed import Dataset
@@ -41,12 +42,13 @@ class Collector:
         self.records = (scratch / "records.jsonl").open("wb")
         self._totals: dict[tuple[int, ...], PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
-        self.batches = Assembler()
+        self.batches, self.samples = Assembler(), Samples(plan.telemetry)
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
         self._pending_bytes = self.recorded = 0
 
     def read(self, entry: AnyEntry) -> None:
+        self.samples.read(entry)
         if isinstance(entry, Fact):
             self.board.apply(entry)
         elif isinstance(entry, BatchPart) and (data := self.batches.add(entry)):

@@ -5,14 +5,13 @@ import io
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from prony_common.catalogue import METRICS
-from prony_common.files import PHASE_MANIFEST, PHASES, commit, file_names, write_atomically
+from prony_common.files import PHASE_MANIFEST, PHASES, commit, file_names, pretty_json, write_atomically
 from prony_common.messages import Written
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES
-from prony_records.summary import summarize
+from prony_records.summary import summarize, window
+from prony_records.telemetry import telemetry_files
 
 COLUMNS = ("avg", "min", "max", "sum", *(f"p{percent}" for percent in PERCENTILES), "std")
 
@@ -42,10 +41,6 @@ def slices_csv(slices: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
-
-
 def write_results(collector: Collector, folder: Path, bus: str) -> Written:
     """The summary comes last, so a folder that has one has the other files."""
     plan, measured, names = collector.plan, collector.measured, file_names(collector.plan.export.prefix)
@@ -54,19 +49,20 @@ def write_results(collector: Collector, folder: Path, bus: str) -> Written:
     for number, part in parts.items():
         place = f"{PHASES}/{plan.phases[number].title}"
         (folder / place).mkdir(parents=True, exist_ok=True)
-        files |= {f"{place}/{names.table}": summary_csv(part).encode(), f"{place}/{names.summary}": _json(part)}
+        files |= {f"{place}/{names.table}": summary_csv(part).encode(), f"{place}/{names.summary}": pretty_json(part)}
     if parts:
         listing = [
             {"phase_index": n, "phase_name": phase.title, "phase_kind": phase.kind}
             for n, phase in enumerate(plan.phases)
         ]
-        files[PHASE_MANIFEST] = _json({"phases": listing})
+        files[PHASE_MANIFEST] = pretty_json({"phases": listing})
     summary = summarize(collector, bus, measured, list(parts.values()))
+    files |= telemetry_files(plan, collector.samples, [window(collector, number) for number in measured], summary)
     if plan.export.slice_seconds:
         slices = collector.breakdown.slices(collector.totals(*measured).end_ns)
-        files[names.slices] = _json({"timeslices": slices, "input_config": plan.input_config})
+        files[names.slices] = pretty_json({"timeslices": slices, "input_config": plan.input_config})
         files[names.slices_table] = slices_csv(slices).encode()
-    files |= {names.table: summary_csv(summary).encode(), names.summary: _json(summary)}
+    files |= {names.table: summary_csv(summary).encode(), names.summary: pretty_json(summary)}
     lines = {names.records: collector.records} if plan.export.level != "summary" else {}
     lines |= {names.raw: collector.raw} if plan.export.level == "raw" else {}
     for name, draft in lines.items():

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from pathlib import Path
 from time import time_ns
 
@@ -11,37 +11,37 @@ import msgspec
 from prony_common.bus.memory import MemoryBus
 from prony_common.errors import PronyError
 from prony_common.events import RunProgress
-from prony_common.files import results_folder
 from prony_common.messages import Abandoned, Outcome, Stop, Written
 from prony_common.observe import span, trace_headers
-from prony_common.plan import SECOND, Phase, Plan
+from prony_common.plan import SECOND
 from prony_common.runlog import RunLog
 from prony_common.service import RECORDS_MANAGER, Service, race
 from prony_records.collector import Collector
 from prony_records.export import write_results
+from prony_records.hopeless import reason_to_stop
 from prony_workload.datasets.packed import fetch_dataset
 from prony_workload.tokenizer import token_counter
 
 PROGRESS_S = 0.5
-FEWEST_FOR_ABORT = 10
+LAST_SAMPLE_LIMIT_S, HURRIED_SAMPLE_LIMIT_S = 2.5, 0.2
 SCRATCH = ".records"
 
 
-async def serve(service: Service, results: Path, *, run: str | None = None) -> None:
+async def serve(service: Service, results: Path, *, owner: str | None = None) -> None:
     records = service.counter("records", "Request records taken from the log")
 
     async def keep(log: RunLog) -> None:
         try:
             if await _already_written(log):
                 return
-            written = await collect(log, results_folder(results, log.plan, run), records.inc)
+            written = await collect(log, results, records.inc)
         except PronyError as error:
             service.log.error(error.cause)
             await log.append(Abandoned(error.cause, error.fix))
         else:
             await log.append(written)
 
-    await service.serve_runs(keep, run=run)
+    await service.serve_runs(keep, owner=owner)
 
 
 async def _already_written(log: RunLog) -> bool:
@@ -50,10 +50,11 @@ async def _already_written(log: RunLog) -> bool:
 
 
 async def collect(
-    log: RunLog, folder: Path, count: Callable[[int], None] = lambda _: None, *, recovering: bool = False
+    log: RunLog, results: Path, count: Callable[[int], None] = lambda _: None, *, recovering: bool = False
 ) -> Written:
     """Follows the log to the run's end and writes the results. When `recovering`, it ends where the log does."""
-    dataset = await fetch_dataset(log, folder) if log.plan.workload.multi_turn else None
+    folder = results / log.plan.folder
+    dataset = await fetch_dataset(log, results) if log.plan.workload.multi_turn else None
     try:
         with closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
             keeper = Keeper(log, collector, count)
@@ -95,7 +96,13 @@ class Keeper:
                 if collector.full or collector.board.ended:
                     await self._digest()
                 if collector.board.ended:
-                    return
+                    break
+            hurried = recovering or (collector.board.stop and collector.board.stop.interrupted)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HURRIED_SAMPLE_LIMIT_S if hurried else LAST_SAMPLE_LIMIT_S):
+                    while not collector.samples.over:
+                        if entry := await anext(entries):
+                            collector.samples.read(entry)
 
     async def report(self) -> None:
         collector, log = self._collector, self._log
@@ -105,8 +112,10 @@ class Keeper:
             if collector.board.starts:
                 now = progress(collector, time_ns())
                 await log.bus.publish(log.subjects.progress, msgspec.json.encode(now), trace_headers())
-                if not collector.board.stop and (
-                    reason := _abort_reason(log.plan, log.plan.phases[len(collector.board.starts) - 1], now)
+                if (
+                    not collector.board.stop
+                    and not collector.board.ended
+                    and (reason := reason_to_stop(collector, now))
                 ):
                     await log.append(Stop(reason))
 
@@ -133,11 +142,3 @@ def progress(collector: Collector, now_ns: int) -> RunProgress:
         inter_token_latency_p50_ms=itl,
         request_latency_p50_ms=latency,
     )
-
-
-def _abort_reason(plan: Plan, phase: Phase, now: RunProgress) -> str | None:
-    completed, limit = now.succeeded + now.failed, plan.abort_error_rate
-    enough = completed >= max(FEWEST_FOR_ABORT, phase.concurrency or 0)
-    if limit is not None and phase.kind == "profiling" and enough and now.failed > limit * completed:
-        return f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {limit:g}."
-    return None

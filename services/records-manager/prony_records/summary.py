@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 
 from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST
+from prony_common.files import SUMMARY_FORMAT
 from prony_common.plan import SECOND, Phase
 from prony_records import trust
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES, Floats, Series
 from prony_records.totals import PhaseTotals
 
-FORMAT_VERSION = 1
 AIPERF_SCHEMA_VERSION = "1.4"
 SUMS = {
     "total_isl": "input_sequence_length",
@@ -33,22 +33,22 @@ OCCUPANCIES = {
 }
 
 
-def _window(collector: Collector, *numbers: int) -> tuple[int, int]:
+def window(collector: Collector, *numbers: int) -> tuple[int, int]:
     """From the start, which without a timetable is the first request, to the end of the last reply."""
     phase, totals = collector.plan.phases[numbers[0]], collector.totals(*numbers)
     return totals.start_ns if phase.paced else min(totals.first_due_ns, totals.end_ns), totals.end_ns
 
 
 def _seconds(collector: Collector, numbers: list[int]) -> float:
-    return sum(end - start for start, end in (_window(collector, number) for number in numbers)) / SECOND
+    return sum(end - start for start, end in (window(collector, number) for number in numbers)) / SECOND
 
 
-def occupancy(starts: Floats, ends: Floats, window: tuple[float, float]) -> dict[str, float]:
+def occupancy(starts: Floats, ends: Floats, period: tuple[float, float]) -> dict[str, float]:
     """Statistics, weighted by time, of how many intervals are open."""
     times = np.concatenate([np.sort(starts), np.sort(ends)])
     order = times.argsort(kind="stable")
     levels = np.concatenate([[0], np.where(order < len(starts), 1, -1).cumsum()]).clip(0)
-    time_at = np.bincount(levels, np.diff(times[order].clip(*window), prepend=window[0], append=window[1]))
+    time_at = np.bincount(levels, np.diff(times[order].clip(*period), prepend=period[0], append=period[1]))
     shares, level = time_at / time_at.sum(), np.arange(len(time_at))
     mean, seen = float(shares @ level), np.flatnonzero(time_at)
     return {
@@ -70,7 +70,7 @@ def _error_adjusted(series: Series, errors: int) -> dict[str, float]:
 def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, Any]]:
     totals, seconds = collector.totals(*numbers), _seconds(collector, numbers)
     succeeded, failed, _ = totals.outcomes
-    start_ns, end_ns = _window(collector, *numbers)
+    start_ns, end_ns = window(collector, *numbers)
     figures = {tag: totals[tag].statistics() for tag in (*PER_REQUEST, "inter_chunk_latency", "error_isl")}
     scalars: dict[str, float] = {"request_count": succeeded, "completed_request_count": succeeded + failed}
     scalars |= {total: totals[tag].sum for total, tag in SUMS.items() if totals[tag].count}
@@ -92,10 +92,10 @@ def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, An
         if collector.plan.slos:
             good = scalars["good_request_count"] = totals["good_request_count"].sum
             scalars |= {"goodput": good / seconds, "good_request_fraction": good / (succeeded + failed)}
-        window = start_ns - totals.start_ns, end_ns - totals.start_ns
+        period = start_ns - totals.start_ns, end_ns - totals.start_ns
         for tag, (opens, closes) in OCCUPANCIES.items():
             if figures["time_to_first_token"] or tag == "effective_concurrency":
-                figures[tag] = occupancy(totals[opens].values(), totals[closes].values(), window)
+                figures[tag] = occupancy(totals[opens].values(), totals[closes].values(), period)
     figures |= {tag: {"avg": float(value)} for tag, value in scalars.items()}
     return {tag: {"unit": METRICS[tag].unit, **statistics} for tag, statistics in figures.items() if statistics}
 
@@ -126,7 +126,7 @@ def _token_sources(totals: PhaseTotals, tokenizer: str | None) -> dict[str, Any]
     }
 
 
-def _local_time(nanoseconds: int) -> str:
+def local_time(nanoseconds: int) -> str:
     return (datetime.fromtimestamp(nanoseconds / SECOND) if nanoseconds else datetime.now()).isoformat()
 
 
@@ -134,10 +134,10 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
     """Of one phase, or of several that have the summaries `parts`."""
     plan, board = collector.plan, collector.board
     phase, totals, ledger = plan.phases[numbers[0]], collector.totals(*numbers), collector.ledger(*numbers)
-    start_ns, end_ns = _window(collector, *numbers)
+    start_ns, end_ns = window(collector, *numbers)
     summary: dict[str, Any] = {
         "schema_version": AIPERF_SCHEMA_VERSION,
-        "prony_format_version": FORMAT_VERSION,
+        "prony_format_version": SUMMARY_FORMAT,
         "prony_version": version("prony"),
         "benchmark_id": plan.run,
         "verdict": "valid",
@@ -155,8 +155,8 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
             {"error_details": msgspec.to_builtins(failure), "count": count}
             for failure, count in totals.errors.most_common()
         ],
-        "start_time": _local_time(start_ns),
-        "end_time": _local_time(end_ns),
+        "start_time": local_time(start_ns),
+        "end_time": local_time(end_ns),
     }
     if numbers == collector.measured:
         summary |= collector.breakdown.by_key(_seconds(collector, numbers))

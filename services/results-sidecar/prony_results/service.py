@@ -1,29 +1,32 @@
 """The results-sidecar on the bus."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
-from prony_common.bus import Message
+from prony_common.bus import Message, NoAnswer
 from prony_common.events import (
     EVENT_NAMES,
     EVENT_TYPE_PREFIX,
     CloudEvent,
+    Finding,
     Ledger,
     RunCompleted,
+    RunExplained,
     RunFailed,
     RunProgress,
     RunStarted,
 )
-from prony_common.files import results_folder
 from prony_common.messages import Abandoned, Outcome, Written
 from prony_common.observe import trace_headers
 from prony_common.plan import Plan
 from prony_common.runlog import RunLog
 from prony_common.service import Service
 from prony_results.store import verify
+
+EXPLAIN_LIMIT_S = 10
 
 
 def last_event(plan: Plan, outcome: Outcome) -> RunCompleted | RunFailed:
@@ -38,13 +41,15 @@ def last_event(plan: Plan, outcome: Outcome) -> RunCompleted | RunFailed:
     return RunCompleted(plan.run, plan.namespace, summary["verdict"], ledger, summary)
 
 
-async def serve(service: Service, results: Path, *, run: str | None = None) -> None:
+async def serve(service: Service, results: Path, *, owner: str | None = None) -> None:
     published = service.counter("events", "Events published", "type")
 
     async def keep(log: RunLog) -> None:
         plan = log.plan
 
-        async def publish(data: RunStarted | RunProgress | RunCompleted | RunFailed, _: Message | None = None) -> None:
+        async def publish(
+            data: RunStarted | RunProgress | RunExplained | RunCompleted | RunFailed, _: Message | None = None
+        ) -> None:
             name = EVENT_NAMES[type(data)]
             moment = f"-{data.phase}-{data.elapsed_seconds:.3f}" if isinstance(data, RunProgress) else ""
             event = CloudEvent(
@@ -66,12 +71,18 @@ async def serve(service: Service, results: Path, *, run: str | None = None) -> N
         ):
             async for entry in entries:
                 if isinstance(entry, Written):
-                    outcome = verify(entry, results_folder(results, plan, run))
+                    outcome = verify(entry, results / plan.folder)
                     break
                 if isinstance(entry, Abandoned):
                     outcome = Outcome(error=entry.error, fix=entry.fix)
                     break
+        if outcome.summary and not outcome.summary["was_cancelled"]:
+            with suppress(NoAnswer):
+                answer = await service.bus.request(log.subjects.explain, b"null", EXPLAIN_LIMIT_S, trace_headers())
+                outcome.findings = msgspec.json.decode(answer, type=list[Finding] | None)
+        if outcome.findings:
+            await publish(RunExplained(plan.run, plan.namespace, outcome.findings[0], outcome.findings))
         await publish(last_event(plan, outcome))
         await log.append(outcome)
 
-    await service.serve_runs(keep, run=run)
+    await service.serve_runs(keep, owner=owner)

@@ -13,9 +13,11 @@ from prony_common.messages import Outcome, Posting, Stop, Submit
 from prony_common.observe import span, trace_headers
 from prony_common.runlog import RunLog
 from prony_common.service import (
+    DIAGNOSIS,
     RECORDS_MANAGER,
     RESULTS_SIDECAR,
     SCHEDULER,
+    TELEMETRY,
     TIMING_MANAGER,
     WORKER_GROUP_MANAGER,
     Background,
@@ -24,7 +26,7 @@ from prony_common.service import (
     race,
 )
 
-RUN_SERVICES = [TIMING_MANAGER, WORKER_GROUP_MANAGER, RECORDS_MANAGER, RESULTS_SIDECAR]
+RUN_SERVICES = [TIMING_MANAGER, WORKER_GROUP_MANAGER, RECORDS_MANAGER, RESULTS_SIDECAR, TELEMETRY, DIAGNOSIS]
 REMEMBERED_OUTCOMES = 100
 
 Launcher = Callable[[RunLog], Job]
@@ -36,9 +38,15 @@ async def no_launcher(_: RunLog) -> None:
 
 
 class Scheduler:
-    def __init__(self, service: Service, launcher: Launcher = no_launcher, open_to: list[str] = RUN_SERVICES) -> None:
+    def __init__(
+        self,
+        service: Service,
+        launcher: Launcher = no_launcher,
+        open_to: list[str] = RUN_SERVICES,
+        owner: str | None = None,
+    ) -> None:
         """`open_to` names the services that the launcher does not start, and that join from elsewhere."""
-        self._service, self._launcher, self._open_to = service, launcher, open_to
+        self._service, self._launcher, self._open_to, self._owner = service, launcher, open_to, owner
         self._finished = service.counter("runs", "Runs that have ended", "verdict")
         self._jobs = Background()
         self._outcomes: dict[str, Outcome] = {}
@@ -84,7 +92,9 @@ class Scheduler:
 
     async def _post(self, log: RunLog) -> None:
         await log.bus.create_log(log.subjects.log_name, log.subjects.log)
-        await log.bus.put(log.plan.run, msgspec.json.encode(Posting(log.plan, self._open_to, trace_headers())))
+        await log.bus.put(
+            log.plan.run, msgspec.json.encode(Posting(log.plan, self._open_to, trace_headers(), self._owner))
+        )
         await log.bus.publish(subjects.POSTED, b"", trace_headers())
 
     async def _launch(self, log: RunLog) -> Outcome:

@@ -13,6 +13,7 @@ from prony_common.messages import (
     Lease,
     Missing,
     PhaseStarted,
+    Sampling,
     Seated,
     Stop,
     Unseated,
@@ -26,7 +27,7 @@ SILENT_TICKS = 14
 GIVE_UP_TICKS = SILENT_TICKS + 40
 NO_WORKER_TICKS = 120
 GATHERING_TICKS = 2400
-STOPPING_TICKS = 4
+STOPPING_TICKS = FIRST_SAMPLE_TICKS = 4
 # Time for the first leases to reach the workers before anything is due.
 LEAD_NS, LEAD_PER_WORKER_NS = 30 * MILLISECOND, 2 * MILLISECOND
 REPLAY_LEAD_NS = 300 * MILLISECOND  # a trace's first burst is prepared in advance
@@ -34,7 +35,7 @@ REPLAY_LEAD_NS = 300 * MILLISECOND  # a trace's first burst is prepared in advan
 
 class Conductor:
     def __init__(self, plan: Plan) -> None:
-        self.board, self._wanted_workers = Board(plan.phases), plan.workers
+        self.board, self._wanted_workers = Board(plan.phases, sampling=not plan.telemetry.sources), plan.workers
         self._undelivered: dict[tuple[str, int], AnyOrder] = {}
         self._silence: Counter[str] = Counter()
         self._ticks_unmanned = self._ticks_stopping = 0
@@ -52,7 +53,7 @@ class Conductor:
         self._undelivered.clear()
         board, phase = self.board, len(self.board.starts)
         between_phases = board.phase_over and not board.ended and not board.stop and self._phases_announced <= phase
-        if between_phases and len(board.live) >= (1 if phase else self._wanted_workers):
+        if between_phases and board.sampling and len(board.live) >= (1 if phase else self._wanted_workers):
             self._phases_announced = phase + 1
             entries.append(PhaseStarted(phase, now_ns + self.lead_ns(phase)))
         return entries
@@ -80,6 +81,8 @@ class Conductor:
                 entries.append(Missing(worker, given_up=True))
         self._ticks_unmanned = 0 if board.starts and board.live else self._ticks_unmanned + 1
         self._ticks_stopping += board.stop is not None
+        if not board.sampling and self._ticks_unmanned > FIRST_SAMPLE_TICKS:
+            entries.append(Sampling())  # the load does not wait for a telemetry service that is slow or absent
         if board.stop:
             if self._ticks_stopping > STOPPING_TICKS:
                 entries.append(Stop(board.stop.reason, now=True))

@@ -16,7 +16,7 @@ from prony_timing.conductor import TICK_S, Conductor
 GATE_LIMIT_S = 10
 
 
-async def serve(service: Service, *, run: str | None = None) -> None:
+async def serve(service: Service, *, owner: str | None = None) -> None:
     leases = service.counter("leases", "Leases handed out")
 
     async def conduct(log: RunLog) -> None:
@@ -75,4 +75,4 @@ async def serve(service: Service, *, run: str | None = None) -> None:
 
         await race(follow(), watch_workers(), appends.watch())
 
-    await service.serve_runs(conduct, run=run)
+    await service.serve_runs(conduct, owner=owner)

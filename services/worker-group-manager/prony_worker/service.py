@@ -39,10 +39,10 @@ async def serve(
     service: Service,
     name: str,
     number: int,
-    run: str | None,
+    owner: str | None,
     once: bool,
     replaces: tuple[str, str] | None,
-    folder: Path | None,
+    results: Path | None,
 ) -> None:
     """`number` is the worker's place in its group. `replaces` gives the name of a worker that died, and how."""
     raise_descriptor_limit()
@@ -50,9 +50,13 @@ async def serve(
     service.registry.register(counts.GroupCounts())
 
     async def work(log: RunLog) -> None:
-        await Worker(log, await fetch_dataset(log, folder), name, number, replaces).run()
+        nonlocal replaces
+        replaced, replaces = replaces, None
+        if not owner or number < log.plan.workers:
+            await Worker(log, await fetch_dataset(log, results), name, number, replaced).run()
+            gc.collect()
 
-    await service.serve_runs(work, run=run, once=once, alone=True)
+    await service.serve_runs(work, owner=owner, once=once, alone=True)
 
 
 class Worker:

@@ -1,0 +1,183 @@
+"""What stays up from one run of a command to the next: the probe's findings, the tokenizer, the input, the services."""
+
+import shutil
+import tempfile
+from argparse import Namespace
+from contextlib import ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.json import encode
+
+from prony import _folder, _workload
+from prony._arguments import note
+from prony._benchmark import Benchmark, has_remote_workers
+from prony._probe import Probe, Probed, probe
+from prony_common.errors import PronyError
+from prony_common.events import Finding
+from prony_common.plan import DatasetInfo, Plan
+from prony_common.subjects import Subjects
+from prony_workload.datasets.loader import Findings
+from prony_workload.datasets.packed import PACKED_NAME, Dataset
+
+if TYPE_CHECKING:
+    from prony._runner import Place, Session
+
+IN_PROCESS = (
+    "nats-server is not on PATH, so this run is one process with one worker; "
+    "installing it adds a worker for each core and recovery from crashes."
+)
+
+
+class Result(NamedTuple):
+    summary: dict[str, Any]
+    folder: str
+    findings: list[Finding]
+    interrupted: bool
+
+
+class Rig(ExitStack):
+    """Call `prepare`, then `open` once, then `run`; and `prepare` and `run` again for each further run."""
+
+    def __init__(self, options: Namespace) -> None:
+        super().__init__()
+        self._options, self._said = options, set[str]()
+        self._probes: dict[bytes, tuple[Probed, list[str]]] = {}
+        self._tokenizers: dict[bytes, _workload.Tokenizer] = {}
+        self._packed: tuple[bytes, Path, tuple[DatasetInfo, Findings]] | None = None
+        self._definition: bytes | None = None
+        self._session: Session
+
+    @cached_property
+    def place(self) -> "Place":
+        import uvloop
+
+        from prony._runner import Place
+        from prony_common.observe import flush_traces
+
+        self.callback(flush_traces)
+        place = Place.prepare(self._options.bus)
+        self.callback(place.close)
+        if self._options.bus:
+            uvloop.run(place.check_bus())
+        return place
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="prony-")))
+
+    def _probe(self, benchmark: Benchmark) -> Probed:
+        if (key := encode(benchmark.endpoint)) not in self._probes:
+            notes: list[str] = []
+            try:
+                self._probes[key] = probe(benchmark.endpoint, benchmark.config.endpoint, notes.append), notes
+            except PronyError as error:
+                error.fix = " ".join([error.fix, *dict.fromkeys(text for text in notes if "_PROXY" in text)])
+                raise
+        probed, notes = self._probes[key]
+        for text in notes:
+            benchmark.remember(text)
+        return probed
+
+    def _pack(self, benchmark: Benchmark, tokenizer_key: bytes) -> tuple[DatasetInfo, Findings]:
+        config = benchmark.config.dataset
+        reading = [getattr(config, key) for key in ("path", "records", "dataset", *_workload.FILE_ONLY)]
+        if not self._packed or self._packed[0] != encode(reading) + tokenizer_key:
+            path, counter = self._scratch / "dataset", self._tokenizers[tokenizer_key].counter
+            with path.open("wb") as output:
+                found = _workload.pack_dataset(config, output, counter, benchmark.remember)
+            self._packed = encode(reading) + tokenizer_key, path, found
+        return self._packed[2]
+
+    def _open_dataset(self) -> Dataset:
+        assert self._packed
+        return Dataset.open(self._packed[1])
+
+    def prepare(self, benchmark: Benchmark, reset: bool = True) -> Plan:
+        """Whatever can fail before the load fails here, while earlier results are still in their place."""
+        probed = self._probe(benchmark)
+        if one_process := not self.place.forker:
+            benchmark.remember(IN_PROCESS)
+        request, model = benchmark.request, probed.endpoint.models[0]
+        if (key := encode([request.config.tokenizer, model])) not in self._tokenizers:
+            self._tokenizers[key] = _workload.load_tokenizer(request, model)
+        tokenizer, pack = self._tokenizers[key], partial(self._pack, benchmark, key)
+        workload = _workload.complete_workload(
+            request, benchmark.draft, probed.endpoint, tokenizer, pack, benchmark.remember
+        )
+        plan, self._definition = benchmark.plan(probed, workload, self._open_dataset, one_process), tokenizer.definition
+        if reset and (hook := benchmark.config.endpoint.reset_kv_cache).enabled:
+            _hook(plan, hook.path, hook.timeout_seconds, "--reset-kv-cache")
+        return plan
+
+    def open(self, root: Path | None) -> None:
+        """`root` must have been claimed. None leaves the results to the services on the bus."""
+        from prony._runner import Session
+
+        self._root, self._kept = root, False
+        self.callback(self._tidy)
+        session = Session(self.place, root, has_remote_workers(self._options), self._options.log_level)
+        self._session = self.enter_context(session)
+
+    def _tidy(self) -> None:
+        if self._root and not self._kept:
+            _folder.discard_work(self._root)
+
+    def _hand_over(self, plan: Plan) -> dict[str, bytes]:
+        """Puts the input file where this host's processes look for it, and returns what others need."""
+        subjects = Subjects(plan.namespace, plan.run)
+        blobs = {subjects.tokenizer_blob: self._definition} if self._definition else {}
+        if plan.workload.dataset and self._packed:
+            key, path, found = self._packed
+            if self._root and path != (kept := self._root / PACKED_NAME):
+                try:
+                    kept.unlink(missing_ok=True)  # a worker may still have it mapped
+                    self._packed = key, Path(shutil.move(path, kept)), found
+                except OSError as error:
+                    cause = f"Cannot keep the input in {self._root}: {error.strerror}."
+                    raise PronyError(cause, "Make room there.") from None
+            if has_remote_workers(self._options):
+                blobs[subjects.dataset_blob] = self._packed[1].read_bytes()
+        return blobs
+
+    def run(self, benchmark: Benchmark, plan: Plan) -> Result:
+        from prony._progress import progress_display
+
+        blobs, profiler = self._hand_over(plan), benchmark.config.endpoint.server_profiler
+        if self._options.wait_for_workers or self._options.use_services:
+            joining = f"is waiting for {plan.workers} of: prony service worker-group-manager --bus URL"
+            note(f"The run {plan.run} {joining}")
+        for text in (text for text in benchmark.notes if text not in self._said):
+            self._said.add(text)
+            note(text)
+
+        def stop_profiler() -> None:
+            try:
+                _hook(plan, profiler.stop_path, profiler.timeout_seconds, "--server-profiler")
+            except PronyError as error:  # the results stand
+                note(error.cause)
+
+        def start_profiler() -> None:
+            _hook(plan, profiler.start_path, profiler.timeout_seconds, "--server-profiler")
+            cleanup.callback(stop_profiler)
+
+        self._kept = not plan.folder  # a lone run's log can be recovered; a point of a series is run again
+        with ExitStack() as cleanup, progress_display(benchmark.config.runtime.ui) as show:
+            outcome = self._session.run(plan, blobs, show, start_profiler)
+        if not outcome.summary:
+            raise PronyError(outcome.error or "", outcome.fix)
+        self._kept = False
+        return Result(outcome.summary, outcome.folder or "", outcome.findings or [], self._session.interrupts > 0)
+
+    def await_server(self, benchmark: Benchmark) -> None:
+        """The probe's request waits behind whatever the last run left in the server's queue."""
+        probe(self._probe(benchmark).endpoint, benchmark.config.endpoint, lambda _: None)
+
+    def pause(self, seconds: float) -> None:
+        self._session.pause(seconds)
+
+
+def _hook(plan: Plan, path: str, limit_s: float, flag: str) -> None:
+    for url in plan.endpoint.urls:
+        Probe(plan.endpoint, url, note).post(path, limit_s, flag)

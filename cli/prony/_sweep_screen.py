@@ -1,0 +1,97 @@
+"""The screen that ends a sweep, and its exit status."""
+
+from prony._arguments import note
+from prony._rig import Result
+from prony_analysis.runs import Summary
+from prony_analysis.sweeps import Point, Sweep, describe
+from prony_analysis.targets import Check, Figure, number
+
+COLUMNS = {
+    "req/s": Figure("request_throughput"),
+    "tokens/s": Figure("output_token_throughput"),
+    "a user": Figure("output_token_throughput_per_user"),
+    "TTFT p50": Figure("time_to_first_token", "p50"),
+    "TTFT p99": Figure("time_to_first_token", "p99"),
+    "ITL p50": Figure("inter_token_latency", "p50"),
+    "latency p50": Figure("request_latency", "p50"),
+    "latency p99": Figure("request_latency", "p99"),
+    "failed %": Figure("request_error_rate"),
+}
+
+
+def one_line(result: Result) -> str:
+    summary = result.summary
+    figures = [COLUMNS[name] for name in ("req/s", "tokens/s", "TTFT p99", "latency p99", "failed %")]
+    shown = [("" if "/sec" in f.unit else f"{f.title} ") + f.show(value) for f in figures if (value := f.of(summary))]
+    verdict = [summary["verdict"]] * (summary["verdict"] != "valid")
+    return ", ".join([*shown, *verdict, *(finding.id for finding in result.findings[:1])])
+
+
+def _cell(figure: Figure, point: Point, runs: list[Summary], confidence: float) -> str:
+    if (value := figure.of(point.metrics)) is None:
+        return ""
+    values = [found for run in runs if run["is_complete"] and (found := figure.of(run)) is not None]
+    if len(values) < 2 or not value:
+        return number(value)
+    from prony_analysis.aggregates import spread
+
+    return f"{number(value)} ±{spread(values, confidence)['ci_high'] / value - 1:.0%}"
+
+
+def _rows(sweep: Sweep, runs: list[list[Summary]], confidence: float) -> list[list[str]]:
+    columns = {title: figure for title, figure in COLUMNS.items() if any(figure.of(p.metrics) for p in sweep.points)}
+    rows = [[*sweep.points[0].parameters, *columns, ""]]
+    for point, own in zip(sweep.points, runs, strict=True):
+        marks = ["knee"] * (point.label in sweep.knees) + [point.verdict] * (point.verdict != "valid")
+        marks += ["missed"] * any(not check.passed for check in point.checks)
+        values = [f"{value:g}" if isinstance(value, float) else str(value) for value in point.parameters.values()]
+        rows.append(
+            [*values, *(_cell(figure, point, own, confidence) for figure in columns.values()), ", ".join(marks)]
+        )
+    return rows
+
+
+def conclude(
+    sweep: Sweep, runs: list[list[Summary]], limits: list[float], confidence: float, output: str | None
+) -> int:
+    from prony import _output
+    from prony._screen import health
+
+    suites: dict[str, list[Check]] = {}
+    for point, own, limit in zip(sweep.points, runs, limits, strict=True):
+        whole, errors = zip(*(health(summary, limit) for summary in own), strict=True)
+        suites[point.label or "repeats"] = [
+            *(min(checks, key=lambda c: c.passed) for checks in (whole, errors)),
+            *point.checks,
+        ]
+    by_label = {point.label: point for point in sweep.points}
+    facts = [
+        (
+            "Units",
+            "latencies in ms; a user's speed in tokens/s"
+            + (f"; ± is a {confidence:.0%} interval" if runs[0][1:] else ""),
+        )
+    ]
+    facts += [("Pareto", "; ".join(describe(by_label[label]) for label in sweep.pareto_front))] * bool(
+        sweep.points[1:] and sweep.pareto_front
+    )
+    failures = [
+        ("Missed", f"{label}: {check.detail}")
+        for label, checks in suites.items()
+        for check in checks
+        if not check.passed
+    ]
+    if output == "json":
+        _output.print_json(sweep)
+    elif output == "junit":
+        print(_output.junit(suites))
+    elif output == "markdown":
+        print(_output.markdown(sweep.answer, _rows(sweep, runs, confidence), [*facts, *failures]), end="")
+    else:
+        print()
+        _output.print_table(_rows(sweep, runs, confidence), text_columns=[-1])
+        _output.print_facts([*facts, *failures[:8], ("Files", f"{sweep.folder}/")])
+        _output.print_answer(sweep.answer)
+    if output in ("json", "junit") and failures:
+        note(failures[0][1])
+    return 1 if not all(checks[0].passed for checks in suites.values()) else _output.GATE_FAILED if failures else 0

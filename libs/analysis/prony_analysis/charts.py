@@ -1,0 +1,199 @@
+"""Charts as Plotly's JSON. Plotly reads markup in names, so others' text is escaped here."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from prony_analysis.compare import Pair
+from prony_analysis.requests import Requests
+from prony_analysis.sweeps import Point, describe, speed_figure, throughput_figure
+from prony_analysis.targets import Figure
+from prony_analysis.timeline import Floats, Timeline, Track
+from prony_common.plan import SECOND
+
+Chart = dict[str, Any]
+Trace = dict[str, Any]
+
+LATENCIES = ("time_to_first_token", "inter_token_latency", "request_latency")
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b")
+VERDICT_COLOURS = {"better": "#059669", "worse": "#dc2626"}
+MOST_POINTS, MOST_TRACKS = 2000, 16
+SERVER_ROWS = {
+    "server requests": {"running": 1, "waiting": 1},
+    "KV cache %": {"kv_usage": 100},
+    "preemptions": {"preemptions": 1},
+}
+GPU_ROWS = {"GPU W": {"power_w": 1}, "GPU MHz": {"clock_mhz": 1}, "GPU °C": {"temperature_c": 1}}
+
+
+def _listed(values: Any) -> list[float | None]:
+    return [None if value != value else float(f"{value:.6g}") for value in np.asarray(values, np.float64).tolist()]
+
+
+def _trace(name: str, x: Any, y: Any, colour: int, mode: str = "lines", **more: Any) -> Trace:
+    paint = COLOURS[colour % len(COLOURS)]
+    marker = {"color": paint, **({"size": 4, "opacity": 0.55} if mode == "markers" else {"size": 7})}
+    return {
+        "name": escape(name, quote=False),
+        "x": _listed(x),
+        "y": _listed(y),
+        "mode": mode,
+        "line": {"color": paint, "width": 2},
+        "marker": marker,
+        **more,
+    }
+
+
+def _chart(traces: list[Trace], x: str, y: str, height: int = 280, **layout: Any) -> Chart:
+    axes = {
+        "xaxis": {"title": {"text": escape(x)}} | layout.pop("xaxis", {}),
+        "yaxis": {"title": {"text": escape(y)}, "rangemode": "tozero"} | layout.pop("yaxis", {}),
+    }
+    return {"data": traces, "layout": {"height": height, **axes, **layout}}
+
+
+def distributions(runs: dict[str, Requests]) -> list[Chart]:
+    charts, percents = [], np.concatenate([np.arange(0, 98, 0.5), np.linspace(98, 100, 41)])
+    for tag in LATENCIES:
+        traces = [
+            _trace(name, percents, np.percentile(values, percents), colour)
+            for colour, (name, requests) in enumerate(runs.items())
+            if len(values := requests.known(tag))
+        ]
+        charts += (
+            [_chart(traces, "percentile", f"{Figure(tag).title.removeprefix('mean ')}, ms", showlegend=len(runs) > 1)]
+            if traces
+            else []
+        )
+    return charts
+
+
+def _extremes(values: Floats) -> Any:
+    """The places of the lowest and the highest value in each of many stretches, so that no spike is lost."""
+    if len(known := np.flatnonzero(~np.isnan(values))) <= MOST_POINTS:
+        return known
+    parts = np.array_split(known, MOST_POINTS // 2)
+    return np.unique([part[pick(values[part])] for part in parts for pick in (np.argmin, np.argmax)])
+
+
+def _client_rows(requests: Requests, shift_s: float) -> dict[str, list[Trace]]:
+    rows, starts = {}, requests.start + shift_s
+    for tag in LATENCIES[:2] if len(requests.known(LATENCIES[0])) else LATENCIES[2:]:
+        shown, title = _extremes(requests.metrics[tag]), Figure(tag).title.removeprefix("mean ")
+        rows[f"{title} ms"] = [
+            _trace(title, starts[shown], requests.metrics[tag][shown], 0, "markers", showlegend=False)
+        ]
+    if len(failed := starts[~requests.ok]):
+        shown = np.unique(np.linspace(0, len(failed) - 1, MOST_POINTS).astype(int))
+        rows["failures"] = [_trace("failures so far", failed[shown], shown + 1, 1, "lines+markers", showlegend=False)]
+    if requests.whole:
+        moments = np.linspace(0, requests.end.max(), 600)
+        level = requests.start.searchsorted(moments, "right") - np.sort(requests.end).searchsorted(moments, "right")
+        rows["in flight"] = [_trace("in flight", moments + shift_s, level, 0, showlegend=False)]
+    return rows
+
+
+def _sampled_rows(tracks: list[Track], wanted: dict[str, dict[str, int]], origin_ns: int) -> dict[str, list[Trace]]:
+    rows: dict[str, list[Trace]] = {}
+    for title, signals in wanted.items():
+        lines = [(track, signal) for track in tracks[:MOST_TRACKS] for signal in signals if signal in track.signals]
+        for colour, (track, signal) in enumerate(lines):
+            shown = _extremes(values := track.values(signal) * signals[signal])
+            name = " ".join([signal] * (len(signals) > 1) + [track.name] * bool(tracks[1:])) or title
+            seconds = (np.array(track.time_ns, np.int64)[shown] - origin_ns) / SECOND
+            if signal != "preemptions" or np.nansum(values):
+                rows.setdefault(title, []).append(
+                    _trace(name, seconds, values[shown], colour, showlegend=1 < len(lines) <= 4)
+                )
+    return rows
+
+
+def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
+    """Rows of the client's, the server's and the GPUs' figures, over one axis of time."""
+    origin = samples.start_ns or (requests.origin_ns if requests else 0)
+    rows = _client_rows(requests, (requests.origin_ns - origin) / SECOND) if requests else {}
+    rows |= _sampled_rows(samples.servers, SERVER_ROWS, origin) | _sampled_rows(samples.gpus, GPU_ROWS, origin)
+    if not rows:
+        return None
+    traces, layout = (
+        [],
+        dict[str, Any](height=60 + 92 * len(rows), hovermode="x", hoversubplots="axis", margin={"r": 150}),
+    )
+    for place, (title, own) in enumerate(rows.items()):
+        suffix, top = str(place + 1) if place else "", 1 - place / len(rows)
+        layout[f"yaxis{suffix}"] = {
+            "title": {"text": title, "font": {"size": 11}},
+            "domain": [max(0, top - 0.84 / len(rows)), top],
+            "rangemode": "tozero",
+            "nticks": 4,
+        }
+        layout[f"legend{suffix}"] = {"x": 1.005, "y": top, "yanchor": "top", "yref": "paper", "orientation": "v"}
+        traces += [trace | {"yaxis": f"y{suffix}", "legend": f"legend{suffix}"} for trace in own]
+    layout["xaxis"] = {
+        "title": {"text": "seconds since the start"},
+        "anchor": f"y{suffix}",
+        "showspikes": True,
+        "spikemode": "across",
+        "spikethickness": 1,
+    }
+    return {"data": traces, "layout": layout}
+
+
+def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str]) -> list[Chart]:
+    """With no `load`, there is one curve, whose points go by their labels."""
+    points = [point for curve in curves for point in curve]
+    throughput, speed = throughput_figure(points), speed_figure(points)
+    waiting = next(
+        (f for f in (Figure(tag, "p99") for tag in LATENCIES[::2]) if any(f.of(p.metrics) for p in points)), throughput
+    )
+
+    def draw(x: Figure | None, y: Figure) -> Chart:
+        traces = []
+        for colour, curve in enumerate(curves):
+            others = {name: value for name, value in curve[0].parameters.items() if load and name != load}
+            name = ", ".join(f"{key} {value}" for key, value in others.items())
+            across = [x.of(p.metrics) if x else p.parameters[load] if load else n for n, p in enumerate(curve)]
+            trace = _trace(
+                name, across, [y.of(point.metrics) for point in curve], colour, "lines+markers" if load else "markers"
+            )
+            trace["marker"] |= {
+                "opacity": 1,
+                "size": [14 if point.label in knees else 8 for point in curve],
+                "symbol": ["diamond" if point.label in knees else "circle" for point in curve],
+            }
+            traces.append(trace | {"text": [escape(describe(point), quote=False) for point in curve]})
+        ticks = {"tickvals": traces[0]["x"], **({"type": "log"} if load else {"ticktext": traces[0]["text"]})}
+        title = f"{x.title}, {x.show(0)[2:]}" if x else load or ""
+        return _chart(
+            traces, title, f"{y.title}, {y.show(0)[2:]}", showlegend=len(curves) > 1, xaxis={} if x else ticks
+        )
+
+    return [draw(None, throughput), draw(None, waiting), *([draw(speed, throughput)] if speed else [])]
+
+
+def changes(pair: Pair) -> Chart:
+    shown = [change for change in reversed(pair.changes) if change.change is not None and change.unit != "%"]
+    traces = [
+        {
+            "x": [100 * (amount := change.change or 0)],
+            "y": [Figure(change.metric, change.statistic).title],
+            "name": change.verdict,
+            "mode": "markers",
+            "marker": {"size": 9, "color": (paint := VERDICT_COLOURS.get(change.verdict, COLOURS[-1]))},
+            "error_x": {
+                "array": [100 * ((change.high or amount) - amount)],
+                "arrayminus": [100 * (amount - (change.low or amount))],
+                "color": paint,
+            },
+        }
+        for change in shown
+    ]
+    return _chart(
+        traces,
+        "change, %",
+        "",
+        310,
+        showlegend=False,
+        xaxis={"zeroline": True, "rangemode": "tozero", "zerolinecolor": COLOURS[-1]},
+    )

@@ -1,0 +1,118 @@
+"""A stored run's records as columns, in the order in which the requests were sent."""
+
+import math
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct, defstruct
+from numpy.typing import NDArray
+
+from prony_analysis.timeline import Floats
+from prony_common.errors import PronyError
+from prony_common.plan import SECOND
+
+GAPS = "inter_chunk_latency"
+MAX_LINE_BYTES = 64 << 20
+BLOCKS = 8
+Moment = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class _Metadata(Struct, gc=False):
+    request_start_ns: Moment
+    request_end_ns: Moment
+    credit_issued_ns: Moment | None = None
+    benchmark_phase: str = "profiling"
+    was_cancelled: bool = False
+
+
+class _Value(Struct, gc=False):
+    value: float | None
+
+
+class _Values(Struct, gc=False):
+    value: list[float]
+
+
+@dataclass
+class Requests:
+    """Of the measured phases. Times are seconds since `origin_ns`, and NaN is a figure that a request lacks."""
+
+    origin_ns: int
+    due: Floats
+    start: Floats
+    end: Floats
+    ok: NDArray[np.bool_]
+    metrics: dict[str, Floats]
+    gaps: Floats
+    """Every gap between events in ms, if they were asked for, with the request that each belongs to in `gap_owner`."""
+    gap_owner: NDArray[np.int64]
+    whole: bool
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def known(self, tag: str) -> Floats:
+        values = self.gaps if tag == GAPS else self.metrics[tag]
+        return np.asarray(values[~np.isnan(values)])
+
+
+def _lines(file: BinaryIO, size: int, budget: int | None) -> Iterator[tuple[int, bytes]]:
+    """All of them, or beyond the budget some blocks from the first to the last."""
+    blocks = [(0, size)]
+    if budget and size > budget:
+        length = budget // BLOCKS
+        blocks = [(start := (size - length) * n // (BLOCKS - 1), start + length) for n in range(BLOCKS)]
+    for start, end in blocks:
+        file.seek(start)
+        position = start + (len(file.readline(MAX_LINE_BYTES)) if start else 0)
+        while position < end and (line := file.readline(MAX_LINE_BYTES)):
+            if not line.isspace():
+                yield position, line if position else line.removeprefix(b"\xef\xbb\xbf")
+            position += len(line)
+
+
+def read_requests(path: Path, tags: Sequence[str], budget_bytes: int | None = None) -> Requests | None:
+    """None if the run kept no records."""
+    scalars = [tag for tag in dict.fromkeys(tags) if tag != GAPS]
+    fields = [(tag, (_Values if tag == GAPS else _Value) | None, None) for tag in dict.fromkeys(tags)]
+    metrics = defstruct("Metrics", fields, gc=False)
+    shape = [("metadata", _Metadata), ("metrics", metrics | None, None), ("error", dict[str, Any] | None, None)]
+    decode, empty = msgspec.json.Decoder(defstruct("Record", shape, gc=False)).decode, metrics()  # type: ignore[arg-type]
+    times, values, gaps, counts, position = array("q"), array("d"), array("d"), array("q"), 0
+    try:
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            for position, line in _lines(file, size, budget_bytes):  # noqa: B007
+                record: Any = decode(line)
+                if (about := record.metadata).benchmark_phase == "warmup":
+                    continue
+                ok, start = not record.error and not about.was_cancelled, about.request_start_ns
+                found = (ok and record.metrics) or empty
+                times.extend((about.credit_issued_ns or start, start, about.request_end_ns, ok))
+                for tag in scalars:
+                    values.append(math.nan if not (cell := getattr(found, tag)) or cell.value is None else cell.value)
+                own = cell.value if (cell := getattr(found, GAPS, None)) else ()
+                gaps.extend(own)
+                counts.append(len(own))
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise PronyError(f"Cannot read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        fix = "Use the file as it was written, or remove it to go by the summary alone."
+        raise PronyError(f"{path} is damaged in the line at byte {position:,}: {error}.", fix) from None
+    if not counts:
+        return None
+    table = np.frombuffer(times, np.int64).reshape(-1, 4)
+    order, origin = table[:, 1].argsort(kind="stable"), int(table[:, 0].min())
+    due, starts, ends = ((table[order, column] - origin) / SECOND for column in range(3))
+    columns = dict(zip(scalars, np.frombuffer(values).reshape(len(table), len(scalars))[order].T, strict=True))
+    owners = np.repeat(order.argsort(), counts)
+    by_owner, whole = owners.argsort(kind="stable"), not budget_bytes or size <= budget_bytes
+    ok_column = table[order, 3] > 0
+    return Requests(origin, due, starts, ends, ok_column, columns, np.array(gaps)[by_owner], owners[by_owner], whole)

@@ -1,0 +1,194 @@
+"""Finds and reads stored runs, Prony's and AIPerf's."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, defstruct
+
+from prony_analysis.targets import Figure
+from prony_analysis.timeline import TIMELINE_FORMAT, Timeline
+from prony_common.catalogue import METRICS
+from prony_common.errors import PronyError
+from prony_common.files import PHASES, SUMMARY_FORMAT, FileNames, file_names
+
+T = TypeVar("T")
+Summary = dict[str, Any]
+
+MAX_SUMMARY_BYTES, MAX_TIMELINE_BYTES = 64 << 20, 1 << 30
+MAX_DEPTH, MAX_FOLDERS = 4, 100_000
+NOT_RUNS = ("earlier", "logs", PHASES)
+NOT_SUMMARIES = re.compile(
+    r"^\.|^inputs\.json$|server_metrics|_(timeslices|timeline|aggregate|sweep|state|history)\.json$"
+)
+REPEAT_FOLDER = re.compile(r"profile_runs|(run|trial)_\d+")
+Statistics = dict[str, Annotated[float, Meta(ge=-1e18, le=1e18)] | str | None]
+
+
+class _Failure(Struct):
+    type: str | None = None
+    message: str = ""
+    code: int | None = None
+
+
+class _ErrorGroup(Struct):
+    error_details: _Failure
+    count: int
+
+
+class _Config(Struct):
+    models: dict[str, Any] = {}
+    endpoint: dict[str, Any] = {}
+    datasets: list[dict[str, Any]] = []
+    phases: list[dict[str, Any]] = []
+
+
+# Checked once, so that readers can trust the shapes. Any other key is kept as it is.
+_Shape = defstruct(
+    "Shape",
+    [
+        *((tag, Statistics | None, None) for tag in METRICS),
+        ("prony_format_version", int, 0),
+        ("verdict", str, ""),
+        ("verdict_reasons", list[str], []),
+        ("warnings", list[str], []),
+        ("ledger", dict[str, int], {}),
+        ("client", dict[str, Any], {}),
+        ("by_url", list[dict[str, Statistics | str]], []),
+        ("error_summary", list[_ErrorGroup] | None, None),
+        ("input_config", _Config | None, None),
+    ],
+)
+
+
+def read_json(path: Path, kind: type[T], limit: int = MAX_SUMMARY_BYTES) -> T:
+    try:
+        if path.stat().st_size > limit:
+            raise PronyError(f"{path} is over {limit >> 20:,} MiB.", "Is it a result file?")
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
+    except OSError as error:
+        raise PronyError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise PronyError(
+            f"{path} is damaged, or is not a result file: {error}.", "Use the file as it was written."
+        ) from None
+
+
+def _newer(path: Path) -> PronyError:
+    return PronyError(f"{path} is from a newer Prony.", "Read it with that version.")
+
+
+@dataclass
+class Run:
+    folder: Path
+    summary: Summary
+    names: FileNames
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        if not (path := self.folder / self.names.timeline).exists():
+            return Timeline()
+        timeline = read_json(path, Timeline, MAX_TIMELINE_BYTES)
+        if timeline.format_version > TIMELINE_FORMAT:
+            raise _newer(path)
+        return timeline
+
+    @property
+    def records_path(self) -> Path:
+        return self.folder / self.names.records
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.summary.get("input_config") or {}
+
+    @property
+    def phases(self) -> list[dict[str, Any]]:
+        """The measured ones."""
+        return [phase for phase in self.config.get("phases", []) if phase.get("kind", phase.get("name")) != "warmup"]
+
+    @property
+    def models(self) -> list[str]:
+        items = self.config.get("models", {}).get("items")
+        return [str(item.get("name")) for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+    @property
+    def closed_loop(self) -> bool:
+        return [phase.get("type") for phase in self.phases] == ["concurrency"]
+
+    def figure(self, tag: str, statistic: str = "avg") -> float:
+        """0 if it was not measured."""
+        return Figure(tag, statistic).of(self.summary) or 0
+
+
+def _is_summary(document: object) -> bool:
+    return isinstance(document, dict) and not {"request_count", "error_summary"}.isdisjoint(document)
+
+
+def load_run(path: Path) -> Run:
+    """From a summary file."""
+    if not _is_summary(summary := read_json(path, Summary)):
+        raise PronyError(f"{path} is not a run's summary.", "Give the folder that holds profile_export_aiperf.json.")
+    if isinstance(version := summary.get("prony_format_version"), int) and version > SUMMARY_FORMAT:
+        raise _newer(path)
+    try:
+        msgspec.convert(summary, _Shape)
+    except msgspec.ValidationError as error:
+        raise PronyError(f"{path} is damaged: {error}.", "Use the file as it was written.") from None
+    return Run(path.parent, summary, file_names(None if path.name == file_names().summary else path.stem))
+
+
+def _summaries_in(folder: Path, files: list[str]) -> list[Path]:
+    if file_names().summary in files:
+        return [folder / file_names().summary]
+    stems = (name.removesuffix(".json") for name in files if name.endswith(".json") and not NOT_SUMMARIES.search(name))
+    return [folder / f"{stem}.json" for stem in stems if f"{stem}.csv" in files]
+
+
+def _natural(text: str) -> list[object]:
+    return [float(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+(?:\.[0-9]+)?)", text))]
+
+
+def find_runs(path: Path) -> dict[str, list[Run]]:
+    """The runs at or below a path, with repeats together. The key names a point of a sweep, and is otherwise empty."""
+    if not path.exists():
+        raise PronyError(f"There is nothing at {path}.", "Give a run's artifact folder.")
+    if not path.is_dir():
+        is_part = path.suffix in (".jsonl", ".csv") and len(find := find_runs(path.parent)) == 1
+        return find if is_part else {"": [load_run(path)]}
+    points: dict[str, list[Run]] = defaultdict(list)
+    for count, (place, folders, files) in enumerate(os.walk(path)):
+        parts = Path(place).relative_to(path).parts
+        if count == MAX_FOLDERS:
+            raise PronyError(f"{path} has over {MAX_FOLDERS:,} folders.", "Give a run's artifact folder.")
+        summaries = _summaries_in(Path(place), sorted(files))
+        deeper = not summaries and len(parts) < MAX_DEPTH
+        folders[:] = sorted(name for name in folders if deeper and name not in NOT_RUNS and name[0] != ".")
+        for summary in summaries:
+            label = [
+                *(part for part in parts if not REPEAT_FOLDER.fullmatch(part)),
+                *([summary.stem] * bool(summaries[1:])),
+            ]
+            points["/".join(label)].append(load_run(summary))
+    if not points:
+        unfinished = (path / ".run" / "run.json").exists()
+        fix = (
+            f"If it was cut off: prony recover {path}"
+            if unfinished
+            else "Give the folder that holds profile_export_aiperf.json."
+        )
+        raise PronyError(f"{path} holds no results.", fix)
+    if len(points) == 1:
+        return {"": next(iter(points.values()))}
+    return {label: points[label] for label in sorted(points, key=_natural)}
+
+
+def only_run(path: Path) -> Run:
+    first, *others = (run for runs in find_runs(path).values() for run in runs)
+    if others:
+        raise PronyError(f"{path} holds {1 + len(others)} runs.", f"Give one of them, such as {others[-1].folder}")
+    return first

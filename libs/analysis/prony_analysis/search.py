@@ -1,0 +1,216 @@
+"""The search for the highest load that meets targets: how a trial is judged, and which comes next."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from prony_analysis.requests import Requests
+from prony_analysis.runs import Summary
+from prony_analysis.targets import Figure, Target, number
+
+HISTORY_FILE, SEARCH_FORMAT = "search_history.json", 1
+GROWTH, PRECISION, MOST_TRIALS = 4, 1.06, 20
+BACKLOG_SHARE = 0.03
+LATE_MS, IDLE_SHARE = 100, 0.05
+WAITING_TAGS = ("time_to_first_token", "time_to_first_output_token", "request_latency", "effective_latency")
+
+
+class Trial(Struct, kw_only=True):
+    """`outcome` is `client` if Prony could not produce the load. `reason` completes "at this load, …"."""
+
+    load: float
+    outcome: Literal["passed", "failed", "client"]
+    reason: str
+    folder: str = ""
+    requests_per_second: float = 0
+    output_tokens_per_second: float = 0
+    total_tokens_per_second: float = 0
+    latency_seconds: float = 0
+    overloaded: bool = False
+    """The server fell behind, so `requests_per_second` is about the most that it can do."""
+
+
+class Search(Struct, kw_only=True):
+    """`answer` is None if nothing passed. `limit` is what ended the search: server, client, max or saturation."""
+
+    format_version: int = SEARCH_FORMAT
+    answer: float | None
+    over: str
+    sentence: str
+    confirmed: bool
+    limit: str
+    targets: list[str]
+    folder: str
+    trials: list[Trial]
+    output_tokens_per_second: float | None = None
+    output_tokens_per_second_per_gpu: float | None = None
+    cost_per_million_output_tokens: float | None = None
+    cost_per_million_tokens: float | None = None
+
+
+def backlog_growth(requests: Requests) -> float:
+    """Requests a second by which the number in flight grew, once the first replies were in. 0 if that may be chance."""
+    due, ends = np.sort(requests.due), np.sort(requests.end)
+    first_replies = (requests.end - requests.due)[: max(3, len(due) // 20)]
+    settled = due[0] + max(np.ptp(due) / 5, 1.5 * float(np.median(first_replies)))
+    if (later := due >= settled).sum() < 10 or (seconds := due[-1] - settled) < np.ptp(due) / 4 or seconds <= 0:
+        return 0
+    backlog = (np.arange(1, len(due) + 1) - ends.searchsorted(due, "right"))[later]
+    slope, level = np.polyfit(due[later] - settled, backlog, 1)
+    beyond_chance = max(4, 3 * math.sqrt(max(level, 1)), BACKLOG_SHARE * later.sum())
+    return float(slope) if slope * seconds > beyond_chance else 0
+
+
+def _served_rate(requests: Requests) -> float:
+    ends = np.sort(requests.end[requests.ok & (requests.end <= requests.due.max())])
+    return float((len(ends) - 1) / np.ptp(ends)) if len(ends) >= 10 and np.ptp(ends) else 0
+
+
+def _client_fell_short(summary: Summary) -> bool:
+    """A little lateness leaves the load as it was asked, and can only make a target harder to meet."""
+    client = summary["client"]
+    late = (Figure("send_lag_ms", "p99").of(client) or 0) > LATE_MS
+    failed = any("on this side" in reason for reason in summary["verdict_reasons"])
+    return failed or late or ((client["idle_slot_share"] or 0) > IDLE_SHARE and summary["verdict"] != "valid")
+
+
+def _client_explains(summary: Summary, missed: Target) -> bool:
+    value, lag = missed.figure.of(summary), Figure("loop_lag_ms", "p99").of(summary["client"]) or 0
+    blurred = any("own." in reason or "read together" in reason for reason in summary["verdict_reasons"])
+    return blurred and value is not None and missed.figure.unit == "ms" and value - lag < missed.limit
+
+
+def judge(load: float, summary: Summary, requests: Requests | None, targets: list[Target], folder: str) -> Trial:
+    def figure(tag: str) -> float:
+        return Figure(tag).of(summary) or 0
+
+    paced, ledger = summary["client"]["idle_slot_share"] is None, summary["ledger"]
+    growth = backlog_growth(requests) if requests and paced else 0
+    served = _served_rate(requests) if requests and paced else 0
+    missed = next((target for target in targets if not target.check(summary).passed), None)
+    stopped = next((reason for reason in summary["verdict_reasons"] if reason.startswith("Stopped early")), None)
+    trial = Trial(
+        load=load,
+        outcome="failed",
+        reason="",
+        folder=folder,
+        requests_per_second=figure("request_throughput"),
+        output_tokens_per_second=figure("output_token_throughput"),
+        total_tokens_per_second=figure("total_token_throughput"),
+        latency_seconds=figure("request_latency") / 1000,
+    )
+    if _client_fell_short(summary) or (missed and _client_explains(summary, missed)):
+        trial.outcome, trial.reason = "client", "the client was the limit"
+    elif missed:
+        trial.reason = missed.check(summary).detail
+    elif growth:
+        trial.reason = f"the queue keeps growing, by {number(growth)} requests a second"
+    elif (
+        stopped
+        or ledger["unsent"]
+        or (ledger["cancelled"] and "cancellation" not in summary["input_config"]["phases"][-1])
+    ):
+        trial.reason = f"{ledger['cancelled'] + ledger['unsent']:,} requests did not finish in time"
+    else:
+        trial.outcome, trial.reason = "passed", targets[0].check(summary).detail
+    if trial.outcome == "failed" and 0 < served < 0.85 * load and (growth or stopped or ledger["failed"]):
+        trial.overloaded, trial.requests_per_second = True, served
+    return trial
+
+
+class Range(NamedTuple):
+    over: str
+    start: float
+    least: float
+    most: float
+    limits_waiting: bool
+    """Whether a target would ever notice a queue."""
+
+    def rounded(self, load: float) -> float:
+        return min(self.most, max(self.least, round(load) if self.over == "concurrency" else float(f"{load:.3g}")))
+
+
+def bracket(trials: list[Trial]) -> tuple[Trial | None, Trial | None]:
+    """The highest load that passed below every one that did not, and the lowest that did not."""
+    high = min(
+        (trial for trial in reversed(trials) if trial.outcome != "passed"), key=lambda trial: trial.load, default=None
+    )
+    below = [trial for trial in reversed(trials) if not high or trial.load < high.load]
+    return max(below, key=lambda trial: trial.load, default=None), high
+
+
+def saturated(trials: list[Trial], space: Range) -> bool:
+    """More concurrency would only queue, and no target would ever object."""
+    rates = [rate for _, rate in sorted({trial.load: trial.requests_per_second for trial in trials}.items())]
+    return space.over == "concurrency" and not space.limits_waiting and len(rates) > 2 and rates[-1] < 1.1 * rates[-2]
+
+
+def _explore(trials: list[Trial], space: Range) -> float | None:
+    low, high = bracket(trials)
+    if not high:
+        return space.start if not low else None if saturated(trials, space) else max(space.start, low.load * GROWTH)
+    if low and high.load <= PRECISION * low.load:
+        return None
+    guess = math.sqrt(low.load * high.load) if low else high.load / GROWTH
+    if capacity := next((trial.requests_per_second for trial in reversed(trials) if trial.overloaded), None):
+        # The answer is seldom far below what an overloaded server completes, and never far above.
+        hints = (share * capacity for share in (0.9, 1.1, 0.75))
+        floor = low.load * PRECISION if low else 0
+        guess = next((hint for hint in hints if floor < hint < high.load / PRECISION), guess)
+    return guess
+
+
+def next_load(trials: list[Trial], space: Range) -> float | None:
+    """None when the search is over. Its last trial repeats the answer."""
+    tried, low = [trial.load for trial in trials], bracket(trials)[0]
+    if len(trials) < MOST_TRIALS - 1 and (guess := _explore(trials, space)) and space.rounded(guess) not in tried:
+        return space.rounded(guess)
+    return low.load if low and tried.count(low.load) < 2 and len(trials) < MOST_TRIALS else None
+
+
+def conclude(trials: list[Trial], space: Range, targets: list[Target], folder: str) -> Search:
+    (low, high), unit = bracket(trials), "{} req/s" if space.over == "rate" else "a concurrency of {}"
+    confirmed = bool(low) and sum(trial.load == (low and low.load) for trial in trials) > 1
+    limit = (
+        "client"
+        if high and high.outcome == "client"
+        else "server"
+        if high
+        else "saturation"
+        if saturated(trials, space)
+        else "max"
+    )
+    if not low:
+        where = f"even at {unit.format(number(high.load))}" if high and high.load else "even with one request at a time"
+        sentence = f"Nothing meets the targets: {where}, {high.reason if high else ''}."
+    else:
+        sentence = f"Holds up to {'' if limit == 'server' else 'at least '}{unit.format(number(low.load))}"
+        sentence += {
+            "server": high and f"; at {number(high.load)} {high.reason}.",
+            "client": high and f"; at {number(high.load)} the client was the limit, so the server may hold more.",
+            "max": ", the most that was to be tried.",
+            "saturation": "; throughput has stopped rising, so more would only queue. Add a target for ttft.",
+        }[limit] or ""
+        sentence += "" if confirmed else " That was not confirmed by a repeat."
+    return Search(
+        answer=low.load if low else None,
+        over=space.over,
+        sentence=sentence,
+        confirmed=confirmed,
+        limit=limit,
+        targets=[target.text for target in targets],
+        folder=folder,
+        trials=trials,
+        output_tokens_per_second=(low and low.output_tokens_per_second) or None,
+    )
+
+
+def add_costs(search: Search, gpus: float, gpu_hour_cost: float | None) -> None:
+    if (low := bracket(search.trials)[0]) and low.output_tokens_per_second:
+        search.output_tokens_per_second_per_gpu = low.output_tokens_per_second / gpus
+        if gpu_hour_cost:
+            per_million_seconds = 1e6 * gpus * gpu_hour_cost / 3600
+            search.cost_per_million_output_tokens = per_million_seconds / low.output_tokens_per_second
+            search.cost_per_million_tokens = per_million_seconds / low.total_tokens_per_second

@@ -1,0 +1,156 @@
+"""What a sweep's points add up to: the knee, the Pareto front and a sentence."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from msgspec import Struct
+
+from prony_analysis.runs import Summary
+from prony_analysis.targets import Check, Figure, Target, number
+from prony_common.catalogue import METRICS
+
+VERDICTS = ("valid", "client-limited", "incomplete")
+SPEED = Figure("output_token_throughput_per_user")
+SAME_SHARE = 0.02  # a point leaves the front if another beats it without being more than this behind
+
+
+class Point(Struct, kw_only=True):
+    """`metrics` has the summary's shape. With repeats, each figure is the mean over them."""
+
+    label: str
+    parameters: dict[str, Any]
+    folders: list[str]
+    verdict: str
+    metrics: dict[str, dict[str, Any]]
+    checks: list[Check] = []
+
+
+class Sweep(Struct, kw_only=True):
+    """`knees` and `pareto_front` hold labels of points: a knee for each curve over a load."""
+
+    folder: str
+    points: list[Point]
+    knees: list[str]
+    pareto_front: list[str]
+    answer: str
+
+
+def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
+    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for summary in summaries:
+        for tag in (tag for tag in summary if tag in METRICS and summary[tag]):
+            for statistic, value in summary[tag].items():
+                if isinstance(value, int | float):
+                    found[tag][statistic].append(value)
+    return found
+
+
+def point_of(label: str, parameters: dict[str, Any], summaries: dict[str, Summary], targets: list[Target]) -> Point:
+    """`summaries` are by folder."""
+    metrics = {
+        tag: {"unit": METRICS[tag].unit} | {name: fmean(values) for name, values in statistics.items()}
+        for tag, statistics in values_of(list(summaries.values())).items()
+    }
+    verdicts = {summary.get("verdict", "valid") for summary in summaries.values()}
+    verdict = next((each for each in reversed(VERDICTS) if each in verdicts), "valid")
+    checks = [target.check(metrics) for target in targets]
+    return Point(
+        label=label, parameters=parameters, folders=list(summaries), verdict=verdict, metrics=metrics, checks=checks
+    )
+
+
+def throughput_figure(points: list[Point]) -> Figure:
+    tokens = Figure("output_token_throughput")
+    return tokens if any(tokens.of(point.metrics) for point in points) else Figure("request_throughput")
+
+
+def latency_of(point: Point) -> float:
+    """From the due time, so that a wait for a slot counts."""
+    return Figure("effective_latency").of(point.metrics) or Figure("request_latency").of(point.metrics) or 0
+
+
+def speed_figure(points: list[Point]) -> Figure | None:
+    figures = (SPEED, Figure("e2e_output_token_throughput"))
+    return next((figure for figure in figures if all(figure.of(point.metrics) for point in points)), None)
+
+
+def undominated(scores: list[tuple[float, float]], tolerance: float = 0) -> list[int]:
+    """The places of the pairs that no other beats, where more is better in both."""
+
+    def beats(one: tuple[float, float], other: tuple[float, float]) -> bool:
+        leads = [mine - theirs for mine, theirs in zip(one, other, strict=True)]
+        margins = [tolerance * abs(theirs) for theirs in other]
+        level = all(lead >= -margin for lead, margin in zip(leads, margins, strict=True))
+        return level and any(lead > 2 * margin for lead, margin in zip(leads, margins, strict=True))
+
+    return [place for place, own in enumerate(scores) if not any(beats(other, own) for other in scores)]
+
+
+def curves_of(points: list[Point], load: str) -> list[list[Point]]:
+    curves = defaultdict(list)
+    for point in sorted((point for point in points if load in point.parameters), key=lambda p: p.parameters[load]):
+        curves[repr([value for name, value in point.parameters.items() if name != load])].append(point)
+    return [curve for curve in curves.values() if curve[1:]]
+
+
+def describe(point: Point) -> str:
+    return ", ".join(
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in point.parameters.items()
+    )
+
+
+def _knee(curve: list[Point], throughput: Figure) -> tuple[Point | None, str]:
+    """Where throughput over latency peaks: past it, latency grows faster than throughput."""
+    knee = max(curve, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
+    rate, latency = throughput.of(knee.metrics) or 0, latency_of(knee)
+    figures = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
+    if knee is curve[-1]:
+        return None, f"No knee up to {describe(knee)}, which gives {figures}: try a higher load."
+    after = curve[curve.index(knee) + 1]
+    gain, cost = (throughput.of(after.metrics) or 0) / rate - 1, latency_of(after) / latency - 1
+    beyond = f"{describe(after)} changes throughput by {gain:+.0%} and latency by {cost:+.0%}"
+    where = "at or below" if knee is curve[0] else "at"
+    return (
+        knee,
+        f"The knee is {where} {describe(knee)}: {figures}; {beyond}.",
+    )
+
+
+def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
+    """`load` names the parameter that is a concurrency or a rate."""
+    throughput = throughput_figure(points)
+    usable = [
+        point
+        for point in points
+        if throughput.of(point.metrics) and latency_of(point) and point.verdict != "incomplete"
+    ]
+    if not usable:
+        return Sweep(folder=folder, points=points, knees=[], pareto_front=[], answer="No point was completed.")
+    speed = speed_figure(usable)
+    scores = [(throughput.of(p.metrics) or 0, (speed and speed.of(p.metrics)) or 1 / latency_of(p)) for p in usable]
+    front = sorted(undominated(scores, SAME_SHARE), key=scores.__getitem__)
+    knees = [_knee(curve, throughput) for curve in curves_of(usable, load or "")]
+    best = max(usable, key=lambda point: throughput.of(point.metrics) or 0)
+    rate = throughput.show(throughput.of(best.metrics) or 0)
+    sentences = [sentence for _, sentence in knees] if len(knees) <= 4 else []
+    if not sentences:
+        latency = number(latency_of(best))
+        lone = f"Over {len(best.folders)} runs the throughput was {rate}, with a mean latency of {latency} ms."
+        sentences = [f"The highest throughput is {rate}, at {describe(best)}." if best.parameters else lone]
+    if best.checks and best.parameters:
+        meeting = [point for point in usable if all(check.passed for check in point.checks)]
+        top = max(meeting, key=lambda point: throughput.of(point.metrics) or 0, default=None)
+        sentences.append(
+            f"The best point that meets the targets is {describe(top)}." if top else "No point meets the targets."
+        )
+    if limited := sum(point.verdict == "client-limited" for point in usable):
+        sentences.append(f"The client was the limit at {limited} of the {len(points)} points.")
+    return Sweep(
+        folder=folder,
+        points=points,
+        knees=[knee.label for knee, _ in knees if knee],
+        pareto_front=[usable[place].label for place in front],
+        answer=" ".join(sentences),
+    )

@@ -1,0 +1,151 @@
+"""Figures by their short names, and limits on them: `ttft.p99<500ms`, or for a change `ttft.p99>+10%`."""
+
+import operator
+import re
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from prony_common.catalogue import METRICS, PER_REQUEST
+from prony_common.errors import UsageError, nearest
+
+SHORT_NAMES = {
+    "ttft": ("time_to_first_token", "TTFT"),
+    "itl": ("inter_token_latency", "ITL"),
+    "tpot": ("inter_token_latency", "ITL"),
+    "latency": ("request_latency", "latency"),
+    "e2e": ("request_latency", "latency"),
+    "e2el": ("request_latency", "latency"),
+    "gap": ("inter_chunk_latency", "gap between events"),
+    "speed": ("output_token_throughput_per_user", "speed per user"),
+    "throughput": ("request_throughput", "request throughput"),
+    "token_throughput": ("output_token_throughput", "token throughput"),
+    "error_rate": ("request_error_rate", "error rate"),
+    "errors": ("request_error_rate", "error rate"),
+}
+PERCENTILES = tuple(f"p{percent}" for percent in (1, 5, 10, 25, 50, 75, 90, 95, 99))
+STATISTICS = {"mean": "avg", "median": "p50"} | {name: name for name in ("avg", "min", "max", *PERCENTILES)}
+OTHER_UNITS: dict[str, dict[str, float]] = {
+    "ms": {"us": 0.001, "µs": 0.001, "s": 1000, "sec": 1000, "m": 60_000, "min": 60_000},
+    "ratio": {"%": 0.01},
+    "requests/sec": {"rps": 1, "/s": 1},
+}
+SHORT_UNITS = {"requests/sec": "req/s", "tokens/sec": "tokens/s", "tokens/sec/user": "tokens/s"}
+OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+LIMIT = re.compile(r"([a-z][\w.:-]*?)\s*([<>]=?)\s*([+-]?)\s*(\d{1,15}\.?\d{0,15}|\.\d{1,15})\s*([a-zµ%/]*)")
+
+
+def number(value: float) -> str:
+    """Three significant digits, but never fewer than the whole part has."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else "0"
+
+
+class Figure(NamedTuple):
+    tag: str
+    statistic: str = "avg"
+
+    @property
+    def unit(self) -> str:
+        return METRICS[self.tag].unit
+
+    @property
+    def distributed(self) -> bool:
+        return self.tag in PER_REQUEST or self.tag == "inter_chunk_latency"
+
+    @property
+    def share_above(self) -> float | None:
+        """The share of requests that lie above it; None for the mean."""
+        if self.statistic in PERCENTILES:
+            return (100 - int(self.statistic[1:])) / 100
+        return {"min": 1.0, "max": 0.0}.get(self.statistic)
+
+    @property
+    def larger_is_better(self) -> bool:
+        return "/sec" in self.unit or self.tag.startswith("good") or self.tag.endswith("per_joule")
+
+    @property
+    def title(self) -> str:
+        name = dict(SHORT_NAMES.values()).get(self.tag, METRICS[self.tag].title.lower())
+        return f"{self.statistic.replace('avg', 'mean')} {name}" if self.distributed else name
+
+    def of(self, summary: dict[str, Any]) -> float | None:
+        value = found.get(self.statistic) if isinstance(found := summary.get(self.tag), dict) else None
+        return float(value) if isinstance(value, int | float) else None
+
+    def show(self, value: float) -> str:
+        return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
+
+
+def parse_figure(text: str, flag: str) -> Figure:
+    """`ttft.p99`, and also `ttft_p99`, `p99_ttft` and `ttft:p99`."""
+    words = re.split(r"[._:-]", text.strip().lower())
+    statistic = "avg"
+    if text.count(".") > 1:
+        words[-2:] = [".".join(words[-2:])]
+    for end in (-1, 0):
+        if words[1:] and re.fullmatch(r"p[\d.]+|mean|median|avg|min|max|std", words[end]):
+            statistic = words.pop(end)
+            break
+    name = "_".join(words)
+    if (tag := SHORT_NAMES.get(name, (name,))[0]) not in METRICS:
+        fix = nearest(name, [*SHORT_NAMES, *METRICS], f"Use {', '.join(SHORT_NAMES)}, or a tag from the summary.")
+        raise UsageError(f"{flag}: there is no figure called {name!r}.", fix)
+    if statistic not in STATISTICS:
+        raise UsageError(f"{flag}: there is no statistic {statistic!r}.", f"Choose from {', '.join(STATISTICS)}.")
+    figure = Figure(tag, STATISTICS[statistic])
+    if not figure.distributed and figure.statistic != "avg" and not tag.startswith(("effective_", "adj_")):
+        raise UsageError(f"{flag}: {name} is one number for the whole run.", f"Leave out {statistic}.")
+    return figure
+
+
+class Check(Struct, frozen=True):
+    """One limit, and how it went."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
+class Target(NamedTuple):
+    text: str
+    figure: Figure
+    operator: str
+    limit: float
+    """In the figure's unit, or for a relative change as a share."""
+    of: str = "value"
+    """What is limited: the `value`, its `difference` from a base, or its `relative` change."""
+
+    def holds(self, value: float) -> bool:
+        return bool(OPERATORS[self.operator](value, self.limit))
+
+    def check(self, summary: dict[str, Any]) -> Check:
+        if (value := self.figure.of(summary)) is None:
+            return Check(self.text, False, f"the {self.figure.title} was not measured")
+        return Check(self.text, self.holds(value), f"the {self.figure.title} is {self.figure.show(value)}")
+
+
+def _target(text: str, flag: str, changes: bool) -> Target:
+    example = "'ttft.p99>+10%,throughput<-5%'" if changes else "'ttft.p99<500ms,itl.p95<40ms'"
+    if not (match := LIMIT.fullmatch(text.lower().replace("≤", "<=").replace("≥", ">="))):
+        raise UsageError(f"{flag}: cannot read {text[:80]!r}.", f"Write it like {example}, in quotes.")
+    name, relation, sign, amount, unit = match.groups()
+    figure = parse_figure(name, flag)
+    relative = changes and unit == "%" and figure.unit != "%"
+    scales = {"": 1.0, figure.unit: 1.0, SHORT_UNITS.get(figure.unit, ""): 1.0} | ({"%": 0.01} if relative else {})
+    scales |= OTHER_UNITS.get(figure.unit, {})
+    if unit not in scales or (sign and not changes):
+        raise UsageError(f"{flag}: {text!r} does not fit a figure in {figure.unit}.", f"Write it like {example}.")
+    if figure.unit == "%" and not unit and 0 < float(amount) < 1:
+        both = f"{float(amount):g}% or {100 * float(amount):g}%"
+        raise UsageError(f"{flag}: {text!r} may mean {both}.", "Write it with a percent sign.")
+    if relative and not sign and relation.startswith("<"):
+        raise UsageError(f"{flag}: {text!r} does not say which way.", f"Write a fall as <-{amount}%.")
+    kind = "relative" if relative else "difference" if sign else "value"
+    return Target(text, figure, relation, float(sign + amount) * scales[unit], kind)
+
+
+def parse_targets(texts: list[str], flag: str, changes: bool = False) -> list[Target]:
+    parts = [
+        part.strip() for text in texts for part in re.split(r"[,;\n]|(?<=[\dsS%])\s+(?=[a-zA-Z][\w.:-]*\s*[<>])", text)
+    ]
+    return [_target(part, flag, changes) for part in list(filter(None, parts)) or texts]

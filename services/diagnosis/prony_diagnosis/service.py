@@ -1,0 +1,43 @@
+"""The diagnosis service on the bus: it explains a run once its files are written."""
+
+import asyncio
+from contextlib import aclosing
+from pathlib import Path
+
+from prony_analysis.runs import load_run
+from prony_common.bus import Message
+from prony_common.errors import PronyError
+from prony_common.events import Finding
+from prony_common.files import file_names
+from prony_common.messages import Outcome
+from prony_common.runlog import RunLog
+from prony_common.service import Service
+from prony_diagnosis.explain import explain
+
+
+async def serve(service: Service, results: Path, *, owner: str | None = None) -> None:
+    found = service.counter("findings", "Findings about runs", "id")
+
+    async def attend(log: RunLog) -> None:
+        summary = results / log.plan.folder / file_names(log.plan.export.prefix).summary
+
+        async def answer(_: None, __: Message) -> list[Finding] | None:
+            try:
+                findings = await asyncio.to_thread(lambda: explain(load_run(summary)).findings)
+            except PronyError as error:
+                service.log.error(error.cause, fix="The diagnosis service needs the records-manager's --results-dir.")
+                return None
+            except Exception:
+                service.log.exception("cannot explain the run; its results stand")
+                return None
+            for finding in findings:
+                found.labels(finding.id).inc()
+            return findings
+
+        async with (
+            service.handling(log.subjects.explain, type(None), answer),
+            aclosing(log.follow(log.subjects.results)) as entries,
+        ):
+            await anext(entry async for entry in entries if isinstance(entry, Outcome))
+
+    await service.serve_runs(attend, owner=owner)

@@ -1,0 +1,51 @@
+"""Simulated GPUs, reported as dcgm-exporter reports real ones."""
+
+from time import monotonic
+
+from prony_mock.batcher import Batcher
+from prony_mock.settings import Settings
+
+IDLE_W, BUSY_W, LIMIT_W = 70, 520, 700
+CLOCK_MHZ = 1980
+REASONS = {"thermal": 0x20, "power": 0x04}
+COUNTERS = ("TOTAL_ENERGY_CONSUMPTION", "POWER_VIOLATION", "THERMAL_VIOLATION", "ECC_DBE_VOL_TOTAL")
+
+
+class Gpus:
+    """A fault hits the first of them."""
+
+    def __init__(self, settings: Settings, batcher: Batcher) -> None:
+        self._settings, self._batcher, self._born = settings, batcher, monotonic()
+
+    def _fields(self, number: int) -> dict[str, float]:
+        settings, batcher = self._settings, self._batcher
+        busy, faulty_s = bool(batcher.running), 0 if number else max(0, batcher.busy_s - settings.fault_after)
+        fault = settings.gpu_fault if faulty_s else "none"
+        slowed = busy and fault in ("thermal", "power", "clock")
+        power = BUSY_W + len(batcher.running) % 7 + int(10 * batcher.busy_s) % 5 if busy else IDLE_W
+        return {
+            "SM_CLOCK": round(CLOCK_MHZ / settings.slowdown) if slowed else CLOCK_MHZ,
+            "GPU_TEMP": 89 if fault == "thermal" else 64 if busy else 35,
+            "POWER_USAGE": power,
+            "POWER_MGMT_LIMIT": BUSY_W + 10 if settings.gpu_fault == "power" and not number else LIMIT_W,
+            "TOTAL_ENERGY_CONSUMPTION": round(
+                1000 * (IDLE_W * (monotonic() - self._born) + (BUSY_W - IDLE_W) * batcher.busy_s)
+            ),
+            "GPU_UTIL": 98 if busy else 0,
+            "FB_USED": 72_000,
+            "CLOCKS_EVENT_REASONS": REASONS.get(fault, 0) if busy else 0x01,
+            "POWER_VIOLATION": round(1e9 * faulty_s) if fault == "power" else 0,
+            "THERMAL_VIOLATION": round(1e9 * faulty_s) if fault == "thermal" else 0,
+            "XID_ERRORS": settings.xid if fault == "xid" else 0,
+            "ECC_DBE_VOL_TOTAL": 1 + int(faulty_s) if fault == "ecc" else 0,
+        }
+
+    def metrics(self) -> str:
+        readings, lines = [self._fields(number) for number in range(self._settings.gpus)], []
+        for field in readings[0]:
+            lines.append(f"# TYPE DCGM_FI_DEV_{field} {'counter' if field in COUNTERS else 'gauge'}")
+            for number, fields in enumerate(readings):
+                uuid = f"GPU-00000000-0000-0000-0000-{number:012x}"
+                labels = f'gpu="{number}",UUID="{uuid}",device="nvidia{number}",modelName="Mock GPU",Hostname="mock"'
+                lines.append(f"DCGM_FI_DEV_{field}{{{labels}}} {fields[field]}")
+        return "\n".join([*lines, ""])

@@ -1,0 +1,110 @@
+"""GPU readings under AIPerf's names, and the energy that they add up to."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from msgspec.json import encode
+
+from prony_analysis.timeline import Track, bracket
+from prony_common.catalogue import ENERGY
+from prony_common.plan import SECOND
+from prony_records.series import statistics_of
+from prony_records.server_export import Figures, Period
+from prony_records.signals import COUNTER, Device
+
+MAX_GPUS_IN_SUMMARY = 128  # the summary travels in one message
+FEWEST_UPDATES = 3
+# signal: its name on NVIDIA's and on AMD's GPUs, the unit, and the scale to that unit
+FIELDS = {
+    "power_w": ("power_usage", "power", "W", 1),
+    "energy_j": ("energy_consumption", "energy_consumption", "MJ", 1e-6),
+    "utilization": ("gpu_utilization", "gfx_activity", "%", 1),
+    "memory_utilization": ("memory_utilization", "umc_activity", "%", 1),
+    "sm_utilization": ("sm_utilization", "sm_utilization", "%", 1),
+    "memory_used_gb": ("memory_used", "memory_used", "GB", 1),
+    "temperature_c": ("temperature", "temperature", "°C", 1),
+    "clock_mhz": ("sm_clock", "clock", "MHz", 1),
+    "xid": ("xid_errors", "xid_errors", "count", 1),
+    "power_violation_seconds": ("power_violation", "power_violation", "us", 1e6),
+    "ecc_uncorrected": ("ecc_uncorrectable", "ecc_uncorrectable", "count", 1),
+}
+
+
+def _fields(track: Track) -> Iterator[tuple[str, str, str, Any]]:
+    for signal, (nvidia, amd, unit, scale) in FIELDS.items():
+        if signal in track.signals:
+            yield (
+                signal,
+                f"{track.kind}_{nvidia if track.kind == 'nvidia' else amd}",
+                unit,
+                track.values(signal) * scale,
+            )
+
+
+def readings_jsonl(devices: list[Device]) -> Iterator[bytes]:
+    for track, index, uuid, model, host in devices:
+        gpu = {"gpu_index": index, "gpu_uuid": uuid, "gpu_model_name": model, "hostname": host, "platform": track.kind}
+        columns = {name: values.tolist() for _, name, _, values in _fields(track)}
+        for row, at in enumerate(track.time_ns):
+            data = {name: values[row] for name, values in columns.items() if values[row] == values[row]}
+            yield (
+                encode(gpu | {"timestamp_ns": at, "telemetry_source_url": track.source, "telemetry_data": data}) + b"\n"
+            )
+
+
+def by_endpoint(devices: list[Device], period: Period) -> Figures:
+    endpoints: Figures = {}
+    for track, index, uuid, model, host in devices[:MAX_GPUS_IN_SUMMARY]:
+        times, metrics = np.array(track.time_ns), {}
+        around, inside = bracket(times, *period), (times >= period[0]) & (times <= period[1])
+        for signal, name, unit, values in _fields(track):
+            known = values[inside if inside.any() else around]
+            if COUNTER.fullmatch(signal):
+                metrics[name] = {"unit": unit, "avg": float(values[around][-1] - values[around][0])}
+            elif found := statistics_of(known[~np.isnan(known)]):
+                found["std"] *= (found["count"] / max(1, found["count"] - 1)) ** 0.5
+                metrics[name] = {"unit": unit, **found}
+        gpus = endpoints.setdefault(track.source.split("/")[2], {"gpus": {}})["gpus"]
+        gpu = {"gpu_index": index, "gpu_name": model, "gpu_uuid": uuid, "platform": track.kind, "hostname": host}
+        gpus[f"gpu_{index}" if f"gpu_{index}" not in gpus else uuid] = gpu | {"metrics": metrics}
+    return endpoints
+
+
+def joules(track: Track, period: Period) -> float | None:
+    """From the energy counter if it moved often enough to be timed, or else from the power."""
+    times, (start, end) = np.array(track.time_ns), period
+    seconds, length = (times - start) / SECOND, (end - start) / SECOND
+    energy, power = track.values("energy_j"), track.values("power_w")
+    updates = np.flatnonzero(np.diff(energy, prepend=energy[:1]) > 0)
+    if len(updates := updates[(times[updates] >= start) & (times[updates] <= end)]) >= FEWEST_UPDATES:
+        first, last = updates[[0, -1]]
+        if seconds[last] - seconds[first] > length / 2:
+            return float((energy[last] - energy[first]) / (seconds[last] - seconds[first]) * length)
+    known, inside = ~np.isnan(power), (times >= start) & (times <= end)
+    if not (known := known & inside if (known & inside).any() else known).any():
+        return None
+    return float(np.interp(np.linspace(0, length, 4 * len(times)), seconds[known], power[known]).mean() * length)
+
+
+def energy_metrics(devices: list[Device], periods: list[Period], summary: Figures) -> Figures:
+    metrics = {}
+    for platform in {device.track.kind for device in devices}:
+        parts = (
+            joules(device.track, period) for device in devices if device.track.kind == platform for period in periods
+        )
+        if not (total := sum(filter(None, parts))) or not summary["ledger"]["succeeded"]:
+            continue
+        inputs, outputs = (summary.get(tag, {}).get("avg", 0) for tag in ("total_isl", "total_osl"))
+        ratios = {
+            "average_gpu_power": (total, sum(end - start for start, end in periods) / SECOND),
+            "total_gpu_energy": (total, 1),
+            "energy_per_output_token": (1000 * total, outputs),
+            "energy_per_total_token": (1000 * total, inputs + outputs),
+            "energy_per_request": (total, summary["ledger"]["succeeded"]),
+            "output_tokens_per_joule": (outputs, total),
+        }
+        for tag, (top, bottom) in ratios.items():
+            if top and bottom:
+                metrics[f"{platform}_{tag}"] = {"unit": ENERGY[tag].unit, "avg": top / bottom}
+    return metrics

@@ -1,0 +1,92 @@
+"""What a run's samples add to its results: files, energy and warnings."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+from msgspec.json import encode
+
+from prony_analysis.timeline import Timeline
+from prony_common.files import file_names, pretty_json
+from prony_common.plan import MILLISECOND, Plan
+from prony_records import gpu_export, server_export
+from prony_records.samples import Readings, Samples
+from prony_records.server_export import Figures, Period
+from prony_records.signals import Device, gpu_devices, server_tracks
+
+
+def _warnings(samples: Samples, devices: list[Device]) -> Iterator[str]:
+    for each in samples.sources:
+        reason = next(iter(each.errors), "it gave no reading in time")
+        if not each.series and not each.source.guessed:
+            yield f"No figures came from {each.url}: {reason if each.errors or not len(each.times) else 'it has none'}."
+        elif each.series and each.errors:
+            yield f"{each.errors.total():,} readings of {each.url} failed: {reason}."
+    gpu_sources = [each for each in samples.sources if each.source.gpus]
+    if not devices and any(each.series or each.source.guessed for each in gpu_sources):
+        places = ", ".join(each.url for each in gpu_sources)
+        yield f"No GPU was found at {places}. Give --gpu-telemetry an exporter's URL, or pynvml for this host's GPUs."
+    powers = [device.track.values("power_w") for device in devices if "power_w" in device.track.signals]
+    if powers and all(len(np.unique(power[~np.isnan(power)])) < gpu_export.FEWEST_UPDATES for power in powers):
+        yield (
+            "The GPUs' power hardly changed, so the readings may be older than the run. dcgm-exporter refreshes "
+            "every 30 s unless it is given --collect-interval 1000."
+        )
+
+
+def _overview(sources: list[Readings], summary: Figures) -> Figures:
+    return {
+        "endpoints_configured": [each.url for each in sources],
+        "endpoints_successful": [each.url for each in sources if each.series],
+        "start_time": summary["start_time"],
+        "end_time": summary["end_time"],
+    }
+
+
+def _server_files(plan: Plan, sources: list[Readings], period: Period, summary: Figures) -> dict[str, bytes]:
+    names, formats, read = file_names(plan.export.prefix), plan.telemetry.formats, [s for s in sources if s.series]
+    if not read:
+        return {}
+    metrics = [metric for readings in read for metric in server_export.metrics_of(readings)]
+    families = server_export.statistics(metrics, period, plan.export.slice_seconds)
+    fetches = {
+        each.url: {
+            "total_fetches": len(each.times),
+            "first_fetch_ns": int(each.times[0]),
+            "last_fetch_ns": int(each.times[-1]),
+            "avg_fetch_latency_ms": fmean(each.latencies) / MILLISECOND,
+        }
+        for each in read
+    }
+    head = {"schema_version": "1.1", "benchmark_id": plan.run, "metrics_phase": "profiling"}
+    head_and_summary = head | {"summary": _overview(sources, summary) | {"endpoint_info": fetches}}
+    writers = {
+        "json": lambda: pretty_json(head_and_summary | {"metrics": families, "input_config": plan.input_config}),
+        "csv": lambda: server_export.statistics_csv(families),
+        "jsonl": lambda: b"".join(piece for each in read for piece in server_export.scrapes_jsonl(each)),
+        "parquet": lambda: server_export.scrapes_parquet(metrics, period),
+    }
+    return {getattr(names, f"server_{form}"): writers[form]() for form in formats}
+
+
+def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary: Figures) -> dict[str, bytes]:
+    """Also adds to the summary."""
+    if not (periods := [(start, end) for start, end in periods if end > start]):
+        return {}
+    names, period = file_names(plan.export.prefix), (periods[0][0], periods[-1][1])
+    servers = [each for each in samples.sources if not each.source.gpus]
+    # Triton reports its GPUs too; an exporter's word on the same GPU comes later, and so prevails.
+    found = (device for each in sorted(samples.sources, key=lambda s: s.source.gpus) for device in gpu_devices(each))
+    devices = list({device.uuid: device for device in found}.values())
+    tracks = [track for each in servers for track in server_tracks(each)]
+    files = _server_files(plan, servers, period, summary)
+    if tracks or devices:
+        gpus = [device.track for device in devices]
+        files[names.timeline] = encode(Timeline(start_ns=period[0], end_ns=period[1], servers=tracks, gpus=gpus))
+    if devices:
+        files[names.gpus] = b"".join(gpu_export.readings_jsonl(devices))
+        overview = _overview([each for each in samples.sources if each.source.gpus], summary)
+        summary["telemetry_data"] = {"summary": overview, "endpoints": gpu_export.by_endpoint(devices, period)}
+        summary |= gpu_export.energy_metrics(devices, periods, summary)
+    summary["warnings"] += _warnings(samples, devices)
+    return files
