@@ -10,7 +10,7 @@ from prony._arguments import Parser
 from prony._sweep_screen import COLUMNS
 from prony_analysis import charts, sweeps
 from prony_analysis.compare import Side, compare_pair, rows_of
-from prony_analysis.requests import read_requests
+from prony_analysis.requests import Requests, read_requests
 from prony_analysis.runs import Run, find_runs, read_json
 from prony_analysis.search import HISTORY_FILE, Search
 from prony_analysis.targets import number
@@ -29,6 +29,10 @@ Points = dict[str, list[Run]]
 def _load_of(run: Run, key: str) -> float | None:
     value = run.phases[-1].get(key) if run.phases else None
     return value if isinstance(value, int | float) and value > 0 else None
+
+
+def _load(run: Run) -> str:
+    return ", ".join(f"{key} {value:g}" for key in LOADS if (value := _load_of(run, key)))
 
 
 def _sweep(name: str, path: Path, found: Points) -> Section:
@@ -53,7 +57,7 @@ def _sweep(name: str, path: Path, found: Points) -> Section:
             if not re.match(rf"(request.|user_|num.)?{load}_[\d.]+$|search_iter", part)
         ]
         named = bool(load) and len(own) < len(label.split("__"))
-        rest = {"at": " ".join(own)} if own and (named or not load) else {}
+        rest = {"": " ".join(own)} if own and (named or not load) else {}
         parameters = rest | ({load: _load_of(runs[0], load) or 0} if load else {})
         points.append(sweeps.point_of(label, parameters, {str(run.folder): run.summary for run in runs}, []))
     sweep, curves = sweeps.conclude(name, points, load), sweeps.curves_of(points, load or "")
@@ -85,21 +89,22 @@ def _overview(runs: dict[str, Run]) -> list[list[str]]:
     columns = {
         title: figure for title, figure in COLUMNS.items() if any(figure.of(run.summary) for run in runs.values())
     }
-    rows = [["run", "requests", *columns, "verdict"]]
+    rows = [["run", "load", "requests", *columns, "verdict"]]
     for name, run in runs.items():
         cells = ["" if (value := figure.of(run.summary)) is None else number(value) for figure in columns.values()]
-        rows.append([name, number(run.figure("request_count")), *cells, run.summary.get("verdict", "")])
+        rows.append([name, _load(run), number(run.figure("request_count")), *cells, run.summary.get("verdict", "")])
     return rows
 
 
 def _setting(run: Run) -> str:
-    load = [f"{key} {value:g}" for key in LOADS if (value := _load_of(run, key))]
     lengths = [
         f"{number(count)} {side} tokens"
         for side in ("input", "output")
         if (count := run.figure(f"{side}_sequence_length"))
     ]
-    return " · ".join([*run.models, *load, *lengths, str(run.summary.get("start_time", ""))[:16].replace("T", " ")])
+    return " · ".join(
+        [*run.models, _load(run) or "a trace", *lengths, str(run.summary.get("start_time", ""))[:16].replace("T", " ")]
+    )
 
 
 def render(paths: list[Path]) -> str:
@@ -115,7 +120,7 @@ def render(paths: list[Path]) -> str:
     }
     if len(runs) > MOST_RUNS:
         raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
-    details, overlaid = [], {}
+    details, overlaid = [], dict[str, Requests]()
     for name, run in list(runs.items())[:MOST_DETAILED]:
         requests = read_requests(run.records_path, charts.LATENCIES, RECORDS_BUDGET_BYTES)
         section = {"name": name, "setting": _setting(run), "explanation": explain(run), "summary": run.summary}

@@ -322,7 +322,7 @@ def test_a_ramp_and_a_prefill_cap_hold_requests_back(run, tmp_path):
 def test_each_user_sends_a_turn_every_users_over_rate_seconds(run, tmp_path):
     run("--user-centric-rate 20 --num-users 4 --session-turns-mean 4 --num-sessions 6")
     starts = defaultdict(list)
-    for record in records_in(tmp_path):
+    for record in sorted(records_in(tmp_path), key=lambda record: record["metadata"]["turn_index"]):
         starts[record["metadata"]["session_num"]].append(record["metadata"]["credit_issued_ns"] / 1e6)
     assert [len(starts[user]) for user in range(6)] == [1, 2, 3, 4, 4, 4]
     assert [starts[user][0] - starts[0][0] for user in range(6)] == pytest.approx([0, 50, 100, 150, 200, 400], abs=1)

@@ -186,7 +186,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("--fixed-schedule", None, "needs an input file with timestamps"),
         ("--user-centric-rate 5 --num-users 5", None, "two turns or more"),
         ("--endpoint-type embeddings --image-width-mean 8 --image-height-mean 8", None, "cannot carry images"),
-        ("", "sweep: {type: grid}", "unknown key, sweep.*lacks of AIPerf"),
+        ("", "plot: {type: grid}", "unknown key, plot.*lacks of AIPerf"),
         ("", "phases: [{name: ../out, requests: 1}]", "its own name"),
         ("", "model: '{{ [].__class__.__mro__ }}'", "unsafe"),
         ("", "model: \"{{ 'a' * 10**10 }}\"", "only on numbers"),

@@ -1,6 +1,7 @@
 """Charts as Plotly's JSON. Plotly reads markup in names, so others' text is escaped here."""
 
 from html import escape
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,7 @@ def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str]) 
         traces = []
         for colour, curve in enumerate(curves):
             others = {name: value for name, value in curve[0].parameters.items() if load and name != load}
-            name = ", ".join(f"{key} {value}" for key, value in others.items())
+            name = ", ".join(f"{key} {value}".strip() for key, value in others.items())
             across = [x.of(p.metrics) if x else p.parameters[load] if load else n for n, p in enumerate(curve)]
             trace = _trace(
                 name, across, [y.of(point.metrics) for point in curve], colour, "lines+markers" if load else "markers"
@@ -164,6 +165,10 @@ def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str]) 
             }
             traces.append(trace | {"text": [escape(describe(point), quote=False) for point in curve]})
         ticks = {"tickvals": traces[0]["x"], **({"type": "log"} if load else {"ticktext": traces[0]["text"]})}
+        if load and any(
+            later < 1.25 * earlier for earlier, later in pairwise(point.parameters[load] for point in curves[0])
+        ):
+            ticks = {}  # they would crowd each other
         title = f"{x.title}, {x.show(0)[2:]}" if x else load or ""
         return _chart(
             traces, title, f"{y.title}, {y.show(0)[2:]}", showlegend=len(curves) > 1, xaxis={} if x else ticks

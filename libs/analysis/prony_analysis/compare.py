@@ -143,7 +143,7 @@ def _change(base: Side, new: Side, figure: Figure, confidence: float) -> Change:
             if (after > before) == figure.larger_is_better
             else "worse"
         )
-    low, high = (spread.low / scale, spread.high / scale) if spread and scale else (None, None)
+    low, high = (max(spread.low, -before) / scale, spread.high / scale) if spread and scale else (None, None)
     return Change(
         metric=figure.tag, statistic=figure.statistic, unit=figure.unit, base=before, new=after,
         change=(after - before) / scale if scale else None, low=low, high=high, verdict=verdict,
@@ -154,6 +154,11 @@ def signed(change: Change, amount: float | None) -> str:
     if amount is None:
         return ""
     return f"{amount:+.1f} points" if change.unit == "%" else f"{amount:+,.{0 if abs(amount) >= 1 else 1}%}"
+
+
+def _clearly(spread: Estimate, change: float) -> bool:
+    """Whether it goes the way of the change, beyond noise, and by a fair part of it."""
+    return spread.low * change > 0 and spread.high * change > 0 and abs(spread.value) >= abs(change) / 4
 
 
 def _gate(base: Side, new: Side, target: Target) -> Check:
@@ -169,8 +174,11 @@ def _gate(base: Side, new: Side, target: Target) -> Check:
     detail = f"the {figure.title} went from {number(was)} to {figure.show(now)}" + (
         f" ({now / was - 1:+.1%})" if was else ""
     )
-    spread = _spread(base, new, figure, GATE_CONFIDENCE)
-    if target.holds(moved) and not target.holds(0) and spread and spread.low <= 0 <= spread.high:
+    # A tail is noisy, so a median that clearly moved the same way vouches for it.
+    witnesses = {figure, Figure(figure.tag, "p50")} if figure.distributed else {figure}
+    spreads = [_spread(base, new, each, GATE_CONFIDENCE) for each in witnesses]
+    real = any(not each or _clearly(each, now - was) for each in spreads)
+    if target.holds(moved) and not target.holds(0) and not real:
         return Check(target.text, True, f"{detail}, which is past the limit but within the noise; send more requests")
     return Check(target.text, not target.holds(moved), detail)
 
@@ -178,7 +186,7 @@ def _gate(base: Side, new: Side, target: Target) -> Check:
 def _workload(run: Run) -> dict[str, object]:
     endpoint = run.config.get("endpoint", {})
     load = {key.replace("type", "load"): [phase.get(key) for phase in run.phases] for key in LOAD_KEYS}
-    shown = {
+    shown: dict[str, list[Any]] = {
         "model": run.models,
         **load,
         "input file": [dataset.get("path") for dataset in run.config.get("datasets", [])],
@@ -215,6 +223,8 @@ def _doubts(side: Side, figures: list[Figure]) -> Iterator[str]:
         if count * tail < FEWEST_BEYOND:
             needed = f"{count:,.0f}, where it takes {FEWEST_BEYOND / tail:,.0f}"
             yield f"{side.label} has too few requests for a {statistic}: {needed}."
+    if len(side.runs) == 2:
+        yield f"{side.label} has only 2 repeats, which makes the intervals very wide; take 5."
     if len(side.runs) == 1 and not side.requests:
         yield f"{side.label} has no records, so noise cannot be told from a change."
 
@@ -222,7 +232,7 @@ def _doubts(side: Side, figures: list[Figure]) -> Iterator[str]:
 def _answer(changes: list[Change], new: str, base: str) -> str:
     def largest(verdict: str) -> str:
         found = [change for change in changes if change.verdict == verdict]
-        top = max(found, key=lambda change: min(abs(change.low or 0), abs(change.high or 0)))
+        top = max(found, key=lambda row: (row.statistic != "p99", min(abs(row.low or 0), abs(row.high or 0))))
         figure, more = Figure(top.metric, top.statistic), f", and {len(found) - 1} more" if found[1:] else ""
         went = f"went from {number(top.base)} to {figure.show(top.new)}"
         return f"the {figure.title} {went} ({signed(top, top.change)}){more}"

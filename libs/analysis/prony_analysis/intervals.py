@@ -11,9 +11,10 @@ from prony_analysis.timeline import Floats
 
 FEWEST_VALUES = 8
 MOST_VALUES = 1 << 16
-FEWEST_WAVES, MOST_WAVES = 5, 48
+FEWEST_WAVES, MOST_WAVES = 3, 48
 # The fastest wave that is used lasts this many correlation times.
 WAVE_LENGTH_FACTOR = 12
+TAIL_DEVIATIONS = 3
 
 
 class Estimate(NamedTuple):
@@ -53,11 +54,24 @@ def mean_of(series: Floats, confidence: float) -> Estimate:
 
 def quantile_of(series: Floats, share: float, confidence: float) -> Estimate:
     """Woodruff's method: an interval for the share of values below it, turned back into values."""
-    value = float(np.quantile(series, share))
-    error, freedom = standard_error((series <= value).astype(np.float64))
-    reach = max(error, math.sqrt(share * (1 - share) / len(series))) * critical(confidence, freedom)
-    low, high = np.quantile(series, np.clip([share - reach, share + reach], 0, 1)).tolist()
-    return Estimate(value, low, high)
+    value, median = np.quantile(series, [share, 0.5]).tolist()
+    variance, spreads = share * (1 - share), []
+    # A tail's few values may hide how long the series remembers, so its halves are asked too.
+    for below in (series <= median, series <= value):
+        error, freedom = standard_error(below.astype(np.float64))
+        spreads.append((max(1, len(series) * error**2 / (below.var() or 1)), freedom))
+    correlation_time, freedom = max(spreads)
+    reach = math.sqrt(variance * correlation_time / len(series)) * critical(confidence, freedom)
+
+    def at(wanted: float) -> float:
+        """Past the lowest or highest value, a tail is taken to be exponential."""
+        inside = min(1.0, max(0.0, wanted))
+        own_tail = (wanted - 0.5) * (share - 0.5) > 0
+        scale = TAIL_DEVIATIONS * series.std() if own_tail else 2 * np.ptp(np.quantile(series, [0.25, 0.75]))
+        beyond = math.log1p(abs(wanted - inside) / min(share, 1 - share)) * float(scale)
+        return float(np.quantile(series, inside)) + math.copysign(beyond, wanted - inside)
+
+    return Estimate(value, at(share - reach), at(share + reach))
 
 
 def over_repeats(values: Floats, confidence: float, others: Floats | None = None) -> Estimate:

@@ -96,7 +96,7 @@ def curves_of(points: list[Point], load: str) -> list[list[Point]]:
 
 def describe(point: Point) -> str:
     return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}".strip()
         for name, value in point.parameters.items()
     )
 
@@ -110,7 +110,7 @@ def _knee(curve: list[Point], throughput: Figure) -> tuple[Point | None, str]:
         return None, f"No knee up to {describe(knee)}, which gives {figures}: try a higher load."
     after = curve[curve.index(knee) + 1]
     gain, cost = (throughput.of(after.metrics) or 0) / rate - 1, latency_of(after) / latency - 1
-    beyond = f"{describe(after)} changes throughput by {gain:+.0%} and latency by {cost:+.0%}"
+    beyond = f"the next point changes throughput by {gain:+.0%} and latency by {cost:+.0%}"
     where = "at or below" if knee is curve[0] else "at"
     return (
         knee,

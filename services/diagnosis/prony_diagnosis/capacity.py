@@ -11,7 +11,7 @@ from prony_diagnosis.evidence import FEWEST_SAMPLES, INPUT, ITL, TTFT, Evidence,
 WAITING_SHARE, QUEUED_SAMPLES = 0.1, 0.25
 DYNAMO_WAITING_SHARE = 0.3  # its queue counts requests in prefill too
 KV_FULL = 0.9
-STALL_FACTOR, STALL_MS, STALL_SHARE, LONG_PROMPT = 4, 50, 0.25, 1024
+STALL_FACTOR, STALL_MS, STALL_SHARE, LONG_PROMPT = 4, 50, 0.15, 1024
 BATCH_FLAGS = {
     "vllm": "--max-num-seqs",
     "sglang": "--max-running-requests",
@@ -36,6 +36,9 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
     waiting, running = (evidence.timeline.during(track, name) for name in ("waiting", "running"))
     level, most = middle(running[queued]), middle(running, 1)
     at_limit = not level < 0.8 * most
+    steady = at_limit and queued.mean() >= 2 * QUEUED_SAMPLES
+    if not steady and wait_ms is not None and 0 < wait_ms < 0.2 * evidence.figure("request_latency"):
+        return None  # requests that come together wait for each other's prefill
     text = f"In {queued.mean():.0%} of {len(queued)} samples of {track.name}, requests were waiting: typically "
     text += number(middle(waiting[queued])) + (f", while {number(level)} ran." if level == level else ".")
     text += f" They waited {number(wait_ms)} ms on average." if wait_ms else ""

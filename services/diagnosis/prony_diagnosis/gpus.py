@@ -102,7 +102,8 @@ def slow_gpu(evidence: Evidence) -> Finding | None:
         peers = [
             each for other, each in zip(busy, clocks, strict=True) if other is not gpu and other.source == gpu.source
         ]
-        if clock < CLOCK_DROP * (usual := middle(np.array(peers))):
+        explained = (_flagged(evidence, gpu, THERMAL | POWER_CAP | POWER_BRAKE, "") or 0) >= THROTTLED_SHARE
+        if clock < CLOCK_DROP * (usual := middle(np.array(peers))) and not explained:
             text = (
                 f"Under load it ran at {number(clock)} MHz, against {number(usual)} MHz on the host's other busy GPUs."
             )

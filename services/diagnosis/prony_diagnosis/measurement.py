@@ -32,7 +32,8 @@ def buffering_proxy(evidence: Evidence) -> Finding | None:
         share = float((gaps < min(1, 0.1 * gaps.mean())).mean())
         pause = number(middle(gaps, (1 + share) / 2))
         text = f"{share:.0%} of the events came together with the one before, between pauses of {pause} ms."
-        lag = Figure("loop_lag_ms", "p90").of(evidence.run.summary.get("client", {})) or 0
+        limited = evidence.run.summary.get("verdict") == "client-limited"
+        lag = Figure("loop_lag_ms", "p99" if limited else "p90").of(evidence.run.summary.get("client", {})) or 0
         if share < BURST_SHARE or lag > gaps.mean():  # a client that reads late sees the same
             return None
         firm = len(gaps) >= 200

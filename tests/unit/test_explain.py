@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pytest
+
+import prony
+from support.stored import sampled, store_run
+
+RISING = list(range(12))
+BUSY = {"utilization": 95, "clock_mhz": 1900, "temperature_c": 60, "power_w": 500, "power_limit_w": 700}
+SLOWED = BUSY | {"clock_mhz": [1900] + [1200] * 11}
+CLIENT = {
+    "verdict": "client-limited",
+    "verdict_reasons": ["Late.", "Add cores."],
+    "client": {"send_lag_ms": {"p99": 900}},
+}
+
+
+def failing(code):
+    errors = [{"error_details": {"code": code, "type": "Refused", "message": "no"}, "count": 50}]
+    return {"error_summary": errors, "error_request_count": {"avg": 50}}
+
+
+def replica(url, gap):
+    return {"url": url, "inter_token_latency": {"p50": gap}, "request_count": {"avg": 200}}
+
+
+@pytest.mark.parametrize(
+    ("servers", "gpus", "summary", "found"),
+    [
+        ([{"waiting": 0, "running": 4, "kv_usage": 0.95, "preemptions": 0}], [BUSY, BUSY], {}, []),
+        ([{"waiting": 12, "running": 4}], [], {}, ["queueing"]),
+        ([{"waiting": [0] * 10 + [9, 0], "running": 4}], [], {}, []),
+        (
+            [{"waiting": 12, "running": 4, "kv_usage": 0.99, "preemptions": RISING}],
+            [],
+            {},
+            ["kv-cache-full", "queueing"],
+        ),
+        ([{"cache_hits": RISING, "cache_queries": [2 * n for n in RISING]}], [], {}, ["prefix-cache"]),
+        ([], [], {"usage_prompt_cache_read_tokens": {"avg": 20}, "prompt_token_count": {"avg": 30}}, []),
+        ([], [SLOWED | {"clock_reasons": 0x40}, BUSY], {}, ["thermal-throttling"]),
+        ([], [SLOWED | {"temperature_c": 88}], {}, ["thermal-throttling"]),
+        ([], [SLOWED | {"power_violation_seconds": RISING}], {}, ["power-throttling"]),
+        ([], [BUSY | {"clock_reasons": 0x04}], {}, []),
+        ([], [SLOWED, BUSY, BUSY], {}, ["slow-gpu"]),
+        ([], [SLOWED | {"utilization": 0}, BUSY], {}, []),
+        ([], [{"xid": [None] * 6 + [79] * 6}], {}, ["gpu-errors"]),
+        ([], [{"xid": 79, "ecc_uncorrected": 0}], {}, []),
+        ([], [{"ecc_uncorrected": RISING}], {}, ["gpu-errors"]),
+        ([], [], failing(429), ["rate-limited"]),
+        ([], [], failing(500), ["server-errors"]),
+        ([], [], {"by_url": [replica("http://a/v1", 10), replica("http://b/v1", 16)]}, ["slow-replica"]),
+        ([], [], {"short_output_count": {"avg": 200}, "osl_mismatch_diff_pct": {"avg": -30}}, ["short-outputs"]),
+        ([{"waiting": 12, "running": 4}], [], CLIENT, ["client-limited", "queueing"]),
+    ],
+)
+def test_findings_from_samples_and_figures(tmp_path, servers, gpus, summary, found):
+    findings = prony.load(store_run(tmp_path, timeline=sampled(servers, gpus), **summary)).findings()
+    assert [finding.id for finding in findings] == found
+    assert not any("nan" in finding.evidence for finding in findings)
+
+
+def gaps_of(*pattern):
+    return lambda _: {"inter_chunk_latency": list(pattern) * (18 // len(pattern))}
+
+
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [
+        (gaps_of(10), []),
+        (gaps_of(0, 0, 30), ["buffering-proxy"]),
+        (lambda n: gaps_of(10, 10, 10, 10, 10, 90)(n) | {"input_sequence_length": 4000}, ["prefill-stall"]),
+        (gaps_of(10, 10, 10, 10, 10, 90), []),
+        (lambda n: {"inter_token_latency": 30} if n < 8 else {}, ["cold-start"]),
+        (lambda n: {"time_to_first_token": 3000} if n < 8 else {}, ["cold-start"]),
+        (lambda n: {"inter_token_latency": 10 + n / 50}, ["drift"]),
+        (lambda n: {"inter_token_latency": 10 + n / 50, "input_sequence_length": 50 + n}, []),
+        (lambda n: gaps_of(gap := 10 + 8 * (n % 3 == 2))(n) | {"inter_token_latency": gap}, ["slow-replica"]),
+    ],
+)
+def test_findings_from_the_records_alone(tmp_path, change, found):
+    path = store_run(tmp_path) / "profile_export.jsonl"
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    for number, record in enumerate(records):
+        record["metrics"] |= {tag: {"value": value} for tag, value in change(number).items()}
+    path.write_text("\n".join(json.dumps(records[number]) for number in np.random.default_rng(0).permutation(400)))
+    assert [finding.id for finding in prony.load(tmp_path).findings()] == found
