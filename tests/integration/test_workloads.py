@@ -356,3 +356,11 @@ def test_it_waits_for_the_model_and_counts_the_template_in(tmp_path):
         done = prony(f"profile -u {server.url} {flags} --artifact-dir {tmp_path}", env={"PATH": ""})
     assert {len(request.body["messages"][0]["content"].split()) for request in server.requests} == {20 - 8}
     assert "--record-processors tunes only" in done.stderr
+
+
+def test_responses_gets_earlier_replies_as_whole_output_messages(tmp_path):
+    with serving(lambda _: ENDPOINTS["responses"][2]) as server:
+        line = "--endpoint-type responses -m m --no-probe --session-turns-mean 2 --num-sessions 1"
+        assert prony(f"profile -u {server.url} {line} --artifact-dir {tmp_path}").returncode == 0
+    reply = server.requests[1].body["input"][1]
+    assert (reply["type"], reply["content"]) == ("message", [{"type": "output_text", "text": "a", "annotations": []}])

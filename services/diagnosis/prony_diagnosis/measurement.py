@@ -76,11 +76,15 @@ def prefix_cache(evidence: Evidence) -> Finding | None:
     template = max(0, 1 - (evidence.figure("prompt_token_count") or evidence.figure(INPUT)) / evidence.figure(INPUT))
     if share - template < CACHED_SHARE:
         return None
+    step = "If real traffic shares less, drop the shared prefix, --num-dataset-entries or --random-seed."
+    if any(dataset.get("type") in ("file", "public") for dataset in evidence.run.config.get("datasets", [])):
+        step = "A trace's own reuse is fair: prony dataset inspect shows it. For more than that, add --reset-kv-cache."
+        firm = firm and share > 0.9
     return finding(
         "prefix-cache",
         "Prefix-cache hits flatter the result",
         f"{source} that {share:.0%} of the input tokens were served from the cache, and not prefilled.",
-        "If real traffic shares less, drop the shared prefix, --num-dataset-entries or --random-seed.",
+        step,
         rank=(0.45, 0.58),
         strength=share,
         firm=firm,

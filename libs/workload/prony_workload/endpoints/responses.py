@@ -15,7 +15,10 @@ THOUGHTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.de
 ENDINGS = ("completed", "incomplete", "failed", "cancelled")
 
 
-def _item(message: Json) -> Json:
+def _item(number: int, message: Json) -> Json:
+    if message.get("role") == "assistant":  # llama.cpp needs the type, and with a type vLLM needs all the rest
+        texts = [{"type": "output_text", "text": part.get("text", ""), "annotations": []} for part in parts_of(message)]
+        return {"type": "message", "id": f"msg_{number}", "status": "completed", "role": "assistant", "content": texts}
     if isinstance(message.get("content"), str):
         return message
     parts = [
@@ -30,7 +33,7 @@ def _item(message: Json) -> Json:
 def body(endpoint: Endpoint, model: str, messages: list[Json], _: Content, limit: int | None) -> Json:
     system, rest = split_system(messages)
     optional = {"instructions": system, "max_output_tokens": limit}
-    request = {"model": model, "input": list(map(_item, rest)), "stream": endpoint.streaming}
+    request = {"model": model, "input": [_item(*each) for each in enumerate(rest)], "stream": endpoint.streaming}
     return request | {name: value for name, value in optional.items() if value}
 
 
