@@ -203,3 +203,11 @@ def test_public_traces_give_their_expected_values(name):
     assert found["requests"] == expected.get("messages_by_role", {}).get("human", expected["rows"])
     if "max_input_tokens" in expected:
         assert found["input_length"]["max"] == expected["max_input_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"), [("5;NaN;1", "line 2.*not a number"), ("972;1;1\n1.204;1;1", "line 3.*thousands separator")]
+)
+def test_numbers_that_would_be_misread_are_refused(load, rows, said):
+    with pytest.raises(UsageError, match=said):
+        load(f"Timestamp;Request tokens;Response tokens\n{rows}\n")

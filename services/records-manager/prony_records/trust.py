@@ -122,7 +122,8 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
     if ledger["unsent"] and summary["verdict"] != "incomplete":
         why = "followed a turn that got no reply" if phase.multi_turn else "still had no slot when the time was up"
         yield f"{ledger['unsent']:,} requests were not sent: they {why}."
-    if ledger["cancelled"] and not phase.cancel_share and summary["verdict"] != "incomplete":
+    on_purpose = any(each.cancel_share for each in plan.phases)
+    if ledger["cancelled"] and not on_purpose and summary["verdict"] != "incomplete":
         yield f"{ledger['cancelled']:,} requests outlasted the grace period and were cancelled."
     if client["coalesced_share"] > COALESCED_SHARE and not limited:
         yield (

@@ -210,9 +210,8 @@ class Packer:
                 prompts[number] = prompt_text(content)
             if "answer" in row:
                 answers[number] = row["answer"]
-            limit = next(
-                (limit for name in LIMIT_FIELDS if type(limit := (content.payload or {}).get(name)) is int), -1
-            )
+            limits = (str((content.payload or {}).get(name)).removesuffix(".0") for name in LIMIT_FIELDS)
+            limit = next((int(text) for text in limits if text.isdecimal() and len(text) < 10), -1)
             if rows["output_tokens"][number] < 0 <= limit <= values.MAX_TOKENS:
                 rows["output_tokens"][number] = limit
         for column, texts in (("input_tokens", prompts), ("output_tokens", answers)):

@@ -21,6 +21,7 @@ MAX_TOKENS = 10_000_000
 NANOSECONDS_IN = {"ns": 1, "us": 1000, "ms": 10**6, "s": SECOND, "d": 86_400 * SECOND}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 GROUPED = re.compile(r"[1-9]\d{0,2}([, '’.])\d{3}(\1\d{3})*")
+POINTED = re.compile(r"[0-9]{1,3}(\.[0-9]{3})*")
 NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)\b(.*)")
 
 
@@ -29,6 +30,8 @@ def _number(cell: Any, whole: bool) -> float:
     if not isinstance(cell, str):
         return float(cell)
     text = unicodedata.normalize("NFKC", cell).strip()
+    if text.lower().lstrip("+-") == "nan":
+        raise ValueError(text)
     if grouped := GROUPED.fullmatch(text):
         if not grouped[2] and (text.endswith(".000") if whole else grouped[1] == ","):
             raise ArithmeticError(f"{cell!r} may have a thousands separator or a decimal mark")
@@ -81,6 +84,12 @@ def durations(block: Block, name: str, cells: Sequence[Any], unit: str | None) -
         raise block.error(
             row, f"{name} is a number whose unit is not known", "Pass --timestamp-unit s, ms, us, ns or d."
         )
+    if (np.diff(values) < 0).any() and all(isinstance(cell, str) and POINTED.fullmatch(cell.strip()) for cell in cells):
+        as_thousands = np.array([cell.replace(".", "") for cell in cells], np.float64)
+        if (np.diff(as_thousands) >= 0).all():  # they are in order only if the points part thousands
+            row = int((as_thousands != values).argmax())
+            cause = f"{name}: {cells[row]!r} may have a thousands separator or a decimal mark"
+            raise block.error(row, cause, "Write it with no separator.")
     values *= NANOSECONDS_IN[unit or "ns"]
     _refuse(block, (values < 0) | (values > 9e18), name, cells, f"a time from 0 on, in {unit}")
     return np.where(np.isnan(values), NO_TIME, np.nan_to_num(values).round().astype(np.int64))
