@@ -1,6 +1,7 @@
 """Tables and checks for a terminal, a pull request and a CI system. Others' text stays text in each."""
 
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from xml.etree import ElementTree
@@ -25,8 +26,17 @@ Rows = Sequence[Sequence[str]]
 Facts = Iterable[tuple[str, str]]
 
 
-def _console() -> Console:
-    return Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+def screen_width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
+
+
+def width_of(rows: Rows) -> int:
+    return sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
+
+
+def _console(least_width: int = 0) -> Console:
+    """A table that is too wide is left to the terminal to wrap: a cut would lose figures."""
+    return Console(highlight=False, width=max(least_width, screen_width()))
 
 
 def print_json(value: object) -> None:
@@ -45,13 +55,10 @@ def print_table(rows: Rows, text_columns: Sequence[int] = (0,)) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
     for number, title in enumerate(rows[0]):
         worded = number in text_columns or number - len(rows[0]) in text_columns
-        width = None if worded else max(len(row[number]) for row in rows[1:] or rows)
-        table.add_column(
-            Text(printable(title)), justify="left" if worded else "right", min_width=width, overflow="fold"
-        )
+        table.add_column(Text(printable(title)), justify="left" if worded else "right")
     for row in rows[1:]:
         table.add_row(*(Text(printable(cell), STYLES.get(cell, "")) for cell in row))
-    _console().print(table, "")
+    _console(least_width=width_of(rows)).print(table, "", crop=False)
 
 
 def print_facts(facts: Facts) -> None:

@@ -19,7 +19,7 @@ from prony._sweep_points import is_series
 from prony_analysis import search
 from prony_analysis.requests import read_requests
 from prony_analysis.search import HISTORY_FILE, Range, Search, Trial
-from prony_analysis.targets import Figure, Target, number
+from prony_analysis.targets import ERRORS, Target, number
 from prony_common.catalogue import PER_REQUEST
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.files import file_names, pretty_json
@@ -31,7 +31,6 @@ ALONE_S, ALONE_REQUESTS = 10, 12
 FIRST_IN_FLIGHT, MOST = 8, {"rate": 1_000_000, "concurrency": 65_536}
 ERROR_SHARE, ABORT_ERROR_SHARE = 0.01, 0.25
 SEEDS_TRIED, COUNTED_ARRIVALS = 25, 20_000
-ERRORS = Figure("request_error_rate")
 SEARCH = "the search"
 
 

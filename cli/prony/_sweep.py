@@ -21,7 +21,7 @@ from prony._series import Series, refuse_services
 from prony._sweep_points import SweepPoint, is_series, load_title, series_config, sweep_points
 from prony_analysis import sweeps
 from prony_analysis.runs import Summary, load_run
-from prony_analysis.targets import Target, parse_figure
+from prony_analysis.targets import ERRORS, Target, parse_figure
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.files import file_names
 
@@ -164,7 +164,8 @@ class Sweeper:
             if not result.summary["ledger"]["succeeded"]:
                 rig.await_server(benchmark)
             self.runs[number][place], self._just_resumed = result.summary, False
-            self._series.state.done += [place] if _succeeded(result.summary) else []
+            few_errors = (ERRORS.of(result.summary) or 0) <= 100 * benchmark.config.max_error_rate
+            self._series.state.done += [place] if _succeeded(result.summary) and few_errors else []
             self._series.save()
             if not self._options.no_sweep_table:
                 note(f"[{sum(map(len, self.runs))}/{total}] {point.label or place}: {_sweep_screen.one_line(result)}")

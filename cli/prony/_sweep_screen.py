@@ -17,6 +17,7 @@ COLUMNS = {
     "latency p99": Figure("request_latency", "p99"),
     "failed %": Figure("request_error_rate"),
 }
+LEAST_NEEDED = ("latency p50", "ITL p50", "TTFT p50", "latency p99")  # these go first on a narrow screen
 
 
 def one_line(result: Result) -> str:
@@ -89,7 +90,11 @@ def conclude(
         print(_output.markdown(sweep.answer, _rows(sweep, runs, confidence), [*facts, *failures]), end="")
     else:
         print()
-        _output.print_table(_rows(sweep, runs, confidence), text_columns=[-1])
+        rows = _rows(sweep, runs, confidence)
+        for title in LEAST_NEEDED:
+            if _output.width_of(rows) > _output.screen_width() and title in rows[0]:
+                rows = [[cell for cell, head in zip(row, rows[0], strict=True) if head != title] for row in rows]
+        _output.print_table(rows, text_columns=[-1])
         _output.print_facts([*facts, *failures[:8], ("Files", f"{sweep.folder}/")])
         _output.print_answer(sweep.answer)
     if output in ("json", "junit") and failures:

@@ -88,6 +88,7 @@ def test_the_knee_is_where_the_slots_fill():
 
     found = sweeps.conclude("", [point(load) for load in (64, 1, 16, 4)], "concurrency")
     assert (found.knees, found.pareto_front) == (["16"], ["16"])
+    assert "may lie between" in sweeps.conclude("", [point(1), point(64)], "concurrency").answer
     assert sweeps.conclude("", [point(1), point(4)], "concurrency").answer.startswith("No knee up to concurrency 4")
 
 

@@ -218,6 +218,8 @@ def _doubts(side: Side, figures: list[Figure]) -> Iterator[str]:
         if (verdict := run.summary.get("verdict", "incomplete" if cut_short else "valid")) != "valid":
             yield f"{side.label} is {verdict}. {' '.join(run.summary.get('verdict_reasons', [])[:1])}".strip()
     count = min(run.figure("request_count") for run in side.runs)
+    if not count:
+        yield f"No request succeeded in {side.label}."
     tails = {f.statistic: min(f.share_above, 1 - f.share_above) for f in figures if f.share_above and f.share_above < 1}
     for statistic, tail in tails.items():
         if count * tail < FEWEST_BEYOND:

@@ -154,6 +154,8 @@ def _explore(trials: list[Trial], space: Range) -> float | None:
     if low and high.load <= PRECISION * low.load:
         return None
     guess = math.sqrt(low.load * high.load) if low else high.load / GROWTH
+    if any(trial.load == high.load and trial.outcome == "passed" for trial in trials):
+        return max(guess, min(high.load / PRECISION, high.load - (space.over == "concurrency")))  # it is on the edge
     if capacity := next((trial.requests_per_second for trial in reversed(trials) if trial.overloaded), None):
         # The answer is seldom far below what an overloaded server completes, and never far above.
         hints = (share * capacity for share in (0.9, 1.1, 0.75))

@@ -106,6 +106,8 @@ def _knee(curve: list[Point], throughput: Figure) -> tuple[Point | None, str]:
     knee = max(curve, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate, latency = throughput.of(knee.metrics) or 0, latency_of(knee)
     figures = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
+    if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
+        return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {figures}."
     if knee is curve[-1]:
         return None, f"No knee up to {describe(knee)}, which gives {figures}: try a higher load."
     after = curve[curve.index(knee) + 1]

@@ -76,6 +76,9 @@ class Figure(NamedTuple):
         return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
 
 
+ERRORS = Figure("request_error_rate")
+
+
 def parse_figure(text: str, flag: str) -> Figure:
     """`ttft.p99`, and also `ttft_p99`, `p99_ttft` and `ttft:p99`."""
     words = re.split(r"[._:-]", text.strip().lower())

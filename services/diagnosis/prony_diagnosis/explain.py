@@ -23,7 +23,7 @@ class Explanation(Struct):
 def _caveats(evidence: Evidence) -> Iterator[str]:
     timeline, succeeded = evidence.timeline, evidence.figure("request_count")
     if not timeline.servers:
-        yield "There are no server metrics, so this is the client's view alone: a full KV cache cannot be seen."
+        yield "The run has no timeline of server metrics, so this is the client's view alone."
     elif max(len(timeline.during(track, "waiting")) for track in timeline.servers) < FEWEST_SAMPLES:
         yield "The run was too short for the server's metrics to say much."
     if not timeline.gpus:
