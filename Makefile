@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint bench proto lock nats
+.PHONY: demo test test-cluster lint bench proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
 
 test: lint nats
 	$(BIN)/pytest -q -n 3
+
+# The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get.
+test-cluster: .venv/.installed-dev
+	@test -n "$(CONTEXT)" || { echo "Name a cluster that may be changed: make test-cluster CONTEXT=NAME IMAGE=IMAGE"; exit 2; }
+	PRONY_TEST_CONTEXT="$(CONTEXT)" PRONY_TEST_IMAGE="$(IMAGE)" $(BIN)/pytest -q tests/cluster
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
@@ -26,6 +31,7 @@ bench: .venv/.installed .tools/aiperf/bin/aiperf nats
 
 proto: .venv/.installed
 	$(BIN)/python proto/generate.py
+	$(BIN)/python deploy/generate_crds.py
 
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock

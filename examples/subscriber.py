@@ -9,11 +9,11 @@ import nats
 
 
 async def main(url):
-    bus = await nats.connect(url, token=os.environ.get("PRONY_BUS_TOKEN"))
+    login = {key: os.environ.get(f"PRONY_BUS_{key.upper()}") for key in ("token", "user", "password")}
+    bus = await nats.connect(url, **login)
     events = await bus.subscribe("prony.v1.events.>")
     print("listening", flush=True)
-    async for message in events.messages:
-        event = json.loads(message.data)
+    async for event in (json.loads(message.data) async for message in events.messages):
         print(event["type"], event["subject"], event["data"].get("verdict", ""), flush=True)
 
 

@@ -200,6 +200,7 @@ class ArtifactsConfig(Section):
 class RuntimeConfig(Section):
     ui: str | None = None
     workers: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    workers_per_pod: Annotated[int, Meta(ge=1, le=1000)] | None = None
 
 
 class ServerMetricsConfig(Section):

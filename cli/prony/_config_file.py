@@ -59,7 +59,6 @@ IGNORED = (
     "schema_version",
     "variables",
     "runtime.record_processors",
-    "runtime.workers_per_pod",
     "tokenizer.trust_remote_code",
 )
 LACKING = (
@@ -77,7 +76,7 @@ PHASE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 MAX_PHASES = 200
 
 
-def _load(path: Path) -> Any:
+def load_documents(path: Path) -> list[Any]:
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -95,7 +94,7 @@ def _load(path: Path) -> Any:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise UsageError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB.", "Is it the config file?")
-        return yaml.load(data, Loader)
+        return [document for document in yaml.load_all(data, Loader) if document is not None]
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path after --config.") from None
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a key
@@ -107,7 +106,7 @@ def _load(path: Path) -> Any:
         raise UsageError(f"{path} is nested too deeply, or has a number that is too long.") from None
 
 
-def _expand(document: Any, path: Path) -> Any:
+def expand_variables(document: Any, path: Path) -> Any:
     """Puts in ${NAME} and ${NAME:default}, and bounds what aliases can multiply."""
     budget = iter(range(MAX_VALUES))
 
@@ -145,7 +144,7 @@ def _render(value: Any, variables: dict[str, Any], path: Path) -> Any:
     return msgspec.json.decode(text) if re.fullmatch(r"-?(0|[1-9]\d{0,15})(\.\d+)?", text) else text
 
 
-def _snake(key: str) -> str:
+def snake(key: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
 
 
@@ -173,14 +172,14 @@ def _settings(value: Any, place: str, shown: str) -> Iterator[Setting]:
 
 def _place_of(section: str, key: str, value: Any, shown: str) -> str:
     known = {*PLACES, *SECTIONS, "phases", *IGNORED}
-    place = f"{section}.{_snake(key)}".lstrip(".")
+    place = f"{section}.{snake(key)}".lstrip(".")
     if place in ALIASES and not (place in known and (isinstance(value, dict) or place in SCALAR_PLACES)):
         place = ALIASES[place]
         return place.removesuffix(".mean") if isinstance(value, dict) else place
     if place not in known:
         siblings = [other.rpartition(".")[2] for other in (*known, *ALIASES) if other.rpartition(".")[0] == section]
-        fix = nearest(_snake(key), siblings, "docs/config.md lists the keys.")
-        fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf." if _snake(key) in LACKING else fix
+        fix = nearest(snake(key), siblings, "docs/config.md lists the keys.")
+        fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf." if snake(key) in LACKING else fix
         raise UsageError(f"The config has an unknown key, {f'{shown}.{key}'.lstrip('.')}.", fix)
     return place
 
@@ -239,7 +238,7 @@ def _flag_name(place: str) -> str:
     return next((flag.name for flag in FLAGS if flag.path == place), place)
 
 
-def _tree(settings: Iterable[Setting], parser_prefix: str = "") -> tuple[dict[str, Any], dict[str, str]]:
+def tree_of(settings: Iterable[Setting], parser_prefix: str = "") -> tuple[dict[str, Any], dict[str, str]]:
     """Later settings override earlier ones, or add to them where both are mappings."""
     tree: dict[str, Any] = {}
     names: dict[str, str] = {}
@@ -270,19 +269,26 @@ def _named_phases(settings: list[Setting]) -> list[NamedPhase]:
     phases = []
     for owner, kind in kinds.items():
         one_of(str(kind), KINDS, "A phase's kind")
-        tree, names = _tree([*under(owner), *under(kind)], "profiling.")
+        tree, names = tree_of([*under(owner), *under(kind)], "profiling.")
         config = convert(tree | {"kind": kind}, PhaseConfig, lambda place: names.get(place, place))  # noqa: B023
         config.kind = "warmup" if config.exclude_from_results else kind
         phases.append(NamedPhase(tree.get("name", kind), config, names))
     return phases
 
 
+def read_document(file: str) -> Any:
+    if len(documents := load_documents(Path(file))) > 1:
+        raise UsageError(f"{file} holds {len(documents)} YAML documents.", "Give each its own file.")
+    return expand_variables(documents[0], Path(file)) if documents else None
+
+
 class Given:
     """What the file and the flags say."""
 
-    def __init__(self, file: str | None, flags: dict[Flag, Any]) -> None:
-        self.file, self._flags = file, flags
-        self._document = _expand(_load(Path(file)), Path(file)) if file else None
+    def __init__(self, file: str | None, flags: dict[Flag, Any], document: Any = None) -> None:
+        """A `document` is taken as it is, and `file` then only names it."""
+        self.file, self._flags, self._is_spec = file, flags, document is not None
+        self._document = read_document(file) if file and document is None else document
         variables = self._document.get("variables") if isinstance(self._document, dict) else None
         self.variables: dict[str, Any] = variables if isinstance(variables, dict) else {}
         self.settings = self._read({})
@@ -291,7 +297,7 @@ class Given:
         settings: list[Setting] = []
         if self.file:
             settings += settings_in(_render(self._document, self.variables | variables, Path(self.file)))
-            if not settings:
+            if not settings and not self._is_spec:
                 raise UsageError(f"{self.file} holds no settings.", "Check the path after --config.")
         first_names: dict[str, str] = {}
         for place, _, shown in settings:
@@ -299,6 +305,11 @@ class Given:
                 cause = f"{self.file} sets the same thing twice, as {first_names[place]} and {shown}."
                 raise UsageError(cause, "Keep one.")
         return [*settings, *((flag.path, value, flag.name) for flag, value in self._flags.items())]
+
+    def unrendered(self) -> list[Setting]:
+        """With each {{ expression }} still in its place."""
+        flags = ((flag.path, value, flag.name) for flag, value in self._flags.items())
+        return [*settings_in(self._document), *flags]
 
     def request(self, overrides: Sequence[Setting] = ()) -> Request:
         """An override whose place begins with `variables.` changes one of the file's variables."""
@@ -312,5 +323,5 @@ def settings_in(document: Any, shown: str = "") -> list[Setting]:
 
 
 def request_of(settings: list[Setting]) -> Request:
-    tree, names = _tree(setting for setting in settings if not setting[0].startswith(("@", *KINDS)))
+    tree, names = tree_of(setting for setting in settings if not setting[0].startswith(("@", *KINDS)))
     return Request(convert(tree, Config, lambda place: names.get(place, place)), names, _named_phases(settings))

@@ -93,6 +93,15 @@ def _secrets(request: Request, urls: list[SplitResult], query: str) -> dict[Secr
     return secrets | {body_secret(key): value for key, value in hidden.items()}
 
 
+def export_secrets(request: Request) -> dict[Secret, str]:
+    """Puts them in the environment, for this process's probe and the workers that it forks."""
+    config = request.config.endpoint
+    urls = [split_url(url, request.name("endpoint.urls")) for url in config.urls or [""]]
+    secrets = _secrets(request, urls, "&".join(filter(None, [urls[0].query, (config.path or "").partition("?")[2]])))
+    os.environ.update({secret.variable: value for secret, value in secrets.items()})
+    return secrets
+
+
 def read_text(path: str, name: str) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
@@ -129,7 +138,6 @@ def _model_weights(request: Request) -> list[float] | None:
 
 
 def resolve_endpoint(request: Request) -> Endpoint:
-    """Exports the secrets, for this process's probe and the workers that it forks."""
     config, name = request.config.endpoint, request.name
     one_of(config.type, TYPES, name("endpoint.type"))
     one_of(config.wait_for_model_mode, ["inference", "models", "both"], name("endpoint.wait_for_model_mode"))
@@ -146,9 +154,8 @@ def resolve_endpoint(request: Request) -> Endpoint:
     if config.extra.get("stream", config.streaming) != config.streaming:
         raise UsageError(f"{name('endpoint.extra')} sets `stream`.", "Use --streaming or --no-streaming for that.")
     urls = [split_url(url, name("endpoint.urls")) for url in config.urls or [""]]
-    path, _, query = (config.path or (streaming and api.stream_path) or api.path).partition("?")
-    secrets = _secrets(request, urls, "&".join(filter(None, [urls[0].query, query])))
-    os.environ.update({secret.variable: value for secret, value in secrets.items()})
+    path = (config.path or (streaming and api.stream_path) or api.path).partition("?")[0]
+    secrets = export_secrets(request)
     return Endpoint(
         urls=[origin_of(url) + quote(request_path(url.path, path), URL_SAFE) for url in urls],
         models=request.config.models,

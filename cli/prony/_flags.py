@@ -332,11 +332,13 @@ def add_flag(group: argparse._ActionsContainer, flag: Flag, shown: bool = True) 
     )
 
 
-def parser(command: str = "profile", everything: bool = False) -> Parser:
+def parser(command: str = "profile", everything: bool = False, begun: Parser | None = None) -> Parser:
+    """`begun` is a parser that has flags of its own, to which these are added."""
+
     def rare(text: str) -> str:
         return text if everything else argparse.SUPPRESS
 
-    parser = Parser(command, *PURPOSES[command])
+    parser = begun or Parser(command, *PURPOSES[command])
     parser.set_defaults(command=command)
     parser.lacking = LACKING
     parser.add_argument("--help-all", action="help", help="show every flag")
@@ -353,7 +355,8 @@ def parser(command: str = "profile", everything: bool = False) -> Parser:
     for title, group in groups.items():
         for flag in GROUPS[title]:
             add_flag(group, flag, everything or flag.everyday)
-    formats = ("table", "json") if command == "search" else ("table", "json", "markdown", "junit")
+    formats: tuple[str, ...] = ("table", "json") if command == "search" else ("table", "json", "markdown", "junit")
+    formats += ("yaml",) * bool(begun)
     groups["results"].add_argument("-o", "--output", metavar="FORM", choices=formats, help=", ".join(formats))
     if "sweeps" in groups:
         groups["sweeps"].add_argument("--no-resume", action="store_true", help=rare("begin an interrupted sweep anew"))

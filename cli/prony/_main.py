@@ -15,17 +15,19 @@ COMMANDS = {
     "compare": ("_compare", "tell whether runs differ by more than noise"),
     "explain": ("_explain", "say why a run was slow"),
     "report": ("_report", "put runs into one HTML file"),
+    "kube": ("_kube.main", "run benchmarks on Kubernetes"),
     "dataset": ("_dataset", "inspect a trace or another input file"),
     "recover": ("_recover", "build the results of a run that was cut off"),
     "mock-server": ("_mock_server", "run a simulated LLM server"),
     "service": ("_service", "run one service on a NATS bus"),
+    "pod": ("_pod.main", ""),  # internal: what the chart's and the operator's containers run
 }
 
 
 def _dispatch(arguments: list[str]) -> int:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help"):
-        listing = "\n".join(f"  {name:<13}{purpose}" for name, (_, purpose) in COMMANDS.items())
+        listing = "\n".join(f"  {name:<13}{purpose}" for name, (_, purpose) in COMMANDS.items() if purpose)
         print(f"usage: prony COMMAND [--help]\n\n{listing}\n\nTo begin: prony profile --url http://localhost:8000")
         return 0
     if command == "--version":
@@ -37,10 +39,10 @@ def _dispatch(arguments: list[str]) -> int:
     return status
 
 
-def main() -> NoReturn:
+def main(*command: str) -> NoReturn:
     os.environ.update(ONE_THREAD)
     try:
-        status = _dispatch(sys.argv[1:])
+        status = _dispatch([*command, *sys.argv[1:]])
         sys.stdout.flush()
     except PronyError as error:
         prefix = "" if isinstance(error, Interrupted) else "Error: "
@@ -52,3 +54,7 @@ def main() -> NoReturn:
         status = 1
     sys.stderr.flush()
     os._exit(status)  # everything is closed, and tearing down the interpreter would only take time
+
+
+def kubectl_plugin() -> NoReturn:
+    main("kube")

@@ -97,7 +97,7 @@ class Rig(ExitStack):
     def prepare(self, benchmark: Benchmark, reset: bool = True) -> Plan:
         """Whatever can fail before the load fails here, while earlier results are still in their place."""
         probed = self._probe(benchmark)
-        if one_process := not self.place.forker:
+        if one_process := self.place.in_process:
             benchmark.remember(IN_PROCESS)
         request, model = benchmark.request, probed.endpoint.models[0]
         if (key := encode([request.config.tokenizer, model])) not in self._tokenizers:
@@ -113,12 +113,18 @@ class Rig(ExitStack):
 
     def open(self, root: Path | None) -> None:
         """`root` must have been claimed. None leaves the results to the services on the bus."""
-        from prony._runner import Session
-
         self._root, self._kept = root, False
         self.callback(self._tidy)
-        session = Session(self.place, root, has_remote_workers(self._options), self._options.log_level)
-        self._session = self.enter_context(session)
+        self._session = self.enter_context(self._new_session())
+
+    def _new_session(self) -> "Session":
+        from prony._runner import Session
+
+        return Session(self.place, self._root, has_remote_workers(self._options), self._options.log_level)
+
+    def _introduce(self, plan: Plan) -> None:
+        if has_remote_workers(self._options):
+            note(f"The run {plan.run} is waiting for {plan.workers} of: prony service worker-group-manager --bus URL")
 
     def _tidy(self) -> None:
         if self._root and not self._kept:
@@ -145,9 +151,7 @@ class Rig(ExitStack):
         from prony._progress import progress_display
 
         blobs, profiler = self._hand_over(plan), benchmark.config.endpoint.server_profiler
-        if self._options.wait_for_workers or self._options.use_services:
-            joining = f"is waiting for {plan.workers} of: prony service worker-group-manager --bus URL"
-            note(f"The run {plan.run} {joining}")
+        self._introduce(plan)
         for text in (text for text in benchmark.notes if text not in self._said):
             self._said.add(text)
             note(text)

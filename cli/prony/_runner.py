@@ -18,7 +18,7 @@ import uvloop
 from prony import _wiring as wiring
 from prony._folder import WORK
 from prony_common.bus import OUTAGE_LIMIT_S, Bus, Handler, Message, NoAnswer
-from prony_common.bus.jetstream import TOKEN_VARIABLE
+from prony_common.bus.jetstream import TOKEN_VARIABLE, connected
 from prony_common.bus.memory import MemoryBus
 from prony_common.errors import Interrupted, PronyError
 from prony_common.events import RunProgress
@@ -51,25 +51,30 @@ class Place:
             os.environ[TOKEN_VARIABLE] = nats_server.new_token()
         return cls(bus_url, program, Forker() if bus_url or program else None)
 
+    @property
+    def in_process(self) -> bool:
+        return not (self.bus_url or self.nats_program)
+
     @asynccontextmanager
     async def bus(self, folder: Path, keepers: Background) -> AsyncIterator[Bus]:
-        if not self.forker:
+        if self.in_process:
             yield MemoryBus()
             return
-        server = self.nats_program and nats_server.NatsServer(self.nats_program, folder / WORK, self.forker.group)
+        program, forker = self.nats_program, self.forker
+        server = nats_server.NatsServer(program, folder / WORK, forker.group) if program and forker else None
         try:
             if server:
                 self.bus_url = await server.start()
                 keepers.start(server.keep_alive())
             assert self.bus_url
-            async with wiring.connected(self.bus_url, **({"limit_s": 30} if server else {})) as bus:
+            async with connected(self.bus_url, **({} if forker and not server else {"limit_s": 30})) as bus:
                 yield bus
         finally:
             if server:
                 server.kill()
 
     async def check_bus(self) -> None:
-        async with wiring.connected(self.bus_url or ""):
+        async with connected(self.bus_url or ""):
             pass
 
     def close(self) -> None:
@@ -80,10 +85,16 @@ class Place:
 class Session:
     """A bus and the services on it, for one run after another. Its event loop stands still between them."""
 
-    def __init__(self, place: Place, root: Path | None, remote_workers: bool, log_level: str) -> None:
-        """With no `root`, whole runs are left to the services on the bus."""
+    stop_signals: tuple[signal.Signals, ...] = (signal.SIGINT, signal.SIGTERM)
+    elsewhere: tuple[str, ...] = ()
+    """The run's services that something else starts."""
+
+    def __init__(
+        self, place: Place, root: Path | None, remote_workers: bool, log_level: str | None, owner: str = ""
+    ) -> None:
+        """With no `root`, whole runs are left to the services on the bus. With no `log_level`, logs are untouched."""
         self._place, self._root, self._remote_workers, self._log_level = place, root, remote_workers, log_level
-        self._owner, self._workers, self.interrupts = secrets.token_hex(6), 0, 0
+        self._owner, self._workers, self.interrupts = owner or secrets.token_hex(6), 0, 0
         self._loop, self._exits = asyncio.Runner(loop_factory=uvloop.new_event_loop), AsyncExitStack()
         self._keepers, self._bus = Background(), cast(Bus | None, None)
 
@@ -116,7 +127,7 @@ class Session:
 
         async def carry_out() -> Outcome:
             async with AsyncExitStack() as exits:
-                for number in (signal.SIGINT, signal.SIGTERM):
+                for number in self.stop_signals:
                     asyncio.get_running_loop().add_signal_handler(number, interrupt)
                     exits.callback(asyncio.get_running_loop().remove_signal_handler, number)
                 exits.enter_context(span("cli", "prony profile", run=plan.run))
@@ -130,7 +141,7 @@ class Session:
 
     @property
     def _site(self) -> wiring.Site:
-        return wiring.Site(self._place.bus_url or "", self._log_level, self._root)
+        return wiring.Site(self._place.bus_url or "", self._log_level or "info", self._root)
 
     async def _start(self) -> Bus:
         forker, keepers = self._place.forker, self._keepers
@@ -138,13 +149,16 @@ class Session:
         self._failure: asyncio.Task[Outcome] = asyncio.create_task(keepers.watch())
         self._exits.push_async_callback(self._stop)
         if self._root:
-            self._site.start_logs()
+            if self._log_level:
+                self._site.start_logs()
             for name, work in wiring.run_services(self._root, self._owner).items():
+                if name in self.elsewhere:
+                    continue
                 if forker and name not in wiring.HOSTED:
                     keepers.start(wiring.fork_service(forker, self._site, name, work))
                 else:
                     keepers.start(wiring.host(name, work, bus))
-            if not forker:
+            if self._place.in_process:
                 keepers.start(wiring.host(WORKER_GROUP_MANAGER, wiring.new_worker(self._owner, self._root), bus))
         return bus
 

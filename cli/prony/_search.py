@@ -94,7 +94,7 @@ class Searcher:
             if any(t.figure == ERRORS for t in targets)
             else [Target(f"error_rate<={100 * allowed:g}%", ERRORS, "<=", 100 * allowed)]
         )
-        self._targets, self._first, self._alone_s = [*targets, *implied], first, 0.0
+        self._targets, self.first, self._alone_s = [*targets, *implied], first, 0.0
         waits = any(target.figure.tag in search.WAITING_TAGS for target in targets)
         self._space: Range = Range(self._over, 1, 1, options.max or MOST[self._over], waits)
 
@@ -172,7 +172,7 @@ class Searcher:
         paced = dict.fromkeys(
             ["type", "smoothness", "rate", "sessions", "rate_ramp.duration", "concurrency_ramp.duration"]
         )
-        own_warmup = any(phase.config.kind == "warmup" for phase in self._first.phases)
+        own_warmup = any(phase.config.kind == "warmup" for phase in self.first.phases)
         load = paced | {"concurrency": 1, "requests": ALONE_REQUESTS, "duration": ALONE_S, "grace_period": math.inf}
         alone = self._try(rig, self._benchmark(load, warmup=not own_warmup), 0)
         if not alone.latency_seconds or (
@@ -192,11 +192,11 @@ class Searcher:
             amount = int(load_next) if self._over == "concurrency" else load_next
             self._trials.append(self._try(rig, self._benchmark({self._over: amount, **self._length(amount)}), amount))
 
-    def run(self) -> Search:
+    def run(self, rig: Rig | None = None) -> Search:
         options = self._options
-        with Rig(options) as rig:
-            endpoint = rig.prepare(self._first, reset=False).endpoint
-            root = Path(self._first.config.artifacts.dir or _folder.default_folder(endpoint, ["search", self._over]))
+        with rig or Rig(options) as rig:
+            endpoint = rig.prepare(self.first, reset=False).endpoint
+            root = Path(self.first.config.artifacts.dir or _folder.default_folder(endpoint, ["search", self._over]))
             entries = [HISTORY_FILE, *(f"search_iter_{number:04d}" for number in range(search.MOST_TRIALS + 2))]
             self._series = Series(rig, root, "", entries, resume=False)
             try:
@@ -212,7 +212,7 @@ class Searcher:
         return found
 
 
-def _show(found: Search) -> None:
+def show(found: Search) -> None:
     from prony import _output
 
     rows = [[found.over, "served req/s", "tokens/s", "", ""]]
@@ -241,5 +241,5 @@ def main(arguments: list[str]) -> int:
 
     from prony._output import GATE_FAILED, print_json
 
-    (print_json if options.output == "json" else _show)(found)
+    (print_json if options.output == "json" else show)(found)
     return GATE_FAILED if found.answer is None else 0

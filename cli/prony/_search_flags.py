@@ -25,15 +25,15 @@ def amount(text: str) -> float:
     return float(text)
 
 
-def add_search_flags(group: argparse._ActionsContainer) -> None:
+def add_search_flags(group: argparse._ActionsContainer, default: str | None = "rate") -> None:
     add = group.add_argument
     add(
         "--over",
         metavar="LOAD",
         type=str.lower,
         choices=("rate", "concurrency"),
-        default="rate",
-        help="rate (default) or concurrency",
+        default=default,
+        help="rate (default) or concurrency" if default else "search for the highest rate or concurrency",
     )
     add("--min", metavar="N", type=amount, help="the lowest load to try")
     add("--max", metavar="N", type=amount, help="the highest load to try")

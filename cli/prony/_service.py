@@ -10,6 +10,7 @@ from setproctitle import setproctitle
 
 from prony import _wiring as wiring
 from prony._arguments import LOG_LEVELS, Parser, one_of, port, positive
+from prony_common.bus.jetstream import connected
 from prony_common.errors import UsageError
 from prony_common.machine import usable_cores
 from prony_common.observe import flush_traces
@@ -71,9 +72,12 @@ def main(arguments: list[str]) -> int:
 
     async def serve() -> None:
         listener, url = listen(options.host, options.port)
-        async with wiring.connected(options.bus) as bus, Service(options.name, bus) as service:
+        async with connected(options.bus) as bus, Service(options.name, bus) as service:
             service.log.info("listening", url=url)
-            await race(_work(service, options, site, forker), serve_http(monitoring_app(service), listener))
+            await race(
+                _work(service, options, site, forker),
+                serve_http(monitoring_app(service.health, service.metrics), listener),
+            )
 
     async def serve_until_stopped() -> None:
         await race(until_signalled(signal.SIGINT, signal.SIGTERM), serve())

@@ -147,7 +147,7 @@ class Sweeper:
         self._just_resumed = done > 0
 
     def _run_all(self, rig: Rig) -> None:
-        last, total = None, len(self._points) * self._repeats.num_runs
+        last, total = None, self.planned_runs
         for number, trial in self._order():
             if (place := self._place(point := self._points[number], trial)) in self.runs[number]:
                 continue
@@ -172,8 +172,8 @@ class Sweeper:
             if result.interrupted:
                 raise Interrupted(f"The sweep was interrupted after {place}.")
 
-    def run(self) -> sweeps.Sweep:
-        with Rig(self._options) as rig:
+    def run(self, rig: Rig | None = None) -> sweeps.Sweep:
+        with rig or Rig(self._options) as rig:
             self._open(rig)
             try:
                 self._run_all(rig)
@@ -245,6 +245,10 @@ class Sweeper:
             self._series.write(
                 "sweep_aggregate" if apart or repeats.num_runs == 1 else "aggregate/sweep_aggregate", files
             )
+
+    @property
+    def planned_runs(self) -> int:
+        return len(self._points) * self._repeats.num_runs
 
     @property
     def confidence(self) -> float:

@@ -48,7 +48,7 @@ def _as_profiling(place: str) -> str:
     return re.sub(r"^@\d+", "profiling", place)
 
 
-def _is_list(place: str, value: Any) -> bool:
+def is_list(place: str, value: Any) -> bool:
     several = isinstance(value, list) or (isinstance(value, str) and "," in value)
     return several and _as_profiling(place) in NUMBERS
 
@@ -59,7 +59,7 @@ def series_config(given: Given) -> Config:
 
 def is_series(given: Given) -> bool:
     config = series_config(given)
-    listed = any(_is_list(place, value) for place, value, _ in given.settings)
+    listed = any(is_list(place, value) for place, value, _ in given.settings)
     return bool(
         listed
         or config.sweep.parameters
@@ -98,7 +98,7 @@ def overrides_for(given: Given, path: str, value: Any) -> list[Setting]:
     return found
 
 
-def _listed_axis(place: str, value: Any, name: str) -> Axis:
+def listed_axis(place: str, value: Any, name: str) -> Axis:
     try:
         values = list(map(seconds, value if isinstance(value, list) else comma_list(value)))
     except ValueError as error:
@@ -117,7 +117,7 @@ def _listed_axis(place: str, value: Any, name: str) -> Axis:
 def _axes(given: Given, config: Config) -> list[Axis]:
     latest = {place: (value, name) for place, value, name in given.settings}
     listed = sorted(
-        (_listed_axis(place, *rest) for place, rest in latest.items() if _is_list(place, rest[0])),
+        (listed_axis(place, *rest) for place, rest in latest.items() if is_list(place, rest[0])),
         key=lambda axis: axis.path,
     )
     named = [

@@ -2,15 +2,14 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from prony._folder import LOG_FILE
 from prony_common.bus import OUTAGE_LIMIT_S, Bus
-from prony_common.bus.jetstream import NatsBus
+from prony_common.bus.jetstream import connected
 from prony_common.machine import give_way, wake_promptly
 from prony_common.observe import configure_logs
 from prony_common.processes import Forker, Target
@@ -69,15 +68,6 @@ def new_worker(
     return partial(
         worker.serve, name=worker.new_name(), number=number, owner=owner, once=once, replaces=replaces, results=results
     )
-
-
-@asynccontextmanager
-async def connected(url: str, **options: float) -> AsyncIterator[Bus]:
-    bus = await NatsBus.connect(url, **options)
-    try:
-        yield bus
-    finally:
-        await bus.close()
 
 
 async def host(name: str, work: Work, bus: Bus) -> None:

@@ -28,11 +28,12 @@ def make_plan(url="http://127.0.0.1:9", *phases, vocabulary=None, isl=8, slos=No
     )
 
 
-def run_here(plan, folder, tokenizer=None):
+def run_here(plan, folder, tokenizer=None, bus=None):
     """The real services and sockets, on the in-process bus. Returns the summary and the records."""
 
+    bus = bus or MemoryBus()
+
     async def run():
-        bus = MemoryBus()
         log = RunLog(bus, plan)
         await bus.create_log(log.subjects.log_name, log.subjects.log)
         await bus.put(plan.run, msgspec.json.encode(Posting(plan, [], {}, "test")))

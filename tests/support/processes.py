@@ -34,11 +34,11 @@ def records_in(folder):
     return [json.loads(line) for line in (folder / "profile_export.jsonl").read_text().splitlines()]
 
 
-def until(condition, limit_s=30):
+def until(condition, limit_s=30, every_s=0.02):
     deadline = time.monotonic() + limit_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
+        time.sleep(every_s)
     return value
 
 

@@ -35,7 +35,7 @@ def test_the_live_median_is_good_to_a_thousandth():
     sample, sketch = np.random.default_rng(0).lognormal(3, 1, 20_001), series.Sketch()
     for batch in np.array_split(sample, 7):
         sketch.add(batch)
-    assert sketch.median() == pytest.approx(np.median(sample), rel=1e-3)
+    assert sketch.quantile(0.5) == pytest.approx(np.median(sample), rel=1e-3)
 
 
 def test_occupancy_is_weighted_by_time():

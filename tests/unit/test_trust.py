@@ -52,6 +52,17 @@ def test_a_healthy_client_is_not_blamed_for_a_bursty_server_or_for_being_busy(ph
     assert not list(trust.distortions(phase, summary))
 
 
+@pytest.mark.parametrize(("lag_ms", "blamed"), [(9, False), (200, True)])
+def test_late_wakes_are_blamed_only_if_they_could_have_merged_the_events(lag_ms, blamed):
+    summary = figures(coalesced_share=0.97, loop_lag_ms={"p90": 3, "p99": lag_ms})
+    summary |= {
+        "inter_chunk_latency": {"avg": 0},
+        "request_latency": {"avg": 407},
+        "output_sequence_length": {"avg": 32},
+    }
+    assert bool(list(trust.distortions(SLOTS, summary))) == blamed
+
+
 def test_a_skewed_clock_is_measured_by_the_quickest_round_trip():
     clock = Clock()
     truth = clock.shift + 3600 * SECOND

@@ -91,6 +91,7 @@ class Board:
     tenures: dict[int, Tenure] = field(default_factory=dict)
     leased: Counter[int] = field(default_factory=Counter)
     incidents: list[str] = field(default_factory=list)
+    departures: int = 0
     stop: Stop | None = None
     sampling: bool = False
     phase_over: bool = True
@@ -204,6 +205,7 @@ class Board:
             tenure.seat.tenure = None
         if fact.leaving and self.workers[tenure.worker] != "exited":
             self.incidents.append(f"Worker {tenure.worker} was shut down.")
+            self.departures += 1
             self._remove(tenure.worker, "exited")
 
     def _stop(self, fact: Stop) -> None:

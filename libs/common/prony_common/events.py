@@ -18,14 +18,20 @@ class Ledger(Struct):
     unsent: int
 
 
-class RunStarted(Struct):
+class Event(Struct, kw_only=True):
+    """`job` is the name of the BenchmarkJob or BenchmarkSweep, for a run on Kubernetes."""
+
+    job: str | None = None
+
+
+class RunStarted(Event):
     run: str
     namespace: str
     models: list[str]
     urls: list[str]
 
 
-class RunProgress(Struct):
+class RunProgress(Event):
     """The phase in progress. Percentiles come from a sketch and are good to 0.1%."""
 
     run: str
@@ -40,9 +46,12 @@ class RunProgress(Struct):
     time_to_first_token_p50_ms: float | None
     inter_token_latency_p50_ms: float | None
     request_latency_p50_ms: float | None
+    request_latency_p99_ms: float | None = None
+    request_latency_mean_ms: float | None = None
+    planned_requests: int | None = None
 
 
-class RunCompleted(Struct):
+class RunCompleted(Event):
     """A whole run in which something succeeded. `summary` is the content of profile_export_aiperf.json."""
 
     run: str
@@ -52,7 +61,7 @@ class RunCompleted(Struct):
     summary: dict[str, Any]
 
 
-class RunFailed(Struct):
+class RunFailed(Event):
     """The run is incomplete, nothing succeeded, or no results could be written (then there is no summary)."""
 
     run: str
@@ -72,7 +81,7 @@ class Finding(Struct, frozen=True):
     score: float
 
 
-class RunExplained(Struct):
+class RunExplained(Event):
     """Precedes a run's last event if anything was found. `finding` is the first of the ranked `findings`."""
 
     run: str
@@ -81,6 +90,26 @@ class RunExplained(Struct):
     findings: list[Finding]
 
 
+class SweepStarted(Event):
+    """A BenchmarkSweep began its first run. `run` is the sweep's own id."""
+
+    run: str
+    namespace: str
+    models: list[str]
+    urls: list[str]
+
+
+class SweepFinished(Event):
+    """A BenchmarkSweep ended in this `phase`. Each of its `runs` has had its run.completed or run.failed."""
+
+    run: str
+    namespace: str
+    phase: str
+    answer: str
+    runs: list[str]
+
+
+AnyEvent = RunStarted | RunProgress | RunExplained | RunCompleted | RunFailed | SweepStarted | SweepFinished
 Data = TypeVar("Data")
 
 
@@ -104,4 +133,6 @@ EVENT_NAMES: dict[type, str] = {
     RunCompleted: "run.completed",
     RunFailed: "run.failed",
     RunExplained: "run.explained",
+    SweepStarted: "sweep.started",
+    SweepFinished: "sweep.finished",
 }

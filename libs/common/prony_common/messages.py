@@ -222,5 +222,5 @@ class Pulse(Struct, frozen=True):
 
 class Health(Struct, frozen=True):
     service: str
-    status: Literal["ok", "bus-unreachable"]
+    status: Literal["ok", "bus-unreachable", "starting"]
     runs: int

@@ -139,7 +139,7 @@ class Phase(Struct, frozen=True, kw_only=True):
     """Leases count conversations and the ledger counts requests, which is the same unless `multi_turn`."""
 
     kind: Literal["warmup", "profiling"] = "profiling"
-    name: str = ""
+    name: Annotated[str, Meta(pattern=r"^(\w[\w.-]*)?$")] = ""
     concurrency: int | None = None
     rate: float | None = None
     smoothness: float | None = 1
@@ -182,7 +182,7 @@ class Phase(Struct, frozen=True, kw_only=True):
 
 class Export(Struct, frozen=True):
     level: str = "records"
-    prefix: str | None = None
+    prefix: Annotated[str, Meta(pattern=r"^\w[\w .+=-]*$")] | None = None
     slice_seconds: float | None = None
 
 

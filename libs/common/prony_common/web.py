@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -11,14 +11,16 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from prony_common.errors import PronyError
-from prony_common.service import Service
+from prony_common.messages import Health
 
 
-def listen(host: str, port: int) -> tuple[socket.socket, str]:
-    """A listening socket and its URL. Port 0 takes a free one."""
+def listen(host: str | None, port: int) -> tuple[socket.socket, str]:
+    """A listening socket and its URL. Port 0 takes a free one, and no host is every address, as a pod needs."""
+    both = not host and socket.has_dualstack_ipv6()
+    host = host or ("::" if both else "0.0.0.0")
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address[:2], family=family, backlog=4096)
+        listener = socket.create_server(address[:2], family=family, backlog=4096, dualstack_ipv6=both)
     except OSError as error:
         raise PronyError(
             f"Cannot listen on {host}:{port}: {error.strerror}.", "Choose another --host or --port."
@@ -34,7 +36,7 @@ class _Server(uvicorn.Server):
 
 async def serve_http(app: FastAPI, listener: socket.socket) -> None:
     """Until cancelled."""
-    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", backlog=4096)
+    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", backlog=4096, proxy_headers=False)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
@@ -46,22 +48,20 @@ async def serve_http(app: FastAPI, listener: socket.socket) -> None:
         await serving
 
 
-def monitoring_app(service: Service) -> FastAPI:
+def monitoring_app(health: Callable[[], Health], measurements: Callable[[], bytes]) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.get("/healthz")
     async def alive() -> Response:
-        return Response(msgspec.json.encode(service.health()), media_type="application/json")
+        return Response(msgspec.json.encode(health()), media_type="application/json")
 
     @app.get("/readyz")
     async def ready() -> Response:
-        health = service.health()
-        return Response(
-            msgspec.json.encode(health), 200 if health.status == "ok" else 503, media_type="application/json"
-        )
+        now = health()
+        return Response(msgspec.json.encode(now), 200 if now.status == "ok" else 503, media_type="application/json")
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(service.metrics(), media_type=CONTENT_TYPE_LATEST)
+        return Response(measurements(), media_type=CONTENT_TYPE_LATEST)
 
     return app

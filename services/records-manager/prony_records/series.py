@@ -34,7 +34,7 @@ def _tally(chunks: Iterable[Floats]) -> Tally:
 
 
 class Sketch:
-    """A median that is good to 0.1%."""
+    """Quantiles that are good to 0.1%."""
 
     def __init__(self) -> None:
         self._tally = _tally([])
@@ -42,9 +42,9 @@ class Sketch:
     def add(self, values: Floats) -> None:
         self._tally = _merged(self._tally, _coarse(values))
 
-    def median(self) -> float | None:
+    def quantile(self, share: float) -> float | None:
         values, counts = self._tally
-        return float(values[np.searchsorted(counts.cumsum(), counts.sum() / 2)]) if len(values) else None
+        return float(values[np.searchsorted(counts.cumsum(), counts.sum() * share)]) if len(values) else None
 
 
 class Series:

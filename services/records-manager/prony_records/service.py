@@ -127,7 +127,8 @@ def progress(collector: Collector, now_ns: int) -> RunProgress:
     measured = (totals.end_ns - totals.start_ns) / SECOND or 1
     by_count = sum(totals.outcomes) / phase.requests if phase.requests else 0
     by_time = elapsed / phase.duration if phase.duration and phase.open_ended else 0
-    ttft, itl, latency = (sketch.median() for sketch in totals.sketches.values())
+    latencies = totals["request_latency"]
+    ttft, itl, latency = (sketch.quantile(0.5) for sketch in totals.sketches.values())
     return RunProgress(
         run=plan.run,
         namespace=plan.namespace,
@@ -141,4 +142,7 @@ def progress(collector: Collector, now_ns: int) -> RunProgress:
         time_to_first_token_p50_ms=ttft,
         inter_token_latency_p50_ms=itl,
         request_latency_p50_ms=latency,
+        request_latency_p99_ms=totals.sketches["request_latency"].quantile(0.99),
+        request_latency_mean_ms=latencies.sum / latencies.count if latencies.count else None,
+        planned_requests=phase.requests,
     )

@@ -170,7 +170,8 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         summary["by_phase"] = [
             {"phase": each.title, **{k: v for k, v in part.items() if k in METRICS}} for each, part in named
         ]
-    shortfalls = list(trust.shortfalls(ledger, board.stop.reason if board.stop else None, collector.batches.missing))
+    stop_reason = board.stop.reason if board.stop else None
+    shortfalls = list(trust.shortfalls(ledger, stop_reason, collector.batches.missing, board.departures))
     if distortions:
         summary |= {"verdict": "client-limited", "verdict_reasons": [*distortions, trust.remedy(summary)]}
     if shortfalls:

@@ -42,8 +42,7 @@ def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
     if not phase.paced and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
         idle, slots = client["idle_slot_share"], phase.concurrency or 1
         yield f"Slots stood empty {idle:.0%} of the time, so the server saw a concurrency of {slots * (1 - idle):,.1f}."
-    slow_loop = loop_lag > max(LAG_FLOOR_MS, _figure(summary, "inter_chunk_latency"))
-    if client["coalesced_share"] > COALESCED_SHARE and slow_loop and _short_of_cpu(client):
+    if client["coalesced_share"] > COALESCED_SHARE and _read_too_late(summary):
         yield (
             f"{client['coalesced_share']:.0%} of the events were read together with a later one, so first tokens "
             f"and gaps may be off by {loop_lag:,.0f} ms."
@@ -61,13 +60,16 @@ def _most(client: Figures, share: str) -> float:
     return max((worker[share] for worker in client["workers"]), default=0.0)
 
 
-def _short_of_cpu(client: Figures) -> bool:
+def _read_too_late(summary: Figures) -> bool:
+    """A proxy that buffers also merges events, and shortens the gaps. So a worker that had CPU to spare, and only woke
+    late, is held against the reply's whole time for each token."""
+    client, gap = summary["client"], _figure(summary, "inter_chunk_latency")
     held_back = max(_most(client, "cpu_wait_share"), _most(client, "throttled_share"))
-    return (
-        _most(client, "cpu_share") > BUSY_SHARE
-        or held_back > STARVED_SHARE
-        or _figure(client, "loop_lag_ms", "p90") > LAG_FLOOR_MS
-    )
+    if _most(client, "cpu_share") <= BUSY_SHARE and held_back <= STARVED_SHARE:
+        if _figure(client, "loop_lag_ms", "p90") <= LAG_FLOOR_MS:
+            return False
+        gap = max(gap, _figure(summary, "request_latency") / (_figure(summary, "output_sequence_length") or 1))
+    return _figure(client, "loop_lag_ms", "p99") > max(LAG_FLOOR_MS, gap)
 
 
 def remedy(summary: Figures) -> str:
@@ -85,12 +87,14 @@ def remedy(summary: Figures) -> str:
     return "The workers were paused or slow to wake: run Prony on a quieter machine, or with more cores."
 
 
-def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int) -> Iterator[str]:
+def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int, departures: int) -> Iterator[str]:
     """The ways in which the run is not whole."""
     if stop_reason:
         yield stop_reason
     if ledger.lost:
         yield f"{ledger.lost:,} requests were lost with a worker; some of them may have reached the server."
+    if departures and not stop_reason:
+        yield "A worker was shut down under load, so its requests in flight were cancelled and its share paused."
     if missing_batches:
         yield f"{missing_batches:,} record batches are missing from the log."
 

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Self, TypeVar
 from urllib.parse import urlsplit
@@ -17,7 +17,7 @@ from nats.js import errors as js_errors
 from nats.js.kv import KeyValue
 from nats.js.object_store import ObjectStore
 
-from prony_common.bus import OUTAGE_LIMIT_S, BusError, Handler, Headers, LogGone, Message, NoAnswer
+from prony_common.bus import OUTAGE_LIMIT_S, Bus, BusError, Handler, Headers, LogGone, Message, NoAnswer
 
 TOKEN_VARIABLE = "PRONY_BUS_TOKEN"
 BUCKET = "prony"
@@ -268,3 +268,12 @@ class NatsBus:
         with suppress(TimeoutError, OSError, errors.Error):
             async with asyncio.timeout(0.3):
                 await self._client.close()
+
+
+@asynccontextmanager
+async def connected(url: str, **options: float) -> AsyncIterator[Bus]:
+    bus = await NatsBus.connect(url, **options)
+    try:
+        yield bus
+    finally:
+        await bus.close()

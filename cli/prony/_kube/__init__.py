@@ -1,0 +1,1 @@
+"""`prony kube`, also installed as `kubectl prony`."""

@@ -1,0 +1,129 @@
+"""The flags that say how a benchmark is deployed. Each sets one place in the spec."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from prony._values import names, seconds
+from prony_common.errors import UsageError
+from prony_kube.names import Json
+
+
+def _pairs(words: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for word in words:
+        pairs = [] if word.startswith("{") else [pair.partition("=") for pair in re.split(r",(?=[\w./-]+=)", word)]
+        if not all(key and equals for key, equals, _ in pairs):
+            raise ValueError("expected KEY=VALUE or a JSON object")
+        found |= {key: value for key, _, value in pairs} or {key: str(value) for key, value in json.loads(word).items()}
+    return found
+
+
+def _objects(words: list[str], pattern: str, example: str, build: Callable[..., Json]) -> list[Json]:
+    found: list[Json] = []
+    for word in words:
+        if word.startswith(("{", "[")):
+            found += given if isinstance(given := json.loads(word), list) else [given]
+        elif match := re.fullmatch(pattern, word):
+            found.append({key: value for key, value in build(*match.groups()).items() if value})
+        else:
+            raise ValueError(f"expected {example}, or JSON")
+    return found
+
+
+def _tolerations(words: list[str]) -> list[Json]:
+    def build(key: str, value: str | None, effect: str | None) -> Json:
+        return {"key": key, "operator": "Equal" if value else "Exists", "value": value, "effect": effect}
+
+    return _objects(words, r"([^=:]+)(?:=([^:]*))?(?::(\w+))?", "KEY=VALUE:EFFECT", build)
+
+
+def _secret_variables(words: list[str]) -> list[Json]:
+    places = {name: place.partition("/") for name, place in _pairs(words).items()}
+    if not all(secret and key for secret, _, key in places.values()):
+        raise ValueError("expected NAME=SECRET/KEY")
+    return [
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+        for name, (secret, _, key) in places.items()
+    ]
+
+
+def _mounts(words: list[str]) -> list[Json]:
+    return _objects(words, r"([^:=]+)[:=](/.*)", "SECRET:/PATH", lambda name, path: {"name": name, "mount_path": path})
+
+
+def _secret_volumes(words: list[str]) -> list[Json]:
+    return [{"name": f"secret-{n}", "secret": {"secretName": each["name"]}} for n, each in enumerate(_mounts(words))]
+
+
+def _secret_mounts(words: list[str]) -> list[Json]:
+    return [
+        {"name": f"secret-{n}", "mountPath": each.get("mountPath") or each["mount_path"], "readOnly": True}
+        for n, each in enumerate(_mounts(words))
+    ]
+
+
+def _variables(words: list[str]) -> list[Json]:
+    """Kubernetes would expand $(NAME), and take $$ for $."""
+    return [{"name": name, "value": re.sub(r"\$(?=[$(])", "$$", value)} for name, value in _pairs(words).items()]
+
+
+class DeployFlag(NamedTuple):
+    name: str
+    place: str
+    value: str
+    help: str
+    parse: Callable[[Any], Any] = str
+
+
+DEPLOY_FLAGS = [
+    DeployFlag("--image", "image", "IMAGE", "default: the chart's"),
+    DeployFlag("--image-pull-policy", "imagePullPolicy", "POLICY", "Always, IfNotPresent or Never"),
+    DeployFlag(
+        "--image-pull-secrets", "podTemplate.imagePullSecrets", "NAME…", "", lambda w: [{"name": n} for n in names(w)]
+    ),
+    DeployFlag("--connections-per-worker", "connectionsPerWorker", "N", "sizes the workers (100)"),
+    DeployFlag("--resource-mode", "resourceMode", "MODE", "burstable (default), guaranteed or none"),
+    DeployFlag("--timeout-seconds", "timeoutSeconds", "S", "fail after this long", seconds),
+    DeployFlag("--ttl-seconds", "ttlSecondsAfterFinished", "S", "how long the pods stay afterwards (300)", seconds),
+    DeployFlag("--node-selector", "podTemplate.nodeSelector", "KEY=VALUE…", "", _pairs),
+    DeployFlag("--tolerations", "podTemplate.tolerations", "KEY=VALUE:EFFECT…", "", _tolerations),
+    DeployFlag("--labels", "podTemplate.labels", "KEY=VALUE…", "of the pods", _pairs),
+    DeployFlag("--annotations", "podTemplate.annotations", "KEY=VALUE…", "of the pods", _pairs),
+    DeployFlag("--env-vars", "podTemplate.env", "NAME=VALUE…", "", _variables),
+    DeployFlag(
+        "--env-from-secrets", "podTemplate.env", "NAME=SECRET/KEY…", "such as PRONY_API_KEY=llm/key", _secret_variables
+    ),
+    DeployFlag("--secret-mounts", "podTemplate.volumes", "SECRET:/PATH…", "", _secret_volumes),
+    DeployFlag("--secret-mounts", "podTemplate.volumeMounts", "", "", _secret_mounts),
+    DeployFlag("--service-account", "podTemplate.serviceAccountName", "NAME", "if the chart allows it"),
+    DeployFlag("--queue-name", "scheduling.queueName", "NAME", "Kueue's local queue"),
+    DeployFlag("--priority-class", "scheduling.priorityClass", "NAME", "Kueue's workload priority class"),
+    DeployFlag("--worker-gpus", "workerPod.gpus", "N", "GPUs for each worker pod"),
+    DeployFlag("--runtime-class", "workerPod.runtimeClassName", "NAME", "of the worker pods"),
+]
+
+
+def add_deploy_flags(group: argparse._ActionsContainer) -> None:
+    for flag in (flag for flag in DEPLOY_FLAGS if flag.value):
+        repeats: dict[str, Any] = {"action": "extend", "nargs": "+"} if "…" in flag.value else {}
+        group.add_argument(flag.name, dest=flag.name, metavar=flag.value, help=flag.help, **repeats)
+
+
+def apply_deploy_flags(options: argparse.Namespace, spec: Json) -> dict[str, str]:
+    """Returns the flag for each place that one set. Lists and mappings add to the file's."""
+    called = {}
+    for flag in DEPLOY_FLAGS:
+        if (given := getattr(options, flag.name, None)) is not None:
+            try:
+                value = flag.parse(given)
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                raise UsageError(f"{flag.name}: {error}.", f"Write it like {flag.value.rstrip('…')}.") from None
+            section, _, key = flag.place.rpartition(".")
+            branch, called[flag.place] = spec.setdefault(section, {}) if section else spec, flag.name
+            if isinstance(value, list):
+                value = [*branch.get(key, []), *value]
+            branch[key] = branch.get(key, {}) | value if isinstance(value, dict) else value
+    return called

@@ -1,0 +1,1 @@
+"""What the containers of the chart and of a benchmark run."""

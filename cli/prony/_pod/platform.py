@@ -1,0 +1,98 @@
+"""The platform's pod: the scheduler as an operator, and the results-sidecar as a server of stored results."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from prony_common.messages import Health
+from prony_common.processes import until_signalled
+from prony_common.service import SCHEDULER, race
+from prony_common.web import listen, monitoring_app, serve_http
+from prony_kube.names import CLAIM, RESULTS_PORT
+from prony_kube.store import Inventory, Retention, Store
+
+VOLUME = Path("/data")
+HEALTH_PORT, LEADER_LEASE_S, INVENTORY_LIMIT_S = 8080, 15, 1800
+_inventories = asyncio.Semaphore(2)
+
+
+async def _take_inventory(folder: Path, reason: str) -> Inventory:
+    """The process gets none of this one's secrets."""
+    pipe, command = asyncio.subprocess.PIPE, [sys.executable, "-m", "prony", "pod", "inventory", str(folder)]
+    for attempt in (reason, ""):
+        async with _inventories:
+            process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, env={"LANG": "C.UTF-8"})
+            try:
+                with suppress(TimeoutError, msgspec.DecodeError):
+                    output, _ = await asyncio.wait_for(process.communicate(f"{attempt}\n".encode()), INVENTORY_LIMIT_S)
+                    return msgspec.json.decode(output, type=Inventory)
+            finally:
+                with suppress(ProcessLookupError):
+                    process.kill()
+    return Inventory(error="The results could not be read; the scheduler's log says more.")
+
+
+async def _operate() -> None:
+    import aiohttp
+    from prometheus_client import generate_latest
+
+    from prony_kube.api import Api
+    from prony_kube.leases import Lease
+    from prony_scheduler.kube.announcer import Announcer
+    from prony_scheduler.kube.follower import Archive
+    from prony_scheduler.kube.operator import Operator
+    from prony_scheduler.kube.settings import read_settings
+
+    settings, leading = read_settings(os.environ), False
+    async with Api() as api, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+        archive = Archive(Store(VOLUME), http, settings.max_result_bytes, _take_inventory)
+        events = Announcer(os.environ["PRONY_BUS"], VOLUME / "outbox", settings)
+        operator = Operator(api, settings, os.environ["PRONY_TOKEN_KEY"], archive, events)
+        leader = Lease(api, settings.namespace, f"{settings.name}-leader", socket.gethostname(), LEADER_LEASE_S)
+
+        async def claim(namespace: str) -> None:
+            lease = Lease(api, namespace, CLAIM, settings.operator_id, settings.claim_lease_seconds)
+            while True:
+                await asyncio.sleep(lease.seconds / (3 if await lease.try_to_take() else 30))
+
+        async def lead() -> None:
+            nonlocal leading
+            await leader.acquire()
+            leading = True
+            await race(leader.hold(), operator.run(), *map(claim, settings.watch_namespaces))
+
+        def health() -> Health:
+            """A standby is ready too, or a rollout would wait for it. The bus is not needed: events wait for it."""
+            return Health(SCHEDULER, "ok" if operator.ready or not leading else "starting", operator.following)
+
+        ports = [
+            (HEALTH_PORT, bytes),
+            (int(os.environ.get("PRONY_METRICS_PORT", 9090)), lambda: generate_latest(operator.registry)),
+        ]
+        servers = (
+            serve_http(monitoring_app(health, metrics), listen(None, port)[0]) for port, metrics in ports if port
+        )
+        try:
+            await race(until_signalled(signal.SIGTERM), lead(), *servers)
+        finally:
+            await leader.release()
+
+
+def operate() -> None:
+    uvloop.run(_operate())
+
+
+def serve_results() -> None:
+    from prony_results.stored_api import create_app, keep_tidy
+
+    store = Store(VOLUME)
+    retention = Retention(int(os.environ["PRONY_RESULTS_TTL_DAYS"]), int(os.environ["PRONY_RESULTS_RETAIN_RUNS"]))
+    app = create_app(store, retention, os.environ["PRONY_TOKEN_KEY"], os.environ["PRONY_ADMIN_TOKEN"])
+    uvloop.run(race(serve_http(app, listen(None, RESULTS_PORT)[0]), keep_tidy(store, retention)))

@@ -1,0 +1,225 @@
+"""Writes the chart's CRDs from the msgspec types of the resources and of the local config: make proto."""
+
+from pathlib import Path
+
+import msgspec
+import yaml
+from msgspec import inspect
+
+from prony._config import Config, LengthConfig, PhaseConfig
+from prony._config_file import SCALAR_PLACES
+from prony._kube.canonical import AT_THE_TOP, camel
+from prony._phases import TYPES as PHASE_TYPES
+from prony_kube import names, resources
+from prony_workload.endpoints import TYPES as ENDPOINT_TYPES
+
+ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
+OBJECT = {"type": "object", **ANYTHING}
+EXPRESSION = r"\{\{"
+DURATION = r"^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$"
+CHOICES = {
+    "endpoint.type": ENDPOINT_TYPES,
+    "profiling.type": PHASE_TYPES,
+    "profiling.kind": ["warmup", "profiling"],
+    "dataset.type": ["synthetic", "file", "public"],
+    "sweep.type": ["grid", "zip", "scenarios"],
+}
+SECRET_URL = {"not": {"anyOf": [{"pattern": "^([a-z]+://)?[^/]*@"}, {"pattern": resources.SECRET_QUERY}]}}
+URL = {"type": "string", **SECRET_URL}
+# Free-form objects are named too: a mapping's keys cannot have a pattern in a CRD.
+HEADER_RULE = {
+    "rule": f"self.all(name, !name.matches('{resources.SECRET_HEADER}'))",
+    "message": "a secret header must come from a Secret, as PRONY_INJECTED_HEADERS in podTemplate.env",
+}
+COLUMNS = {
+    names.BENCHMARK_JOB: {
+        "Stage": ("string", ".status.currentPhase"),
+        "Done": ("integer", ".status.requestsCompleted"),
+        "Total": ("integer", ".status.requestsTotal"),
+        "QPS": ("number", ".status.requestsPerSecond"),
+        "Verdict": ("string", ".status.verdict"),
+    },
+    names.BENCHMARK_SWEEP: {
+        "Point": ("string", ".status.currentCell"),
+        "Done": ("integer", ".status.completedRuns"),
+        "Failed": ("integer", ".status.failedRuns"),
+        "Total": ("integer", ".status.maxTotalRuns"),
+    },
+}
+
+
+def bounds(kind):
+    found = {"minimum": kind.gt if kind.ge is None else kind.ge, "maximum": kind.lt if kind.le is None else kind.le}
+    found |= {"exclusiveMinimum": kind.gt is not None or None, "exclusiveMaximum": kind.lt is not None or None}
+    return {key: value for key, value in found.items() if value is not None and abs(value) < 2**53}
+
+
+def present(**fields):
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def schema(kind, place=None):
+    """`place` is given within the config, where a number may be an expression, and some sections a single value."""
+    match kind:
+        case inspect.Metadata():
+            return schema(kind.type, place) | (kind.extra_json_schema or {})
+        case inspect.UnionType():
+            kinds = [each for each in kind.types if not isinstance(each, inspect.NoneType)]
+            return schema(kinds[0], place) if len(kinds) == 1 else dict(ANYTHING)
+        case inspect.IntType() if place:
+            return {"x-kubernetes-int-or-string": True, "pattern": EXPRESSION, **bounds(kind)}
+        case inspect.FloatType() if place:
+            return {**ANYTHING, "pattern": f"{EXPRESSION}|{DURATION}", **bounds(kind)}
+        case inspect.IntType() | inspect.FloatType():
+            return {"type": "integer" if isinstance(kind, inspect.IntType) else "number", **bounds(kind)}
+        case inspect.StrType() if place in CHOICES:
+            return {"type": "string", "pattern": f"^({'|'.join(CHOICES[place])})$|{EXPRESSION}"}
+        case inspect.StrType():
+            return present(type="string", pattern=kind.pattern, minLength=kind.min_length, maxLength=kind.max_length)
+        case inspect.BoolType():
+            return {"type": "boolean"}
+        case inspect.DateTimeType():
+            return {"type": "string", "format": "date-time"}
+        case inspect.LiteralType():
+            return {"type": "string", "enum": list(kind.values)}
+        case inspect.ListType() if place and isinstance(kind.item_type, inspect.StructType):
+            return {"type": "array", "items": dict(OBJECT)}  # peaks hold peaks, and a CRD cannot refer to itself
+        case inspect.ListType():
+            return present(type="array", items=schema(kind.item_type, place), maxItems=kind.max_length)
+        case inspect.DictType() if isinstance(kind.value_type, inspect.AnyType):
+            return dict(OBJECT)
+        case inspect.DictType():
+            return {"type": "object", "additionalProperties": schema(kind.value_type, place)}
+        case inspect.StructType():
+            return struct_schema(kind, place)
+        case inspect.AnyType():
+            return dict(ANYTHING)
+    raise TypeError(kind)
+
+
+def struct_schema(kind, place):
+    fields = {
+        field.encode_name if place is None else camel(field.name): schema(
+            field.type, None if place is None else f"{place}.{field.name}".lstrip(".")
+        )
+        for field in kind.fields
+    }
+    if place in SCALAR_PLACES:
+        scalar = {"minimum": 0, "pattern": f"{EXPRESSION}|{DURATION}"} if kind.cls is LengthConfig else {}
+        return {**ANYTHING, **scalar, "properties": fields}
+    required = [field.encode_name for field in kind.fields if field.required]
+    return present(
+        type="object", description=kind.cls.__dict__.get("__doc__"), properties=fields, required=required or None
+    )
+
+
+def config_schemas():
+    """The benchmark, with the other spellings that AIPerf's resources use, and the sections beside it."""
+    benchmark = schema(inspect.type_info(Config), "")
+    own, phase = benchmark["properties"], schema(inspect.type_info(PhaseConfig), "profiling")
+    dataset, endpoint = own["dataset"]["properties"], own["endpoint"]["properties"]
+    dataset["prompts"] = {"type": "object", "properties": dict(dataset)}
+    del endpoint["apiKey"]
+    endpoint |= {"url": URL, "urls": {"type": "array", "items": URL}}
+    endpoint["headers"] |= {"maxProperties": 100, "x-kubernetes-validations": [HEADER_RULE]}
+    named_phase = {"type": "object", "properties": {"name": {"type": "string"}, **phase["properties"]}}
+    own |= {
+        "model": {"type": "string"},
+        "models": dict(ANYTHING),
+        "datasets": {"type": "array", "maxItems": 1, "items": own["dataset"]},
+        "warmup": phase,
+        "profiling": phase,
+        "phases": {"type": "array", "maxItems": 200, "items": named_phase},
+    }
+    beside = {key: own.pop(key) for key in AT_THE_TOP}
+    description = "What prony profile --config takes, in camelCase."
+    return {
+        "benchmark": benchmark | {"description": description},
+        "sweep": beside["sweep"],
+        "multiRun": beside["multiRun"],
+    }
+
+
+def spec_schema(is_sweep):
+    spec = schema(inspect.type_info(resources.Spec))
+    fields = spec["properties"] = spec["properties"] | config_schemas()
+    rules = [
+        {
+            "rule": "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)",
+            "fieldPath": ".cancel",
+            "message": "cannot be taken back",
+        }
+    ]
+    if is_sweep:
+        rules.append(
+            {
+                "rule": "has(self.sweep) || has(self.search) || has(self.multiRun)",
+                "fieldPath": ".sweep",
+                "message": "a sweep needs sweep, search or multiRun",
+            }
+        )
+        rules.append(
+            {"rule": "!has(self.search) || has(self.slo)", "fieldPath": ".slo", "message": "a search needs targets"}
+        )
+    else:
+        for key in resources.SWEEP_ONLY:
+            del fields[key]
+        fields["multiRun"]["properties"]["numRuns"] = {"type": "integer", "minimum": 1, "maximum": 1}
+    for key in (key for key in fields if key not in resources.MUTABLE):
+        rule = f"has(self.{key}) == has(oldSelf.{key}) && (!has(self.{key}) || self.{key} == oldSelf.{key})"
+        rules.append({"rule": rule, "fieldPath": f".{key}", "message": "is immutable; make a new resource"})
+    return spec | {"x-kubernetes-validations": rules}
+
+
+def crd(kind, short_name, description):
+    columns = {"Phase": ("string", ".status.phase"), **COLUMNS[kind], "Age": ("date", ".metadata.creationTimestamp")}
+    root = {
+        "type": "object",
+        "description": description,
+        "required": ["spec"],
+        "properties": {
+            "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}},
+            "spec": spec_schema(kind is names.BENCHMARK_SWEEP),
+            "status": schema(inspect.type_info(resources.Status)),
+        },
+    }
+    version = {
+        "name": names.VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [
+            {"name": name, "type": form, "jsonPath": path} for name, (form, path) in columns.items()
+        ],
+        "schema": {"openAPIV3Schema": root},
+    }
+    spelled = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower(), "shortNames": [short_name]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{names.GROUP}"},
+        "spec": {
+            "group": names.GROUP,
+            "scope": "Namespaced",
+            "names": spelled | {"categories": ["prony"]},
+            "versions": [version],
+        },
+    }
+
+
+def documents():
+    found = {
+        names.BENCHMARK_JOB: ("bj", "One run of load against an LLM server."),
+        names.BENCHMARK_SWEEP: ("bsw", "A sweep, repeats or a search: several runs from the same pods."),
+    }
+    plain = {kind: msgspec.json.decode(msgspec.json.encode(crd(kind, *rest))) for kind, rest in found.items()}
+    return {
+        f"{kind.plural}.yaml": "# Generated by make proto.\n"
+        + yaml.safe_dump(each, sort_keys=False, default_flow_style=None, width=120)
+        for kind, each in plain.items()
+    }
+
+
+if __name__ == "__main__":
+    for name, text in documents().items():
+        (Path(__file__).parent / "helm/prony/crds" / name).write_text(text)

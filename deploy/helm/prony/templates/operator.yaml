@@ -1,0 +1,144 @@
+{{- $name := include "prony.name" . }}
+{{- $secret := include "prony.secret" . }}
+{{- $external := .Values.nats.external }}
+{{- $pullSecrets := list }}
+{{- range (include "prony.podSettings" . | fromYaml).imagePullSecrets }}{{ $pullSecrets = append $pullSecrets .name }}{{ end }}
+{{- if and (gt (int .Values.operator.replicas) 1) (ne .Values.results.storage.accessMode "ReadWriteMany") }}
+{{- fail "More than one of operator.replicas needs results.storage.accessMode=ReadWriteMany." }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "prony.metadata" (list . "operator") | nindent 2 }}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  strategy:
+    type: {{ eq .Values.results.storage.accessMode "ReadWriteMany" | ternary "RollingUpdate" "Recreate" }}
+  selector:
+    matchLabels: {{- include "prony.selector" (list . "operator") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "prony.labels" (list . "operator") | nindent 8 }}
+      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "scheduler") .Values.operator.podAnnotations | toJson }}
+    spec:
+      {{- include "prony.podSettings" . | nindent 6 }}
+      serviceAccountName: {{ include "prony.serviceAccount" . }}
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: scheduler
+          {{- include "prony.container" . | nindent 10 }}
+          command: [prony, pod, scheduler]
+          env:
+            {{- range $key, $value := dict
+              "NAMESPACE" .Release.Namespace
+              "NAME" $name
+              "IMAGE" (include "prony.image" .)
+              "IMAGE_PULL_POLICY" .Values.image.pullPolicy
+              "IMAGE_PULL_SECRETS" $pullSecrets
+              "OPERATOR_ID" (empty .Values.operator.watchNamespaces | ternary "" (.Values.operator.id | default (printf "%s.%s" .Release.Namespace .Release.Name)))
+              "WATCH_NAMESPACES" .Values.operator.watchNamespaces
+              "JOBSET" .Values.benchmark.jobSet
+              "DEFAULT_QUEUE_NAME" .Values.benchmark.defaultQueueName
+              "WORKER_POD_MEMORY" .Values.benchmark.workerMemory
+              "WORKER_CPU_MILLIS" .Values.benchmark.workerCpuMillis
+              "CONTROLLER_RESOURCES" .Values.benchmark.controllerResources
+              "WATCHDOG_PENDING_THRESHOLD_SECONDS" .Values.watchdog.pendingThresholdSeconds
+              "WATCHDOG_PENDING_CRITICAL_THRESHOLD_SECONDS" .Values.watchdog.pendingCriticalThresholdSeconds
+              "MAX_RESULT_BYTES" (mul .Values.results.maxGiBPerBenchmark 1073741824)
+              "ALLOWED" .Values.tenants.allowed
+              "PROTECTED" (list $secret (include "prony.claim" .) (printf "data-%s-nats-0" $name) $external.secretName | compact)
+              "DURABLE_CONSUMERS" .Values.events.durableConsumers
+              "EVENT_DAYS" .Values.events.retentionDays
+              "EVENT_BYTES" (mul .Values.events.maxMiB 1048576)
+            }}
+            - name: PRONY_K8S_{{ $key }}
+              value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+            {{- end }}
+            - {name: PRONY_METRICS_PORT, value: "{{ .Values.operator.metrics.port }}"}
+            - {name: PRONY_LOG_LEVEL, value: {{ .Values.operator.logLevel }}}
+            - {name: PRONY_BUS, value: {{ $external.url | default (printf "nats://%s-nats:4222" $name) | quote }}}
+            {{- include "prony.fromSecret" (list "PRONY_TOKEN_KEY" $secret "token-key") | nindent 12 }}
+            {{- if not $external.url }}
+            - {name: PRONY_BUS_USER, value: services}
+            {{- include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" $secret "bus-services-password") | nindent 12 }}
+            {{- else if $external.secretName }}
+            {{- range list "user" "password" "token" }}
+            - name: PRONY_BUS_{{ upper . }}
+              valueFrom:
+                secretKeyRef: {name: {{ $external.secretName | quote }}, key: {{ . }}, optional: true}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.operator.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: health, containerPort: 8080}
+            {{- with .Values.operator.metrics.port }}
+            - {name: metrics, containerPort: {{ . }}}
+            {{- end }}
+          {{- include "prony.probes" "health" | nindent 10 }}
+          resources: {{ toJson .Values.operator.resources }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+        - name: results-sidecar
+          {{- include "prony.container" . | nindent 10 }}
+          command: [prony, pod, results-server]
+          env:
+            - {name: PRONY_RESULTS_TTL_DAYS, value: "{{ .Values.results.retention.days }}"}
+            - {name: PRONY_RESULTS_RETAIN_RUNS, value: "{{ .Values.results.retention.runs }}"}
+            {{- include "prony.fromSecret" (list "PRONY_TOKEN_KEY" $secret "token-key") | nindent 12 }}
+            {{- include "prony.fromSecret" (list "PRONY_ADMIN_TOKEN" $secret "admin-token") | nindent 12 }}
+          ports:
+            - {name: http, containerPort: 8081}
+          {{- include "prony.probes" "http" | nindent 10 }}
+          resources: {{ toJson .Values.results.resources }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: {{ include "prony.claim" . }}}
+        # Only the scheduler gets the token: the container that faces tenants has no rights in the cluster.
+        - name: api-access
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap:
+                  name: kube-root-ca.crt
+                  items: [{key: ca.crt, path: ca.crt}]
+              - downwardAPI:
+                  items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "prony.metadata" (list . "results") | nindent 2 }}
+  annotations:
+    prony.dev/admin-secret: {{ $secret }}
+spec:
+  selector: {{- include "prony.selector" (list . "operator") | nindent 4 }}
+  ports:
+    - {name: http, port: 8081, targetPort: http}
+    {{- with .Values.operator.metrics.port }}
+    - {name: metrics, port: {{ . }}, targetPort: metrics}
+    {{- end }}
+{{- with .Values.results.storage }}
+{{- if not .existingClaim }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "prony.metadata" (list $ "results") | nindent 2 }}
+  {{- if .keepOnUninstall }}
+  annotations:
+    helm.sh/resource-policy: keep
+  {{- end }}
+spec:
+  accessModes: [{{ .accessMode }}]
+  resources:
+    requests: {storage: {{ .size }}}
+  {{- with .storageClassName }}
+  storageClassName: {{ . }}
+  {{- end }}
+{{- end }}
+{{- end }}

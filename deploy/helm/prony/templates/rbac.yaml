@@ -1,0 +1,88 @@
+{{- $name := include "prony.name" . }}
+{{- $scoped := .Values.operator.watchNamespaces }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" (include "prony.serviceAccount" .) "namespace" .Release.Namespace) }}
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "prony.serviceAccount" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "prony.labels" (list . "operator") | nindent 4 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- $kind := empty $scoped | ternary "ClusterRole" "Role" }}
+{{- range $namespace := $scoped | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}-operator
+  {{- with $namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {{- include "prony.labels" (list $ "operator") | nindent 4 }}
+rules:
+  - {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps], verbs: [list, watch]}
+  - {apiGroups: [prony.dev], resources: [benchmarkjobs/status, benchmarksweeps/status], verbs: [update]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps, services], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [events, secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [prony-results], verbs: [patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [prony-operator], verbs: [list, watch]}
+  {{- if $scoped }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [prony-operator], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}-operator
+  {{- with $namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {{- include "prony.labels" (list $ "operator") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}-operator}
+subjects: {{ toJson $subjects }}
+---
+# For people and pipelines. Bind it in one namespace, with a RoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}-user
+  {{- with $namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {{- include "prony.labels" (list $ "user") | nindent 4 }}
+rules:
+  - {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [prony-results], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [prony-operator], verbs: [get, list]}
+{{- end }}
+{{- range $role, $those := dict "leader" $subjects "results" .Values.tenants.resultsSubjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "prony.metadata" (list $ $role) | nindent 2 }}
+rules:
+  {{- if eq $role "leader" }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}-leader], verbs: [get, update]}
+  {{- else }}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["{{ $name }}-results:http"], verbs: [get, update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "prony.metadata" (list $ $role) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-{{ $role }}}
+subjects: {{ toJson $those }}
+{{- end }}
+{{- end }}

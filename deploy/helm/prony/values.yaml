@@ -1,0 +1,133 @@
+image:
+  repository: localhost/prony
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+# Names of Secrets. Benchmarks that name none use these too, so copy them into their namespaces.
+imagePullSecrets: []
+fullnameOverride: ""
+
+# A Secret with token-key, admin-token, bus-services-password and bus-subscriber-password. Without one the chart draws
+# them once and keeps them. Set it where the chart is rendered without a cluster, as by Argo CD.
+existingSecret: ""
+
+operator:
+  replicas: 1  # more need a ReadWriteMany volume
+  # Empty is the whole cluster. With a list, the operator has rights only there, and claims those namespaces.
+  watchNamespaces: []
+  id: ""  # shown as OWNER; NAMESPACE.RELEASE by default
+  metrics:
+    port: 9090  # 0 is off
+  logLevel: info
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 4Gi}  # building results from a lost pod's log takes up to 1.5 GiB, two at a time
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  env: []
+
+watchdog:
+  pendingThresholdSeconds: 30  # a blocked pod gets a warning Event
+  pendingCriticalThresholdSeconds: 90  # a lasting blocker fails the benchmark
+
+benchmark:
+  jobSet: auto  # auto, always or never
+  defaultQueueName: ""  # Kueue's
+  workerMemory: 512Mi  # of a worker pod
+  workerCpuMillis: {burstable: 100, guaranteed: 500}  # of each worker process, by spec.resourceMode
+  controllerResources:
+    burstable:
+      nats: {cpu: 50m, memory: 64Mi}
+      control-plane: {cpu: 50m, memory: 128Mi}
+      timing-manager: {cpu: 50m, memory: 64Mi}
+      records-manager: {cpu: 50m, memory: 128Mi}
+      results-sidecar: {cpu: 25m, memory: 96Mi}
+    guaranteed:
+      nats: {cpu: 150m, memory: 1Gi}
+      control-plane: {cpu: 200m, memory: 1Gi}
+      timing-manager: {cpu: 200m, memory: 256Mi}
+      records-manager: {cpu: 300m, memory: 1Gi}
+      results-sidecar: {cpu: 150m, memory: 256Mi}
+
+tenants:
+  # What a benchmark's pods may have beyond the restricted Pod Security Standard.
+  allowed:
+    privilegedNamespaces: []  # patterns; this amounts to root on the nodes
+    hostPaths: []  # folders, with all below them
+    serviceAccounts: []  # patterns of NAMESPACE/NAME
+  # Who may reach the results server through the API server. They still need a token.
+  resultsSubjects:
+    - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+
+results:
+  retention:
+    days: 30  # 0 is for ever
+    runs: 10  # of one name; 0 is all
+  maxGiBPerBenchmark: 20
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 512Mi}
+  storage:
+    size: 50Gi
+    storageClassName: ""
+    accessMode: ReadWriteOnce
+    existingClaim: ""
+    keepOnUninstall: true
+
+events:
+  retentionDays: 7
+  maxMiB: 512
+  durableConsumers: [default]  # one for each service that must miss nothing
+
+nats:
+  image: ""  # such as nats:2.10-alpine; Prony's own by default
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 1Gi}
+  storage:
+    size: 2Gi
+    storageClassName: ""
+  # With a URL, the chart runs no NATS. The Secret has `user` and `password`, or `token`.
+  external:
+    url: ""
+    secretName: ""
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+networkPolicy:
+  enabled: false
+  allowedNamespaces: []  # of subscribers, Prometheus and the Ingress controller
+  allowedIngressCIDRs: []  # of the API server, whose proxy fetches results; empty admits all to that port
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  hosts: []
+  tls: []
+
+tests:
+  enabled: true

@@ -1,0 +1,51 @@
+"""A run's log as a stream of bytes that is the same each time, so that a copy can go on from its own length."""
+
+import struct
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from typing import BinaryIO
+
+import msgspec
+
+from prony_common.bus import Bus, LogGone
+from prony_common.messages import Posting
+from prony_common.subjects import Subjects
+
+POSTING, DATASET, TOKENIZER, ENTRY = range(4)
+HEAD = struct.Struct("<BQ")
+
+
+async def _frames(bus: Bus, run: str) -> AsyncGenerator[tuple[int, bytes]]:
+    if not (posting := await bus.get(run)):
+        raise LogGone(f"The run {run} is not on the bus.")
+    plan = msgspec.json.decode(posting, type=Posting).plan
+    subjects = Subjects(plan.namespace, plan.run)
+    yield POSTING, posting
+    for kind, name, needed in (
+        (DATASET, subjects.dataset_blob, plan.workload.dataset and plan.workload.multi_turn),
+        (TOKENIZER, subjects.tokenizer_blob, plan.workload.vocabulary.tokenizer),
+    ):
+        if needed:
+            yield kind, await bus.get_blob(name) or b""
+    async with aclosing(bus.follow(subjects.log_name, subjects.log)) as messages:
+        async for message in messages:
+            if message:
+                yield ENTRY, message.data
+
+
+async def copy_of(bus: Bus, run: str, offset: int) -> AsyncGenerator[bytes]:
+    """With all that is needed to build the results from it."""
+    async with aclosing(_frames(bus, run)) as frames:
+        async for kind, data in frames:
+            if offset < (size := HEAD.size + len(data)):
+                yield (HEAD.pack(kind, len(data)) + data)[offset:]
+            offset = max(0, offset - size)
+
+
+def read_copy(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
+    """Up to the last whole frame."""
+    while len(head := file.read(HEAD.size)) == HEAD.size:
+        kind, length = HEAD.unpack(head)
+        if file.tell() + length > size:
+            return
+        yield kind, file.read(length)

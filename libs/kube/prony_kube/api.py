@@ -1,0 +1,226 @@
+"""The Kubernetes API as plain JSON, over kubernetes-asyncio's credentials and connections.
+
+Its generated models would cost more time and memory than all the rest, and drop fields that they do not know.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+import yaml
+from kubernetes_asyncio.client.configuration import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config import ConfigException, load_incluster_config, load_kube_config
+
+from prony_common.errors import PronyError
+from prony_kube.names import Json, Kind
+
+T = TypeVar("T")
+
+CALL_LIMIT_S, CONNECT_LIMIT_S, LOGIN_RETRY_S = 30, 5, 2
+PAGE = 250
+OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+LOGGED_OUT = re.compile(r"log(ged)? ?(in|out)|expired|reauthenticat|unauthorized|invalid_grant", re.I)
+NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
+
+
+class ApiError(PronyError):
+    """`status` is HTTP's, or 0 if no answer came."""
+
+    def __init__(self, status: int, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.status = status
+
+
+def refusal(status: int, body: bytes) -> ApiError:
+    try:
+        said = msgspec.json.decode(body, type=Json)
+        message = str(said.get("message") or said["detail"])
+    except (msgspec.DecodeError, KeyError):
+        message = f"HTTP {status}: {body.decode(errors='replace').strip()}"
+    fixes = {401: "Log in to the cluster again.", 403: "Ask an administrator for the chart's prony-user role."}
+    cause = "The cluster does not accept your login" if message == "Unauthorized" else message[:2000].rstrip(".")
+    return ApiError(status, f"{cause}.", fixes.get(status, "") if status == 401 or " cannot " in message else "")
+
+
+class Api(AsyncExitStack):
+    def __init__(
+        self, kubeconfig: str | None = None, context: str | None = None, on_logout: Callable[[str], None] | None = None
+    ) -> None:
+        """With `on_logout`, a call that meets a 401 tells it so and waits for a new login."""
+        super().__init__()
+        self._kubeconfig, self._context, self._on_logout = kubeconfig, context, on_logout
+        self._client: RESTClientObject | None = None
+        self._keys: str | None = None
+        self.namespace, self.context = "default", ""
+
+    async def __aenter__(self) -> "Api":
+        logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # it logs what it also raises
+        try:
+            await self._logged_in(self._load)
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def _load(self) -> None:
+        files = self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        settings = self._settings = Configuration()
+        settings.connection_pool_maxsize = 0
+        try:
+            if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+                self._keys = self._keys or self.enter_context(tempfile.TemporaryDirectory(prefix="prony-"))
+                loader = await load_kube_config(files, self._context, settings, temp_file_path=self._keys)
+                current = loader.current_context or {}
+                self.namespace, self.context = current["context"].get("namespace") or "default", current["name"]
+            elif "KUBERNETES_SERVICE_HOST" in os.environ and not self._kubeconfig:
+                load_incluster_config(settings)
+                self.namespace = OWN_NAMESPACE.read_text().strip()
+            else:
+                raise PronyError(f"There is no kubeconfig at {files}.", "Pass --kubeconfig, or set KUBECONFIG.")
+            self._client = RESTClientObject(settings)
+        except (ConfigException, OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
+            if str(error).startswith(("exec: process returned", "oidc: No valid")) and LOGGED_OUT.search(str(error)):
+                raise refusal(401, b'{"message": "Unauthorized"}') from None
+            reason = "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
+            raise PronyError(f"Cannot use the kubeconfig {files}: {reason}.", "Does kubectl work with it?") from None
+        self.push_async_callback(self._client.close)
+
+    async def _logged_in(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """A provider's token may only need renewing, so the kubeconfig is read once more before a 401 counts."""
+        refusals = 0
+        while True:
+            try:
+                if refusals:
+                    await self._load()
+                return await attempt()
+            except ApiError as error:
+                if error.status != 401 or (refusals and not self._on_logout):
+                    raise
+                if refusals == 1 and self._on_logout:
+                    self._on_logout(f"{error.cause} Log in from another terminal; waiting for that. Ctrl+C stops.")
+                await asyncio.sleep(LOGIN_RETRY_S if refusals else 0)
+                refusals += 1
+
+    async def _options(self, headers: dict[str, str] | None) -> dict[str, Any]:
+        assert self._client
+        login = {each["key"]: each["value"].strip() for each in (await self._settings.auth_settings()).values()}
+        headers = {"User-Agent": "prony", **login, **(headers or {})}
+        return {"headers": headers, "proxy": self._client.proxy, "server_hostname": self._client.server_hostname}
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        cause = f"The cluster at {self._settings.host} does not answer: {str(error) or 'timed out'}."
+        return ApiError(0, cause, "Check --context and your network.")
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        query: Json | None = None,
+        *,
+        body: Callable[[], Any] = lambda: None,
+        headers: dict[str, str] | None = None,
+        quiet_s: float | None = CALL_LIMIT_S,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, unread. `quiet_s` bounds each wait for its bytes."""
+
+        async def send() -> aiohttp.ClientResponse:
+            options = await self._options(headers)
+            assert self._client
+            response: aiohttp.ClientResponse = await self._client.pool_manager.request(
+                method,
+                f"{self._settings.host}{path}",
+                params={key: value for key, value in (query or {}).items() if value is not None},
+                data=body(),
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_LIMIT_S, sock_read=quiet_s),
+                allow_redirects=False,
+                **options,
+            )
+            if response.status >= 300:
+                async with response:
+                    raise refusal(response.status, await response.content.read(1 << 16))
+            return response
+
+        try:
+            async with await self._logged_in(send) as response:
+                yield response
+        except NETWORK_ERRORS as error:
+            raise self._unreachable(error) from None
+
+    @asynccontextmanager
+    async def channels(self, path: str, query: Any) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """The WebSocket of a port-forward or an exec. Each message's first byte is its channel."""
+
+        async def connect() -> aiohttp.ClientWebSocketResponse:
+            options = await self._options(None)
+            assert self._client
+            try:
+                socket: aiohttp.ClientWebSocketResponse = await self._client.pool_manager.ws_connect(
+                    f"{self._settings.host}{path}", params=query, protocols=["v4.channel.k8s.io"], **options
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                message = "Unauthorized" if error.status == 401 else f"You cannot open {path}: HTTP {error.status}"
+                raise refusal(error.status, msgspec.json.encode({"message": message})) from None
+            return socket
+
+        try:
+            async with await self._logged_in(connect) as socket:
+                yield socket
+        except NETWORK_ERRORS as error:
+            raise self._unreachable(error) from None
+
+    async def call(self, method: str, path: str, body: object = None, **query: Any) -> Json:
+        headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
+        data = None if body is None else msgspec.json.encode(body)
+        async with self.open(method, path, query, body=lambda: data, headers=headers) as response:
+            return msgspec.json.decode(await response.read(), type=Json)
+
+    async def get(self, path: str) -> Json | None:
+        return await unless(404, self.call("GET", path))
+
+    async def create(self, kind: Kind, namespace: str, body: Json, dry_run: bool = False) -> Json:
+        whole = {"apiVersion": kind.api_version, "kind": kind.name, **body}
+        query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else None}
+        return await self.call("POST", kind.path(namespace), whole, **query)
+
+    async def delete(self, path: str, uid: str | None = None) -> None:
+        options = {"propagationPolicy": "Background", **({"preconditions": {"uid": uid}} if uid else {})}
+        await unless(404, self.call("DELETE", path, options))
+
+    async def pages(self, kind: Kind, namespace: str | None, **selectors: str) -> AsyncIterator[Json]:
+        """The items come with their kind, and without the bookkeeping of server-side apply."""
+        token = None
+        while token != "":
+            page = await self.call("GET", kind.path(namespace), limit=PAGE, **selectors, **{"continue": token})
+            page["items"] = [trimmed(item) | {"kind": kind.name} for item in page["items"] or []]
+            yield page
+            token = page["metadata"].get("continue", "")
+
+    async def list(self, kind: Kind, namespace: str | None, **selectors: str) -> list[Json]:
+        return [item async for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
+
+
+def trimmed(item: Json) -> Json:
+    item["metadata"].pop("managedFields", None)
+    with suppress(KeyError):
+        del item["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]
+    return item
+
+
+async def unless(status: int | tuple[int, ...], call: Awaitable[T]) -> T | None:
+    """None if the call is refused with that status."""
+    try:
+        return await call
+    except ApiError as error:
+        if error.status not in (status if isinstance(status, tuple) else (status,)):
+            raise
+        return None

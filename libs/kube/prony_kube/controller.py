@@ -1,0 +1,64 @@
+"""What a controller pod tells the operator and `prony kube`. An upgraded operator meets older pods: only add fields."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from prony_common.events import Finding, RunProgress
+from prony_kube.resources import Spec
+
+WORK = "/work"
+SPEC_FOLDER, SPEC_FILE = "/etc/prony", "benchmark.json"
+UPLOADS, RESULTS, SIGNALS = f"{WORK}/uploads", f"{WORK}/results", f"{WORK}/signals"
+CONTROL_PLANE = "control-plane"
+SWEEP_FILE = "sweep.json"
+MAX_FILES = 50_000
+
+Line = Annotated[str, Meta(max_length=4000)]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+# No part begins with a dot, but for the marker of finished results.
+FilePath = Annotated[
+    str, Meta(pattern=r"^(\w[\w .+=-]*/){0,8}(\w[\w .+=-]*|\.aiperf_results_ready\.json)\Z", max_length=1000)
+]
+
+
+class Report(Struct, kw_only=True, omit_defaults=True):
+    stage: Literal["waiting", "configuring", "running", "finished"] = "waiting"
+    stopping: bool = False
+    run: Annotated[str, Meta(pattern=r"^([0-9a-f]{12})?\Z")] = ""
+    """The run in progress, or else the last."""
+    models: Annotated[list[Line], Meta(max_length=1000)] = []
+    urls: Annotated[list[Line], Meta(max_length=1000)] = []
+    progress: RunProgress | None = None
+    point: Line = ""
+    points: Count = 0
+    runs_planned: Count = 0
+    runs_done: Count = 0
+    runs_failed: Count = 0
+    exit_status: Annotated[int, Meta(ge=0, le=255)] | None = None
+    reason: Literal["", "SpecInvalid", "EndpointUnreachable", "RunFailed"] = ""
+    error: Line = ""
+    answer: Line = ""
+    findings: Annotated[list[Finding], Meta(max_length=50)] = []
+
+
+class File(Struct, frozen=True):
+    path: FilePath
+    size: Annotated[int, Meta(ge=0)]
+    sha256: str
+
+
+class Listing(Struct):
+    files: Annotated[list[File], Meta(max_length=MAX_FILES)]
+
+
+class Brief(Struct):
+    """What a benchmark's pods are told, through its ConfigMap."""
+
+    kind: str
+    namespace: str
+    name: str
+    run: str
+    workers: int
+    pods: int
+    spec: Spec

@@ -1,0 +1,63 @@
+"""The kinds of objects that Prony touches, and the names, labels and paths that its parts must agree on."""
+
+import hmac
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+GROUP, VERSION = "prony.dev", "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+
+    @property
+    def root(self) -> str:
+        return f"/api{'s' if '/' in self.api_version else ''}/{self.api_version}"
+
+    def path(self, namespace: str | None = None, *rest: str) -> str:
+        return "/".join([self.root, *(["namespaces", namespace] if namespace else []), self.plural, *rest])
+
+
+BENCHMARK_JOB = Kind(API_VERSION, "BenchmarkJob", "benchmarkjobs")
+BENCHMARK_SWEEP = Kind(API_VERSION, "BenchmarkSweep", "benchmarksweeps")
+BENCHMARKS = {kind.name: kind for kind in (BENCHMARK_JOB, BENCHMARK_SWEEP)}
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+EVENT = Kind("v1", "Event", "events")
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+POD = Kind("v1", "Pod", "pods")
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
+JOB = Kind("batch/v1", "Job", "jobs")
+JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+
+UID_LABEL, NAME_LABEL, ID_LABEL, ROLE_LABEL = (f"{GROUP}/{key}" for key in ("uid", "name", "job-id", "role"))
+CONTROLLER, WORKERS = "controller", "workers"
+RESULTS_SELECTOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=results"
+ADMIN_SECRET_ANNOTATION = f"{GROUP}/admin-secret"
+CLAIM = "prony-operator"
+"""The Lease by which a scoped operator claims a namespace."""
+RESULTS_SECRET = "prony-results"
+"""In each namespace that has had a benchmark: its `token`, and the `namespace` and `service` of the results."""
+
+BUS_PORT, CONTROLLER_PORT, RESULTS_PORT = 4222, 9090, 8081
+TOKEN_HEADER = "X-Prony-Token"
+"""The API server's proxy takes the Authorization header for itself."""
+
+
+def run_id(uid: str) -> str:
+    return uid.replace("-", "")[-12:]
+
+
+def children_name(name: str, uid: str) -> str:
+    """Unique to one resource, a valid Service name, and short enough for a JobSet's pods."""
+    return f"prony-{name.replace('.', '-')[:26].rstrip('-')}-{run_id(uid)[:6]}"
+
+
+def derived_token(key: str, purpose: str, subject: str) -> str:
+    """The operator can always work a token out again, so it needs no right to read Secrets."""
+    return "t" + hmac.new(key.encode(), f"{purpose}/{subject}".encode(), "sha256").hexdigest()[:48]

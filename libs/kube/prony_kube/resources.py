@@ -1,0 +1,271 @@
+"""BenchmarkJob and BenchmarkSweep. The CRDs are generated from these types and from the config's."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from prony_common.events import Ledger
+from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, Json, Kind, children_name, run_id
+
+MAX_WORKERS = 10_000
+MAX_UPLOADS, MAX_UPLOAD_BYTES = 64, 8 << 30
+FINISHED = ("Completed", "Succeeded", "PartiallyFailed", "Failed", "Cancelled")
+# For Python and for the API server's RE2 alike.
+SECRET_HEADER = r"(?i)auth|cookie|secret|password|credential|api[-_]?key|(^|[-_])(key|token)$"
+SECRET_QUERY = r"(?i)[?&]([^=&]*(key|token|secret|password|signature)|sig|code)="
+Texts = dict[str, str]
+Figures = dict[str, dict[str, float]]
+
+
+def meaning(text: str, **limits: Any) -> Meta:
+    return Meta(description=text, **limits)
+
+
+class Camel(Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class PodTemplate(Camel):
+    """Settings for all of a benchmark's pods, named as in a pod's spec."""
+
+    labels: Texts = {}
+    annotations: Texts = {}
+    env: list[Json] = []
+    volumes: list[Json] = []
+    volume_mounts: list[Json] = []
+    init_containers: list[Json] = []
+    container_security_context: Json = {}
+    pod_security_context: Json = {}
+    extra_pod_spec: Json = {}
+    service_account_name: str | None = None
+    image_pull_secrets: list[Texts] = []
+    node_selector: Texts = {}
+    tolerations: list[Json] = []
+    affinity: Json = {}
+    topology_spread_constraints: list[Json] = []
+    priority_class_name: str | None = None
+    runtime_class_name: str | None = None
+    scheduler_name: str | None = None
+    host_aliases: list[Json] = []
+    dns_policy: str | None = None
+    dns_config: Json = {}
+    termination_grace_period_seconds: Annotated[int, Meta(ge=0)] | None = None
+    share_process_namespace: bool | None = None
+
+
+class WorkerPod(Camel):
+    """For worker pods alone, so that they can sit beside the server."""
+
+    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
+    gpu_resource: str = "nvidia.com/gpu"
+    runtime_class_name: str | None = None
+
+
+class Scheduling(Camel):
+    """With a queue, the pods are suspended until Kueue admits them."""
+
+    queue_name: str | None = None
+    priority_class: str | None = None
+
+
+class Upload(Camel):
+    """A file that prony kube sends after it has made the resource. The pods find it under /work/uploads."""
+
+    path: Annotated[str, Meta(pattern=r"^[0-9]{1,2}/[^/.][^/]{0,199}$")]
+    size: Annotated[int, Meta(ge=0, le=MAX_UPLOAD_BYTES)]
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$")]
+
+
+class SearchSpec(Camel):
+    """Finds the highest load that meets spec.slo, as prony search does."""
+
+    over: Literal["rate", "concurrency"] = "rate"
+    min: Annotated[float, Meta(gt=0)] | None = None
+    max: Annotated[float, Meta(gt=0)] | None = None
+    gpus: Annotated[float, Meta(gt=0)] | None = None
+    gpu_hour_cost: Annotated[float, Meta(gt=0)] | None = None
+
+
+class FailurePolicy(Camel):
+    """When a sweep gives up. A maxFailures of 0 is no limit."""
+
+    on_child_failure: Literal["continue", "abort"] = "continue"
+    max_failures: Annotated[int, Meta(ge=0)] = 0
+
+
+class ChildMetadata(Camel):
+    """Added to a sweep's pods."""
+
+    labels: Texts = {}
+    annotations: Texts = {}
+
+
+class Spec(Camel):
+    benchmark: Json
+    image: Annotated[str, meaning("The chart's by default.", min_length=1, max_length=512)] | None = None
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    resource_mode: Annotated[
+        Literal["burstable", "guaranteed", "none"], meaning("Requests only; requests equal to limits; or neither.")
+    ] = "burstable"
+    connections_per_worker: Annotated[int, meaning("Sizes the workers, unless runtime.workers does.", ge=1)] = 100
+    timeout_seconds: Annotated[float, meaning("Counted from admission; 0 is none.", ge=0, le=1e9)] = 0
+    ttl_seconds_after_finished: Annotated[int, meaning("How long the pods stay afterwards.", ge=0, le=10**9)] = 300
+    results_ttl_days: Annotated[int, meaning("The chart's by default; 0 is for ever.", ge=0, le=36500)] | None = None
+    keep_failed_pods: Annotated[bool, meaning("A failed benchmark's pods stay until it is deleted.")] = False
+    cancel: Annotated[bool, meaning("Stops the load, stores what there is, and removes the pods.")] = False
+    skip_endpoint_check: bool = False
+    slo: Annotated[list[str], meaning("Targets such as ttft.p99<500ms.", max_length=100)] = []
+    scheduling: Scheduling = field(default_factory=Scheduling)
+    pod_template: PodTemplate = field(default_factory=PodTemplate)
+    worker_pod: WorkerPod = field(default_factory=WorkerPod)
+    uploads: Annotated[list[Upload], Meta(max_length=MAX_UPLOADS)] = []
+    random_seed: Annotated[int, Meta(ge=0)] | None = None
+    variables: Annotated[Json, meaning("For {{ expressions }} in the benchmark.")] = {}
+    schema_version: str | None = None
+    no_sweep_table: bool = False
+    multi_run: Json = {}
+    sweep: Json = {}
+    search: SearchSpec | None = None
+    failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
+    child_metadata: ChildMetadata = field(default_factory=ChildMetadata)
+
+
+SWEEP_ONLY = ("sweep", "search", "failurePolicy", "childMetadata")
+MUTABLE = ("cancel", "timeoutSeconds", "ttlSecondsAfterFinished")
+
+
+class Condition(Camel):
+    type: str
+    status: Literal["True", "False"]
+    reason: str
+    message: str
+    last_transition_time: datetime
+    observed_generation: int
+
+
+class Workers(Camel):
+    ready: int
+    total: int
+    ready_pods: int
+    total_pods: int
+
+
+class StartupIssue(Camel):
+    pod_name: str
+    container_name: str
+    reason: str
+    message: str
+    category: str
+    terminal_after_threshold: bool
+    first_observed_time: datetime
+    warning_emitted: bool = False
+
+
+class Ending(Camel):
+    """Why the benchmark is being stopped before its end."""
+
+    reason: str
+    message: str
+    since: datetime
+
+
+class PhaseProgress(Camel):
+    requests_completed: int
+    requests_errors: int
+    requests_per_second: float
+    requests_progress_percent: float
+    requests_total: int | None = None
+
+
+class LiveMetrics(Camel):
+    metrics: Figures
+
+
+class Status(Camel):
+    phase: str | None = None
+    observed_generation: int | None = None
+    operator: Annotated[str, meaning("The id of the operator that took it up.")] | None = None
+    job_id: Annotated[str, meaning("The run's id in events and in its summary.")] | None = None
+    run_epoch: Annotated[int, meaning("Tells stored runs of one name apart.")] | None = None
+    job_set_name: str | None = None
+    start_time: datetime | None = None
+    completion_time: datetime | None = None
+    error: str | None = None
+    current_phase: str | None = None
+    sub_phase: str | None = None
+    model: str | None = None
+    endpoint: str | None = None
+    workers: Workers | None = None
+    controller_pod_uid: Annotated[str, meaning("The only controller pod that may ever send this load.")] | None = None
+    startup_issue: StartupIssue | None = None
+    ending: Ending | None = None
+    phases: dict[str, PhaseProgress] = {}
+    progress_percent: int | None = None
+    requests_completed: int | None = None
+    requests_total: int | None = None
+    requests_per_second: float | None = None
+    live_metrics: LiveMetrics | None = None
+    summary: Figures = {}
+    verdict: str | None = None
+    ledger: Ledger | None = None
+    exit_code: Annotated[int, meaning("What the local command would have exited with.")] | None = None
+    results_path: str | None = None
+    total_variations: int | None = None
+    max_total_runs: int | None = None
+    completed_runs: int | None = None
+    failed_runs: int | None = None
+    current_cell: str | None = None
+    answer: str | None = None
+    announced: Annotated[str, meaning("The last lifecycle event that was handed to the bus.")] | None = None
+    conditions: list[Condition] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in FINISHED
+
+    def holds(self, condition: str) -> bool:
+        return any(each.type == condition and each.status == "True" for each in self.conditions)
+
+
+class Metadata(Camel):
+    name: str
+    namespace: str
+    uid: str
+    creation_timestamp: datetime
+    resource_version: str = ""
+    generation: int = 1
+    deletion_timestamp: datetime | None = None
+    annotations: Texts = {}
+
+
+class Resource(Camel):
+    """What is known of a benchmark even if its spec cannot be read."""
+
+    kind: str
+    metadata: Metadata
+    status: Status = field(default_factory=Status)
+
+    @property
+    def api_kind(self) -> Kind:
+        return BENCHMARKS[self.kind]
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.kind == BENCHMARK_SWEEP.name
+
+    @property
+    def path(self) -> str:
+        return self.api_kind.path(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def run(self) -> str:
+        return run_id(self.metadata.uid)
+
+    @property
+    def epoch(self) -> int:
+        return int(self.metadata.creation_timestamp.timestamp())
+
+    @property
+    def children(self) -> str:
+        return children_name(self.metadata.name, self.metadata.uid)

@@ -1,0 +1,136 @@
+"""A local copy of some objects that follows the API server, and a queue that reconciles what changed."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from typing import Generic, NoReturn, TypeVar
+
+import msgspec
+import structlog
+
+from prony_kube.api import Api, ApiError, trimmed
+from prony_kube.names import Json, Kind
+
+Key = TypeVar("Key", bound=Hashable)
+
+WATCH_S, OUTAGE_TRIES = 600, 25
+FIRST_RETRY_S, LONGEST_RETRY_S, LONGEST_REWATCH_S = 0.2, 120, 10
+
+
+def back_off(failures: int, longest_s: float = LONGEST_RETRY_S) -> float:
+    return min(longest_s, FIRST_RETRY_S * 2.0 ** min(failures, 20)) * random.uniform(0.8, 1)
+
+
+async def changes(
+    api: Api, kind: Kind, namespace: str | None, version: str, **selectors: str
+) -> AsyncIterator[tuple[str, Json]]:
+    """One watch, to its end. A version that is too old raises 410."""
+    seconds = round(WATCH_S * random.uniform(1, 2))
+    query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, "timeoutSeconds": seconds}
+    # Bookmarks come every minute, so a longer silence is a dead connection.
+    async with api.open("GET", kind.path(namespace), query | selectors, quiet_s=150) as response:
+        async for line in response.content:
+            if not line.endswith(b"\n"):
+                return
+            event = msgspec.json.decode(line, type=Json)
+            if event["type"] == "ERROR":
+                raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+            yield event["type"], trimmed(event["object"])
+
+
+class Mirror:
+    """`changed` is told of each object that came, changed or went."""
+
+    def __init__(
+        self, api: Api, kind: Kind, namespace: str | None, changed: Callable[[Json, bool], None], **selectors: str
+    ) -> None:
+        self._api, self._kind, self._namespace, self._changed, self._selectors = (
+            api,
+            kind,
+            namespace,
+            changed,
+            selectors,
+        )
+        self._known: dict[str, Json] = {}
+        self.synced = asyncio.Event()
+
+    def _note(self, item: Json, present: bool) -> None:
+        if present:
+            self._known[item["metadata"]["uid"]] = item
+        else:
+            self._known.pop(item["metadata"]["uid"], None)
+        self._changed(item, present)
+
+    async def _list(self) -> str:
+        gone, version = dict(self._known), ""
+        async for page in self._api.pages(self._kind, self._namespace, **self._selectors):
+            version = page["metadata"]["resourceVersion"]
+            for item in page["items"]:
+                gone.pop(item["metadata"]["uid"], None)
+                self._note(item, True)
+        for item in gone.values():
+            self._note(item, False)
+        self.synced.set()
+        return version
+
+    async def run(self, patient: bool = True) -> NoReturn:
+        """Unless it is `patient`, a refusal ends it at once, and an outage after some minutes."""
+        version, failures = "", 0
+        while True:
+            try:
+                version = version or await self._list()
+                async for what, item in changes(self._api, self._kind, self._namespace, version, **self._selectors):
+                    version, failures = item["metadata"]["resourceVersion"], 0
+                    if what != "BOOKMARK":
+                        self._note(item, what != "DELETED")
+            except ApiError as error:
+                if not patient and (error.status in (401, 403, 404) or failures > OUTAGE_TRIES):
+                    raise
+                version = "" if error.status in (410, 504) else version
+                if error.status != 410:
+                    structlog.get_logger().warning("cannot watch", kind=self._kind.name, error=error.cause)
+            await asyncio.sleep(back_off(failures, LONGEST_REWATCH_S))
+            failures += 1
+
+
+class WorkQueue(Generic[Key]):
+    """Each key is worked on by one task at a time, and apart from the others, so that none can stall another."""
+
+    def __init__(self, work: Callable[[Key], Awaitable[float | None]], at_once: int) -> None:
+        """`work` returns the seconds after which it wants another turn. If it raises, it gets one after a back-off."""
+        self._work, self._at_once = work, at_once
+        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._wanted, self._busy = set[Key](), set[Key]()
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._failures: dict[Key, int] = {}
+
+    def add(self, key: Key) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._busy:
+                self._ready.put_nowait(key)
+
+    async def _turn(self, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        try:
+            again_s = await self._work(key)
+            self._failures.pop(key, None)
+        except Exception:  # the work has reported it
+            self._failures[key] = self._failures.get(key, -1) + 1
+            again_s = back_off(self._failures[key])
+        if again_s is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(again_s, self.add, key)
+
+    async def _serve(self) -> NoReturn:
+        while True:
+            key = await self._ready.get()
+            self._wanted.discard(key)
+            self._busy.add(key)
+            await self._turn(key)
+            self._busy.discard(key)
+            if key in self._wanted:
+                self._ready.put_nowait(key)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._serve() for _ in range(self._at_once)))

@@ -1,0 +1,56 @@
+"""What the sidecar's two HTTP servers share."""
+
+import hmac
+from pathlib import Path
+
+import msgspec
+from fastapi import HTTPException, Request, Response
+from fastapi.requests import HTTPConnection
+from fastapi.responses import FileResponse
+
+from prony_kube.controller import FilePath
+from prony_kube.names import TOKEN_HEADER
+from prony_kube.resources import Upload
+from prony_kube.transfer import Damaged, receive
+
+LOOPBACK = ("127.0.0.1", "::1", "::ffff:127.0.0.1")  # not all of 127/8, from which a service mesh passes on anyone
+
+
+def json_reply(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")
+
+
+def is_forwarded(request: HTTPConnection) -> bool:
+    """Whether it came through a port-forward, and not from some page in the browser at its other end."""
+    origin, host = request.headers.get("origin"), request.headers.get("host", "")
+    local = request.client and request.client.host in LOOPBACK and request.url.hostname in ("localhost", *LOOPBACK)
+    return bool(local) and origin in (None, f"http://{host}")
+
+
+def has_token(request: HTTPConnection, token: str) -> bool:
+    given = request.headers.get(TOKEN_HEADER) or request.headers.get("authorization", "").removeprefix("Bearer ")
+    return bool(token) and hmac.compare_digest(given.encode(), token.encode())
+
+
+def file_reply(folder: Path, path: str) -> Response:
+    try:
+        if (file := folder / msgspec.convert(path, FilePath)).is_file():
+            return FileResponse(
+                file, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
+            )
+    except (msgspec.ValidationError, OSError):
+        pass
+    raise HTTPException(404, "There is no such file.")
+
+
+async def take_upload(request: Request, expected: list[Upload], path: str, folder: Path) -> Response:
+    """Only what the spec lists is taken, so an upload's size and content are the spec's."""
+    if not (upload := next((each for each in expected if each.path == path), None)):
+        raise HTTPException(404, "The benchmark awaits no such file.")
+    try:
+        await receive(request.stream(), folder / upload.path, upload.size, upload.sha256)
+    except Damaged:
+        raise HTTPException(400, "The file is not the one that the spec lists; it may have changed since.") from None
+    except OSError as error:
+        raise HTTPException(507, f"The file cannot be stored: {error.strerror}.") from None
+    return json_reply({})

@@ -1,0 +1,1 @@
+"""The Kubernetes launcher: the operator for BenchmarkJob and BenchmarkSweep."""

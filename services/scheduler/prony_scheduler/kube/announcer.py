@@ -1,0 +1,149 @@
+"""Events for the platform's subscribers. They wait on the results volume until JetStream has them."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from time import time_ns
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+from nats import errors
+from nats.aio.client import Client
+from nats.js import api
+from nats.js.errors import NotFoundError
+
+from prony_common import events
+from prony_common.announcing import Announcement, announcement, last_event
+from prony_common.bus.jetstream import TOKEN_VARIABLE
+from prony_common.files import write_atomically
+from prony_common.service import wait_for_event
+from prony_common.subjects import EVENT_STREAM, EVENTS
+from prony_kube.controller import Report
+from prony_kube.names import Json
+from prony_kube.resources import Resource, Status
+from prony_kube.store import Manifest, Store, StoredRun
+from prony_scheduler.kube.settings import Settings
+
+RETRY_S, REPEAT_WINDOW_S = 1, 3600
+MAX_SUMMARY_BYTES = 700_000  # a NATS message holds 1 MiB by default
+
+
+def started(resource: Resource, report: Report) -> events.AnyEvent:
+    kind = events.SweepStarted if resource.is_sweep else events.RunStarted
+    return kind(resource.run, resource.metadata.namespace, report.models, report.urls)
+
+
+def _summary(run: StoredRun, folder: Path) -> Json:
+    """One that is too large for a message is cut down to its main figures."""
+    outline = {
+        "verdict": run.verdict,
+        "verdict_reasons": run.verdict_reasons,
+        "ledger": msgspec.to_builtins(run.ledger),
+    }
+    with suppress(OSError, msgspec.DecodeError), (folder / run.summary_path).open("rb") as file:
+        if len(data := file.read(4 * MAX_SUMMARY_BYTES)) < 4 * MAX_SUMMARY_BYTES:
+            whole = msgspec.json.decode(data, type=Json)
+            if len(msgspec.json.encode(whole)) <= MAX_SUMMARY_BYTES:
+                return whole | outline
+    return {"benchmark_id": run.run, **outline, **run.figures}
+
+
+def finished(resource: Resource, status: Status, stored: Manifest | None, store: Store) -> Iterator[events.AnyEvent]:
+    namespace, runs = resource.metadata.namespace, stored.runs if stored else []
+    summaries = (_summary(run, store.files(stored)) for run in runs if stored)
+    if resource.is_sweep:
+        yield from (last_event(run.run, namespace, summary) for run, summary in zip(runs, summaries, strict=True))
+        answer = status.error or status.answer or ""
+        yield events.SweepFinished(resource.run, namespace, status.phase or "", answer, [run.run for run in runs])
+    else:
+        if stored and (findings := stored.report.findings):
+            yield events.RunExplained(resource.run, namespace, findings[0], findings)
+        yield last_event(resource.run, namespace, next(summaries, None), status.error or "")
+
+
+class Announcer:
+    def __init__(self, url: str, outbox: Path, settings: Settings) -> None:
+        self._url, self._outbox, self._settings = url, outbox, settings
+        self._client, self._waiting, self._trouble = Client(), asyncio.Event(), ""
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    def keep(self, resource: Resource, event: events.AnyEvent) -> None:
+        self._outbox.mkdir(exist_ok=True)
+        message = announcement(replace(event, job=resource.metadata.name))
+        write_atomically(self._outbox / f"{time_ns()}-{event.run}", msgspec.msgpack.encode(message))
+        self._waiting.set()
+
+    async def tell(self, resource: Resource, progress: events.RunProgress) -> None:
+        """At most once."""
+        own = replace(progress, run=resource.run, namespace=resource.metadata.namespace, job=resource.metadata.name)
+        subject, data, headers = announcement(replace(own, phase=own.phase[:64].encode("unicode_escape").decode()))
+        with suppress(errors.Error):
+            if self.connected:
+                await self._client.publish(subject, data, headers=headers)
+
+    async def _complain(self, error: Exception) -> None:
+        if self._trouble != (trouble := str(error) or type(error).__name__):
+            self._trouble = trouble
+            structlog.get_logger().warning("events are waiting for the bus", error=trouble)
+
+    async def _provide(self) -> None:
+        stream, settings = self._client.jetstream(), self._settings
+        seconds = settings.event_days * 86400
+        config = api.StreamConfig(
+            name=EVENT_STREAM,
+            subjects=[EVENTS],
+            max_age=seconds,
+            max_bytes=settings.event_bytes,
+            duplicate_window=min(seconds, REPEAT_WINDOW_S),
+        )
+        try:
+            await stream.stream_info(EVENT_STREAM)
+            await stream.update_stream(config)
+        except NotFoundError:
+            await stream.add_stream(config)
+        for name in settings.durable_consumers:
+            try:
+                await stream.consumer_info(EVENT_STREAM, name)
+            except NotFoundError:
+                await stream.add_consumer(EVENT_STREAM, durable_name=name, ack_policy=api.AckPolicy.EXPLICIT)
+
+    async def _send(self, path: Path) -> None:
+        try:
+            subject, data, headers = msgspec.msgpack.decode(path.read_bytes(), type=Announcement)
+            await self._client.jetstream().publish(subject, data, headers=headers)
+        except (msgspec.DecodeError, errors.MaxPayloadError) as error:
+            structlog.get_logger().error("an event cannot be sent", event_file=path.name, error=str(error))
+        path.unlink()
+
+    async def run(self) -> None:
+        login = {key: os.environ.get(f"PRONY_BUS_{key.upper()}") or None for key in ("user", "password")}
+        await self._client.connect(
+            self._url,
+            user=login["user"],
+            password=login["password"],
+            token=os.environ.get(TOKEN_VARIABLE) or None,
+            error_cb=self._complain,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=RETRY_S,
+            ping_interval=5,
+        )
+        provided = False
+        while True:
+            try:
+                if not provided:
+                    await self._provide()
+                provided = True
+                for path in sorted(self._outbox.glob("[0-9]*")):
+                    await self._send(path)
+                self._trouble = ""
+                await wait_for_event(self._waiting, 3600)
+            except (TimeoutError, OSError, errors.Error) as error:
+                provided = False  # the bus may have come back empty
+                await self._complain(error)
+                await asyncio.sleep(RETRY_S)

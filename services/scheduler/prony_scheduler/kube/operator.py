@@ -1,0 +1,263 @@
+"""The operator: it carries out decisions, and writes each benchmark's status once a turn."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+from prony_common.files import write_atomically
+from prony_common.service import Background, race
+from prony_kube import names
+from prony_kube.api import Api, ApiError, unless
+from prony_kube.names import Json, derived_token
+from prony_kube.resources import Condition, Resource, Spec, Status
+from prony_kube.store import EXPECTED_UPLOADS
+from prony_kube.watch import WorkQueue
+from prony_scheduler.kube import announcer
+from prony_scheduler.kube.cache import Cache
+from prony_scheduler.kube.decide import Creation, Decision, Follow, Heard, Seen, decide, refuse
+from prony_scheduler.kube.follower import Archive, Follower
+from prony_scheduler.kube.render import Renderer, child_paths
+from prony_scheduler.kube.settings import Settings
+
+AT_ONCE = 8
+OUTCOMES = ("success", "retry", "fatal", "error")
+BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+QUIET_REASONS = ("PodsStarting", "Finished", "NoResults", "TargetsMet", "PodStartupBlocked", "SchedulingDelayed")
+
+
+def news(old: Status, new: Status) -> list[Condition]:
+    """The conditions that deserve an Event. A blocked pod gets one only once it has lasted."""
+    known = {(each.type, each.reason) for each in old.conditions}
+    warns = [bool(status.startup_issue and status.startup_issue.warning_emitted) for status in (old, new)]
+    return [
+        each
+        for each in new.conditions
+        if ((each.type, each.reason) not in known and (each.reason not in QUIET_REASONS or each.type == "Failed"))
+        or (each.type == "WorkersReady" and warns == [False, True])
+    ]
+
+
+class Operator:
+    def __init__(self, api: Api, settings: Settings, key: str, archive: Archive, events: announcer.Announcer) -> None:
+        self._api, self._settings, self._key, self._archive, self._events = api, settings, key, archive, events
+        self._queue: WorkQueue[str] = WorkQueue(self._turn, AT_ONCE)
+        self._cache, self._jobs = Cache(api, settings, self._queue.add), Background()
+        self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
+        self._log, self.ready = structlog.get_logger(service="scheduler"), False
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        stem = "prony_operator_"
+        self._durations = Histogram(
+            f"{stem}handler_duration_seconds",
+            "The time of a reconcile",
+            ["handler"],
+            registry=registry,
+            buckets=BUCKETS,
+        )
+        self._turns = Counter(f"{stem}handler", "Reconciles, by outcome", ["handler", "outcome"], registry=registry)
+        self._races = Counter(f"{stem}completion_claim_races", "Completions that met a newer status", registry=registry)
+        for kind in names.BENCHMARKS:
+            for outcome in OUTCOMES:
+                self._turns.labels(kind.lower(), outcome)
+
+    @property
+    def following(self) -> int:
+        return len(self._followers)
+
+    async def run(self) -> None:
+        async def work() -> None:
+            await self._cache.synced()
+            self.ready = True
+            for folder in self._archive.store.all_incoming():
+                if folder.name not in self._cache.benchmarks:
+                    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await self._queue.run()
+
+        await race(work(), self._events.run(), self._jobs.watch(), *(each.run() for each in self._cache.mirrors))
+
+    async def _turn(self, uid: str) -> float | None:
+        if not (item := self._cache.benchmarks.get(uid) or self._cache.deleted.get(uid)):
+            return None
+        handler, outcome = item["kind"].lower(), "error"
+        log = self._log.bind(namespace=item["metadata"]["namespace"], name=item["metadata"]["name"])
+        try:
+            with self._durations.labels(handler).time():
+                outcome, again_s = await self._reconcile(item)
+            return again_s
+        except (ApiError, OSError) as error:
+            outcome = "retry"
+            (log.debug if getattr(error, "status", 0) == 409 else log.warning)("will try again", error=str(error))
+            raise
+        except Exception:
+            log.exception("cannot reconcile; the others go on")
+            raise
+        finally:
+            self._turns.labels(handler, outcome).inc()
+
+    async def _reconcile(self, item: Json) -> tuple[str, float | None]:
+        resource, now = msgspec.convert(item, Resource), datetime.now(UTC)
+        namespace, uid = resource.metadata.namespace, resource.metadata.uid
+        if uid in self._cache.deleted or resource.metadata.deletion_timestamp:
+            await self._forget(resource)
+            return "success", None
+        if not self._cache.is_mine(namespace, resource.status.operator, now):
+            return "success", None if resource.status.holds("PodsRemoved") else self._cache.claim_ends_in(
+                namespace, now
+            )
+        try:
+            spec = msgspec.convert(item.get("spec"), Spec)
+        except msgspec.ValidationError as error:
+            decision = refuse(resource, f"The spec cannot be read: {str(error).replace('$', 'spec')}.", now)
+        else:
+            decision = await self._act(resource, spec, now)
+        await self._write(resource, decision.status)
+        if decision.follow:
+            await self._follow(resource, spec, decision.follow)
+        refused = decision.status.exit_code == 2 and not resource.status.finished
+        return "fatal" if refused else "success", decision.recheck_s
+
+    async def _act(self, resource: Resource, spec: Spec, now: datetime) -> Decision:
+        namespace, uid, status = resource.metadata.namespace, resource.metadata.uid, resource.status
+        follower = self._followers[uid][0] if uid in self._followers else None
+        seen = Seen(
+            self._cache.children(names.JOB, namespace, uid),
+            self._cache.children(names.POD, namespace, uid),
+            follower.heard if follower else Heard(),
+            self._archive.store.of(resource) if status.controller_pod_uid and not status.finished else None,
+        )
+        decision = decide(resource, spec, seen, self._settings, now)
+        if decision.create:
+            decision = decide(
+                resource, spec, seen._replace(creation=await self._create(resource, spec)), self._settings, now
+            )
+        if decision.remove:
+            for path in child_paths(resource):
+                await self._api.delete(path)
+        if (
+            (report := seen.heard.report or (seen.stored and seen.stored.report))
+            and report.run
+            and not status.announced
+        ):
+            self._events.keep(resource, announcer.started(resource, report))
+            decision.status.announced = "started"
+        return decision
+
+    async def _create(self, resource: Resource, spec: Spec) -> Creation:
+        api, settings, namespace, uid = self._api, self._settings, resource.metadata.namespace, resource.metadata.uid
+        job_set = settings.jobset == "always" or (settings.jobset == "auto" and bool(await api.get(names.JOB_SET.root)))
+        if spec.uploads:
+            (folder := self._archive.store.incoming(namespace, uid)).mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / EXPECTED_UPLOADS, msgspec.json.encode(spec.uploads))
+        access = {"namespace": settings.namespace, "service": f"{settings.name}-results"}
+        secret = {"stringData": access | {"token": derived_token(self._key, "results", namespace)}}
+        try:
+            if not await unless(404, api.call("PATCH", names.SECRET.path(namespace, names.RESULTS_SECRET), secret)):
+                metadata = {"name": names.RESULTS_SECRET, "labels": {"app.kubernetes.io/managed-by": "prony"}}
+                await unless(409, api.create(names.SECRET, namespace, secret | {"metadata": metadata}))
+            for kind, child in Renderer(resource, spec, settings).children(
+                derived_token(self._key, "run", uid), job_set
+            ):
+                await unless(409, api.create(kind, namespace, child))
+        except ApiError as error:
+            if error.status not in (400, 403, 404, 413, 422):
+                raise
+            return Creation(job_set, error.cause, final=error.status not in (403, 404))
+        return Creation(job_set)
+
+    async def _write(self, resource: Resource, status: Status) -> None:
+        """The write names the version that was read, so of all who would end a benchmark exactly one does."""
+        old = resource.status
+        if old.finished and old.announced != "finished":
+            await self._announce_end(resource)
+            status.announced = "finished"
+        if status == old:
+            return
+        metadata = {"name": resource.metadata.name, "resourceVersion": resource.metadata.resource_version}
+        body = {"apiVersion": names.API_VERSION, "kind": resource.kind, "metadata": metadata, "status": status}
+        try:
+            written = await self._api.call("PUT", f"{resource.path}/status", body)
+        except ApiError as error:
+            self._races.inc(error.status == 409 and status.finished and not old.finished)
+            raise
+        cached = self._cache.benchmarks.get(resource.metadata.uid)
+        if cached and cached["metadata"]["resourceVersion"] == resource.metadata.resource_version:
+            cached["status"], cached["metadata"]["resourceVersion"] = (
+                written["status"],
+                written["metadata"]["resourceVersion"],
+            )
+        if status.phase != old.phase:
+            self._log.info(
+                status.phase or "",
+                namespace=resource.metadata.namespace,
+                name=resource.metadata.name,
+                error=status.error,
+            )
+        if conditions := news(old, status):
+            self._jobs.start(self._record(resource, conditions))
+
+    async def _record(self, resource: Resource, conditions: list[Condition]) -> None:
+        metadata = resource.metadata
+        involved = {"apiVersion": names.API_VERSION, "kind": resource.kind, "uid": metadata.uid}
+        for each in conditions:
+            bad = (each.status == "True") == (each.type == "Failed") and each.reason not in ("Queued", "Cancelled")
+            now = datetime.now(UTC).replace(microsecond=0)
+            event = {
+                "metadata": {"generateName": f"{metadata.name}."},
+                "involvedObject": involved | {"name": metadata.name, "namespace": metadata.namespace},
+                "type": "Warning" if bad else "Normal",
+                "reason": each.reason,
+                "message": each.message or f"{each.type} is {each.status}.",
+                "source": {"component": "prony-operator"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+            with suppress(ApiError):
+                await self._api.create(names.EVENT, metadata.namespace, event)
+
+    async def _follow(self, resource: Resource, spec: Spec, order: Follow) -> None:
+        uid = resource.metadata.uid
+
+        async def follow(follower: Follower) -> None:
+            try:
+                await follower.run()
+            except Exception:
+                self._log.exception("cannot follow; will begin again", name=resource.metadata.name)
+                del self._followers[uid]
+
+        if uid not in self._followers:
+            token = derived_token(self._key, "run", uid)
+            follower = Follower(resource, spec, token, self._archive, order, lambda: self._queue.add(uid))
+            self._followers[uid] = follower, self._jobs.start(follow(follower))
+        follower = self._followers[uid][0]
+        follower.obey(order)
+        if progress := follower.take_progress():
+            await self._events.tell(resource, progress)
+
+    async def _drop(self, resource: Resource) -> None:
+        if entry := self._followers.pop(resource.metadata.uid, None):
+            entry[1].cancel()
+            await asyncio.wait([entry[1]])
+        folder = self._archive.store.incoming(resource.metadata.namespace, resource.metadata.uid)
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    async def _announce_end(self, resource: Resource) -> None:
+        await self._drop(resource)
+        store = self._archive.store
+        for event in announcer.finished(resource, resource.status, store.of(resource), store):
+            self._events.keep(resource, event)
+            await asyncio.sleep(0)
+
+    async def _forget(self, resource: Resource) -> None:
+        """The garbage collector removes the children, so there is no finalizer to hold up a deletion."""
+        status, uid = resource.status, resource.metadata.uid
+        if status.operator == self._settings.identity and status.announced != "finished":
+            if not status.finished:
+                status.phase, status.error = "Cancelled", "It was deleted."
+            await self._announce_end(resource)
+        self._cache.deleted.pop(uid, None)

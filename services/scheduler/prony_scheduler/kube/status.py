@@ -1,0 +1,133 @@
+"""A benchmark's status: its conditions, its live figures and its conclusion. Reports are a tenant's text."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from prony_common.errors import printable
+from prony_kube.controller import Report
+from prony_kube.resources import Condition, LiveMetrics, PhaseProgress, Resource, Status
+from prony_kube.store import Manifest
+
+MAX_PHASES = 200
+STAGES = {"waiting": "initializing", "configuring": "configuring", "running": "profiling", "finished": "processing"}
+INTERRUPTED, GATE_FAILED = 130, 3
+
+
+class Draft:
+    """The next status, begun as a copy of the last."""
+
+    def __init__(self, resource: Resource, now: datetime) -> None:
+        self._resource, self._now = resource, now.replace(microsecond=0)
+        self.status: Status = replace(
+            resource.status,
+            observed_generation=resource.metadata.generation,
+            job_id=resource.run,
+            run_epoch=resource.epoch,
+        )
+
+    def mark(self, kind: str, holds: bool, reason: str, message: str = "") -> None:
+        status, generation = self.status, self._resource.metadata.generation
+        new = Condition(kind, "True" if holds else "False", reason, printable(message)[:2000], self._now, generation)
+        if old := next((each for each in status.conditions if each.type == kind), None):
+            new.last_transition_time = old.last_transition_time if old.status == new.status else self._now
+        status.conditions = [new if each is old else each for each in status.conditions] + [new] * (not old)
+
+    def take_report(self, report: Report) -> None:
+        status = self.status
+        status.sub_phase = "stopping" if report.stopping and report.stage != "finished" else STAGES[report.stage]
+        if self._resource.is_sweep:
+            status.total_variations, status.max_total_runs = report.points or None, report.runs_planned or None
+            status.completed_runs, status.failed_runs = report.runs_done, report.runs_failed
+            status.current_cell = printable(report.point)[:200] or None
+        if report.run:
+            status.model, status.endpoint = (printable(", ".join(each))[:300] for each in (report.models, report.urls))
+            self.mark("ConfigValid", True, "SpecValid")
+            self.mark("BenchmarkRunning", True, "Running")
+            status.phase = "Running"
+        if not (now := report.progress):
+            return
+        name, completed = printable(now.phase)[:64], now.succeeded + now.failed
+        fraction = max(0, min(1, now.fraction_done))
+        runs = report.runs_done + report.runs_failed
+        overall = min(1, (runs + fraction) / report.runs_planned) if report.runs_planned else fraction
+        status.current_phase, status.requests_completed, status.requests_total = name, completed, now.planned_requests
+        status.requests_per_second = round(now.requests_per_second, 2)
+        status.progress_percent = int(100 * overall) if report.runs_planned or not self._resource.is_sweep else None
+        if name in status.phases or len(status.phases) < MAX_PHASES:
+            rate, percent = status.requests_per_second, round(100 * fraction, 1)
+            status.phases = status.phases | {
+                name: PhaseProgress(completed, now.failed, rate, percent, now.planned_requests)
+            }
+        figures: dict[str, dict[str, float | None]] = {
+            "request_count": {"avg": now.succeeded},
+            "error_request_count": {"avg": now.failed},
+            "request_throughput": {"avg": now.requests_per_second},
+            "output_token_throughput": {"avg": now.output_tokens_per_second},
+            "time_to_first_token": {"p50": now.time_to_first_token_p50_ms},
+            "inter_token_latency": {"p50": now.inter_token_latency_p50_ms},
+            "request_latency": {
+                "avg": now.request_latency_mean_ms,
+                "p50": now.request_latency_p50_ms,
+                "p99": now.request_latency_p99_ms,
+            },
+        }
+        known = {
+            tag: {name: round(value, 2) for name, value in each.items() if value is not None}
+            for tag, each in figures.items()
+        }
+        status.live_metrics = LiveMetrics({tag: each for tag, each in known.items() if each})
+
+    def finish(self, phase: str, reason: str, message: str = "", exit_code: int = 1) -> None:
+        status, whole = self.status, phase in ("Completed", "Succeeded")
+        status.phase, status.completion_time, status.exit_code = phase, self._now, exit_code
+        status.error = None if whole else printable(message)[:2000]
+        status.current_phase = status.sub_phase = status.live_metrics = status.current_cell = None
+        if status.holds("BenchmarkRunning"):
+            self.mark("BenchmarkRunning", False, "Finished")
+        self.mark("Complete" if whole else "Failed", True, reason, message)
+
+    def end_early(self) -> None:
+        ending = self.status.ending
+        assert ending
+        if ending.reason == "Cancelled":
+            self.finish("Cancelled", ending.reason, ending.message, INTERRUPTED)
+        else:
+            self.finish("Failed", ending.reason, ending.message)
+
+    def _take_results(self, stored: Manifest) -> None:
+        status, good = self.status, sum(run.succeeded for run in stored.runs)
+        status.results_path = stored.place if stored.files else None
+        self.mark("ResultsAvailable", bool(stored.runs), "ResultsStored" if stored.runs else "NoResults")
+        if self._resource.is_sweep:
+            status.answer = printable(stored.report.answer) or None
+            if stored.report.runs_planned:
+                status.completed_runs, status.failed_runs = good, len(stored.runs) - good
+        elif stored.runs:
+            run = stored.runs[0]
+            status.summary, status.verdict, status.ledger = run.figures, run.verdict, run.ledger
+            status.requests_completed = run.ledger.succeeded + run.ledger.failed
+            status.requests_total = run.ledger.scheduled
+            rate = run.figures.get("request_throughput", {}).get("avg")
+            status.requests_per_second = rate and round(rate, 2)
+        status.phases = {}
+
+    def conclude(self, stored: Manifest) -> None:
+        """A benchmark that came to its own end before a stop reached it is whole."""
+        report, status = stored.report, self.status
+        self.take_report(replace(report, progress=None))
+        self._take_results(stored)
+        if report.reason in ("SpecInvalid", "EndpointUnreachable"):
+            failed = "ConfigValid" if report.reason == "SpecInvalid" else "EndpointReachable"
+            self.mark(failed, False, report.reason, report.error)
+        if report.exit_status in (0, GATE_FAILED) and stored.runs and not report.reason:
+            status.progress_percent, status.ending = 100, None
+            missed = report.exit_status == GATE_FAILED
+            self.mark("TargetsMet", not missed, "TargetsMissed" if missed else "TargetsMet", report.error)
+            self.finish("Succeeded" if self._resource.is_sweep else "Completed", "Completed", "", report.exit_status)
+        elif status.ending:
+            self.end_early()
+        else:
+            partly = self._resource.is_sweep and any(run.succeeded for run in stored.runs)
+            message, code = report.error or "It left no results.", report.exit_status or 1
+            self.finish("PartiallyFailed" if partly else "Failed", report.reason or "Failed", message, code)

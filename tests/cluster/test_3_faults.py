@@ -1,0 +1,152 @@
+"""What is taken away under a running benchmark."""
+
+import json
+
+import pytest
+
+from support.cluster import (
+    CHART,
+    HOME,
+    TEAM,
+    apply,
+    await_status,
+    finished,
+    get,
+    helm,
+    job,
+    kubectl,
+    pod,
+    pods,
+    served,
+    status,
+    under_load,
+)
+from support.processes import ROOT, records_in, summary_in, until
+
+ENDLESS = {"concurrency": 4, "duration": 600}
+PASSWORD = """1$2a$"it's" \\n $(X) é"""
+
+
+def results_of(user, name):
+    user(f"results {name}")
+    folder = user.folder / "artifacts" / name
+    summary = summary_in(folder)
+    reported = sum(summary["ledger"][outcome] for outcome in ("succeeded", "failed", "cancelled"))
+    assert len({record["metadata"]["x_request_id"] for record in records_in(folder)}) == reported
+    return summary
+
+
+def terminate(name, container):
+    """And waits until it runs again."""
+    (controller,) = pods(name, "controller")
+    kubectl(f"exec -n {TEAM} {controller} -c {container} -- sh -c 'kill 1'", check=False)
+
+    def restarted():
+        states = get(f"pod {controller} -n {TEAM}")["status"]["containerStatuses"]
+        return any(each["name"] == container and each["restartCount"] and "running" in each["state"] for each in states)
+
+    until(restarted, 60, every_s=0.5)
+
+
+def test_a_job_completes_whole_whatever_befalls_the_platform(tenant):
+    before, secret = served(), get(f"secret prony-platform -n {HOME}")["data"]
+    apply(job("sturdy", load={"rate": 20, "requests": 1200}, skipEndpointCheck=True))
+    under_load("sturdy")
+    kubectl(f"delete pod -n {HOME} -l app.kubernetes.io/component=operator --wait=false")
+    for container in ("records-manager", "timing-manager", "control-plane", "results-sidecar", "nats"):
+        terminate("sturdy", container)
+    helm(f"upgrade prony {CHART} -n {HOME} --reuse-values --set operator.podAnnotations.upgraded=yes --wait")
+    assert get(f"secret prony-platform -n {HOME}")["data"] == secret
+    assert status("sturdy")["phase"] == "Running"
+    # The bus is away when the job ends, and comes back with a password that no shell or config parser may touch.
+    kubectl(f"scale statefulset prony-nats -n {HOME} --replicas 0")
+    kubectl(
+        f"patch secret prony-platform -n {HOME} -p", json.dumps({"stringData": {"bus-subscriber-password": PASSWORD}})
+    )
+    assert finished("sturdy")["phase"] == "Completed"
+    summary = results_of(tenant, "sturdy")
+    assert summary["is_complete"]
+    assert summary["ledger"]["succeeded"] == served() - before == 1200
+
+    kubectl(f"scale statefulset prony-nats -n {HOME} --replicas 1")
+    source = (ROOT / "examples" / "durable_subscriber.py").read_text()
+    password = {
+        "name": "PRONY_BUS_PASSWORD",
+        "valueFrom": {"secretKeyRef": {"name": "prony-platform", "key": "bus-subscriber-password"}},
+    }
+    apply(pod("subscriber", HOME, ["python", "-c", source, "nats://prony-nats:4222", "default"], env=[password]))
+
+    def heard():
+        lines = kubectl(f"logs subscriber -n {HOME}", check=False).stdout.splitlines()
+        return [
+            line.split() for line in lines if " sturdy" in line and "progress" not in line and "explained" not in line
+        ]
+
+    until(lambda: len(heard()) >= 2, 90, every_s=1)
+    assert heard() == [["dev.prony.run.started", "sturdy"], ["dev.prony.run.completed", "sturdy", summary["verdict"]]]
+    intrusion = """
+import asyncio, nats, os
+async def main():
+    refusals = []
+    async def note(error):
+        refusals.append(error)
+    bus = await nats.connect("prony-nats", user="subscriber", password=os.environ["PRONY_BUS_PASSWORD"], error_cb=note)
+    for subject in ("prony.v1.events.a.b.run.completed", "$JS.API.STREAM.PURGE.PRONY_EVENTS"):
+        await bus.publish(subject)
+    await bus.flush()
+    await bus.flush()
+    print(len(refusals))
+asyncio.run(main())
+"""
+    assert kubectl(f"exec subscriber -n {HOME} -- python -c", intrusion).stdout.strip() == "2"
+    kubectl(f"delete pod subscriber -n {HOME}")
+
+
+@pytest.mark.parametrize(("role", "said"), [("workers", "worker"), ("controller", "controller pod was deleted")])
+def test_a_deleted_pod_leaves_incomplete_results_that_add_up(tenant, role, said):
+    name, before = f"without-{role}", served()
+    runtime = {"runtime": {"workers": 2, "workersPerPod": 1}}
+    apply(job(name, load={"concurrency": 4, "requests": 500}, benchmark=runtime, skipEndpointCheck=True))
+    seen = under_load(name)["requestsCompleted"]
+    kubectl(f"delete pod -n {TEAM} {pods(name, role)[0]} --wait=false")
+    now = finished(name)
+    assert (now["phase"], now["verdict"], said in now["error"]) == ("Failed", "incomplete", True)
+    kubectl(f"wait bj/{name} -n {TEAM} --for condition=Failed --timeout 1s")
+    ledger = results_of(tenant, name)["ledger"]
+    assert ledger == now["ledger"]
+    if role == "controller":
+        until(lambda: not pods(name), 60, every_s=0.5)
+    assert seen <= ledger["succeeded"] <= served() - before <= ledger["scheduled"] - ledger["unsent"]
+
+
+def test_cancel_time_out_and_deletion(tenant):
+    apply(job("cancelled", load=ENDLESS), job("late", load=ENDLESS, timeoutSeconds=3600), job("deleted", load=ENDLESS))
+    for name in ("cancelled", "late", "deleted"):
+        under_load(name)
+    assert "still Running" in tenant("profile --name late -u llm --detach", check=False).stderr
+    uid = get(f"bj deleted -n {TEAM}")["metadata"]["uid"]
+    tenant("cancel cancelled")
+    kubectl(f"patch bj late -n {TEAM} --type merge -p", '{"spec": {"timeoutSeconds": 1}}')
+    tenant("delete deleted")
+
+    assert finished("cancelled")["phase"] == "Cancelled"
+    assert (finished("late")["phase"], "timed out" in status("late")["error"]) == ("Failed", True)
+    for name in ("cancelled", "late"):
+        summary = results_of(tenant, name)
+        assert summary["was_cancelled"]
+        assert summary["ledger"]["succeeded"] >= 20
+        assert summary["ledger"]["lost"] == 0
+    until(lambda: not pods("cancelled") + pods("late"), 60, every_s=0.5)
+    until(lambda: not get(f"pods,jobs,services,configmaps,secrets -n {TEAM} -l prony.dev/uid={uid}")["items"], 60, 0.5)
+    assert uid not in kubectl(f"exec deploy/prony-operator -n {HOME} -- find /data").stdout
+
+
+def test_a_sweep_goes_on_after_its_control_plane_is_killed(tenant):
+    sweep = {"parameters": {"concurrency": [1, 2, 3]}}
+    apply(job("resumed", kind="BenchmarkSweep", load={"duration": 4}, sweep=sweep))
+    await_status("resumed", lambda now: now.get("currentCell") == "concurrency_2", kind="bsw")
+    terminate("resumed", "control-plane")
+    now = finished("resumed", kind="bsw")
+    assert (now["phase"], now["completedRuns"], now["failedRuns"]) == ("Succeeded", 3, 0)
+    tenant("results resumed")
+    assert all(summary_in(tenant.folder / f"artifacts/resumed/concurrency_{n}")["is_complete"] for n in (1, 2, 3))

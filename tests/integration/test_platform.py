@@ -1,0 +1,203 @@
+"""The platform's parts that need no cluster: the results server, the copy of a log, and watches that break."""
+
+import asyncio
+import hashlib
+import json
+from contextlib import aclosing, asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+import aiohttp
+import msgspec
+import pytest
+import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from msgspec.structs import replace
+
+from prony._pod.inventory import take_inventory
+from prony_common.bus.memory import MemoryBus
+from prony_common.logcopy import copy_of
+from prony_common.plan import Phase
+from prony_common.web import listen, serve_http
+from prony_kube import names
+from prony_kube.api import Api
+from prony_kube.controller import Listing, Report
+from prony_kube.resources import Upload
+from prony_kube.store import Manifest, Retention, Store
+from prony_kube.transfer import result_files
+from prony_kube.watch import Mirror, WorkQueue
+from prony_results.stored_api import apply_retention, create_app
+from support.plans import make_plan, run_here
+
+NOW = datetime.now(UTC)
+
+
+def keep(store, namespace, epoch, days_ago=0, ttl_days=None):
+    incoming = store.incoming(namespace, "uid")
+    (files := incoming / "draft" / "files").mkdir(parents=True)
+    (files / "summary.json").write_text(str(epoch))
+    who = {"kind": "BenchmarkJob", "namespace": namespace, "name": "one", "run": f"{epoch:012}", "epoch": epoch}
+    when = {"stored_at": NOW - timedelta(days=days_ago), "ttl_days": ttl_days}
+    store.keep(incoming, Manifest(**who, **when, report=Report(), runs=[], files=result_files(files)))
+
+
+@asynccontextmanager
+async def results_server(store):
+    listener, url = listen("127.0.0.1", 0)
+    serving = asyncio.create_task(serve_http(create_app(store, Retention(30, 10), "key", "admin"), listener))
+    async with aiohttp.ClientSession(url, headers={"Host": "prony-results"}) as http:
+
+        async def ask(path, token=None, method="GET", **options):
+            headers = {names.TOKEN_HEADER: token} if token else options.pop("headers", {})
+            async with http.request(method, f"/api/v1/{path}", headers=headers, **options) as response:
+                return response.status, await response.text()
+
+        yield ask
+    serving.cancel()
+    await asyncio.gather(serving, return_exceptions=True)
+
+
+async def test_a_token_opens_one_namespace_and_no_path_leaves_it(tmp_path):
+    store, own = Store(tmp_path), names.derived_token("key", "results", "a")
+    keep(store, "a", 1)
+    keep(store, "b", 2)
+    async with results_server(store) as ask:
+        theirs = "results/b/one/runs/latest/files/summary.json"
+        assert await ask("results/a/one/runs/1/files/summary.json", own) == (200, "1")
+        assert json.loads((await ask("results", own))[1])["items"] == [{"namespace": "a", "name": "one"}]
+        assert [(await ask(theirs, token))[0] for token in (None, own, "admin")] == [401, 403, 200]
+        assert (await ask(theirs, headers={"Authorization": "Bearer admin"}))[0] == 200
+        forwarded = {"Host": "localhost:8081"}
+        assert (await ask(theirs, headers=forwarded))[0] == 200
+        assert (await ask(theirs, headers=forwarded | {"Origin": "http://elsewhere.example"}))[0] == 401
+        for path in ("..%2Fmanifest.json", "..%2F..%2F..%2F..%2Fb%2Fone%2F2-000000000002%2Ffiles%2Fsummary.json"):
+            assert (await ask(f"results/a/one/runs/1/files/{path}", own))[0] == 404
+
+
+async def test_only_the_listed_uploads_are_taken(tmp_path):
+    store, own = Store(tmp_path), names.derived_token("key", "results", "a")
+    (folder := store.incoming("a", "uid")).mkdir(parents=True)
+    (folder / "uploads.json").write_bytes(msgspec.json.encode([Upload("0/x", 4, hashlib.sha256(b"good").hexdigest())]))
+    async with results_server(store) as ask:
+        tries = [
+            ("0/x", "wrong", b"good"),
+            ("0/y", own, b"good"),
+            ("0/x", own, b"evil"),
+            ("0/x", own, b"good and more"),
+        ]
+        assert [(await ask(f"uploads/a/uid/{p}", t, "PUT", data=data))[0] for p, t, data in tries] == [
+            403,
+            404,
+            400,
+            400,
+        ]
+        assert not list((folder / "uploads").rglob("*x*"))
+        assert (await ask("uploads/a/uid/0/x", own, "PUT", data=b"good"))[0] == 200
+    assert (folder / "uploads/0/x").read_bytes() == b"good"
+
+
+def test_retention_goes_by_age_and_by_count_and_spares_what_it_cannot_read(tmp_path):
+    store = Store(tmp_path)
+    for epoch, days_ago, ttl_days in ((1, 0, None), (2, 31, None), (3, 31, 0), (4, 2, 1), (5, 29, None), (6, 99, None)):
+        keep(store, "a", epoch, days_ago, ttl_days)
+    newer = next(tmp_path.glob("results/a/one/6-*/manifest.json"))
+    newer.write_text(newer.read_text().replace('"format_version": 1', '"format_version": 2'))
+    apply_retention(store, Retention(days=30, runs=4), NOW)
+    assert [manifest.epoch for manifest in store.runs("a", "one")] == [5, 3]
+    assert newer.exists()
+
+
+@pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "a//b", ".hidden", "a\nb", "x\n"])
+def test_a_controller_cannot_name_a_path_outside_its_folder(path):
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.convert({"files": [{"path": path, "size": 1, "sha256": ""}]}, Listing)
+
+
+def test_any_beginning_of_a_logs_copy_gives_a_ledger_that_adds_up(mock, tmp_path):
+    bus, plan = MemoryBus(), make_plan(mock, Phase(concurrency=2, requests=60))
+    plan = replace(plan, endpoint=replace(plan.endpoint, models=["mock"]))
+    whole, _ = run_here(plan, tmp_path / "live", bus=bus)
+
+    async def copy(offset):
+        data = b""
+        async with aclosing(copy_of(bus, plan.run, offset)) as pieces:
+            while b"Outcome" not in data:
+                data += await anext(pieces)
+        return data
+
+    data, counts = asyncio.run(copy(0)), []
+    assert data[1234:] == asyncio.run(copy(1234))
+    for length in (*range(0, len(data), len(data) // 12), len(data)):
+        (logs := tmp_path / str(length) / "log").mkdir(parents=True)
+        (logs / plan.run).write_bytes(data[:length])
+        found = take_inventory(logs.parent, "The pod is gone.")
+        assert not found.error
+        for run in found.runs:
+            scheduled, *outcomes = msgspec.structs.astuple(run.ledger)
+            assert scheduled == sum(outcomes) == 60
+            assert run.verdict == "incomplete" or run.ledger.succeeded == 60
+            counts.append(run.ledger.succeeded)
+    assert counts == sorted(counts)
+    assert counts[0] < counts[-1] == 60
+    assert found.runs[0].figures["request_latency"]["p99"] == whole["request_latency"]["p99"]
+    (logs / plan.run).write_bytes(data.replace(b'"folder":"","gated":false', b'"folder":"../../escaped!"'))
+    assert "No results could be built" in take_inventory(logs.parent, "The pod is gone.").error
+
+
+async def test_a_watch_resumes_and_after_a_410_lists_again(tmp_path):
+    def item(name, version):
+        return {"metadata": {"name": name, "uid": name, "resourceVersion": version}}
+
+    lists = [[item("a", "1"), item("b", "2")], [item("b", "2"), item("d", "9")]]
+    watches = {"2": [("ADDED", item("c", "3")), ("BOOKMARK", item("", "5"))], "5": [("ERROR", {"code": 410})]}
+    told, caught_up = [], asyncio.Event()
+
+    async def answer(request):
+        if "watch" not in request.query:
+            items = lists.pop(0)
+            return web.json_response({"items": items, "metadata": items[-1]["metadata"]})
+        if (version := request.query["resourceVersion"]) == "9":
+            caught_up.set()
+        return web.Response(
+            text="".join(json.dumps({"type": t, "object": o}) + "\n" for t, o in watches.get(version, []))
+        )
+
+    app = web.Application()
+    app.router.add_get("/api/v1/pods", answer)
+    async with TestServer(app) as server:
+        cluster = {"name": "c", "cluster": {"server": str(server.make_url(""))}}
+        config = {
+            "clusters": [cluster],
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "current-context": "c",
+        }
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        async with Api(str(tmp_path / "config")) as api:
+            mirror = Mirror(
+                api, names.POD, None, lambda each, present: told.append("-+"[present] + each["metadata"]["name"])
+            )
+            watching = asyncio.create_task(mirror.run())
+            await caught_up.wait()
+            watching.cancel()
+    assert told == ["+a", "+b", "+c", "+b", "+d", "-a", "-c"]
+
+
+async def test_a_key_that_fails_or_hangs_holds_up_no_other():
+    turns, done = [], asyncio.Event()
+
+    async def work(key):
+        turns.append(key)
+        if key == "hangs":
+            await asyncio.Future()
+        if key == "fails" and turns.count(key) < 3:
+            raise RuntimeError
+        if key == "fails":
+            done.set()
+
+    queue = WorkQueue(work, at_once=2)
+    working = asyncio.create_task(queue.run())
+    for key in ("hangs", "fails", "fine", "fine"):
+        queue.add(key)
+    await done.wait()
+    working.cancel()
+    assert turns == ["hangs", "fails", "fine", "fails", "fails"]

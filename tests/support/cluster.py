@@ -1,0 +1,141 @@
+"""A real cluster for the tests: kubectl, helm and prony kube, always with the context that was named."""
+
+import json
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from support.processes import PRONY, ROOT, until
+
+CONTEXT, IMAGE = os.environ.get("PRONY_TEST_CONTEXT", ""), os.environ.get("PRONY_TEST_IMAGE", "")
+CHART = ROOT / "deploy" / "helm" / "prony"
+HOME, TEAM, OTHER_TEAM, SERVING = (f"test-{name}" for name in ("platform", "team-a", "team-b", "serving"))
+URL = f"http://mock.{SERVING}.svc:8000"
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+
+
+def run(command, check=True, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
+
+
+def kubectl(line, *more, check=True, **options):
+    return run(["kubectl", "--context", CONTEXT, *shlex.split(line), *more], check, **options)
+
+
+def helm(line, *more, check=True):
+    return run(["helm", "--kube-context", CONTEXT, *shlex.split(line), *more], check)
+
+
+def get(line):
+    return json.loads(kubectl(f"get -o json {line}").stdout)
+
+
+def apply(*objects, flags="", check=True):
+    return kubectl(f"apply {flags} -f -", input=yaml.safe_dump_all(objects), check=check)
+
+
+def namespace(name):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": RESTRICTED}}
+
+
+def pod(name, place, command, **container):
+    security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    own = {
+        "name": name,
+        "image": IMAGE,
+        "imagePullPolicy": "IfNotPresent",
+        "command": command,
+        "securityContext": security,
+    }
+    spec = {
+        "containers": [own | container],
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "terminationGracePeriodSeconds": 1,
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": place, "labels": {"app": name}},
+        "spec": spec,
+    }
+
+
+def server(name, command):
+    service = {"selector": {"app": name}, "ports": [{"name": "http", "port": 8000}]}
+    probe = {"tcpSocket": {"port": 8000}, "periodSeconds": 1}
+    apply(
+        pod(name, SERVING, command, readinessProbe=probe),
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": SERVING}, "spec": service},
+    )
+
+
+def job(name, place=TEAM, load=None, kind="BenchmarkJob", **spec):
+    benchmark = {"model": "mock", "endpoint": {"urls": [URL]}, "dataset": {"isl": 16, "osl": 8}}
+    benchmark |= {"profiling": load or {"concurrency": 2, "requests": 10}} | spec.pop("benchmark", {})
+    metadata = {"name": name, "namespace": place}
+    return {
+        "apiVersion": "prony.dev/v1alpha1",
+        "kind": kind,
+        "metadata": metadata,
+        "spec": {"benchmark": benchmark, **spec},
+    }
+
+
+def status(name, place=TEAM, kind="benchmarkjob"):
+    return get(f"{kind} {name} -n {place}").get("status", {})
+
+
+def await_status(name, condition, place=TEAM, kind="benchmarkjob", limit_s=150):
+    return until(lambda: condition(now := status(name, place, kind)) and now, limit_s, every_s=0.5)
+
+
+def under_load(name, requests=20):
+    return await_status(name, lambda now: now.get("requestsCompleted", 0) >= requests)
+
+
+def finished(name, place=TEAM, kind="benchmarkjob"):
+    return await_status(name, lambda now: "completionTime" in now, place, kind)
+
+
+def pods(name, role=None, place=TEAM):
+    selector = f"prony.dev/name={name}" + (f",prony.dev/role={role}" if role else "")
+    return [each["metadata"]["name"] for each in get(f"pods -n {place} -l {selector}")["items"]]
+
+
+def served():
+    """Requests that the mock server has finished."""
+    text = kubectl(f"get --raw /api/v1/namespaces/{SERVING}/services/mock:http/proxy/metrics").stdout
+    return sum(float(line.split()[-1]) for line in text.splitlines() if line.startswith("vllm:request_success_total"))
+
+
+@dataclass
+class User:
+    folder: Path
+    flags: list
+
+    def command(self, line, *more):
+        return [*PRONY, "kube", *shlex.split(line), *map(str, more), *self.flags]
+
+    @property
+    def place(self):
+        kubeconfig = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+        return {"cwd": self.folder, "env": os.environ | {"HOME": str(self.folder), "KUBECONFIG": kubeconfig}}
+
+    def __call__(self, line, *more, check=True):
+        return run(self.command(line, *more), check, stdin=subprocess.DEVNULL, **self.place)
+
+
+def kubeconfig(path, user, place=TEAM):
+    """For the same cluster, as someone else."""
+    cluster = json.loads(kubectl("config view --minify --flatten -o json").stdout)["clusters"][0]
+    context = {"name": "tenant", "context": {"cluster": cluster["name"], "user": "tenant", "namespace": place}}
+    config = {"clusters": [cluster], "users": [{"name": "tenant", "user": user}], "contexts": [context]}
+    path.write_text(yaml.safe_dump({"apiVersion": "v1", "kind": "Config", "current-context": "tenant", **config}))
+    return path
