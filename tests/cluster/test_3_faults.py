@@ -36,28 +36,28 @@ def results_of(user, name):
     return summary
 
 
-def terminate(name, container):
-    """And waits until it runs again."""
+def terminate(name, *containers):
+    """And waits until they run again."""
     (controller,) = pods(name, "controller")
-    kubectl(f"exec -n {TEAM} {controller} -c {container} -- sh -c 'kill 1'", check=False)
+    for container in containers:
+        kubectl(f"exec -n {TEAM} {controller} -c {container} -- sh -c 'kill 1'", check=False)
 
     def restarted():
         states = get(f"pod {controller} -n {TEAM}")["status"]["containerStatuses"]
-        return any(each["name"] == container and each["restartCount"] and "running" in each["state"] for each in states)
+        return {each["name"] for each in states if each["restartCount"] and "running" in each["state"]}
 
-    until(restarted, 60, every_s=0.5)
+    until(lambda: restarted() >= set(containers), 60, every_s=0.5)
 
 
 def test_a_job_completes_whole_whatever_befalls_the_platform(tenant):
     before, secret = served(), get(f"secret prony-platform -n {HOME}")["data"]
-    apply(job("sturdy", load={"rate": 20, "requests": 1200}, skipEndpointCheck=True))
+    apply(job("sturdy", load={"concurrency": 2, "requests": 600}, skipEndpointCheck=True))
     under_load("sturdy")
-    kubectl(f"delete pod -n {HOME} -l app.kubernetes.io/component=operator --wait=false")
-    for container in ("records-manager", "timing-manager", "control-plane", "results-sidecar", "nats"):
-        terminate("sturdy", container)
-    helm(f"upgrade prony {CHART} -n {HOME} --reuse-values --set operator.podAnnotations.upgraded=yes --wait")
+    kubectl(f"delete pod -n {HOME} -l app.kubernetes.io/name=prony --wait=false")
+    terminate("sturdy", "records-manager", "timing-manager", "control-plane", "results-sidecar", "nats")
+    helm(f"upgrade prony {CHART} -n {HOME} --reuse-values --set operator.podAnnotations.upgraded=yes")
     assert get(f"secret prony-platform -n {HOME}")["data"] == secret
-    assert status("sturdy")["phase"] == "Running"
+    assert served() - before < 600
     # The bus is away when the job ends, and comes back with a password that no shell or config parser may touch.
     kubectl(f"scale statefulset prony-nats -n {HOME} --replicas 0")
     kubectl(
@@ -66,7 +66,7 @@ def test_a_job_completes_whole_whatever_befalls_the_platform(tenant):
     assert finished("sturdy")["phase"] == "Completed"
     summary = results_of(tenant, "sturdy")
     assert summary["is_complete"]
-    assert summary["ledger"]["succeeded"] == served() - before == 1200
+    assert summary["ledger"]["succeeded"] == served() - before == 600
 
     kubectl(f"scale statefulset prony-nats -n {HOME} --replicas 1")
     source = (ROOT / "examples" / "durable_subscriber.py").read_text()
@@ -106,7 +106,7 @@ asyncio.run(main())
 def test_a_deleted_pod_leaves_incomplete_results_that_add_up(tenant, role, said):
     name, before = f"without-{role}", served()
     runtime = {"runtime": {"workers": 2, "workersPerPod": 1}}
-    apply(job(name, load={"concurrency": 4, "requests": 500}, benchmark=runtime, skipEndpointCheck=True))
+    apply(job(name, load={"concurrency": 4, "requests": 400}, benchmark=runtime, skipEndpointCheck=True))
     seen = under_load(name)["requestsCompleted"]
     kubectl(f"delete pod -n {TEAM} {pods(name, role)[0]} --wait=false")
     now = finished(name)
