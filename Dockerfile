@@ -19,6 +19,7 @@ USER 65532:65532
 ENTRYPOINT ["prony"]
 
 FROM dependencies
-RUN --mount=target=/context pip install --no-cache-dir --no-deps /context
+COPY . /src
+RUN pip install --no-cache-dir --no-deps /src
 USER 65532:65532
 ENTRYPOINT ["prony"]

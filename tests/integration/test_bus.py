@@ -70,7 +70,7 @@ async def test_values_and_blobs(bus):
     await bus.put("a", b"1")
     await bus.put("b", b"2")
     await bus.delete("a")
-    await bus.put_blob("big", blob := bytes(range(256)) * 10_000)
+    await bus.put_blob("big", blob := bytes(range(256)) * 400_000)  # 100 MB
     assert (await bus.keys(), await bus.get("a"), await bus.get("b")) == (["b"], None, b"2")
     assert await bus.get_blob("big") == blob
     await bus.delete_blob("big")

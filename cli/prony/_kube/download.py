@@ -168,7 +168,7 @@ async def staging(folder: Path) -> AsyncIterator[Path]:
 
 async def download(source: Source, folder: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[File]:
     if not (files := [file for file in await read_listing(source) if wanted(file.path)]):
-        raise PronyError("There are no such result files yet.", "See prony kube list.")
+        raise PronyError("There are no such result files.", "A run writes them when it ends.")
     async with staging(folder) as draft:
         for file in files:
             async with source(file.path) as response:

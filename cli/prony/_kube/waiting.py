@@ -18,7 +18,7 @@ OPERATOR_WARNING_S, OPERATOR_LIMIT_S = 15, 180
 
 
 def _news(status: Status) -> list[str]:
-    workers = f": {status.workers.total} workers in {status.workers.total_pods} pods" if status.workers else ""
+    workers = f": {status.workers.total} worker(s) in {status.workers.total_pods} pod(s)" if status.workers else ""
     obstacles = (each for each in status.conditions if each.status == "False" and each.message)
     return (
         []

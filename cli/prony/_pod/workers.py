@@ -50,7 +50,7 @@ def main() -> int:
         async with place.bus() as bus:
             await bus.subscribe(ALL_OVER, hear)
             site = wiring.Site(place.bus_url(), os.environ.get("PRONY_LOG_LEVEL", "info"))
-            await race(over.wait(), *([wiring.fork_workers(forker, site, range(count), None)] if count else []))
+            await race(over.wait(), *([wiring.fork_workers(forker, site, range(count), place.OWNER)] if count else []))
         return 0
 
     async def be_stopped() -> int:

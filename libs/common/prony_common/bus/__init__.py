@@ -1,7 +1,7 @@
 """The bus: publish, subscribe, request, durable logs, a key-value store and blobs."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from prony_common.errors import PronyError
 
@@ -64,6 +64,9 @@ class Bus(Protocol):
     async def delete(self, key: str) -> None: ...
 
     async def put_blob(self, name: str, data: bytes) -> None: ...
+
+    async def copy_blob(self, name: str, file: IO[bytes]) -> bool:
+        """Whether there is such a blob."""
 
     async def get_blob(self, name: str) -> bytes | None: ...
 

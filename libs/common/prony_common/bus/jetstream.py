@@ -1,12 +1,13 @@
 """The bus on NATS with JetStream, 2.9 or later."""
 
 import asyncio
+import io
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
-from typing import Self, TypeVar
+from typing import IO, Self, TypeVar
 from urllib.parse import urlsplit
 
 from nats import errors
@@ -25,6 +26,7 @@ MAX_LOG_BYTES = 32 << 30
 CONNECT_LIMIT_S = 1.5
 CALL_LIMIT_S = 1.0
 IDLE_HEARTBEAT_S = 1.0
+SLOWEST_BYTES_PER_S = 1 << 20
 STREAM_NOT_FOUND, STORAGE_EXCEEDED, STORE_FAILED = 10059, 10047, 10077
 
 T = TypeVar("T")
@@ -246,20 +248,29 @@ class NatsBus:
         # Unlike the store's own delete, this leaves no marker behind for `keys` to list.
         await self._with_values(lambda _: self._stream.purge_stream(f"KV_{BUCKET}", subject=f"$KV.{BUCKET}.{key}"))
 
-    async def _with_blobs(self, call: Callable[[ObjectStore], Awaitable[T]]) -> T | None:
+    async def _with_blobs(self, call: Callable[[ObjectStore], Awaitable[T]], size: int = 0) -> T | None:
         async def attempt() -> T:
             self._blobs = self._blobs or await self._stream.create_object_store(BUCKET)
-            async with asyncio.timeout(OUTAGE_LIMIT_S / 3):
+            async with asyncio.timeout(OUTAGE_LIMIT_S / 3 + size / SLOWEST_BYTES_PER_S):
                 return await call(self._blobs)
 
         return await self._persist(attempt, absent=(js_errors.NotFoundError, js_errors.ObjectDeletedError))
 
     async def put_blob(self, name: str, data: bytes) -> None:
-        await self._with_blobs(lambda blobs: blobs.put(name, data))
+        await self._with_blobs(lambda blobs: blobs.put(name, data), len(data))
+
+    async def copy_blob(self, name: str, file: IO[bytes]) -> bool:
+        # The store's own `get` takes time that grows with the square of the size, and cannot go on after an outage.
+        if not (info := await self._with_blobs(lambda blobs: blobs.get_info(name))):
+            return False
+        left = info.size
+        async with aclosing(self.follow(f"OBJ_{BUCKET}", f"$O.{BUCKET}.C.{info.nuid}")) as chunks:
+            while left and (chunk := await anext(chunks)):
+                left -= file.write(chunk.data)
+        return not left
 
     async def get_blob(self, name: str) -> bytes | None:
-        blob = await self._with_blobs(lambda blobs: blobs.get(name))
-        return blob.data if blob else None
+        return file.getvalue() if await self.copy_blob(name, file := io.BytesIO()) else None
 
     async def delete_blob(self, name: str) -> None:
         await self._with_blobs(lambda blobs: blobs.delete(name))

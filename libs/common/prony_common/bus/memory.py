@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import IO
 
 from prony_common.bus import Handler, Headers, LogGone, Message, NoAnswer
 
@@ -97,6 +98,10 @@ class MemoryBus:
 
     async def put_blob(self, name: str, data: bytes) -> None:
         self._blobs[name] = data
+
+    async def copy_blob(self, name: str, file: IO[bytes]) -> bool:
+        file.write(self._blobs.get(name, b""))
+        return name in self._blobs
 
     async def get_blob(self, name: str) -> bytes | None:
         return self._blobs.get(name)

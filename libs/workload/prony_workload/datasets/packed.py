@@ -5,6 +5,7 @@ It holds each turn's hash ids and content, then a row for each turn, each conver
 
 import mmap
 import struct
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -100,6 +101,8 @@ async def fetch_dataset(log: "RunLog", folder: Path | None) -> Dataset | None:
         return None
     if folder and (folder / PACKED_NAME).exists():
         return Dataset.open(folder / PACKED_NAME)
-    if data := await log.bus.get_blob(log.subjects.dataset_blob):
-        return Dataset(data)
+    with tempfile.TemporaryFile() as file:  # mapped, so that it does not count as a worker's memory
+        if await log.bus.copy_blob(log.subjects.dataset_blob, file):
+            file.flush()
+            return Dataset(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     raise PronyError("The run's input file is not on the bus.")

@@ -101,7 +101,7 @@ def _watch_pods(draft: Draft, spec: Spec, seen: Seen, settings: Settings, now: d
     ):
         status.workers = Workers(sum(map(size.in_pod, up)), size.workers, len(up), size.pods)
     # Once the load runs, it deals with missing workers itself.
-    watched = _in_role(seen.pods, CONTROLLER) + ([] if status.phase == "Running" else workers)
+    watched = _in_role(seen.pods, CONTROLLER) + (workers if status.requests_completed is None else [])
     issue = status.startup_issue = startup_issue(watched, status.startup_issue, now.replace(microsecond=0))
     if issue:
         waited = (now - issue.first_observed_time).total_seconds() >= settings.watchdog_pending_threshold_seconds

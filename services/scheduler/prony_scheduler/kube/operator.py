@@ -28,6 +28,16 @@ AT_ONCE = 8
 OUTCOMES = ("success", "retry", "fatal", "error")
 BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 QUIET_REASONS = ("PodsStarting", "Finished", "NoResults", "TargetsMet", "PodStartupBlocked", "SchedulingDelayed")
+PLAIN_WORDS = {
+    "ResourcesCreated": "Its pods were asked for.",
+    "WorkersReady": "All the workers are up.",
+    "SpecValid": "The controller accepts the spec.",
+    "EndpointReachable": "The server answered the probe.",
+    "Running": "The load has begun.",
+    "ResultsStored": "The results are on the platform's volume.",
+    "Completed": "It ran to its end.",
+    "PodsRemoved": "Its pods were removed.",
+}
 
 
 def news(old: Status, new: Status) -> list[Condition]:
@@ -211,7 +221,7 @@ class Operator:
                 "involvedObject": involved | {"name": metadata.name, "namespace": metadata.namespace},
                 "type": "Warning" if bad else "Normal",
                 "reason": each.reason,
-                "message": each.message or f"{each.type} is {each.status}.",
+                "message": each.message or PLAIN_WORDS.get(each.reason, each.reason),
                 "source": {"component": "prony-operator"},
                 "firstTimestamp": now,
                 "lastTimestamp": now,
