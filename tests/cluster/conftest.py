@@ -10,6 +10,7 @@ from support.cluster import (
     TEAM,
     User,
     apply,
+    await_established,
     helm,
     kubeconfig,
     kubectl,
@@ -30,7 +31,7 @@ def cluster():
     if not CONTEXT:
         pytest.exit("Name the cluster: make test-cluster CONTEXT=NAME IMAGE=IMAGE", 2)
     kubectl(f"apply --server-side --force-conflicts -f {CHART / 'crds'}")
-    kubectl(f"wait --for condition=Established -f {CHART / 'crds'}")
+    await_established(f"-f {CHART / 'crds'}")
     apply(*map(namespace, NAMESPACES))
     yield
     kubectl(f"delete namespace --wait=false {' '.join(NAMESPACES)}")

@@ -16,7 +16,21 @@ from prony_kube.leases import Lease
 from prony_kube.resources import Resource, Spec
 from prony_scheduler.kube.render import Renderer
 from prony_scheduler.kube.settings import Settings
-from support.cluster import CHART, CONTEXT, HOME, OTHER_TEAM, TEAM, User, apply, get, helm, job, kubeconfig, kubectl
+from support.cluster import (
+    CHART,
+    CONTEXT,
+    HOME,
+    OTHER_TEAM,
+    TEAM,
+    User,
+    apply,
+    await_established,
+    get,
+    helm,
+    job,
+    kubeconfig,
+    kubectl,
+)
 from support.processes import SHARED
 
 DRY = "--dry-run=server"
@@ -103,7 +117,7 @@ def test_the_real_crd_accepts_the_job_set():
     try:
         if ours:
             kubectl("create -f -", input=gzip.decompress(path.read_bytes()).decode())
-            kubectl(f"wait --for condition=Established {crd}")
+            await_established(crd)
         assert (
             "jobset.jobset.x-k8s.io/prony-rendered" in apply(*children(job_set=True), flags=f"{DRY} -n {TEAM}").stdout
         )

@@ -41,6 +41,11 @@ def apply(*objects, flags="", check=True):
     return kubectl(f"apply {flags} -f -", input=yaml.safe_dump_all(objects), check=check)
 
 
+def await_established(crd):
+    """kubectl wait fails outright on one that has no conditions yet."""
+    until(lambda: kubectl(f"wait --for condition=Established {crd}", check=False).returncode == 0)
+
+
 def namespace(name):
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": RESTRICTED}}
 

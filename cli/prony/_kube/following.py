@@ -48,7 +48,7 @@ def _progress(resource: Resource) -> RunProgress | None:
     return RunProgress(
         resource.run,
         resource.metadata.namespace,
-        " ".join(filter(None, [status.current_cell, status.current_phase])),
+        status.current_cell or status.current_phase or "",
         max(0, (datetime.now(UTC) - began).total_seconds()),
         phase.requests_progress_percent / 100,
         phase.requests_completed - phase.requests_errors,

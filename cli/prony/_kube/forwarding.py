@@ -39,11 +39,7 @@ async def _stream(api: Api, resource: Resource, local_port: int) -> Resource:
                                 else Report()
                             )
                             if now := report.progress:
-                                show(
-                                    msgspec.structs.replace(
-                                        now, phase=printable(f"{report.point} {now.phase}".lstrip())
-                                    )
-                                )
+                                show(msgspec.structs.replace(now, phase=printable(report.point or now.phase)))
                 if isinstance(error := controller.tunnel.error, ApiError) and error.status in (401, 403):
                     raise error
                 await asyncio.sleep(RECONNECT_S)

@@ -132,7 +132,9 @@ def _submit(command: str, arguments: list[str]) -> int:
             await following.upload(api, resource, draft.uploads)
         if not detach:
             hints.append(f"It goes on in the cluster. To stop it: prony kube cancel {where}")
-            return await following.follow(api, resource, draft, folder, options.output)
+            return await following.follow(
+                api, resource, draft, folder, "json" if options.output == "yaml" else options.output
+            )
         if options.output in ("json", "yaml"):
             print_objects(await api.get(resource.path), options.output)
         note(f"To follow it: prony kube attach {where}")

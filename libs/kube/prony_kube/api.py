@@ -1,13 +1,9 @@
-"""The Kubernetes API as plain JSON, over kubernetes-asyncio's credentials and connections.
-
-Its generated models would cost more time and memory than all the rest, and drop fields that they do not know.
-"""
+"""The Kubernetes API as plain JSON."""
 
 import asyncio
 import logging
 import os
 import re
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -16,11 +12,16 @@ from typing import Any, TypeVar
 import aiohttp
 import msgspec
 import yaml
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config import ConfigException, load_incluster_config, load_kube_config
 
 from prony_common.errors import PronyError
+from prony_kube.client import (
+    ConfigException,
+    Configuration,
+    RESTClientObject,
+    load_incluster_config,
+    load_kube_config,
+    remove_key_files,
+)
 from prony_kube.names import Json, Kind
 
 T = TypeVar("T")
@@ -59,7 +60,6 @@ class Api(AsyncExitStack):
         super().__init__()
         self._kubeconfig, self._context, self._on_logout = kubeconfig, context, on_logout
         self._client: RESTClientObject | None = None
-        self._keys: str | None = None
         self.namespace, self.context = "default", ""
 
     async def __aenter__(self) -> "Api":
@@ -77,8 +77,7 @@ class Api(AsyncExitStack):
         settings.connection_pool_maxsize = 0
         try:
             if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
-                self._keys = self._keys or self.enter_context(tempfile.TemporaryDirectory(prefix="prony-"))
-                loader = await load_kube_config(files, self._context, settings, temp_file_path=self._keys)
+                loader = await load_kube_config(files, self._context, settings)
                 current = loader.current_context or {}
                 self.namespace, self.context = current["context"].get("namespace") or "default", current["name"]
             elif "KUBERNETES_SERVICE_HOST" in os.environ and not self._kubeconfig:
@@ -90,8 +89,15 @@ class Api(AsyncExitStack):
         except (ConfigException, OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
             if str(error).startswith(("exec: process returned", "oidc: No valid")) and LOGGED_OUT.search(str(error)):
                 raise refusal(401, b'{"message": "Unauthorized"}') from None
+            if str(error).endswith("/contexts list"):
+                raise PronyError(
+                    f"The kubeconfig has no context {self._context or 'by its current name'}.",
+                    "See kubectl config get-contexts.",
+                ) from None
             reason = "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
             raise PronyError(f"Cannot use the kubeconfig {files}: {reason}.", "Does kubectl work with it?") from None
+        finally:
+            remove_key_files()
         self.push_async_callback(self._client.close)
 
     async def _logged_in(self, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -114,7 +114,10 @@ def _watch_pods(draft: Draft, spec: Spec, seen: Seen, settings: Settings, now: d
         draft.mark("WorkersReady", False, "Queued", f"Waiting for Kueue's queue {queue_of(spec, settings)}.")
     elif not status.controller_pod_uid:
         hint = "The JobSet has made no Jobs yet; is its controller running?"
-        draft.mark("WorkersReady", False, "PodsStarting", hint if status.job_set_name and not seen.jobs else "")
+        stuck = (
+            status.job_set_name and not seen.jobs and (now - (status.start_time or now)).total_seconds() > 2 * RECHECK_S
+        )
+        draft.mark("WorkersReady", False, "PodsStarting", hint if stuck else "")
     return len(up) == size.pods
 
 
