@@ -150,3 +150,15 @@ def test_a_sweep_goes_on_after_its_control_plane_is_killed(tenant):
     assert (now["phase"], now["completedRuns"], now["failedRuns"]) == ("Succeeded", 3, 0)
     tenant("results resumed")
     assert all(summary_in(tenant.folder / f"artifacts/resumed/concurrency_{n}")["is_complete"] for n in (1, 2, 3))
+
+
+def test_a_sweep_that_loses_its_controller_pod_keeps_its_finished_points(tenant):
+    sweep = {"parameters": {"requests": [4, 100_000]}}
+    apply(job("cut", kind="BenchmarkSweep", load={"concurrency": 2}, sweep=sweep))
+    await_status("cut", lambda now: now.get("requestsCompleted", 0) > 20, kind="bsw")
+    kubectl(f"delete pod -n {TEAM} {pods('cut', 'controller')[0]} --wait=false")
+    now = finished("cut", kind="bsw")
+    assert (now["phase"], now["completedRuns"], now["failedRuns"]) == ("Failed", 1, 1)
+    tenant("results cut")
+    whole = [summary_in(tenant.folder / f"artifacts/cut/requests_{n}")["is_complete"] for n in (4, 100_000)]
+    assert whole == [True, False]

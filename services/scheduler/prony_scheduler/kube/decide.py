@@ -154,7 +154,8 @@ def _follow(draft: Draft, seen: Seen, controllers: list[Json], now: datetime) ->
         cause = f"The operator cannot reach the controller pod ({heard.trouble})."
         lost = "ControllerSilent", f"{cause} Does a NetworkPolicy keep it from port 9090?"
     elif status.ending and (now - status.ending.since).total_seconds() > STOP_LIMIT_S:
-        lost = None if heard.report and heard.report.stage == "finished" else ("ControllerSilent", "It did not stop.")
+        storing = heard.report and heard.report.stage == "finished" and not heard.trouble
+        lost = None if storing else ("ControllerSilent", "Its controller did not hand in its results.")
     if lost and not status.ending:
         status.ending = Ending(*lost, now.replace(microsecond=0))
     if heard.awaits_uploads:

@@ -50,7 +50,7 @@ class Follower:
         self._passed_on: RunProgress | None = None
         self._trouble, self._awaits_uploads = "", False
         self._heard_at = self._told_at = monotonic()
-        self._listed, self._copied, self._runs_copied, self._log_run = set[File](), set[File](), 0, ""
+        self._copied, self._runs_copied, self._log_run = set[File](), 0, ""
 
     @property
     def heard(self) -> Heard:
@@ -106,9 +106,12 @@ class Follower:
     async def _copy_files(self) -> str:
         """Returns what was left out, if anything. The smallest go first, so summaries are the last to be left."""
         listing = await self._read("GET", "results/list", Listing, MAX_LISTING_BYTES, quiet_s=600)
-        self._listed = set(listing.files)
+        listed = set(listing.files)
+        for replaced in self._copied - listed:  # by a run that began anew
+            (self._folder / DRAFT / FILES / replaced.path).unlink(missing_ok=True)
+        self._copied &= listed
         room = self._archive.max_bytes - sum(file.size for file in self._copied)
-        for file in sorted(self._listed - self._copied, key=lambda file: file.size):
+        for file in sorted(listed - self._copied, key=lambda file: file.size):
             if (room := room - file.size) < 0:
                 return f"{file.path} was not stored: the results are over the chart's results.maxGiBPerBenchmark."
             async with self._ask("GET", f"results/files/{quote(file.path)}", quiet_s=60) as content:
@@ -175,7 +178,7 @@ class Follower:
     async def _store(self, report: Report, recover_because: str) -> None:
         archive, resource = self._archive, self._resource
         found = await archive.take_inventory(self._folder, recover_because)
-        if not recover_because and not self._listed & self._copied <= set(found.files):
+        if not recover_because and not self._copied <= set(found.files):
             found.error = found.error or "The stored files are not those that the controller listed."
         if found.error:
             report = replace(report, exit_status=1, reason="RunFailed", error=found.error[:2000])
