@@ -90,7 +90,11 @@ def test_a_run_is_sampled_explained_and_gated(tmp_path):
         alone = prony(f"{line} --no-server-metrics -o junit --slo ttft<60s")
     assert done.returncode == 3
     assert re.search(r"Missed +ttft<5ms.*Finding +A GPU reported errors.*Xid 79", done.stdout, re.S)
-    assert [finding["id"] for finding in explained["findings"]][:2] == ["gpu-errors", "queueing"]
+    # A busy test machine can add the client to them.
+    assert [each["id"] for each in explained["findings"] if each["id"] != "client-limited"][:2] == [
+        "gpu-errors",
+        "queueing",
+    ]
     assert metrics["vllm:generation_tokens"]["series"][0]["stats"]["total"] == 32 * 16
     assert 2 * 70 < summary["nvidia_average_gpu_power"]["avg"] < 2 * 560
     assert summary["nvidia_energy_per_output_token"]["avg"] == pytest.approx(

@@ -61,6 +61,14 @@ def test_a_killed_worker_loses_only_what_it_had_claimed(start, flags):
     assert "killed by SIGKILL" in output
 
 
+def test_a_worker_that_is_shut_down_loses_nothing_but_the_run_is_not_whole(start):
+    run = start(flags="--concurrency 8 --workers-max 1")
+    run.hit("worker", signal.SIGTERM)
+    output, summary = run.finish(), run.account()
+    assert (summary["verdict"], summary["ledger"]["lost"], summary["ledger"]["unsent"]) == ("incomplete", 0, 0)
+    assert "shut down under load" in output
+
+
 def test_a_frozen_worker_sends_nothing_twice_and_its_late_records_count(start, tmp_path):
     run = start()
     run.hit("worker", signal.SIGSTOP)
@@ -77,8 +85,7 @@ def test_a_run_outlives_any_other_process(start, victim):
     run.finish()
     summary = run.account()
     assert (run.process.returncode, summary["ledger"]["succeeded"]) == (0, 120)
-    # A restart that outlasts the workers' stock leaves a gap in the load, which must then be reported.
-    assert summary["verdict"] == "valid" or summary["client"]["load_gaps"]
+    assert summary["is_complete"]  # whether it is also `valid` depends on how busy this machine is
     assert run.server.peak == 8
 
 

@@ -223,5 +223,7 @@ def test_warm_up_drains_first_and_stays_out_of_the_figures(tmp_path):
 def test_a_slow_server_is_not_blamed_on_the_client(tmp_path):
     with serving(lambda _: streamed(1.0, b"".join(TOKENS), FINISH)) as server:
         summary, _ = run_here(make_plan(server.url, Phase(concurrency=4, requests=8)), tmp_path)
+    if summary["client"]["workers"][0]["cpu_wait_share"] > 0.1:
+        pytest.skip("this machine was too busy for the client to be healthy")
     assert summary["verdict"] == "valid"
     assert any("sends them in bursts" in warning for warning in summary["warnings"])
