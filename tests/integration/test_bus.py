@@ -89,3 +89,20 @@ async def test_appending_and_following_go_on_after_the_server_is_killed(nats):
         await appending
         assert await take(messages, 1) == [b"2"]
     await bus.close()
+
+
+async def test_a_cancellation_is_never_lost(nats):
+    """It is sent at each turn of the loop in which a call can be."""
+    bus = await NatsBus.connect(nats.url, 20)
+
+    async def poll():
+        while True:
+            await bus.keys()
+
+    for turns in range(300):
+        polling = asyncio.create_task(poll())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        polling.cancel()
+        assert (await asyncio.wait([polling], timeout=10))[0], "it went on"
+    await bus.close()

@@ -4,8 +4,8 @@ import asyncio
 import io
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import IO, Self, TypeVar
 from urllib.parse import urlsplit
@@ -35,6 +35,18 @@ T = TypeVar("T")
 def public_address(url: str) -> str:
     """The URL without its credentials."""
     return url.rpartition("@")[2]
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """The client loses a cancellation that comes with its answer, and a service would then never stop."""
+    task = asyncio.current_task()
+    earlier = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > earlier:
+            raise asyncio.CancelledError
 
 
 class NatsBus:
@@ -89,7 +101,8 @@ class NatsBus:
         while time.monotonic() < deadline and not self._client.is_closed:
             try:
                 if self.connected:
-                    return await call()
+                    with _cancellable():
+                        return await call()
             except absent:
                 return None
             except js_errors.APIError as error:
@@ -108,7 +121,7 @@ class NatsBus:
         return self._client.is_connected
 
     async def publish(self, subject: str, data: bytes, headers: Headers | None = None) -> None:
-        with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError):
+        with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError), _cancellable():
             await self._client.publish(subject, data, headers=headers or None)
 
     async def subscribe(self, subject: str, handler: Handler) -> Callable[[], Awaitable[None]]:
@@ -125,7 +138,7 @@ class NatsBus:
         return unsubscribe
 
     async def request(self, subject: str, data: bytes, timeout: float, headers: Headers | None = None) -> bytes:
-        with suppress(TimeoutError, errors.Error):
+        with suppress(TimeoutError, errors.Error), _cancellable():
             if self.connected:
                 return (await self._client.request(subject, data, timeout, headers=headers or None)).data
         raise NoAnswer(f"Nothing answered on {subject}.")
