@@ -91,6 +91,16 @@ async def test_appending_and_following_go_on_after_the_server_is_killed(nats):
     await bus.close()
 
 
+async def test_joining_a_bus_that_is_not_there_always_gives_up(nats):
+    nats.kill()
+    for turns in range(60):
+        joining = asyncio.create_task(NatsBus.connect(nats.url, 20))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        joining.cancel()
+        assert (await asyncio.wait([joining], timeout=10))[0], "it went on"
+
+
 async def test_a_cancellation_is_never_lost(nats):
     """It is sent at each turn of the loop in which a call can be."""
     bus = await NatsBus.connect(nats.url, 20)

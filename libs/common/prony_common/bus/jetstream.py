@@ -90,6 +90,9 @@ class NatsBus:
 
     async def _note_error(self, error: Exception) -> None:
         self._last_error = error
+        # While it tries to connect, the client can lose a cancellation too, and would then try for ever.
+        if not self.connected and (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
     async def _restart_followers(self) -> None:
         for inbox in self._followers:
