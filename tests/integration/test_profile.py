@@ -184,7 +184,7 @@ def test_heavy_modules_are_imported_only_when_needed(mock, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "nats" in imported
     assert imported.isdisjoint(
-        {"fastapi", "huggingface_hub", "tokenizers", "yaml", "uvicorn", "pyarrow", "jinja2", "PIL"}
+        {"aiohttp.client", "fastapi", "huggingface_hub", "tokenizers", "yaml", "uvicorn", "pyarrow", "jinja2", "PIL"}
     )
 
 

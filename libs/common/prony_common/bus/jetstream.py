@@ -10,6 +10,9 @@ from functools import partial
 from typing import IO, Self, TypeVar
 from urllib.parse import urlsplit
 
+import prony_common.bus.lean_client  # noqa: F401
+
+# isort: split
 from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -61,6 +64,8 @@ class NatsBus:
 
     @classmethod
     async def connect(cls, url: str, limit_s: float = CONNECT_LIMIT_S) -> Self:
+        if url.startswith(("ws://", "wss://")):
+            raise BusError("Prony does not join a bus over WebSockets.", "Give its nats:// or tls:// address.")
         bus = cls(url)
         try:
             async with asyncio.timeout(limit_s):
