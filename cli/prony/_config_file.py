@@ -144,7 +144,7 @@ def _render(value: Any, variables: dict[str, Any], path: Path) -> Any:
     return msgspec.json.decode(text) if re.fullmatch(r"-?(0|[1-9]\d{0,15})(\.\d+)?", text) else text
 
 
-def snake(key: str) -> str:
+def _snake(key: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
 
 
@@ -172,14 +172,14 @@ def _settings(value: Any, place: str, shown: str) -> Iterator[Setting]:
 
 def _place_of(section: str, key: str, value: Any, shown: str) -> str:
     known = {*PLACES, *SECTIONS, "phases", *IGNORED}
-    place = f"{section}.{snake(key)}".lstrip(".")
+    place = f"{section}.{_snake(key)}".lstrip(".")
     if place in ALIASES and not (place in known and (isinstance(value, dict) or place in SCALAR_PLACES)):
         place = ALIASES[place]
         return place.removesuffix(".mean") if isinstance(value, dict) else place
     if place not in known:
         siblings = [other.rpartition(".")[2] for other in (*known, *ALIASES) if other.rpartition(".")[0] == section]
-        fix = nearest(snake(key), siblings, "docs/config.md lists the keys.")
-        fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf." if snake(key) in LACKING else fix
+        fix = nearest(_snake(key), siblings, "docs/config.md lists the keys.")
+        fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf." if _snake(key) in LACKING else fix
         raise UsageError(f"The config has an unknown key, {f'{shown}.{key}'.lstrip('.')}.", fix)
     return place
 

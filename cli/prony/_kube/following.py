@@ -10,6 +10,7 @@ from prony._arguments import note
 from prony._kube.download import Stored, download
 from prony._kube.draft import Draft
 from prony._kube.waiting import narrator, until
+from prony._planning import plan_export
 from prony._progress import progress_display
 from prony_analysis.runs import load_run, read_json
 from prony_analysis.search import HISTORY_FILE, Search
@@ -75,7 +76,7 @@ def _show(resource: Resource, draft: Draft, folder: Path, output: str | None) ->
     from prony_diagnosis.explain import explain
 
     config, targets = draft.request.config, parse_targets(draft.spec.slo, "--slo")
-    summary = file_names(config.artifacts.prefix and config.artifacts.prefix.removesuffix(".json")).summary
+    summary = file_names(plan_export(draft.request).prefix).summary
     if not resource.is_sweep and (folder / summary).exists():
         run = load_run(folder / summary)
         _screen.conclude(
