@@ -34,6 +34,8 @@ async def _lines(api: Api, pod: Json, container: str, options: argparse.Namespac
     query = {"container": container, "tailLines": options.tail if options.tail >= 0 else None}
     query |= {"follow": "true" if options.follow else None}
     async with api.open("GET", path, query, quiet_s=None if options.follow else 60) as response:
+        if response.status == 204:
+            raise ApiError(response.status, "The pod is not on a node yet.")
         rest = b""
         async for chunk in response.content.iter_chunked(CHUNK):
             *lines, rest = (rest + chunk).split(b"\n")
