@@ -7,6 +7,8 @@ from typing import get_args
 import msgspec
 
 from prony_common import events, messages, subjects
+from prony_triage.report import Refusal, Report
+from prony_triage.snapshot import Scope
 
 RUN = subjects.Subjects("{namespace}", "{run}")
 CLOUD_EVENT, JSON, MSGPACK = "application/cloudevents+json", "application/json", "application/msgpack"
@@ -32,6 +34,9 @@ INTERNAL = {
     "results": (RUN.results, MSGPACK, RESULTS, None),
     "health": (subjects.service("{service}", "health"), JSON, [], messages.Health),
 }
+QUESTIONS = {
+    "debug": (subjects.DEBUG, "What prony kube debug -o json prints.", Scope, [Report, Refusal]),
+}
 
 
 def channel(subject, description, names):
@@ -52,6 +57,12 @@ def asyncapi():
         kinds |= own
         reply = f" A request, answered with {answer.__name__}." if answer else ""
         channels[name] = channel(subject, f"Internal: it may change in any release.{reply}", own)
+    for name, (subject, purpose, asked, answers) in QUESTIONS.items():
+        question, replies = f"{name}.{asked.__name__}", {f"{name}.{kind.__name__}": (kind, JSON) for kind in answers}
+        kinds |= {question: (asked, JSON), **replies}
+        words = " or ".join(kind.__name__ for kind in answers)
+        description = f"Public. {purpose} A request with {asked.__name__}, answered with {words}."
+        channels[name] = channel(subject, description, [question, *replies])
     payloads, schemas = msgspec.json.schema_components(
         [kind for kind, _ in kinds.values()], ref_template="#/components/schemas/{name}"
     )

@@ -11,10 +11,9 @@ import msgspec
 from prony._arguments import convert, one_of
 from prony._config import Config, PhaseConfig
 from prony._flags import FLAGS, Flag
+from prony._yaml import load_documents
 from prony_common.errors import UsageError, nearest
 
-MAX_FILE_BYTES = 1 << 20
-MAX_VALUES, MAX_DEPTH = 100_000, 32
 VARIABLE = re.compile(r"\$\{(\w+)(?::-?([^}]*))?\}")
 
 Setting = tuple[str, Any, str]
@@ -76,39 +75,8 @@ PHASE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 MAX_PHASES = 200
 
 
-def load_documents(path: Path) -> list[Any]:
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key.value, str) and key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-                seen.add(str(key.value))
-            return super().construct_mapping(node, deep)
-
-    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB.", "Is it the config file?")
-        return [document for document in yaml.load_all(data, Loader) if document is not None]
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path after --config.") from None
-    except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a key
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line}: {error.problem}.", "Correct the YAML; indent with spaces.") from None
-    except yaml.YAMLError:
-        raise UsageError(f"{path} is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
-    except (RecursionError, ValueError):
-        raise UsageError(f"{path} is nested too deeply, or has a number that is too long.") from None
-
-
 def expand_variables(document: Any, path: Path) -> Any:
-    """Puts in ${NAME} and ${NAME:default}, and bounds what aliases can multiply."""
-    budget = iter(range(MAX_VALUES))
+    """Puts in ${NAME} and ${NAME:default}."""
 
     def variable(match: re.Match[str]) -> str:
         if (value := os.environ.get(match[1], match[2])) is None:
@@ -117,16 +85,14 @@ def expand_variables(document: Any, path: Path) -> Any:
             )
         return str(value)
 
-    def expand(value: Any, depth: int) -> Any:
-        if next(budget, None) is None or depth > MAX_DEPTH:
-            raise UsageError(f"{path} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels.", "Simplify it.")
+    def expand(value: Any) -> Any:
         if isinstance(value, dict):
-            return {str(key): expand(inner, depth + 1) for key, inner in value.items()}
+            return {str(key): expand(inner) for key, inner in value.items()}
         if isinstance(value, list):
-            return [expand(inner, depth + 1) for inner in value]
+            return [expand(inner) for inner in value]
         return VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
-    return expand(document, 0)
+    return expand(document)
 
 
 def _render(value: Any, variables: dict[str, Any], path: Path) -> Any:

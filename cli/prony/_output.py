@@ -1,6 +1,5 @@
 """Tables and checks for a terminal, a pull request and a CI system. Others' text stays text in each."""
 
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,12 +13,13 @@ from rich.text import Text
 from prony_analysis.targets import Check
 from prony_common.errors import printable
 from prony_common.files import pretty_json
+from prony_common.markdown import markdown_table, markdown_text
 
 GATE_FAILED = 3
 STYLES = {
-    **dict.fromkeys(["valid", "better", "passed", "met"], "green"),
+    **dict.fromkeys(["valid", "better", "passed", "met", "Pass"], "green"),
     **dict.fromkeys(["client-limited", "client", "unknown", "Warning", "Finding"], "yellow"),
-    **dict.fromkeys(["incomplete", "worse", "failed", "missed", "Error", "Missed"], "red"),
+    **dict.fromkeys(["incomplete", "worse", "failed", "missed", "Error", "Missed", "Critical", "Fail"], "red"),
 }
 Rows = Sequence[Sequence[str]]
 """The first is the header."""
@@ -65,7 +65,9 @@ def print_facts(facts: Facts) -> None:
     console = _console()
     for label, fact in facts:
         text = Text(printable(fact), STYLES.get(label) or STYLES.get(fact, ""))
-        lines = [text] if label == "Files" else text.wrap(console, max(20, min(120, console.width) - 12))
+        lines = (
+            [text] if label.strip() in ("Files", "Fix") else text.wrap(console, max(20, min(120, console.width) - 12))
+        )
         for number, line in enumerate(lines):
             console.print(Text.assemble((f"{'' if number else label:<12}", "bold"), line), soft_wrap=True)
 
@@ -74,19 +76,9 @@ def check_facts(checks: Iterable[Check]) -> list[tuple[str, str]]:
     return [("Met" if check.passed else "Missed", f"{check.name}: {check.detail}") for check in checks]
 
 
-def markdown_text(text: str) -> str:
-    """Also keeps it from mentioning people, or becoming a link."""
-    escaped = re.sub(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-    return re.sub(
-        r"[&<>@#]|:(?=//)|(?<=www)\.", lambda match: f"&#{ord(match[0])};" + "&#8203;" * (match[0] in "@#:."), escaped
-    )
-
-
 def markdown(answer: str, rows: Rows, facts: Facts) -> str:
-    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in rows]
-    lines[1:1] = ["|:--" + "|--:" * (len(rows[0]) - 1) + "|"] if rows else []
     points = [f"- {f'**{label}** ' if label else ''}{markdown_text(fact)}" for label, fact in facts]
-    return "\n\n".join(filter(None, [f"**{markdown_text(answer)}**", "\n".join(lines), "\n".join(points)])) + "\n"
+    return "\n\n".join(filter(None, [f"**{markdown_text(answer)}**", markdown_table(rows), "\n".join(points)])) + "\n"
 
 
 def junit(suites: Mapping[str, Sequence[Check]]) -> str:

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import prony
 from prony._compare import main
-from prony._output import markdown_text
 from prony_analysis import intervals
 from prony_analysis.requests import read_requests
 from prony_analysis.targets import Figure, parse_targets
 from prony_common.errors import PronyError, UsageError
+from prony_common.markdown import markdown_text
 from support.processes import ROOT, SHARED
 from support.stored import store_run
 

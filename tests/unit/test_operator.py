@@ -28,18 +28,21 @@ def spec_of(**fields):
 
 
 def pod(role, state=RUNNING, uid=None, restarts=0, unschedulable=None, host_network=False):
-    metadata = {"name": role, "uid": uid or role, "labels": {names.ROLE_LABEL: role}}
+    metadata = {"name": role, "namespace": "team", "uid": uid or role, "labels": {names.ROLE_LABEL: role}}
     metadata["annotations"] = {"batch.kubernetes.io/job-completion-index": "0"}
     container = {"name": "main", "state": state, "restartCount": restarts}
     status = {"phase": "Running", "podIP": "10.0.0.1", "containerStatuses": [container]}
     if unschedulable:
         condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": unschedulable}
         status = {"phase": "Pending", "conditions": [condition]}
-    return {"metadata": metadata, "spec": {"hostNetwork": host_network}, "status": status}
+    return {"kind": "Pod", "metadata": metadata, "spec": {"hostNetwork": host_network}, "status": status}
 
 
 def jobs(suspend=False):
-    return tuple({"metadata": {"name": role}, "spec": {"suspend": suspend}} for role in ("controller", "workers"))
+    return tuple(
+        {"kind": "Job", "metadata": {"name": role}, "spec": {"suspend": suspend}, "status": {"active": 1}}
+        for role in ("controller", "workers")
+    )
 
 
 BOTH = (pod("controller"), pod("workers"))
@@ -253,7 +256,7 @@ def test_settings_come_from_the_environment():
     given = {"NAMESPACE": "a", "NAME": "b", "IMAGE": "c", "WORKER_POD_MEMORY": "8Gi", "WATCH_NAMESPACES": '["x"]'}
     given |= {"WATCHDOG_PENDING_THRESHOLD_SECONDS": "5"}
     settings = read_settings({f"PRONY_K8S_{key}": value for key, value in given.items()})
-    assert (settings.worker_pod_memory, settings.watch_namespaces, settings.watchdog_pending_threshold_seconds) == (
+    assert (settings.worker_pod_memory, settings.watch_namespaces, settings.thresholds.pending_threshold_seconds) == (
         "8Gi",
         ["x"],
         5,

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prony._arguments import Parser, note
-from prony._config_file import expand_variables, load_documents
+from prony._config_file import expand_variables
 from prony._kube.cluster import object_name
 from prony._kube.draft import draft_of
 from prony._kube.listing import print_columns, print_objects
 from prony._kube.submit import submit_parser
+from prony._yaml import load_documents
 from prony_common.errors import PronyError, nearest, printable
 from prony_kube.names import API_VERSION, BENCHMARK_JOB, BENCHMARK_SWEEP, Json
 

@@ -10,6 +10,7 @@ COMMANDS = {
     "sweep": ("submit", "submit a sweep or a search"),
     "init": ("files", "write a resource to begin from"),
     "validate": ("files", "check resources, with no cluster"),
+    "preflight": ("preflight", "check that a benchmark could run"),
     "list": ("listing", "show benchmarks and their progress"),
     "attach": ("forwarding", "show a running benchmark's live figures"),
     "logs": ("logs", "show or save its pods' logs"),
@@ -18,6 +19,9 @@ COMMANDS = {
     "delete": ("ending", "delete it; stored results stay"),
     "shutdown": ("ending", "let a finished benchmark's controller pod exit"),
     "cleanup": ("ending", "delete finished benchmarks"),
+    "debug": ("debug", "name why pods do not start or stay up, and the fix"),
+    "diff": ("diff", "rank what differs between a working and a broken pod"),
+    "bundle": ("bundle", "collect a support bundle"),
     "dashboard": ("forwarding", "forward the results server to this machine"),
 }
 GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kube-context", "--kubeconfig")

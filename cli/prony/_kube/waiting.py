@@ -20,12 +20,14 @@ OPERATOR_WARNING_S, OPERATOR_LIMIT_S = 15, 180
 def _news(status: Status) -> list[str]:
     workers = f": {status.workers.total} worker(s) in {status.workers.total_pods} pod(s)" if status.workers else ""
     obstacles = (each for each in status.conditions if each.status == "False" and each.message)
+    blocker = status.startup_issue and status.startup_issue.finding
     return (
         []
         if status.finished
         else [
             *([f"{status.phase}{workers * (status.phase == 'Running')}."] if status.phase else []),
             *(each.message for each in obstacles),
+            *(f"Warning: {each.evidence} {each.fix}" for each in status.findings if each.id != blocker),
         ]
     )
 

@@ -12,6 +12,7 @@ TERMINATED = 128 + signal.SIGTERM
 ROLES = {
     "scheduler": "platform.operate",
     "results-server": "platform.serve_results",
+    "diagnosis": "platform.diagnose",
     "inventory": "inventory.main",
     "control-plane": "control_plane.main",
     "timing-manager": "services.keep_time",

@@ -1,10 +1,11 @@
-"""The platform's pod: the scheduler as an operator, and the results-sidecar as a server of stored results."""
+"""The platform's containers: the scheduler as an operator, the server of stored results, and diagnosis."""
 
 import asyncio
 import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,13 +14,13 @@ import uvloop
 
 from prony_common.messages import Health
 from prony_common.processes import until_signalled
-from prony_common.service import SCHEDULER, race
+from prony_common.service import DIAGNOSIS, SCHEDULER, Job, Service, race
 from prony_common.web import listen, monitoring_app, serve_http
 from prony_kube.names import CLAIM, RESULTS_PORT
 from prony_kube.store import Inventory, Retention, Store
 
 VOLUME = Path("/data")
-HEALTH_PORT, LEADER_LEASE_S, INVENTORY_LIMIT_S = 8080, 15, 1800
+HEALTH_PORT, LEADER_LEASE_S, INVENTORY_LIMIT_S, BUS_LIMIT_S = 8080, 15, 1800, 100
 _inventories = asyncio.Semaphore(2)
 
 
@@ -87,6 +88,30 @@ async def _operate() -> None:
 
 def operate() -> None:
     uvloop.run(_operate())
+
+
+async def _as_a_service(name: str, work: Callable[[Service], Job]) -> None:
+    """On the platform's bus, which may start later than this pod."""
+    from prony_common.bus.jetstream import connected
+
+    async def serve() -> None:
+        async with connected(os.environ["PRONY_BUS"], limit_s=BUS_LIMIT_S) as bus, Service(name, bus) as service:
+            app = monitoring_app(service.health, service.metrics)
+            await race(work(service), serve_http(app, listen(None, HEALTH_PORT)[0]))
+
+    await race(until_signalled(signal.SIGTERM), serve())
+
+
+def diagnose() -> None:
+    from prony_diagnosis.cluster.service import serve
+    from prony_kube.api import Api
+    from prony_triage.snapshot import read_thresholds
+
+    async def work(service: Service) -> None:
+        async with Api() as api:
+            await serve(service, api, read_thresholds(os.environ))
+
+    uvloop.run(_as_a_service(DIAGNOSIS, work))
 
 
 def serve_results() -> None:

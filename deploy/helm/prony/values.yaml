@@ -32,6 +32,15 @@ watchdog:
   pendingThresholdSeconds: 30  # a blocked pod gets a warning Event
   pendingCriticalThresholdSeconds: 90  # a lasting blocker fails the benchmark
 
+# Answers for prony kube debug over NATS. It may list workloads, nodes and events; no Secret and no log.
+diagnosis:
+  enabled: true
+  answerSubscribers: false  # lets the bus's user `subscriber` ask too, about any namespace
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  env: []
+
 benchmark:
   jobSet: auto  # auto, always or never
   defaultQueueName: ""  # Kueue's

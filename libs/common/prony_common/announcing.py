@@ -13,6 +13,7 @@ from prony_common.events import (
     CloudEvent,
     Ledger,
     RunCompleted,
+    RunDiagnosed,
     RunFailed,
     RunProgress,
 )
@@ -29,6 +30,7 @@ class Announcement(NamedTuple):
 def announcement(data: AnyEvent) -> Announcement:
     name = EVENT_NAMES[type(data)]
     moment = f"-{data.phase}-{data.elapsed_seconds:.3f}" if isinstance(data, RunProgress) else ""
+    moment = f"-{data.finding.id}" if isinstance(data, RunDiagnosed) else moment
     event = CloudEvent(
         id=f"{data.run}-{name}{moment}",
         source=f"/prony/{data.namespace}",

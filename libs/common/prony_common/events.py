@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import Struct
 
 Verdict = Literal["valid", "client-limited", "incomplete"]
+Severity = Literal["critical", "warning"]
 
 
 class Ledger(Struct):
@@ -90,6 +91,28 @@ class RunExplained(Event):
     findings: list[Finding]
 
 
+class ClusterFinding(Struct, kw_only=True):
+    """One cause of trouble in a cluster. `object` is the first of `objects`, each as KIND/NAMESPACE/NAME."""
+
+    id: str
+    severity: Severity
+    title: str
+    object: str
+    evidence: str
+    fix: str
+    reason: str = ""
+    container: str = ""
+    objects: list[str] = []
+
+
+class RunDiagnosed(Event):
+    """The watchdog found something that holds a benchmark up, or spoils it. Sent once for each finding's id."""
+
+    run: str
+    namespace: str
+    finding: ClusterFinding
+
+
 class SweepStarted(Event):
     """A BenchmarkSweep began its first run. `run` is the sweep's own id."""
 
@@ -109,7 +132,9 @@ class SweepFinished(Event):
     runs: list[str]
 
 
-AnyEvent = RunStarted | RunProgress | RunExplained | RunCompleted | RunFailed | SweepStarted | SweepFinished
+AnyEvent = (
+    RunStarted | RunProgress | RunExplained | RunDiagnosed | RunCompleted | RunFailed | SweepStarted | SweepFinished
+)
 Data = TypeVar("Data")
 
 
@@ -133,6 +158,7 @@ EVENT_NAMES: dict[type, str] = {
     RunCompleted: "run.completed",
     RunFailed: "run.failed",
     RunExplained: "run.explained",
+    RunDiagnosed: "run.diagnosed",
     SweepStarted: "sweep.started",
     SweepFinished: "sweep.finished",
 }

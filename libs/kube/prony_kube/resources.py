@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from prony_common.events import Ledger
+from prony_common.events import ClusterFinding, Ledger
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, Json, Kind, children_name, run_id
 
 MAX_WORKERS = 10_000
@@ -160,6 +160,9 @@ class StartupIssue(Camel):
     terminal_after_threshold: bool
     first_observed_time: datetime
     warning_emitted: bool = False
+    fingerprint: str = ""
+    finding: Annotated[str, meaning("Its id in prony kube debug.")] = ""
+    fix: str = ""
 
 
 class Ending(Camel):
@@ -199,6 +202,7 @@ class Status(Camel):
     workers: Workers | None = None
     controller_pod_uid: Annotated[str, meaning("The only controller pod that may ever send this load.")] | None = None
     startup_issue: StartupIssue | None = None
+    findings: Annotated[list[ClusterFinding], meaning("What the watchdog has announced, each id once.")] = []
     ending: Ending | None = None
     phases: dict[str, PhaseProgress] = {}
     progress_percent: int | None = None

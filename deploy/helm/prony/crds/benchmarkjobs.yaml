@@ -1570,7 +1570,31 @@ spec:
                   terminalAfterThreshold: {type: boolean}
                   firstObservedTime: {type: string, format: date-time}
                   warningEmitted: {type: boolean}
+                  fingerprint: {type: string}
+                  finding: {type: string, description: Its id in prony kube debug.}
+                  fix: {type: string}
                 required: [podName, containerName, reason, message, category, terminalAfterThreshold, firstObservedTime]
+              findings:
+                type: array
+                items:
+                  type: object
+                  description: One cause of trouble in a cluster. `object` is the first of `objects`, each as KIND/NAMESPACE/NAME.
+                  properties:
+                    id: {type: string}
+                    severity:
+                      type: string
+                      enum: [critical, warning]
+                    title: {type: string}
+                    object: {type: string}
+                    evidence: {type: string}
+                    fix: {type: string}
+                    reason: {type: string}
+                    container: {type: string}
+                    objects:
+                      type: array
+                      items: {type: string}
+                  required: [id, severity, title, object, evidence, fix]
+                description: What the watchdog has announced, each id once.
               ending:
                 type: object
                 description: Why the benchmark is being stopped before its end.

@@ -83,3 +83,111 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 5
 {{- end }}
+
+{{- define "prony.busEnv" -}}
+{{- $external := .Values.nats.external -}}
+- {name: PRONY_BUS, value: {{ $external.url | default (printf "nats://%s-nats:4222" (include "prony.name" .)) | quote }}}
+{{- if not $external.url }}
+- {name: PRONY_BUS_USER, value: services}
+{{ include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" (include "prony.secret" .) "bus-services-password") }}
+{{- else if $external.secretName }}
+{{- range list "user" "password" "token" }}
+- name: PRONY_BUS_{{ upper . }}
+  valueFrom:
+    secretKeyRef: {name: {{ $external.secretName | quote }}, key: {{ . }}, optional: true}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "prony.apiAccess" -}}
+- name: api-access
+  projected:
+    sources:
+      - serviceAccountToken: {path: token}
+      - configMap:
+          name: kube-root-ca.crt
+          items: [{key: ca.crt, path: ca.crt}]
+      - downwardAPI:
+          items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+{{- end }}
+
+{{/* What can keep a pod from starting. No Secret, ConfigMap or log is among it. */}}
+{{- define "prony.surroundingsRules" -}}
+- {apiGroups: [""], resources: [events, nodes, persistentvolumeclaims, resourcequotas], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues, clusterqueues], verbs: [list]}
+{{- end }}
+
+{{/* A service's own account, with rules in the operator's namespaces. Takes (list $ COMPONENT RULES). */}}
+{{- define "prony.account" -}}
+{{- $ := first . }}
+{{- $component := index . 1 }}
+{{- $rules := last . }}
+{{- $name := printf "%s-%s" (include "prony.name" $) $component }}
+{{- $kind := empty $.Values.operator.watchNamespaces | ternary "ClusterRole" "Role" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "prony.metadata" (list $ $component) | nindent 2 }}
+{{- range $namespace := $.Values.rbac.create | ternary ($.Values.operator.watchNamespaces | default (list "")) list }}
+{{- range $each := list $kind (print $kind "Binding") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $each }}
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {{- include "prony.labels" (list $ $component) | nindent 4 }}
+{{- if eq $each $kind }}
+rules: {{- $rules | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}]
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A service of one pod on the platform's bus. Takes (list $ COMPONENT ENV). */}}
+{{- define "prony.service" -}}
+{{- $ := first . }}
+{{- $component := index . 1 }}
+{{- $values := index $.Values $component -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "prony.metadata" (list $ $component) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "prony.selector" (list $ $component) | nindent 6 }}
+  strategy: {type: Recreate}
+  template:
+    metadata:
+      labels: {{- include "prony.labels" (list $ $component) | nindent 8 }}
+      annotations: {prony.dev/scrape: "true", prony.dev/port: "8080"}
+    spec:
+      {{- include "prony.podSettings" $ | nindent 6 }}
+      serviceAccountName: {{ include "prony.name" $ }}-{{ $component }}
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: {{ $component }}
+          {{- include "prony.container" $ | nindent 10 }}
+          command: [prony, pod, {{ $component }}]
+          env:
+            - {name: PRONY_LOG_LEVEL, value: {{ $.Values.operator.logLevel }}}
+            {{- include "prony.busEnv" $ | nindent 12 }}
+            {{- last . | nindent 12 }}
+            {{- range $values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: health, containerPort: 8080}
+          {{- include "prony.probes" "health" | nindent 10 }}
+          resources: {{ toJson $values.resources }}
+          volumeMounts:
+            - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      volumes:
+        {{- include "prony.apiAccess" $ | nindent 8 }}
+{{- end }}

@@ -18,6 +18,7 @@ data:
         users: [{user: services, password: $SERVICES_PASSWORD}]
         exports: [
           {stream: "prony.v1.events.>"}
+          {service: "prony.v1.diagnosis.>"}
           {service: "$JS.API.CONSUMER.INFO.PRONY_EVENTS.*"}
           {service: "$JS.API.CONSUMER.MSG.NEXT.PRONY_EVENTS.*", response_type: stream}
           {service: "$JS.ACK.PRONY_EVENTS.>"}
@@ -26,10 +27,11 @@ data:
       SUBSCRIBERS {
         users: [{user: subscriber, password: $SUBSCRIBER_PASSWORD, permissions: {
           subscribe: ["prony.v1.events.>", "_INBOX.>"]
-          publish: ["prony.js.CONSUMER.>", "$JS.ACK.PRONY_EVENTS.>"]
+          publish: ["prony.js.CONSUMER.>", "$JS.ACK.PRONY_EVENTS.>"{{ if .Values.diagnosis.answerSubscribers }}, "prony.v1.diagnosis.>"{{ end }}]
         }}]
         imports: [
           {stream: {account: PLATFORM, subject: "prony.v1.events.>"}}
+          {service: {account: PLATFORM, subject: "prony.v1.diagnosis.>"}}
           {service: {account: PLATFORM, subject: "$JS.API.CONSUMER.INFO.PRONY_EVENTS.*"}, to: "prony.js.CONSUMER.INFO.PRONY_EVENTS.*"}
           {service: {account: PLATFORM, subject: "$JS.API.CONSUMER.MSG.NEXT.PRONY_EVENTS.*"}, to: "prony.js.CONSUMER.MSG.NEXT.PRONY_EVENTS.*"}
           {service: {account: PLATFORM, subject: "$JS.ACK.PRONY_EVENTS.>"}}
@@ -52,6 +54,7 @@ spec:
   template:
     metadata:
       labels: {{- include "prony.labels" (list . "nats") | nindent 8 }}
+      annotations: {prony.dev/answer-subscribers: "{{ .Values.diagnosis.answerSubscribers }}"}  # a change restarts it
     spec:
       {{- include "prony.podSettings" . | nindent 6 }}
       terminationGracePeriodSeconds: 10

@@ -56,18 +56,8 @@ spec:
             {{- end }}
             - {name: PRONY_METRICS_PORT, value: "{{ .Values.operator.metrics.port }}"}
             - {name: PRONY_LOG_LEVEL, value: {{ .Values.operator.logLevel }}}
-            - {name: PRONY_BUS, value: {{ $external.url | default (printf "nats://%s-nats:4222" $name) | quote }}}
             {{- include "prony.fromSecret" (list "PRONY_TOKEN_KEY" $secret "token-key") | nindent 12 }}
-            {{- if not $external.url }}
-            - {name: PRONY_BUS_USER, value: services}
-            {{- include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" $secret "bus-services-password") | nindent 12 }}
-            {{- else if $external.secretName }}
-            {{- range list "user" "password" "token" }}
-            - name: PRONY_BUS_{{ upper . }}
-              valueFrom:
-                secretKeyRef: {name: {{ $external.secretName | quote }}, key: {{ . }}, optional: true}
-            {{- end }}
-            {{- end }}
+            {{- include "prony.busEnv" . | nindent 12 }}
             {{- range .Values.operator.env }}
             - {{ toJson . }}
             {{- end }}
@@ -99,15 +89,7 @@ spec:
         - name: data
           persistentVolumeClaim: {claimName: {{ include "prony.claim" . }}}
         # Only the scheduler gets the token: the container that faces tenants has no rights in the cluster.
-        - name: api-access
-          projected:
-            sources:
-              - serviceAccountToken: {path: token}
-              - configMap:
-                  name: kube-root-ca.crt
-                  items: [{key: ca.crt, path: ca.crt}]
-              - downwardAPI:
-                  items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+        {{- include "prony.apiAccess" . | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service

@@ -28,6 +28,7 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- include "prony.surroundingsRules" $ | nindent 2 }}
   - {apiGroups: [""], resources: [configmaps, services], verbs: [create, delete]}
   - {apiGroups: [""], resources: [events, secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [prony-results], verbs: [patch]}
@@ -60,6 +61,9 @@ metadata:
 rules:
   - {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, resourcequotas, limitranges], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues], verbs: [list]}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [prony-results], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [prony-operator], verbs: [get, list]}

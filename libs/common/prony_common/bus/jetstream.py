@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import IO, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 import prony_common.bus.lean_client  # noqa: F401
@@ -33,6 +33,10 @@ SLOWEST_BYTES_PER_S = 1 << 20
 STREAM_NOT_FOUND, STORAGE_EXCEEDED, STORE_FAILED = 10059, 10047, 10077
 
 T = TypeVar("T")
+
+
+def login() -> dict[str, Any]:
+    return {key: os.environ.get(f"PRONY_BUS_{key.upper()}") or None for key in ("user", "password", "token")}
 
 
 def public_address(url: str) -> str:
@@ -71,7 +75,7 @@ class NatsBus:
             async with asyncio.timeout(limit_s):
                 await bus._client.connect(
                     bus._url,
-                    token=None if urlsplit(bus._url).username else os.environ.get(TOKEN_VARIABLE),
+                    **({} if urlsplit(bus._url).username else login()),
                     error_cb=bus._note_error,
                     reconnected_cb=bus._restart_followers,
                     max_reconnect_attempts=-1,

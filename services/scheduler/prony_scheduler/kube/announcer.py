@@ -1,7 +1,6 @@
 """Events for the platform's subscribers. They wait on the results volume until JetStream has them."""
 
 import asyncio
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from nats.js.errors import NotFoundError
 
 from prony_common import events
 from prony_common.announcing import Announcement, announcement, last_event
-from prony_common.bus.jetstream import TOKEN_VARIABLE
+from prony_common.bus.jetstream import login
 from prony_common.files import write_atomically
 from prony_common.service import wait_for_event
 from prony_common.subjects import EVENT_STREAM, EVENTS
@@ -122,12 +121,9 @@ class Announcer:
         path.unlink()
 
     async def run(self) -> None:
-        login = {key: os.environ.get(f"PRONY_BUS_{key.upper()}") or None for key in ("user", "password")}
         await self._client.connect(
             self._url,
-            user=login["user"],
-            password=login["password"],
-            token=os.environ.get(TOKEN_VARIABLE) or None,
+            **login(),
             error_cb=self._complain,
             max_reconnect_attempts=-1,
             reconnect_time_wait=RETRY_S,

@@ -50,7 +50,6 @@ class Cache:
         metadata = item["metadata"]
         owner = metadata.get("labels", {}).get(names.UID_LABEL, "")
         siblings = self._children[key := (item["kind"], metadata["namespace"], owner)]
-        item["spec"] = {name: item["spec"].get(name) for name in ("suspend", "hostNetwork")}
         if present:
             siblings[metadata["uid"]] = item
         else:

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from prony_kube.controller import Report
@@ -14,7 +15,8 @@ from prony_scheduler.kube.render import queue_of
 from prony_scheduler.kube.settings import Settings
 from prony_scheduler.kube.status import Draft
 from prony_scheduler.kube.tenancy import is_privileged, refusals
-from prony_scheduler.kube.watchdog import startup_issue
+from prony_scheduler.kube.watchdog import watch
+from prony_triage.snapshot import Snapshot
 
 RECHECK_S = 5
 SILENCE_LIMIT_S, STOPPING_SILENCE_LIMIT_S, STOP_LIMIT_S, UPLOAD_LIMIT_S = 180, 15, 180, 3600
@@ -44,6 +46,7 @@ class Seen(NamedTuple):
     heard: Heard = Heard()
     stored: Manifest | None = None
     creation: Creation | None = None
+    around: Snapshot | None = None
 
 
 class Follow(NamedTuple):
@@ -90,7 +93,7 @@ def _after_the_end(draft: Draft, spec: Spec, seen: Seen, now: datetime) -> Decis
     return Decision(status, remove=True)
 
 
-def _watch_pods(draft: Draft, spec: Spec, seen: Seen, settings: Settings, now: datetime) -> bool:
+def _watch_pods(draft: Draft, resource: Resource, spec: Spec, seen: Seen, settings: Settings, now: datetime) -> bool:
     """Whether all the workers are up."""
     status, size, workers = draft.status, size_of(spec), _in_role(seen.pods, WORKERS)
     indices = [str(pod["metadata"].get("annotations", {}).get(INDEX_LABEL)) for pod in workers if _is_up(pod)]
@@ -100,14 +103,29 @@ def _watch_pods(draft: Draft, spec: Spec, seen: Seen, settings: Settings, now: d
         p["status"].get("phase") == "Succeeded" for p in workers
     ):
         status.workers = Workers(sum(map(size.in_pod, up)), size.workers, len(up), size.pods)
+    own = {"Pod": list(seen.pods), "Job": list(seen.jobs), resource.kind: [msgspec.to_builtins(resource)]}
+    issue, blocker, findings = watch(
+        own, seen.around, status.startup_issue, settings.thresholds, now.replace(microsecond=0)
+    )
     # Once the load runs, it deals with missing workers itself.
-    watched = _in_role(seen.pods, CONTROLLER) + (workers if status.requests_completed is None else [])
-    issue = status.startup_issue = startup_issue(watched, status.startup_issue, now.replace(microsecond=0))
+    controllers = [pod["metadata"]["name"] for pod in _in_role(seen.pods, CONTROLLER)]
+    if issue and blocker and status.requests_completed is not None and issue.pod_name not in controllers:
+        findings += [blocker] * issue.terminal_after_threshold
+        issue = None
+    if (
+        issue
+        and blocker
+        and (now - issue.first_observed_time).total_seconds() >= settings.thresholds.pending_threshold_seconds
+    ):
+        issue, findings = replace(issue, warning_emitted=True), [blocker, *findings]
+    status.startup_issue = issue
+    for finding in findings:
+        if all(finding.id != each.id for each in status.findings):
+            status.findings = [*status.findings, finding]
     if issue:
-        waited = (now - issue.first_observed_time).total_seconds() >= settings.watchdog_pending_threshold_seconds
-        status.startup_issue = replace(issue, warning_emitted=waited)
         reason = "PodStartupBlocked" if issue.terminal_after_threshold else "SchedulingDelayed"
-        draft.mark("WorkersReady", False, reason, f"{issue.pod_name}: {issue.reason}: {issue.message}")
+        words = ": ".join(filter(None, [issue.pod_name, issue.reason, f"{issue.message} {issue.fix}"]))
+        draft.mark("WorkersReady", False, "Queued" if status.phase == "Queued" else reason, words)
     elif len(up) == size.pods:
         draft.mark("WorkersReady", True, "WorkersReady")
     elif status.phase == "Queued":
@@ -132,7 +150,10 @@ def _reason_to_end(status: Status, spec: Spec, seen: Seen, settings: Settings, n
         )
     if issue and issue.terminal_after_threshold:  # noqa: SIM102
         if (now - issue.first_observed_time).total_seconds() >= settings.watchdog_pending_critical_threshold_seconds:
-            return "PodStartupBlocked", f"The pod {issue.pod_name} cannot start: {issue.reason}: {issue.message}"
+            return (
+                "PodStartupBlocked",
+                f"The pod {issue.pod_name} cannot start: {issue.reason}: {issue.message} {issue.fix}",
+            )
     for job in seen.jobs:
         for condition in job.get("status", {}).get("conditions", []):
             if condition["type"] == "Failed" and condition["status"] == "True":
@@ -201,7 +222,7 @@ def decide(resource: Resource, spec: Spec, seen: Seen, settings: Settings, now: 
     if not begun:
         status.phase = "Queued" if queued else "Pending"
         status.start_time = None if queued else status.start_time or now.replace(microsecond=0)
-    workers_up = _watch_pods(draft, spec, seen, settings, now)
+    workers_up = _watch_pods(draft, resource, spec, seen, settings, now)
     if not status.ending and (ending := _reason_to_end(status, spec, seen, settings, now)):
         status.ending = Ending(*ending, now.replace(microsecond=0))
     if status.ending and not begun:

@@ -4,25 +4,28 @@ import asyncio
 import shutil
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from prony_common.events import RunDiagnosed
 from prony_common.files import write_atomically
 from prony_common.service import Background, race
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless
 from prony_kube.names import Json, derived_token
-from prony_kube.resources import Condition, Resource, Spec, Status
+from prony_kube.resources import Resource, Spec, Status
 from prony_kube.store import EXPECTED_UPLOADS
 from prony_kube.watch import WorkQueue
 from prony_scheduler.kube import announcer
 from prony_scheduler.kube.cache import Cache
-from prony_scheduler.kube.decide import Creation, Decision, Follow, Heard, Seen, decide, refuse
+from prony_scheduler.kube.decide import RECHECK_S, Creation, Decision, Follow, Heard, Seen, decide, refuse
 from prony_scheduler.kube.follower import Archive, Follower
 from prony_scheduler.kube.render import Renderer, child_paths
 from prony_scheduler.kube.settings import Settings
+from prony_scheduler.kube.surroundings import Surroundings
 
 AT_ONCE = 8
 OUTCOMES = ("success", "retry", "fatal", "error")
@@ -40,16 +43,30 @@ PLAIN_WORDS = {
 }
 
 
-def news(old: Status, new: Status) -> list[Condition]:
-    """The conditions that deserve an Event. A blocked pod gets one only once it has lasted."""
-    known = {(each.type, each.reason) for each in old.conditions}
-    warns = [bool(status.startup_issue and status.startup_issue.warning_emitted) for status in (old, new)]
-    return [
-        each
+class Notice(NamedTuple):
+    is_warning: bool
+    reason: str
+    message: str
+
+
+def news(old: Status, new: Status) -> list[Notice]:
+    """What deserves an Event. A blocked pod gets one only once it has lasted, and so has become a finding."""
+    known, issue = {(each.type, each.reason) for each in old.conditions}, new.startup_issue
+    found = [
+        Notice(
+            (each.status == "True") == (each.type == "Failed") and each.reason not in ("Queued", "Cancelled"),
+            each.reason,
+            each.message or PLAIN_WORDS.get(each.reason, each.reason),
+        )
         for each in new.conditions
-        if ((each.type, each.reason) not in known and (each.reason not in QUIET_REASONS or each.type == "Failed"))
-        or (each.type == "WorkersReady" and warns == [False, True])
+        if (each.type, each.reason) not in known and (each.reason not in QUIET_REASONS or each.type == "Failed")
     ]
+    for finding in new.findings[len(old.findings) :]:
+        reason = "PodRestarts" if finding.id == "container_restarts" else finding.id.title().replace("_", "")
+        if issue and issue.finding == finding.id:
+            reason = "PodStartupBlocked" if issue.terminal_after_threshold else "SchedulingDelayed"
+        found.append(Notice(True, reason, f"{finding.evidence} {finding.fix}"))
+    return found
 
 
 class Operator:
@@ -57,6 +74,7 @@ class Operator:
         self._api, self._settings, self._key, self._archive, self._events = api, settings, key, archive, events
         self._queue: WorkQueue[str] = WorkQueue(self._turn, AT_ONCE)
         self._cache, self._jobs = Cache(api, settings, self._queue.add), Background()
+        self._surroundings = Surroundings(api)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
         self._log, self.ready = structlog.get_logger(service="scheduler"), False
         self.registry = registry = CollectorRegistry()
@@ -141,6 +159,12 @@ class Operator:
             self._archive.store.of(resource) if status.controller_pod_uid and not status.finished else None,
         )
         decision = decide(resource, spec, seen, self._settings, now)
+        waited_s, issue = (now - resource.metadata.creation_timestamp).total_seconds(), decision.status.startup_issue
+        if not status.finished and (issue or (not decision.status.controller_pod_uid and waited_s > RECHECK_S)):
+            seen = seen._replace(around=await self._surroundings.of(namespace))
+            decision = decide(resource, spec, seen, self._settings, now)
+        for finding in decision.status.findings[len(status.findings) :]:
+            self._events.keep(resource, RunDiagnosed(resource.run, namespace, finding))
         if decision.create:
             decision = decide(
                 resource, spec, seen._replace(creation=await self._create(resource, spec)), self._settings, now
@@ -207,21 +231,20 @@ class Operator:
                 name=resource.metadata.name,
                 error=status.error,
             )
-        if conditions := news(old, status):
-            self._jobs.start(self._record(resource, conditions))
+        if notices := news(old, status):
+            self._jobs.start(self._record(resource, notices))
 
-    async def _record(self, resource: Resource, conditions: list[Condition]) -> None:
+    async def _record(self, resource: Resource, notices: list[Notice]) -> None:
         metadata = resource.metadata
         involved = {"apiVersion": names.API_VERSION, "kind": resource.kind, "uid": metadata.uid}
-        for each in conditions:
-            bad = (each.status == "True") == (each.type == "Failed") and each.reason not in ("Queued", "Cancelled")
+        for each in notices:
             now = datetime.now(UTC).replace(microsecond=0)
             event = {
                 "metadata": {"generateName": f"{metadata.name}."},
                 "involvedObject": involved | {"name": metadata.name, "namespace": metadata.namespace},
-                "type": "Warning" if bad else "Normal",
+                "type": "Warning" if each.is_warning else "Normal",
                 "reason": each.reason,
-                "message": each.message or PLAIN_WORDS.get(each.reason, each.reason),
+                "message": each.message,
                 "source": {"component": "prony-operator"},
                 "firstTimestamp": now,
                 "lastTimestamp": now,

@@ -6,11 +6,26 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from prony_common.errors import UsageError
+from prony_triage.snapshot import Thresholds, read_thresholds
 
 PREFIX = "PRONY_K8S_"
 Quantities = dict[str, str]
+# The chart's defaults, for a preflight on a cluster that has no operator yet.
+CONTROLLER_RESOURCES = {
+    mode: {
+        name: {"cpu": cpu, "memory": memory}
+        for name, (cpu, memory) in zip(
+            ("nats", "control-plane", "timing-manager", "records-manager", "results-sidecar"), sizes, strict=True
+        )
+    }
+    for mode, sizes in {
+        "burstable": [("50m", "64Mi"), ("50m", "128Mi"), ("50m", "64Mi"), ("50m", "128Mi"), ("25m", "96Mi")],
+        "guaranteed": [("150m", "1Gi"), ("200m", "1Gi"), ("200m", "256Mi"), ("300m", "1Gi"), ("150m", "256Mi")],
+    }.items()
+}
 
 
 class Allowed(Struct, rename="camel", forbid_unknown_fields=True):
@@ -36,10 +51,10 @@ class Settings(Struct, kw_only=True):
     worker_cpu_millis: dict[str, int] = field(default_factory=lambda: {"burstable": 100, "guaranteed": 500})
     worker_pod_cpu: str = ""
     worker_pod_memory: str = "512Mi"
-    controller_resources: dict[str, dict[str, Quantities]] = {}
+    controller_resources: dict[str, dict[str, Quantities]] = field(default_factory=lambda: CONTROLLER_RESOURCES)
     """By resource mode, then by container."""
-    watchdog_pending_threshold_seconds: float = 30
     watchdog_pending_critical_threshold_seconds: float = 90
+    thresholds: Thresholds = field(default_factory=Thresholds)
     max_result_bytes: int = 20 << 30
     allowed: Allowed = field(default_factory=Allowed)
     protected: list[str] = []
@@ -62,6 +77,6 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
                 with suppress(msgspec.DecodeError):
                     given[key] = msgspec.json.decode(text)
     try:
-        return msgspec.convert(given, Settings, strict=False)
+        return replace(msgspec.convert(given, Settings, strict=False), thresholds=read_thresholds(environment))
     except msgspec.ValidationError as error:
         raise UsageError(f"A {PREFIX} variable is wrong: {error}.", "Correct it on the operator.") from None

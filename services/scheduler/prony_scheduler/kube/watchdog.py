@@ -1,66 +1,67 @@
-"""What keeps a benchmark's pods from starting, and whether waiting can help."""
+"""What keeps a benchmark's pods from starting, by the rules of `prony kube debug`, and whether waiting can help."""
 
-import re
-from collections.abc import Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prony_kube.names import Json
+from prony_common.events import ClusterFinding
+from prony_kube.names import UID_LABEL, Json
+from prony_kube.objects import holds
 from prony_kube.resources import StartupIssue
-
-CRASH_LOOP_RESTARTS = 2
-CATEGORIES = {
-    **dict.fromkeys(["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"], "ImagePull"),
-    **dict.fromkeys(["CreateContainerConfigError", "CreateContainerError", "RunContainerError"], "ContainerConfig"),
-    "CrashLoopBackOff": "CrashLoop",
-}
-CONSTRAINT = re.compile(r"node affinity|node selector|untolerated taint|volume node affinity")
-# Nodes that are short of room or not ready yet would fit later, whatever rules out the others.
-SHORTAGE = re.compile(r"Insufficient|Too many pods|unbound|node\.kubernetes\.io/|free ports")
+from prony_triage.engine import Hit, diagnose, finding_of
+from prony_triage.rules import RETRYABLE
+from prony_triage.scene import containers
+from prony_triage.snapshot import Scope, Snapshot, Thresholds, masked
 
 
-def _issues(pod: Json, now: datetime) -> Iterator[StartupIssue]:
-    name, status = pod["metadata"]["name"], pod.get("status", {})
-    for condition in status.get("conditions", []):
-        if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            message = condition.get("message", "").partition(" preemption:")[0][:1000]
-            lasting = bool(CONSTRAINT.search(message)) and not SHORTAGE.search(message)
-            category = "SchedulingConstraint" if lasting else "SchedulingDelay"
-            yield StartupIssue(name, "", condition.get("reason", "Unschedulable"), message, category, lasting, now)
-    for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
-        state = container.get("state", {})
-        waiting, ended = state.get("waiting", {}), state.get("terminated", {})
-        # Between back-offs a crashing container shows as terminated, and that must not restart the count.
-        crashing = ended.get("exitCode") and container.get("restartCount", 0) >= CRASH_LOOP_RESTARTS
-        if (reason := "CrashLoopBackOff" if crashing else waiting.get("reason")) in CATEGORIES:
-            last = ended or container.get("lastState", {}).get("terminated", {})
-            message = (last.get("message") or last.get("reason") or waiting.get("message", "")).strip()[-1000:]
-            yield StartupIssue(name, container["name"], reason, message, CATEGORIES[reason], True, now)
+class Watched(NamedTuple):
+    issue: StartupIssue | None
+    blocker: ClusterFinding | None
+    """The issue's finding."""
+    others: list[ClusterFinding]
 
 
-def _is_restarting(pods: list[Json], issue: StartupIssue, now: datetime) -> bool:
-    """Whether the container that crashed has only just been started again."""
-    return any(
-        (now - datetime.fromisoformat(running["startedAt"])).total_seconds() < 15
-        for pod in pods
-        for key in ("initContainerStatuses", "containerStatuses")
-        for container in pod.get("status", {}).get(key, [])
-        if (pod["metadata"]["name"], container["name"]) == (issue.pod_name, issue.container_name)
-        and (running := container.get("state", {}).get("running"))
+def _issue(hit: Hit, now: datetime) -> StartupIssue:
+    finding, name = finding_of([hit]), hit.item["metadata"]["name"]
+    return StartupIssue(
+        fingerprint=f"{name}/{hit.category}",
+        pod_name=name if hit.item["kind"] == "Pod" else "",
+        container_name=hit.container,
+        reason=finding.reason or finding.id,
+        message=finding.evidence,
+        category=hit.category,
+        terminal_after_threshold=hit.category != RETRYABLE,
+        first_observed_time=now,
+        finding=finding.id,
+        fix=finding.fix,
     )
 
 
-def startup_issue(pods: list[Json], earlier: StartupIssue | None, now: datetime) -> StartupIssue | None:
-    """The gravest one. It keeps its age for as long as its pod is blocked at all in the same way."""
-    found = [issue for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"]) for issue in _issues(pod, now)]
-    worst = max(found, key=lambda issue: issue.terminal_after_threshold, default=None)
-    if not earlier:
-        return worst
-    for issue in found:
-        same = (issue.pod_name, issue.terminal_after_threshold) == (earlier.pod_name, earlier.terminal_after_threshold)
-        if same and worst and issue.terminal_after_threshold == worst.terminal_after_threshold:
-            return replace(
-                issue, first_observed_time=earlier.first_observed_time, warning_emitted=earlier.warning_emitted
-            )
-    return worst or (earlier if earlier.category == "CrashLoop" and _is_restarting(pods, earlier, now) else None)
+def _snapshot(own: dict[str, list[Json]], around: Snapshot | None, limits: Thresholds, now: datetime) -> Snapshot:
+    """No rule quotes a pod that is well, so only the others are masked: there may be a thousand, at every turn."""
+    well, troubled = list[Json](), list[Json]()
+    for pod in own["Pod"]:
+        (well if holds(pod, "Ready") and not any(each.restarts for each in containers(pod)) else troubled).append(pod)
+    scope = Scope(selector=UID_LABEL)
+    snapshot = masked(Snapshot(taken_at=now, scope=scope, thresholds=limits, objects=own | {"Pod": troubled}))
+    snapshot.objects["Pod"] += well
+    return replace(snapshot, objects=around.objects | snapshot.objects, holders=around.holders) if around else snapshot
+
+
+def watch(
+    own: dict[str, list[Json]], around: Snapshot | None, earlier: StartupIssue | None, limits: Thresholds, now: datetime
+) -> Watched:
+    """`own` is fresh from the watches, by kind. An issue keeps its age while its pod is blocked as gravely at all."""
+    hits = diagnose(_snapshot(own, around, limits, now)).hits
+    others = [finding_of([hit]) for hit in {hit.rule.id: hit for hit in hits if not hit.category}.values()]
+    blocking = [hit for hit in hits if hit.category]
+    if not (gravest := [hit for hit in blocking if hit.category != RETRYABLE] or blocking):
+        return Watched(None, None, others)
+    hit = next((each for each in gravest if earlier and each.item["metadata"]["name"] == earlier.pod_name), gravest[0])
+    issue = _issue(hit, now)
+    if earlier and all(
+        getattr(earlier, key) == getattr(issue, key) for key in ("pod_name", "terminal_after_threshold")
+    ):
+        issue.first_observed_time = earlier.first_observed_time
+    return Watched(issue, finding_of([hit, *(each for each in blocking if each.rule is hit.rule)][:10]), others)

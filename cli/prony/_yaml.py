@@ -1,0 +1,54 @@
+"""Reads the YAML and JSON files that users give."""
+
+from pathlib import Path
+from typing import Any
+
+from prony_common.errors import UsageError
+
+MAX_FILE_BYTES = 1 << 20
+MAX_VALUES, MAX_DEPTH = 100_000, 32
+
+
+def _bound(documents: list[Any], path: Path, most: int) -> None:
+    """Aliases can multiply a small file, or make it endless."""
+    waiting, count = [(document, 0) for document in documents], 0
+    while waiting:
+        value, depth = waiting.pop()
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if (count := count + len(inner)) > most or depth > MAX_DEPTH:
+            raise UsageError(f"{path} has over {most:,} values or {MAX_DEPTH} levels.", "Simplify it.")
+        waiting += [(each, depth + 1) for each in inner]
+
+
+def load_documents(
+    path: Path, fix: str = "Check the path after --config.", most_bytes: int = MAX_FILE_BYTES
+) -> list[Any]:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key.value, str) and key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                seen.add(str(key.value))
+            return super().construct_mapping(node, deep)
+
+    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+        if len(data) > most_bytes:
+            raise UsageError(f"{path} is over {most_bytes >> 20} MiB.", fix)
+        documents = [document for document in yaml.load_all(data, Loader) if document is not None]
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", fix) from None
+    except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a key
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line}: {error.problem}.", "Correct the YAML; indent with spaces.") from None
+    except yaml.YAMLError:
+        raise UsageError(f"{path} is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path} is nested too deeply, or has a number that is too long.") from None
+    _bound(documents, path, MAX_VALUES * most_bytes // MAX_FILE_BYTES)
+    return documents

@@ -1,0 +1,1 @@
+"""Cluster diagnosis: collectors make a snapshot, and rules turn it into findings."""

@@ -1,0 +1,99 @@
+"""A short-lived pod that tests the image, DNS and the endpoint from inside the cluster."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from prony_common.events import ClusterFinding
+from prony_kube import names
+from prony_kube.api import Api, ApiError, unless
+from prony_kube.names import Json
+from prony_kube.objects import dig
+from prony_triage.collect import Collector
+from prony_triage.report import examine
+from prony_triage.snapshot import Scope, Thresholds
+
+LABEL, POLL_S, LOOK_S, REMOVAL_LIMIT_S = f"{names.GROUP}/probe", 0.5, 3, 20
+KEPT = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "securityContext", "serviceAccountName")
+SIZE = {"cpu": "100m", "memory": "64Mi"}
+
+
+class Answer(msgspec.Struct):
+    """`dns` and `host` are errors, or empty."""
+
+    dns: str
+    host: str
+    status: int
+    detail: str
+
+
+class Probed(NamedTuple):
+    pulled: bool = False
+    answer: Answer | None = None
+    obstacle: ClusterFinding | None = None
+    error: str = ""
+
+
+def _job(name: str, worker: Json, url: str, limit_s: float) -> Json:
+    """A Job, so that the cluster removes the pod even if this process is killed. It has a worker's labels, which
+    network policies go by, but for those that would make it part of a benchmark."""
+    given = worker["spec"]["containers"][0]
+    container = {key: given[key] for key in ("image", "imagePullPolicy", "securityContext")} | {
+        "name": "probe",
+        "command": ["python3", "-c", Path(__file__).with_name("probe_script.py").read_text()],
+        "env": [{"name": "PROBE_URL", "value": url.replace("$", "$$")}],
+        "resources": {"requests": SIZE, "limits": SIZE},
+    }
+    labels = {key: value for key, value in worker["metadata"]["labels"].items() if names.GROUP not in key}
+    spec = {key: worker["spec"][key] for key in KEPT if key in worker["spec"]} | {
+        "containers": [container],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    metadata = {"labels": labels | {LABEL: name}, "annotations": worker["metadata"]["annotations"]}
+    limits = {"backoffLimit": 0, "activeDeadlineSeconds": round(limit_s) + 10, "ttlSecondsAfterFinished": 30}
+    return {"metadata": {"name": name}, "spec": limits | {"template": {"metadata": metadata, "spec": spec}}}
+
+
+async def _await_answer(api: Api, scope: Scope, limit_s: float) -> Probed:
+    began = looked = time.monotonic()
+    while True:
+        await asyncio.sleep(POLL_S)
+        pods = await api.list(names.POD, scope.namespace, labelSelector=scope.selector)
+        status: Json = next((each for pod in pods for each in dig(pod, "status.containerStatuses", [])), {})
+        pulled, late = bool(status.get("imageID")), time.monotonic() - began > limit_s
+        with suppress(msgspec.DecodeError):
+            return Probed(True, msgspec.json.decode(dig(status, "state.terminated.message", ""), type=Answer))
+        if late or time.monotonic() - looked > LOOK_S:
+            looked, thresholds = time.monotonic(), Thresholds(pending_threshold_seconds=0 if late else limit_s)
+            findings = (await examine(Collector(api, scope, thresholds))).findings
+            if late or (findings and findings[0].severity == "critical"):
+                return Probed(pulled, None, next(iter(findings), None), f"It did not answer in {limit_s:g} s.")
+
+
+async def _remove(api: Api, scope: Scope, name: str) -> None:
+    path = names.JOB.path(scope.namespace, name)
+    await unless((403, 404), api.call("DELETE", path, {"propagationPolicy": "Foreground"}))
+    with suppress(TimeoutError, ApiError):
+        async with asyncio.timeout(REMOVAL_LIMIT_S):
+            while await api.get(path):
+                await asyncio.sleep(POLL_S)
+
+
+async def probe(api: Api, namespace: str, worker: Json, url: str, limit_s: float) -> Probed:
+    name = f"prony-probe-{secrets.token_hex(4)}"
+    scope = Scope(namespace, f"{LABEL}={name}")
+    try:
+        await api.create(names.JOB, namespace, _job(name, worker, url, limit_s))
+        return await _await_answer(api, scope, limit_s)
+    except ApiError as error:
+        return Probed(error=error.cause)
+    finally:
+        with suppress(ApiError):  # the Job's own deadline then removes it
+            await _remove(api, scope, name)

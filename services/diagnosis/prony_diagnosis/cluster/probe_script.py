@@ -1,0 +1,36 @@
+"""Runs in the probe pod, with whatever Python its image has. Its answer is the container's termination message."""
+
+import json
+import os
+import socket
+import urllib.error
+import urllib.request
+from pathlib import Path
+from urllib.parse import urlsplit
+
+
+def resolve(host: str) -> str:
+    try:
+        socket.getaddrinfo(host, None)
+    except OSError as error:
+        return f"{host} does not resolve: {error}"
+    return ""
+
+
+def call(url: str) -> "tuple[int, str]":
+    parts, outcome = urlsplit(url), (0, "")
+    for path in ("/v1/models", "/health", "/v1/health", "/"):
+        try:
+            return urllib.request.urlopen(f"{parts.scheme}://{parts.netloc}{path}", timeout=5).status, path
+        except urllib.error.HTTPError as error:
+            outcome = outcome if outcome[0] and error.code == 404 else (error.code, path)
+        except Exception as error:
+            return 0, str(getattr(error, "reason", error))[:300]
+    return outcome
+
+
+if __name__ == "__main__":
+    url = os.environ.get("PROBE_URL", "")
+    answer = {"dns": resolve("kubernetes.default.svc"), "host": url and resolve(urlsplit(url).hostname or "")}
+    status, detail = call(url) if url and not answer["host"] else (0, "")
+    Path("/dev/termination-log").write_text(json.dumps({**answer, "status": status, "detail": detail}))

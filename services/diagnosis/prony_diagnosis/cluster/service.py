@@ -1,0 +1,47 @@
+"""The diagnosis service in a cluster: it answers for `prony kube debug` over NATS."""
+
+import asyncio
+
+import msgspec
+
+from prony_common import subjects
+from prony_common.bus import MAX_MESSAGE_BYTES, Message
+from prony_common.errors import PronyError
+from prony_common.observe import span
+from prony_common.service import Service
+from prony_kube.api import Api
+from prony_triage.collect import Collector
+from prony_triage.report import Refusal, Report, examine
+from prony_triage.snapshot import Scope, Thresholds
+
+
+def _within_a_message(report: Report) -> bytes:
+    """The lists are cut from their ends, where the least grave are. The summary still counts all."""
+    most = 4096
+    while len(data := msgspec.json.encode(report)) > MAX_MESSAGE_BYTES:
+        most //= 2
+        del report.pods[most:], report.nodes[most:], report.findings[most:]
+        for finding in report.findings:
+            del finding.objects[most:]
+    return data
+
+
+async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
+    found = service.counter("cluster_findings", "Findings in the answers given", "id")
+
+    async def answer(message: Message) -> bytes:
+        try:
+            scope = msgspec.json.decode(message.data or b"{}", type=Scope)
+            with span(service.name, "debug", message.headers, namespace=scope.namespace):
+                report = await examine(Collector(api, scope, thresholds))
+        except (msgspec.DecodeError, PronyError) as error:
+            return msgspec.json.encode(Refusal(str(error)))
+        for finding in report.findings:
+            found.labels(finding.id).inc()
+        return _within_a_message(report)
+
+    unsubscribe = await service.bus.subscribe(subjects.DEBUG, answer)
+    try:
+        await asyncio.Future()
+    finally:
+        await unsubscribe()

@@ -1,0 +1,58 @@
+"""How a pod asks for GPUs. Several kinds look whole in the pod, and differ only in the node's labels."""
+
+from typing import NamedTuple
+
+from prony_kube.names import Json
+from prony_kube.objects import GPU, dig, figure, requests_of
+
+NODE_FACTS = {
+    "GPU product": ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator"),
+    "driver": ("nvidia.com/cuda.driver-version.full", "amd.com/gpu.driver-version"),
+    "GPU memory (MiB)": ("nvidia.com/gpu.memory",),
+    "MIG strategy": ("nvidia.com/mig.strategy",),
+    "MIG configuration": ("nvidia.com/mig.config",),
+    "sharing strategy": ("nvidia.com/gpu.sharing-strategy",),
+    "replicas of each GPU": ("nvidia.com/gpu.replicas",),
+    "GPU count": ("nvidia.com/gpu.count",),
+    "CUDA": ("nvidia.com/cuda.runtime-version.full",),
+}
+
+
+class GpuUse(NamedTuple):
+    kind: str
+    """none, whole, MIG, time-sliced, MPS or fractional."""
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.detail})" if self.detail else self.kind
+
+
+def node_facts(node: Json) -> dict[str, str]:
+    labels = dig(node, "metadata.labels", {})
+    older = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
+    found = {name: next(filter(None, map(labels.get, keys)), "") for name, keys in NODE_FACTS.items()}
+    found["driver"] = found["driver"] or ".".join(map(str, filter(None, older)))
+    return {name: str(value) for name, value in found.items() if value}
+
+
+def gpu_use(pod: Json, node: Json) -> GpuUse:
+    notes, facts = dig(pod, "metadata.annotations", {}), node_facts(node)
+    devices = f", on each of {count} devices" if (count := notes.get("gpu-fraction-num-devices")) else ""
+    if fraction := notes.get("gpu-fraction"):
+        return GpuUse("fractional", f"gpu-fraction {fraction}{devices}")
+    if memory := notes.get("gpu-memory"):
+        return GpuUse("fractional", f"gpu-memory {memory} MiB{devices}")
+    asked = {name: amount for name, amount in requests_of(dig(pod, "spec", {})).items() if GPU.fullmatch(name)}
+    detail = ", ".join(f"{figure(name, amount)} × {name}" for name, amount in sorted(asked.items()))
+    product, strategy = facts.get("GPU product", ""), facts.get("sharing strategy", "none")
+    if profile := notes.get("runai-mig-device"):
+        return GpuUse("MIG", f"runai-mig-device {profile}")
+    if not asked:
+        return GpuUse("none")
+    if any("/mig-" in name for name in asked):
+        return GpuUse("MIG", detail)
+    if "-MIG-" in product:
+        return GpuUse("MIG", f"{detail}, each a {product.partition('-MIG-')[2]} slice")
+    if strategy != "none" or product.endswith("-SHARED") or any(name.endswith(".shared") for name in asked):
+        return GpuUse("MPS" if strategy == "mps" else "time-sliced", detail)
+    return GpuUse("whole", detail)

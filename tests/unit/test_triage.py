@@ -1,0 +1,360 @@
+"""Each rule, on the least snapshot that shows its cause."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prony_kube.objects import figure, parse_selector, quantity, requests_of, selects
+from prony_triage.collect import holders_of
+from prony_triage.engine import all_rules, diagnose
+from prony_triage.report import report_of
+from prony_triage.snapshot import Gap, Scope, Snapshot, masked
+from support.processes import ROOT, SHARED
+
+NOW, BEFORE, JUST_NOW = datetime(2026, 1, 1, 1, tzinfo=UTC), "2026-01-01T00:55:00Z", "2026-01-01T00:59:58Z"
+GPU = "nvidia.com/gpu"
+KINDS = ("Pod", "Node", "Event", "StorageClass", "PersistentVolumeClaim", "ResourceQuota", "Workload")
+
+
+def thing(kind, name, spec=None, status=None, namespace="team", **metadata):
+    place = {} if kind in ("Node", "StorageClass", "ClusterQueue") else {"namespace": namespace}
+    metadata = {"name": name, "uid": f"{kind}-{name}", "creationTimestamp": BEFORE, **place, **metadata}
+    return {"kind": kind, "metadata": metadata, "spec": spec or {}, "status": status or {}}
+
+
+def marks(**states):
+    """A condition holds, or does not for this reason."""
+    return [
+        {
+            "type": kind,
+            "status": str(state is True),
+            "message": "" if state is True else state,
+            "lastTransitionTime": BEFORE,
+        }
+        for kind, state in states.items()
+    ]
+
+
+def node(name="n1", gpus=4, labels=None, conditions=None, usable=None, **spec):
+    room = {"cpu": "8", "memory": "32Gi", "pods": "110", GPU: str(gpus)}
+    status = {
+        "capacity": room,
+        "allocatable": room | {GPU: str(usable or gpus)},
+        "conditions": conditions or marks(Ready=True),
+    }
+    return thing("Node", name, spec, status, labels=labels or {})
+
+
+def spec_of(gpus=0, **spec):
+    return {
+        "containers": [{"name": "main", "image": "llm:1", "resources": {"limits": {"memory": "1Gi", GPU: gpus}}}],
+        **spec,
+    }
+
+
+def pod(state=None, last=None, restarts=0, name="p", phase="Running", status=None, metadata=None, **spec):
+    own = {"name": "main", "state": state or {"running": {"startedAt": BEFORE}}, "restartCount": restarts}
+    own |= {"lastState": {"terminated": {"finishedAt": JUST_NOW, **last}}} if last else {}
+    whole = {"phase": phase, "containerStatuses": [own], "conditions": [] if state else marks(Ready=True)}
+    return thing("Pod", name, spec_of(**{"nodeName": "n1", **spec}), whole | (status or {}), **(metadata or {}))
+
+
+def waiting(reason, message="", **more):
+    return pod({"waiting": {"reason": reason, "message": message}}, phase="Pending", **more)
+
+
+def unplaced(said="0/1 nodes are available: 1 Insufficient nvidia.com/gpu.", name="p", **spec):
+    return thing(
+        "Pod", name, spec_of(**spec), {"phase": "Pending", "conditions": marks(PodScheduled=said) if said else []}
+    )
+
+
+def event(about, reason, message, field=""):
+    involved = {"kind": about["kind"], **about["metadata"], "fieldPath": field}
+    return thing("Event", reason) | {
+        "involvedObject": involved,
+        "reason": reason,
+        "message": message,
+        "type": "Warning",
+    }
+
+
+def told(about, reason, message, field=""):
+    return [about, event(about, reason, message, field)]
+
+
+def job(gpus=0, queue=None):
+    labels = {"kueue.x-k8s.io/queue-name": queue} if queue else {}
+    return thing("Job", "j", {"suspend": bool(queue), "template": {"spec": spec_of(gpus)}}, labels=labels)
+
+
+def benchmark(phase, **figures):
+    metrics = {tag: value if isinstance(value, dict) else {"avg": value} for tag, value in figures.items()}
+    return thing(
+        "BenchmarkJob", "b", {}, {"phase": phase, "error": "It timed out.", "liveMetrics": {"metrics": metrics}}
+    )
+
+
+def snapshot_of(*things, scope=None):
+    objects = {kind: [] for kind in KINDS}
+    for each in things if any(each["kind"] == "Node" for each in things) else (*things, node()):
+        objects.setdefault(each["kind"], []).append(each)
+    return masked(
+        Snapshot(taken_at=NOW, scope=scope or Scope("team"), objects=objects, holders=holders_of(objects["Pod"]))
+    )
+
+
+def findings(*things):
+    diagnosis = diagnose(snapshot_of(*things))
+    assert not diagnosis.gaps
+    return diagnosis.findings
+
+
+CLAIMED = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
+UNBOUND = "0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims."
+CLAIM, FAST = thing("PersistentVolumeClaim", "data", {"storageClassName": "fast"}), thing("StorageClass", "fast")
+CREATING, BACK_OFF = waiting("ContainerCreating"), {"waiting": {"reason": "CrashLoopBackOff"}}
+LOCAL, QUEUE = thing("LocalQueue", "q", {"clusterQueue": "all"}), thing("ClusterQueue", "all")
+WORKLOAD = thing(
+    "Workload",
+    "job-j",
+    {"queueName": "q"},
+    {"conditions": marks(QuotaReserved="insufficient unused quota for nvidia.com/gpu in flavor h100, 2 more needed")},
+    ownerReferences=[{"kind": "Job", "name": "j", "uid": "Job-j"}],
+)
+QUOTA = thing("ResourceQuota", "gpus", {}, {"hard": {f"requests.{GPU}": "4"}, "used": {f"requests.{GPU}": "3"}})
+INIT = {"initContainerStatuses": [{"name": "fetch", "state": {"running": {"startedAt": BEFORE}}}]}
+TAINT = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}
+# id: what the evidence must name, and the objects
+CASES = {
+    "kueue_queue_missing": ("LocalQueue typo", [job(queue="typo"), LOCAL]),
+    "kueue_queue_inactive": ("stopPolicy is Hold", [job(queue="q"), LOCAL, QUEUE | {"spec": {"stopPolicy": "Hold"}}]),
+    "kueue_not_admitted": ("2 more needed", [job(queue="q"), LOCAL, QUEUE, WORKLOAD]),
+    "kueue_silent": ("no Workload", [job(queue="q")]),
+    "quota_exceeded": ("2 more of requests.nvidia.com/gpu, and the quota team/gpus has 3 of 4", [job(2), QUOTA]),
+    "admission_refused": (
+        "made: violates PodSecurity",
+        told(job(), "FailedCreate", 'Error creating: pods "j-x" is forbidden: violates PodSecurity'),
+    ),
+    "no_pods": ("the Job controller", [job()]),
+    "storage_class_missing": ("StorageClass fast does not", [unplaced(UNBOUND, **CLAIMED), CLAIM]),
+    "provisioning_failed": ("disk quota", [FAST, *told(CLAIM, "ProvisioningFailed", "out of disk quota")]),
+    "claim_unbound": ("provisioner csi.x", [unplaced(UNBOUND, **CLAIMED), CLAIM, FAST | {"provisioner": "csi.x"}]),
+    "scheduling_gated": ("a/b", [unplaced("", schedulingGates=[{"name": "a/b"}])]),
+    "claim_missing": ("data does not exist", [unplaced('persistentvolumeclaim "data" not found', **CLAIMED)]),
+    "waiting_for_claim": (
+        "data",
+        [
+            unplaced(UNBOUND, **CLAIMED),
+            FAST,
+            thing("PersistentVolumeClaim", "data", CLAIM["spec"], creationTimestamp=JUST_NOW),
+        ],
+    ),
+    "node_selector_unmatched": (
+        "gpu=h100; the nodes' values are a100",
+        [unplaced(nodeSelector={"gpu": "h100"}), node(labels={"gpu": "a100"})],
+    ),
+    "request_exceeds_nodes": ("8 GPUs (nvidia.com/gpu); the largest node has 4", [unplaced(gpus=8)]),
+    "nodes_unavailable": ("n1, which could take the pod, is cordoned", [unplaced(gpus=1), node(unschedulable=True)]),
+    "taint_not_tolerated": ("dedicated=gpu:NoSchedule", [unplaced(gpus=1), node(taints=[TAINT]), node("cpu", 0)]),
+    "insufficient_resources": (
+        "needs 4 GPUs; the freest node has 2, the rest are held by team/train-0",
+        [unplaced(gpus=4), node(), node("n2"), pod(name="train-0", gpus=2), pod(name="big", gpus=3, nodeName="n2")],
+    ),
+    "volume_affinity_conflict": ("tied", [unplaced("1 node(s) had volume node affinity conflict")]),
+    "unschedulable": ("anti-affinity", [unplaced("1 node(s) didn't match pod anti-affinity rules. preemption: no")]),
+    "scheduler_silent": ("kai-scheduler", [unplaced("", schedulerName="kai-scheduler")]),
+    "image_name_invalid": ("llm:1", [waiting("InvalidImageName")]),
+    "image_not_on_node": ("Never", [waiting("ErrImageNeverPull")]),
+    "image_pull_denied": (
+        "401",
+        told(
+            waiting("ImagePullBackOff", 'Back-off pulling image "llm:1"'),
+            "Failed",
+            'Failed to pull image "llm:1": 401 Unauthorized',
+        ),
+    ),
+    "image_not_found": ("not found", [waiting("ErrImagePull", "llm:1: not found")]),
+    "image_registry_unreachable": ("refused", [waiting("ErrImagePull", "dial tcp: connection refused")]),
+    "image_pull_failed": ("no space", [waiting("ErrImagePull", "no space left")]),
+    "config_missing": (
+        "no key token",
+        [waiting("CreateContainerConfigError", "couldn't find key token in Secret team/hf")],
+    ),
+    "command_not_found": ("cannot run vllm", [waiting("RunContainerError", 'exec: "vllm": executable file not found')]),
+    "container_not_created": (
+        "as root",
+        [waiting("CreateContainerConfigError", "has runAsNonRoot and will run as root")],
+    ),
+    "oom_killed": ("limit of 1Gi", [pod(BACK_OFF, {"reason": "OOMKilled", "exitCode": 137}, 3)]),
+    "probe_kills_container": (
+        "Liveness probe failed",
+        told(pod(BACK_OFF, {"exitCode": 137}, 3), "Unhealthy", "Liveness probe failed: 503", "spec.containers{main}"),
+    ),
+    "crash_loop": ("status 139 (SIGSEGV)", [pod({"running": {"startedAt": JUST_NOW}}, {"exitCode": 139}, 2)]),
+    "container_failed": ("status 3", [pod({"terminated": {"exitCode": 3}}, phase="Failed")]),
+    "container_restarts": ("4 restarts", [pod(None, {"exitCode": 1}, 4)]),
+    "evicted": (
+        "low on",
+        [
+            pod(
+                {"terminated": {"exitCode": 137}},
+                phase="Failed",
+                status={"reason": "Evicted", "message": "low on resource: memory"},
+            )
+        ],
+    ),
+    "disrupted": (
+        "Preempted",
+        [
+            pod(
+                phase="Failed",
+                status={"conditions": [{"type": "DisruptionTarget", "status": "True", "message": "Preempted"}]},
+            )
+        ],
+    ),
+    "pod_rejected": (
+        "healthy devices",
+        [pod(phase="Failed", status={"reason": "UnexpectedAdmissionError", "message": "no healthy devices"})],
+    ),
+    "stuck_terminating": ("a/b", [pod(metadata={"deletionTimestamp": BEFORE, "finalizers": ["a/b"]})]),
+    "volume_not_mounted": ("ConfigMap conf", told(CREATING, "FailedMount", 'SetUp failed: configmap "conf" not found')),
+    "sandbox_failed": (
+        "nvidia",
+        told(CREATING, "FailedCreatePodSandBox", 'desc = no runtime for "nvidia" is configured'),
+    ),
+    "node_lost": ("stopped posting", [CREATING, node(conditions=marks(Ready="Kubelet stopped posting"))]),
+    "init_container_waiting": ("init container fetch", [waiting("PodInitializing", status=INIT)]),
+    "image_still_pulling": ("llm:1", told(CREATING, "Pulling", 'Pulling image "llm:1"')),
+    "not_started": (
+        "the Secret certs",
+        [waiting("ContainerCreating", volumes=[{"name": "v", "secret": {"secretName": "certs"}}])],
+    ),
+    "not_ready": ("readinessProbe", [pod(status={"conditions": marks(Ready="unready")})]),
+    "benchmark_failed": ("timed out", [benchmark("Failed")]),
+    "high_error_rate": ("6 of 100", [benchmark("Running", request_count=94, error_request_count=6)]),
+    "high_latency": ("11 times", [benchmark("Running", request_count=9, request_latency={"avg": 10, "p99": 110})]),
+    "stalled_pending": ("60 s", [benchmark("Pending")]),
+    "stalled_running": ("30 s", [benchmark("Running")]),
+    "node_not_ready": ("PLEG", [pod(), node(conditions=marks(Ready="PLEG is not healthy"))]),
+    "node_pressure": ("DiskPressure", [pod(), node(conditions=marks(Ready=True, DiskPressure=True))]),
+    "node_gpus_unhealthy": ("3 of its 4", [pod(), node(usable=3)]),
+}
+
+
+@pytest.mark.parametrize("name", [each.id for each in all_rules()])
+def test_every_rule_names_its_cause_first_and_is_documented(name):
+    words, things = CASES[name]
+    first = findings(*things)[0]
+    assert (first.id, words in first.evidence, bool(first.fix)) == (name, True, True), first.evidence
+    assert f"| `{name}` |" in (ROOT / "docs" / "troubleshooting.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "things",
+    [
+        [pod()],
+        [pod({"terminated": {"exitCode": 0}}, phase="Succeeded")],
+        [pod(None, {"exitCode": 1, "finishedAt": "2025-12-01T00:00:00Z"}, 9)],
+        [waiting("ContainerCreating", metadata={"creationTimestamp": JUST_NOW})],
+        [pod(), event(pod(), "FailedMount", 'secret "since-made" not found')],
+        [CLAIM, FAST | {"volumeBindingMode": "WaitForFirstConsumer"}],
+        [job(2) | {"status": {"active": 1}}, QUOTA, event(job(), "FailedCreate", "exceeded quota: gpus")],
+        [job() | {"spec": {"suspend": True}}],
+        [pod(), node(), node("elsewhere", conditions=marks(Ready="down"))],
+        [benchmark("Running", request_count=95, error_request_count=5, request_latency={"avg": 10, "p99": 100})],
+        [
+            job() | {"status": {"conditions": marks(Complete=True)}},
+            pod({"terminated": {"exitCode": 1}}, phase="Failed", metadata={"ownerReferences": [{"name": "j"}]}),
+        ],
+    ],
+)
+def test_what_is_well_has_no_finding(things):
+    assert findings(*things) == []
+
+
+def test_fifty_pods_with_one_cause_are_one_finding():
+    found = findings(
+        *(unplaced(name=f"p{n}", gpus=8) for n in range(50)), unplaced(name="other", nodeSelector={"a": "b"})
+    )
+    assert [(each.id, len(each.objects)) for each in found] == [
+        ("request_exceeds_nodes", 50),
+        ("node_selector_unmatched", 1),
+    ]
+
+
+def test_what_was_not_read_is_neither_blamed_nor_called_healthy():
+    objects = {"Pod": [unplaced(gpus=4), unplaced(UNBOUND, "q", **CLAIMED)]}
+    report = report_of(Snapshot(taken_at=NOW, objects=objects))
+    assert [each.id for each in report.findings] == ["insufficient_resources", "waiting_for_claim"]
+    assert "not checked" in report.findings[0].evidence
+    assert not report_of(Snapshot(taken_at=NOW, gaps=[Gap("pods", "Forbidden")])).healthy
+
+
+def test_a_rule_that_cannot_read_an_object_is_a_gap():
+    diagnosis = diagnose(snapshot_of(pod(None, {"exitCode": 1, "finishedAt": "never"}, 5)))
+    assert [gap.what for gap in diagnosis.gaps] == ["the rule container_restarts"]
+
+
+CAPTURES = {
+    "healthy": None,
+    "crash-loop-back-off": "crash_loop",
+    "create-container-config-error": "config_missing",
+    **dict.fromkeys(["err-image-pull", "image-pull-back-off"], "image_registry_unreachable"),
+    **dict.fromkeys(["oom-killed", "oom-killed-restarting"], "oom_killed"),
+    **dict.fromkeys(["start-error", "run-container-error"], "command_not_found"),
+    **dict.fromkeys(["unschedulable-cpu", "unschedulable-gpu"], "insufficient_resources"),
+    "unschedulable-node-selector": "node_selector_unmatched",
+    "unschedulable-taint": "taint_not_tolerated",
+    "unschedulable-unbound-pvc": "waiting_for_claim",
+}
+
+
+@pytest.mark.skipif(not (SHARED / "pod-states").exists(), reason="the captures are not here")
+@pytest.mark.parametrize(("folder", "expected"), CAPTURES.items())
+def test_captured_pods(folder, expected):
+    captured, events = (
+        json.loads((SHARED / "pod-states" / folder / f"{name}.json").read_text()) for name in ("pod", "events")
+    )
+    objects = {"Pod": [captured], "Event": events["items"] if isinstance(events, dict) else events}
+    found = diagnose(masked(Snapshot(taken_at=datetime.now(UTC), objects=objects))).findings
+    assert [each.id for each in found] == [expected] * bool(expected)
+
+
+def test_requests_are_counted_as_the_scheduler_does():
+    def asks(cpu, **more):
+        return {"resources": {"requests": {"cpu": cpu}}, **more}
+
+    spec = {"initContainers": [asks("1", restartPolicy="Always"), asks("3")], "containers": [asks("500m")] * 2}
+    assert requests_of(spec | {"overhead": {"cpu": "250m"}})["cpu"] == 4250
+    assert requests_of(spec | {"containers": [asks(2), asks("2e0")]})["cpu"] == 5000
+
+
+@given(st.integers(1, 1023), st.sampled_from(["", "Ki", "Mi", "Gi", "Ti"]))
+def test_a_quantity_is_written_as_it_was_read(number, unit):
+    assert figure("memory", quantity(f"{number}{unit}")) == f"{number}{unit}"
+
+
+@pytest.mark.parametrize(
+    ("selector", "matches"),
+    [
+        ("", True),
+        ("a=1,b==2", True),
+        ("a!=1", False),
+        ("c!=1", True),
+        ("a in (0, 1), !c", True),
+        ("b notin (2)", False),
+        ("c", False),
+    ],
+)
+def test_selectors(selector, matches):
+    assert selects(parse_selector(selector), {"metadata": {"labels": {"a": "1", "b": "2"}}}) == matches
+
+
+def test_the_docs_list_no_finding_that_is_gone():
+    listed = re.findall(r"^\| `([a-z_]+)` \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.M)
+    assert sorted(listed) == sorted(each.id for each in all_rules())
