@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-cluster lint bench proto lock nats
+.PHONY: demo test test-cluster test-gpu lint bench proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
@@ -10,10 +10,16 @@ demo: .venv/.installed
 test: lint nats
 	$(BIN)/pytest -q -n 3
 
-# The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get.
+# The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get,
+# and RUNNER_IMAGE the profiler's, built with the stand-in for ncu.
 test-cluster: .venv/.installed-dev
 	@test -n "$(CONTEXT)" || { echo "Name a cluster that may be changed: make test-cluster CONTEXT=NAME IMAGE=IMAGE"; exit 2; }
-	PRONY_TEST_CONTEXT="$(CONTEXT)" PRONY_TEST_IMAGE="$(IMAGE)" $(BIN)/pytest -q tests/cluster
+	PRONY_TEST_CONTEXT="$(CONTEXT)" PRONY_TEST_IMAGE="$(IMAGE)" PRONY_TEST_RUNNER_IMAGE="$(RUNNER_IMAGE)" \
+		$(BIN)/pytest -q tests/cluster
+
+# Needs an NVIDIA GPU, nvcc, ncu and the right to read the GPU's counters.
+test-gpu: .venv/.installed-dev
+	$(BIN)/pytest -q tests/gpu
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ from prony._config import Config, LengthConfig, PhaseConfig
 from prony._config_file import SCALAR_PLACES
 from prony._kube.canonical import AT_THE_TOP, camel
 from prony._phases import TYPES as PHASE_TYPES
-from prony_kube import names, resources
+from prony_kube import experiments, names, resources
 from prony_workload.endpoints import TYPES as ENDPOINT_TYPES
 
 ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
@@ -31,8 +31,17 @@ HEADER_RULE = {
     "rule": f"self.all(name, !name.matches('{resources.SECRET_HEADER}'))",
     "message": "a secret header must come from a Secret, as PRONY_INJECTED_HEADERS in podTemplate.env",
 }
+PHASE = {"Phase": ("string", ".status.phase")}
 COLUMNS = {
+    names.EXPERIMENT: {**PHASE, "Class": ("string", ".status.boundType"), "Image": ("string", ".spec.image")},
+    names.WORKLOAD_PROFILE: {
+        "Class": ("string", ".status.boundType"),
+        "Launches": ("integer", ".status.launches"),
+        "Compute": ("string", ".status.metrics.smThroughput"),
+        "Memory": ("string", ".status.metrics.memoryThroughput"),
+    },
     names.BENCHMARK_JOB: {
+        **PHASE,
         "Stage": ("string", ".status.currentPhase"),
         "Done": ("integer", ".status.requestsCompleted"),
         "Total": ("integer", ".status.requestsTotal"),
@@ -40,6 +49,7 @@ COLUMNS = {
         "Verdict": ("string", ".status.verdict"),
     },
     names.BENCHMARK_SWEEP: {
+        **PHASE,
         "Point": ("string", ".status.currentCell"),
         "Done": ("integer", ".status.completedRuns"),
         "Failed": ("integer", ".status.failedRuns"),
@@ -171,23 +181,39 @@ def spec_schema(is_sweep):
     return spec | {"x-kubernetes-validations": rules}
 
 
+def properties_of(kind):
+    if kind is names.EXPERIMENT:
+        rule = {
+            "rule": "!has(self.profilingEnabled) || !self.profilingEnabled || has(self.command) && self.command != []",
+            "fieldPath": ".command",
+            "message": "profiling needs the program's command",
+        }
+        spec = schema(inspect.type_info(experiments.ExperimentSpec)) | {"x-kubernetes-validations": [rule]}
+        return experiments.MAX_NAME, spec, experiments.ExperimentStatus
+    if kind is names.WORKLOAD_PROFILE:
+        return 253, schema(inspect.type_info(experiments.ProfileSpec)), experiments.ProfileStatus
+    return 63, spec_schema(kind is names.BENCHMARK_SWEEP), resources.Status
+
+
 def crd(kind, short_name, description):
-    columns = {"Phase": ("string", ".status.phase"), **COLUMNS[kind], "Age": ("date", ".metadata.creationTimestamp")}
+    columns = {**COLUMNS[kind], "Age": ("date", ".metadata.creationTimestamp")}
+    longest_name, spec, status = properties_of(kind)
     root = {
         "type": "object",
         "description": description,
         "required": ["spec"],
         "properties": {
-            "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}},
-            "spec": spec_schema(kind is names.BENCHMARK_SWEEP),
-            "status": schema(inspect.type_info(resources.Status)),
+            "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": longest_name}}},
+            "spec": spec,
+            "status": schema(inspect.type_info(status)),
         },
     }
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        # A profile is made whole in one write, so nobody sees it without its figures.
+        "subresources": {} if kind is names.WORKLOAD_PROFILE else {"status": {}},
         "additionalPrinterColumns": [
             {"name": name, "type": form, "jsonPath": path} for name, (form, path) in columns.items()
         ],
@@ -211,6 +237,8 @@ def documents():
     found = {
         names.BENCHMARK_JOB: ("bj", "One run of load against an LLM server."),
         names.BENCHMARK_SWEEP: ("bsw", "A sweep, repeats or a search: several runs from the same pods."),
+        names.EXPERIMENT: ("cudax", "A CUDA program to profile with Nsight Compute, and then to run."),
+        names.WORKLOAD_PROFILE: ("wlp", "What limits a CUDAExperiment's kernels."),
     }
     plain = {kind: msgspec.json.decode(msgspec.json.encode(crd(kind, *rest))) for kind, rest in found.items()}
     return {

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from prony import _output
+from prony import _ncu, _output
 from prony._arguments import Parser, note
 from prony._values import share
 from prony_analysis.compare import Comparison, Pair, compare, pair_up, rows_of
 from prony_analysis.runs import find_runs
 from prony_analysis.targets import Check, parse_targets
 from prony_common.errors import UsageError
+from prony_profiler.ncu import is_profile
 
 
 def compare_folders(paths: list[Path], fail_on: list[str], confidence: float) -> Comparison:
@@ -53,6 +54,8 @@ def main(arguments: list[str]) -> int:
     options = parser.read(arguments)
     if len(options.runs) < 2:
         raise UsageError("There is nothing to compare it with.", "Give the base run, then one or more new ones.")
+    if all(map(is_profile, options.runs)) and not options.fail_on:
+        return _ncu.compare(options.runs, options.output)
     found = compare_folders(options.runs, options.fail_on, options.confidence_level)
     if options.output == "json":
         _output.print_json(found)

@@ -16,6 +16,7 @@ COMMANDS = {
     "explain": ("_explain", "say why a run was slow"),
     "report": ("_report", "put runs into one HTML file"),
     "kube": ("_kube.main", "run benchmarks on Kubernetes"),
+    "ncu": ("_ncu", "profile CUDA kernels with Nsight Compute"),
     "dataset": ("_dataset", "inspect a trace or another input file"),
     "recover": ("_recover", "build the results of a run that was cut off"),
     "mock-server": ("_mock_server", "run a simulated LLM server"),
@@ -41,6 +42,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def main(*command: str) -> NoReturn:
     os.environ.update(ONE_THREAD)
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         status = _dispatch([*command, *sys.argv[1:]])
         sys.stdout.flush()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prony._arguments import Parser
+from prony._ncu_screen import answer_of, comparison_rows, kernel_rows
 from prony._sweep_screen import COLUMNS
 from prony_analysis import charts, sweeps
 from prony_analysis.compare import Side, compare_pair, rows_of
@@ -16,9 +17,12 @@ from prony_analysis.search import HISTORY_FILE, Search
 from prony_analysis.targets import number
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import write_atomically
+from prony_common.profiles import Profile
 from prony_diagnosis.explain import explain
+from prony_profiler.compare import compare_profiles
+from prony_profiler.ncu import is_profile, read_profile
 
-MOST_RUNS, MOST_DETAILED, MOST_OVERLAID = 2000, 60, 8
+MOST_RUNS, MOST_DETAILED, MOST_OVERLAID, MOST_KERNELS = 2000, 60, 8, 20
 RECORDS_BUDGET_BYTES = 256 << 20
 CONFIDENCE = 0.95
 LOADS = ("concurrency", "rate", "users")
@@ -107,11 +111,27 @@ def _setting(run: Run) -> str:
     )
 
 
+def _profiles(profiles: dict[str, Profile]) -> Iterator[Section]:
+    first = next(iter(profiles), "")
+    for name, profile in profiles.items():
+        section: Section = {
+            "name": name,
+            "answer": answer_of(profile),
+            "profile": profile,
+            "rows": kernel_rows(profile, MOST_KERNELS),
+        }
+        if name != first:
+            changes = compare_profiles(profiles[first], profile)
+            section |= {"base": first, "changes": changes, "changed_rows": comparison_rows(changes, MOST_KERNELS)}
+        yield section | {"charts": charts.kernel_charts(profile, MOST_KERNELS) if profile.kernels else []}
+
+
 def render(paths: list[Path]) -> str:
     from jinja2 import Environment
     from plotly.offline import get_plotlyjs
 
-    given = {str(path): find_runs(path) for path in paths}
+    profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
+    given = {str(path): find_runs(path) for path in paths if str(path) not in profiles}
     runs = {
         str(run.folder if len(points) == 1 or point.split("/")[-1] in run.folder.parts else run.folder / point): run
         for points in given.values()
@@ -132,8 +152,9 @@ def render(paths: list[Path]) -> str:
         overlaid |= {name: requests} if requests and 1 < len(runs) <= MOST_OVERLAID else {}
     template = Environment(autoescape=True).from_string(files("prony").joinpath("report.html").read_text("utf-8"))
     return template.render(
-        title=", ".join(given),
-        overview=_overview(runs),
+        title=", ".join(map(str, paths)),
+        profiles=list(_profiles(profiles)),
+        overview=runs and _overview(runs),
         sweeps=[_sweep(name, Path(name), points) for name, points in given.items() if len(points) > 1],
         comparisons=list(_comparisons(given)),
         distributions=charts.distributions(overlaid),
@@ -144,7 +165,9 @@ def render(paths: list[Path]) -> str:
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("report", "RUN [RUN ...]", "Puts runs, sweeps and searches into one HTML file that opens offline.")
+    parser = Parser(
+        "report", "RUN [RUN ...]", "Puts runs, sweeps, searches and kernel profiles into one offline HTML file."
+    )
     parser.add_argument(
         "runs", metavar="RUN", type=Path, nargs="+", help="a folder; the others are compared with the first"
     )

@@ -40,6 +40,8 @@ def load_documents(
             data = file.read(most_bytes + 1)
         if len(data) > most_bytes:
             raise UsageError(f"{path} is over {most_bytes >> 20} MiB.", fix)
+        # JSON is YAML but for its tabs, which none of its strings can hold.
+        data = data.replace(b"\t", b" ") if path.suffix.lower() == ".json" else data
         documents = [document for document in yaml.load_all(data, Loader) if document is not None]
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", fix) from None

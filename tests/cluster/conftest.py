@@ -6,6 +6,8 @@ from support.cluster import (
     HOME,
     IMAGE,
     OTHER_TEAM,
+    PRIVILEGED,
+    RUNNER_IMAGE,
     SERVING,
     TEAM,
     User,
@@ -45,6 +47,7 @@ def platform(cluster):
     repository, _, tag = IMAGE.rpartition(":")
     server("mock", ["prony", "mock-server", "--host", "0.0.0.0"])
     values = f"image.repository={repository},image.tag={tag},watchdog.pendingThresholdSeconds=3"
+    values += f",profiler.runnerImage={RUNNER_IMAGE},profiler.sysAdminNamespaces={{{PRIVILEGED}}}"
     helm(
         f"install prony {CHART} -n {HOME} --wait --skip-crds --set {values},watchdog.pendingCriticalThresholdSeconds=20"
     )

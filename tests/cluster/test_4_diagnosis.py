@@ -22,6 +22,7 @@ from support.cluster import (
     job,
     kubectl,
     namespace,
+    offer_gpus,
     pod,
     status,
 )
@@ -44,19 +45,12 @@ def user(tmp_path_factory):
 @pytest.fixture
 def node():
     """The node, with four GPUs that exist only for the scheduler."""
-    name = get("nodes")["items"][0]["metadata"]["name"]
-
-    def offer(count):
-        patch = {"status": {side: {GPU: count} for side in ("capacity", "allocatable")}}
-        kubectl(f"patch node {name} --subresource status --type merge -p", json.dumps(patch))
-
-    offer("4")
-    yield name
+    yield (name := offer_gpus(4))
     kubectl(f"delete pods,jobs --all -n {PLACE} --wait=false")
     kubectl(f"taint node {name} dedicated-", check=False)
     kubectl(f"uncordon {name}")
     kubectl(f"label node {name} pool-")
-    offer(None)
+    offer_gpus(None)
 
 
 def findings(user, flags=""):
@@ -167,7 +161,9 @@ def test_failures_of_room(user, node):
     until(lambda: len(first(user, "insufficient_resources", "-l app=many")["objects"]) == 50, 60, 1)
     (finding,) = findings(user, "-l app=many")
     assert f"needs 4 GPUs; the freest node has 2, the rest are held by {PLACE}/train-0" in finding["evidence"]
-    failed = json.loads(user(f"preflight -n {PLACE} --worker-gpus 1 -w 30 -o json", check=False).stdout)["checks"]
+    failed = json.loads(
+        user(f"preflight -n {PLACE} --worker-gpus 1 -w 3 --workers-per-pod 1 -o json", check=False).stdout
+    )["checks"]
     assert [(each["name"], each["message"][:12]) for each in failed if each["status"] == "fail"] == [
         ("Node Resources", "Only 2 of 3 ")
     ]

@@ -12,8 +12,10 @@ import yaml
 from support.processes import PRONY, ROOT, until
 
 CONTEXT, IMAGE = os.environ.get("PRONY_TEST_CONTEXT", ""), os.environ.get("PRONY_TEST_IMAGE", "")
+RUNNER_IMAGE = os.environ.get("PRONY_TEST_RUNNER_IMAGE", "")
 CHART = ROOT / "deploy" / "helm" / "prony"
 HOME, TEAM, OTHER_TEAM, SERVING = (f"test-{name}" for name in ("platform", "team-a", "team-b", "serving"))
+PRIVILEGED = "test-privileged"
 URL = f"http://mock.{SERVING}.svc:8000"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 
@@ -70,6 +72,14 @@ def pod(name, place, command, **container):
         "metadata": {"name": name, "namespace": place, "labels": {"app": name}},
         "spec": spec,
     }
+
+
+def offer_gpus(count):
+    """On the first node, and only to the scheduler. Returns the node's name."""
+    name, room = get("nodes")["items"][0]["metadata"]["name"], {"nvidia.com/gpu": count and str(count)}
+    patch = json.dumps({"status": {"capacity": room, "allocatable": room}})
+    kubectl(f"patch node {name} --subresource status --type merge -p", patch)
+    return name
 
 
 def server(name, command):

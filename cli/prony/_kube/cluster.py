@@ -79,9 +79,9 @@ def in_cluster(options: argparse.Namespace, work: Callable[["Api"], Awaitable[T]
     return asyncio.run(run())
 
 
-def not_installed() -> PronyError:
+def not_installed(kind: str = names.BENCHMARK_JOB.name) -> PronyError:
     return PronyError(
-        "This cluster has no BenchmarkJob resource.", "Install the chart: helm install prony deploy/helm/prony"
+        f"This cluster has no {kind} resource.", "Install the chart: helm install prony deploy/helm/prony"
     )
 
 

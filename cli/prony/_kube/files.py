@@ -18,8 +18,8 @@ from prony_kube.names import API_VERSION, BENCHMARK_JOB, BENCHMARK_SWEEP, Json
 class Template(NamedTuple):
     category: str
     purpose: str
-    benchmark: Json = {}  # noqa: RUF012
-    spec: Json = {}  # noqa: RUF012
+    benchmark: Json = {}
+    spec: Json = {}
 
 
 LENGTHS = {"dataset": {"isl": 512, "osl": 128}}

@@ -22,6 +22,7 @@ COMMANDS = {
     "debug": ("debug", "name why pods do not start or stay up, and the fix"),
     "diff": ("diff", "rank what differs between a working and a broken pod"),
     "bundle": ("bundle", "collect a support bundle"),
+    "experiment": ("experiment", "profile a CUDA program in the cluster, then run it"),
     "dashboard": ("forwarding", "forward the results server to this machine"),
 }
 GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kube-context", "--kubeconfig")
@@ -38,7 +39,7 @@ def _command_first(arguments: list[str]) -> list[str]:
 def main(arguments: list[str]) -> int:
     command, *rest = _command_first(arguments) or ["--help"]
     if command in ("-h", "--help"):
-        listing = "\n".join(f"  {name:<11}{purpose}" for name, (_, purpose) in COMMANDS.items())
+        listing = "\n".join(f"  {name:<12}{purpose}" for name, (_, purpose) in COMMANDS.items())
         print(f"usage: prony kube COMMAND [--help]\n\n{listing}\n\nTo begin: prony kube profile --name NAME --url URL")
         return 0
     if command not in COMMANDS:

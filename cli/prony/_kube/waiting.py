@@ -10,7 +10,8 @@ from prony._kube.cluster import Missing
 from prony_common.errors import PronyError
 from prony_common.service import race
 from prony_kube.api import Api
-from prony_kube.names import Json
+from prony_kube.names import Json, Kind
+from prony_kube.objects import dig
 from prony_kube.resources import Resource, Status
 from prony_kube.watch import Mirror
 
@@ -45,34 +46,40 @@ def narrator() -> Callable[[Resource], None]:
     return narrate
 
 
-async def until(api: Api, resource: Resource, enough: Callable[[Resource], bool]) -> Resource:
-    metadata, news = resource.metadata, asyncio.Queue[Resource | None]()
-    latest = resource
+async def follow_object(api: Api, kind: Kind, item: Json, enough: Callable[[Json], bool]) -> Json:
+    """Of a resource that has a status.phase once its controller has seen it."""
+    metadata, news, latest = item["metadata"], asyncio.Queue[Json | None](), item
 
-    def changed(item: Json, present: bool) -> None:
-        if item["metadata"]["uid"] == metadata.uid:
-            news.put_nowait(msgspec.convert(item, Resource) if present else None)
+    def changed(now: Json, present: bool) -> None:
+        if now["metadata"]["uid"] == metadata["uid"]:
+            news.put_nowait(now if present else None)
 
-    mirror = Mirror(api, resource.api_kind, metadata.namespace, changed, fieldSelector=f"metadata.name={metadata.name}")
+    mirror = Mirror(api, kind, metadata["namespace"], changed, fieldSelector=f"metadata.name={metadata['name']}")
 
-    async def read() -> Resource:
+    async def read() -> Json:
         nonlocal latest
         await mirror.synced.wait()
         now = None if news.empty() else await news.get()
         while now and not enough(latest := now):
             now = await news.get()
         if not now:
-            raise Missing(f"{metadata.name} was deleted.")
+            raise Missing(f"{metadata['name']} was deleted.")
         return now
 
-    async def miss_the_operator() -> Resource:
+    async def miss_the_operator() -> Json:
         fix = "Is the chart's Deployment running, and does it watch this namespace?"
         await asyncio.sleep(OPERATOR_WARNING_S)
-        if not latest.status.phase:
+        if not dig(latest, "status.phase"):
             note(f"No operator has taken it up yet. {fix}")
         await asyncio.sleep(OPERATOR_LIMIT_S - OPERATOR_WARNING_S)
-        if not latest.status.phase:
-            raise PronyError(f"No operator has taken up {metadata.name} in {OPERATOR_LIMIT_S} s.", fix)
+        if not dig(latest, "status.phase"):
+            raise PronyError(f"No operator has taken up {metadata['name']} in {OPERATOR_LIMIT_S} s.", fix)
         return await asyncio.Future()
 
     return await race(read(), miss_the_operator(), mirror.run(patient=False))
+
+
+async def until(api: Api, resource: Resource, enough: Callable[[Resource], bool]) -> Resource:
+    item = msgspec.to_builtins(resource)
+    found = await follow_object(api, resource.api_kind, item, lambda now: enough(msgspec.convert(now, Resource)))
+    return msgspec.convert(found, Resource)

@@ -13,6 +13,8 @@ ROLES = {
     "scheduler": "platform.operate",
     "results-server": "platform.serve_results",
     "diagnosis": "platform.diagnose",
+    "profiler": "platform.profile",
+    "profiling-runner": "runner.main",
     "inventory": "inventory.main",
     "control-plane": "control_plane.main",
     "timing-manager": "services.keep_time",

@@ -1,4 +1,4 @@
-"""The platform's containers: the scheduler as an operator, the server of stored results, and diagnosis."""
+"""The platform's containers: the scheduler as an operator, the server of stored results, diagnosis and the profiler."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ import uvloop
 
 from prony_common.messages import Health
 from prony_common.processes import until_signalled
-from prony_common.service import DIAGNOSIS, SCHEDULER, Job, Service, race
+from prony_common.service import DIAGNOSIS, PROFILER, SCHEDULER, Job, Service, race
 from prony_common.web import listen, monitoring_app, serve_http
 from prony_kube.names import CLAIM, RESULTS_PORT
 from prony_kube.store import Inventory, Retention, Store
@@ -112,6 +112,20 @@ def diagnose() -> None:
             await serve(service, api, read_thresholds(os.environ))
 
     uvloop.run(_as_a_service(DIAGNOSIS, work))
+
+
+def profile() -> None:
+    from prony_kube.api import Api
+    from prony_profiler.kube.controller import Controller
+    from prony_profiler.kube.settings import Settings
+    from prony_triage.snapshot import read_thresholds
+
+    async def work(service: Service) -> None:
+        settings = msgspec.json.decode(os.environ["PRONY_PROFILER"], type=Settings)
+        async with Api() as api:
+            await Controller(service, api, settings, read_thresholds(os.environ)).run()
+
+    uvloop.run(_as_a_service(PROFILER, work))
 
 
 def serve_results() -> None:

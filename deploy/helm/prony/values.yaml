@@ -41,6 +41,18 @@ diagnosis:
     limits: {memory: 1Gi}
   env: []
 
+# Reconciles CUDAExperiments.
+profiler:
+  enabled: true
+  runnerImage: ""  # built from deploy/profiler/Dockerfile; image.repository with -ncu by default
+  # Where the container under ncu runs as root with SYS_ADMIN. That amounts to root on the nodes, for anyone who may
+  # create a CUDAExperiment there.
+  sysAdminNamespaces: []
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  env: []
+
 benchmark:
   jobSet: auto  # auto, always or never
   defaultQueueName: ""  # Kueue's

@@ -12,6 +12,7 @@ from prony_analysis.sweeps import Point, describe, speed_figure, throughput_figu
 from prony_analysis.targets import Figure
 from prony_analysis.timeline import Floats, Timeline, Track
 from prony_common.plan import SECOND
+from prony_common.profiles import Profile
 
 Chart = dict[str, Any]
 Trace = dict[str, Any]
@@ -19,6 +20,13 @@ Trace = dict[str, Any]
 LATENCIES = ("time_to_first_token", "inter_token_latency", "request_latency")
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b")
 VERDICT_COLOURS = {"better": "#059669", "worse": "#dc2626"}
+BOUND_COLOURS = dict(
+    zip(
+        ("compute-bound", "memory-bound", "balanced", "latency-bound", "unknown"),
+        (*COLOURS[:4], COLOURS[7]),
+        strict=True,
+    )
+)
 MOST_POINTS, MOST_TRACKS = 2000, 16
 SERVER_ROWS = {
     "server requests": {"running": 1, "waiting": 1},
@@ -202,3 +210,51 @@ def changes(pair: Pair) -> Chart:
         showlegend=False,
         xaxis={"zeroline": True, "rangemode": "tozero", "zerolinecolor": COLOURS[-1]},
     )
+
+
+def kernel_charts(profile: Profile, most: int) -> list[Chart]:
+    """The kernels' time, and their compute against their memory, each coloured by its class."""
+    bars, dots, kernels = list[Trace](), list[Trace](), list(enumerate(profile.kernels[:most], 1))
+    for bound, paint in BOUND_COLOURS.items():
+        if not (
+            own := {f"{rank} {escape(each.label[:44])}": each for rank, each in kernels if each.bound_type == bound}
+        ):
+            continue
+        shares = [100 * each.time_share for each in own.values()]
+        bars.append(
+            {"type": "bar", "orientation": "h", "name": bound, "x": shares, "y": [*own], "marker": {"color": paint}}
+        )
+        x, y = ([each.metrics.get(key) for each in own.values()] for key in ("memoryThroughput", "smThroughput"))
+        marker = {"color": paint, "opacity": 0.7, "size": [9 + 3 * share**0.5 for share in shares]}
+        labels = {"text": [name.split()[0] for name in own], "hovertext": [*own], "textposition": "top center"}
+        dots += [{"name": bound, "mode": "markers+text", "x": x, "y": y, "marker": marker, **labels}] * (
+            bound != "unknown"
+        )
+    order = sorted((name for each in bars for name in each["y"]), key=lambda name: -int(name.split()[0]))
+    names = {"type": "category", "categoryorder": "array", "categoryarray": order}
+    time = _chart(
+        bars,
+        "share of the time, %",
+        "",
+        max(160, 90 + 24 * len(kernels)),
+        yaxis=names,
+        barmode="overlay",
+        showlegend=True,
+    )
+    dotted = {"color": "#94a3b8", "width": 1, "dash": "dot"}
+    borders = [(0, 60, 60, 60), (60, 0, 60, 60), (60, 50, 100, 90), (50, 60, 90, 100)]
+    shapes = [
+        {"type": "line", "line": dotted, **dict(zip(("x0", "y0", "x1", "y1"), each, strict=True))} for each in borders
+    ]
+    scale = {"range": [0, 104]}
+    plane = _chart(
+        dots,
+        "memory, % of the peak",
+        "compute, % of the peak",
+        400,
+        xaxis=scale,
+        yaxis=scale,
+        shapes=shapes,
+        showlegend=False,
+    )
+    return [time, plane] if dots else [time]

@@ -132,8 +132,28 @@ class SweepFinished(Event):
     runs: list[str]
 
 
+class ProfileCompleted(Event):
+    """A CUDAExperiment's WorkloadProfile was written. `run` is that profile's id; `metrics` are as in its status."""
+
+    run: str
+    namespace: str
+    experiment: str
+    profile: str
+    bound_type: str
+    launches: int
+    metrics: dict[str, float]
+
+
 AnyEvent = (
-    RunStarted | RunProgress | RunExplained | RunDiagnosed | RunCompleted | RunFailed | SweepStarted | SweepFinished
+    ProfileCompleted
+    | RunStarted
+    | RunProgress
+    | RunExplained
+    | RunDiagnosed
+    | RunCompleted
+    | RunFailed
+    | SweepStarted
+    | SweepFinished
 )
 Data = TypeVar("Data")
 
@@ -161,4 +181,5 @@ EVENT_NAMES: dict[type, str] = {
     RunDiagnosed: "run.diagnosed",
     SweepStarted: "sweep.started",
     SweepFinished: "sweep.finished",
+    ProfileCompleted: "profile.completed",
 }

@@ -23,6 +23,7 @@ RECORDS_MANAGER = "records-manager"
 RESULTS_SIDECAR = "results-sidecar"
 TELEMETRY = "telemetry"
 DIAGNOSIS = "diagnosis"
+PROFILER = "profiler"
 
 POLL_S = 1.0
 

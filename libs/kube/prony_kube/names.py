@@ -25,6 +25,8 @@ class Kind(NamedTuple):
 BENCHMARK_JOB = Kind(API_VERSION, "BenchmarkJob", "benchmarkjobs")
 BENCHMARK_SWEEP = Kind(API_VERSION, "BenchmarkSweep", "benchmarksweeps")
 BENCHMARKS = {kind.name: kind for kind in (BENCHMARK_JOB, BENCHMARK_SWEEP)}
+EXPERIMENT = Kind(API_VERSION, "CUDAExperiment", "cudaexperiments")
+WORKLOAD_PROFILE = Kind(API_VERSION, "WorkloadProfile", "workloadprofiles")
 VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")

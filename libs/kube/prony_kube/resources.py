@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from prony_common.errors import printable
 from prony_common.events import ClusterFinding, Ledger
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, Json, Kind, children_name, run_id
 
@@ -142,6 +143,16 @@ class Condition(Camel):
     message: str
     last_transition_time: datetime
     observed_generation: int
+
+
+def marked(
+    conditions: list[Condition], kind: str, holds: bool, reason: str, message: str, now: datetime, generation: int
+) -> list[Condition]:
+    """A condition keeps its time until it turns."""
+    new = Condition(kind, "True" if holds else "False", reason, printable(message)[:2000], now, generation)
+    if old := next((each for each in conditions if each.type == kind), None):
+        new.last_transition_time = old.last_transition_time if old.status == new.status else now
+    return [new if each is old else each for each in conditions] + [new] * (not old)
 
 
 class Workers(Camel):

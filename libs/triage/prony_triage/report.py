@@ -13,7 +13,7 @@ from prony_triage.collect import Collector
 from prony_triage.engine import Diagnosis, diagnose, reference
 from prony_triage.rules.nodes import pressures
 from prony_triage.scene import Scene, containers
-from prony_triage.snapshot import Gap, Scope, Snapshot, masked
+from prony_triage.snapshot import Gap, Scope, Snapshot, masked_for_rules
 
 MAX_EVENTS, MAX_LOGGED_PODS, PODS_A_FINDING, LOG_LINES = 50, 20, 2, 50
 
@@ -162,4 +162,4 @@ async def examine(collector: Collector, verbose: bool = False) -> Report:
     await collector.everything(every_event=verbose)
     if verbose:
         await add_logs(collector)
-    return await asyncio.to_thread(lambda: report_of(masked(collector.snapshot), verbose))
+    return await asyncio.to_thread(lambda: report_of(masked_for_rules(collector.snapshot), verbose))

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 from prony_common.errors import UsageError
 from prony_common.masking import Masker
 from prony_kube.names import Json
-from prony_kube.objects import containers_of, dig
+from prony_kube.objects import containers_of, dig, holds, name_of
 
 SNAPSHOT_FORMAT = 1
 Name = Annotated[str, Meta(pattern=r"^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)?\Z")]
@@ -104,3 +104,17 @@ def masked(snapshot: Snapshot, masker: Masker | None = None) -> Snapshot:
         gaps=[Gap(gap.what, masker.text(gap.why)) for gap in snapshot.gaps],
         logs={name: masker.text(text) for name, text in snapshot.logs.items()},
     )
+
+
+def masked_for_rules(snapshot: Snapshot) -> Snapshot:
+    """Not to be stored. Nothing quotes a pod that is well and has no event, so those, most of all, stay raw."""
+    told_of = {dig(event, "involvedObject.name") for event in snapshot.objects.get("Event", [])}
+    quiet, others = list[Json](), list[Json]()
+    for pod in snapshot.objects.get("Pod", []):
+        restarted = any(each.get("restartCount") for each in dig(pod, "status.containerStatuses", []))
+        (others if restarted or pod["metadata"]["name"] in told_of or not holds(pod, "Ready") else quiet).append(pod)
+    if not quiet:
+        return masked(snapshot)
+    safe = masked(msgspec.structs.replace(snapshot, objects=snapshot.objects | {"Pod": others}))
+    safe.objects["Pod"] = sorted(safe.objects["Pod"] + quiet, key=name_of)
+    return safe

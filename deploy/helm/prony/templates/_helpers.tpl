@@ -18,6 +18,16 @@
 {{ .Values.serviceAccount.name | default (printf "%s-operator" (include "prony.name" .)) }}
 {{- end }}
 
+{{- define "prony.operatorId" -}}
+{{ empty .Values.operator.watchNamespaces | ternary "" (.Values.operator.id | default (printf "%s.%s" .Release.Namespace .Release.Name)) }}
+{{- end }}
+
+{{- define "prony.pullSecrets" -}}
+{{- $names := list }}
+{{- range (include "prony.podSettings" . | fromYaml).imagePullSecrets }}{{ $names = append $names .name }}{{ end }}
+{{- toJson $names }}
+{{- end }}
+
 {{/* These three take (list $ COMPONENT). */}}
 {{- define "prony.selector" -}}
 app.kubernetes.io/name: prony

@@ -1,8 +1,6 @@
 {{- $name := include "prony.name" . }}
 {{- $secret := include "prony.secret" . }}
 {{- $external := .Values.nats.external }}
-{{- $pullSecrets := list }}
-{{- range (include "prony.podSettings" . | fromYaml).imagePullSecrets }}{{ $pullSecrets = append $pullSecrets .name }}{{ end }}
 {{- if and (gt (int .Values.operator.replicas) 1) (ne .Values.results.storage.accessMode "ReadWriteMany") }}
 {{- fail "More than one of operator.replicas needs results.storage.accessMode=ReadWriteMany." }}
 {{- end }}
@@ -34,8 +32,8 @@ spec:
               "NAME" $name
               "IMAGE" (include "prony.image" .)
               "IMAGE_PULL_POLICY" .Values.image.pullPolicy
-              "IMAGE_PULL_SECRETS" $pullSecrets
-              "OPERATOR_ID" (empty .Values.operator.watchNamespaces | ternary "" (.Values.operator.id | default (printf "%s.%s" .Release.Namespace .Release.Name)))
+              "IMAGE_PULL_SECRETS" (include "prony.pullSecrets" . | fromJsonArray)
+              "OPERATOR_ID" (include "prony.operatorId" .)
               "WATCH_NAMESPACES" .Values.operator.watchNamespaces
               "JOBSET" .Values.benchmark.jobSet
               "DEFAULT_QUEUE_NAME" .Values.benchmark.defaultQueueName

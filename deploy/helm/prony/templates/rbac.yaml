@@ -59,7 +59,8 @@ metadata:
   {{- end }}
   labels: {{- include "prony.labels" (list $ "user") | nindent 4 }}
 rules:
-  - {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps, cudaexperiments], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [prony.dev], resources: [workloadprofiles], verbs: [get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}

@@ -15,8 +15,8 @@ from prony_scheduler.kube.render import queue_of
 from prony_scheduler.kube.settings import Settings
 from prony_scheduler.kube.status import Draft
 from prony_scheduler.kube.tenancy import is_privileged, refusals
-from prony_scheduler.kube.watchdog import watch
 from prony_triage.snapshot import Snapshot
+from prony_triage.watchdog import watch
 
 RECHECK_S = 5
 SILENCE_LIMIT_S, STOPPING_SILENCE_LIMIT_S, STOP_LIMIT_S, UPLOAD_LIMIT_S = 180, 15, 180, 3600

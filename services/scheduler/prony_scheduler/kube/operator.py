@@ -25,7 +25,7 @@ from prony_scheduler.kube.decide import RECHECK_S, Creation, Decision, Follow, H
 from prony_scheduler.kube.follower import Archive, Follower
 from prony_scheduler.kube.render import Renderer, child_paths
 from prony_scheduler.kube.settings import Settings
-from prony_scheduler.kube.surroundings import Surroundings
+from prony_triage.surroundings import Surroundings
 
 AT_ONCE = 8
 OUTCOMES = ("success", "retry", "fatal", "error")

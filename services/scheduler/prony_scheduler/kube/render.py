@@ -6,6 +6,7 @@ from prony_common.bus.jetstream import TOKEN_VARIABLE
 from prony_kube import names
 from prony_kube.controller import CONTROL_PLANE, SIGNALS, SPEC_FILE, SPEC_FOLDER, WORK, Brief
 from prony_kube.names import BUS_PORT, CONTROLLER, CONTROLLER_PORT, WORKERS, Json, Kind
+from prony_kube.pod_parts import RESTRICTED_CONTAINER
 from prony_kube.resources import Resource, Spec
 from prony_kube.sizing import size_of
 from prony_scheduler.kube.settings import Settings
@@ -21,7 +22,6 @@ while kill -0 $!; do [ -e {SIGNALS}/leave ] && exit 0; sleep 0.5; done
 exit 1
 """
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
-RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 OWN_KEYS = ("labels", "annotations", "env", "volumeMounts", "containerSecurityContext", "podSecurityContext")
 SCRAPED = {"prometheus.io/scrape": "true", "prometheus.io/port": str(CONTROLLER_PORT), "prometheus.io/path": "/metrics"}
 

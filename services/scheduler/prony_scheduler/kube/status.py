@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from prony_common.errors import printable
 from prony_kube.controller import Report
-from prony_kube.resources import Condition, LiveMetrics, PhaseProgress, Resource, Status
+from prony_kube.resources import LiveMetrics, PhaseProgress, Resource, Status, marked
 from prony_kube.store import Manifest
 
 MAX_PHASES = 200
@@ -28,10 +28,7 @@ class Draft:
 
     def mark(self, kind: str, holds: bool, reason: str, message: str = "") -> None:
         status, generation = self.status, self._resource.metadata.generation
-        new = Condition(kind, "True" if holds else "False", reason, printable(message)[:2000], self._now, generation)
-        if old := next((each for each in status.conditions if each.type == kind), None):
-            new.last_transition_time = old.last_transition_time if old.status == new.status else self._now
-        status.conditions = [new if each is old else each for each in status.conditions] + [new] * (not old)
+        status.conditions = marked(status.conditions, kind, holds, reason, message, self._now, generation)
 
     def take_report(self, report: Report) -> None:
         status = self.status

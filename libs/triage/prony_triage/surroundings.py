@@ -1,4 +1,4 @@
-"""Nodes, claims, quotas, events and queues: read only while a benchmark is held up, and shared among those that are."""
+"""Nodes, claims, quotas, events and queues: read only while something is held up, and shared among all that is."""
 
 import asyncio
 import time

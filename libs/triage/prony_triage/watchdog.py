@@ -1,4 +1,4 @@
-"""What keeps a benchmark's pods from starting, by the rules of `prony kube debug`, and whether waiting can help."""
+"""What keeps the pods of a benchmark or an experiment from starting, and whether waiting can help."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -7,12 +7,10 @@ from msgspec.structs import replace
 
 from prony_common.events import ClusterFinding
 from prony_kube.names import UID_LABEL, Json
-from prony_kube.objects import holds
 from prony_kube.resources import StartupIssue
 from prony_triage.engine import Hit, diagnose, finding_of
 from prony_triage.rules import RETRYABLE
-from prony_triage.scene import containers
-from prony_triage.snapshot import Scope, Snapshot, Thresholds, masked
+from prony_triage.snapshot import Scope, Snapshot, Thresholds, masked_for_rules
 
 
 class Watched(NamedTuple):
@@ -39,13 +37,7 @@ def _issue(hit: Hit, now: datetime) -> StartupIssue:
 
 
 def _snapshot(own: dict[str, list[Json]], around: Snapshot | None, limits: Thresholds, now: datetime) -> Snapshot:
-    """No rule quotes a pod that is well, so only the others are masked: there may be a thousand, at every turn."""
-    well, troubled = list[Json](), list[Json]()
-    for pod in own["Pod"]:
-        (well if holds(pod, "Ready") and not any(each.restarts for each in containers(pod)) else troubled).append(pod)
-    scope = Scope(selector=UID_LABEL)
-    snapshot = masked(Snapshot(taken_at=now, scope=scope, thresholds=limits, objects=own | {"Pod": troubled}))
-    snapshot.objects["Pod"] += well
+    snapshot = masked_for_rules(Snapshot(taken_at=now, scope=Scope(selector=UID_LABEL), thresholds=limits, objects=own))
     return replace(snapshot, objects=around.objects | snapshot.objects, holders=around.holders) if around else snapshot
 
 

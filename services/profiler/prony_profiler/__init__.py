@@ -1,0 +1,1 @@
+"""Nsight Compute: running it, reading what it prints, and classifying kernels."""

@@ -1,0 +1,141 @@
+"""Reconciles CUDAExperiments. Watches only say when to look: each turn reads afresh, so none acts on a stale copy."""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from prony_common.announcing import announcement
+from prony_common.bus import BusError
+from prony_common.events import ProfileCompleted
+from prony_common.observe import span
+from prony_common.service import Service, race
+from prony_kube import names
+from prony_kube.api import Api, ApiError, unless
+from prony_kube.experiments import EXPERIMENT_LABEL, Experiment, ExperimentStatus, ProfileStatus
+from prony_kube.leases import live_holder
+from prony_kube.names import Json
+from prony_kube.objects import dig
+from prony_kube.watch import Mirror, WorkQueue
+from prony_profiler.kube.decide import RECHECK_S, Decision, Seen, decide, refuse
+from prony_profiler.kube.render import Renderer, children_of
+from prony_profiler.kube.settings import Settings
+from prony_triage.snapshot import Thresholds
+from prony_triage.surroundings import Surroundings
+
+AT_ONCE, BUS_LIMIT_S, CLAIM_RECHECK_S = 4, 3, 300
+Key = tuple[str, str]
+
+
+class Controller:
+    def __init__(self, service: Service, api: Api, settings: Settings, limits: Thresholds) -> None:
+        self._service, self._api, self._settings, self._limits = service, api, settings, limits
+        self._queue: WorkQueue[Key] = WorkQueue(self._turn, AT_ONCE)
+        self._surroundings = Surroundings(api)
+        self._turns = service.counter("reconciles", "Reconciles, by outcome", "outcome")
+
+    def _changed(self, item: Json, _present: bool) -> None:
+        metadata, is_child = item["metadata"], item["kind"] != names.EXPERIMENT.name
+        self._queue.add((metadata["namespace"], metadata["labels"][EXPERIMENT_LABEL] if is_child else metadata["name"]))
+
+    async def run(self) -> None:
+        children = (names.JOB, names.POD, names.CONFIG_MAP, names.WORKLOAD_PROFILE)
+        mirrors = [
+            Mirror(self._api, kind, namespace, self._changed, labelSelector=EXPERIMENT_LABEL * (kind in children))
+            for namespace in self._settings.watch_namespaces or [""]
+            for kind in (names.EXPERIMENT, *children)
+        ]
+        await race(self._queue.run(), *(mirror.run() for mirror in mirrors))
+
+    async def _turn(self, key: Key) -> float | None:
+        try:
+            again_s = await self._reconcile(*key)
+        except Exception as error:
+            self._turns.labels("retry" if isinstance(error, ApiError) else "error").inc()
+            if getattr(error, "status", 0) != 409:
+                log = self._service.log.warning if isinstance(error, ApiError) else self._service.log.exception
+                log("will try again", namespace=key[0], name=key[1], error=str(error))
+            raise
+        self._turns.labels("success").inc()
+        return again_s
+
+    async def _see(self, namespace: str, name: str) -> Seen:
+        """The Jobs are read before the summary, which their runner writes before they end."""
+        wanted, found = children_of(name), {}
+        for role in ("profiling", "execution", "summary", "profile"):
+            if child := await self._api.get(wanted[role].kind.path(namespace, wanted[role].name)):
+                found[role] = child
+        return Seen(found, await self._api.list(names.POD, namespace, labelSelector=f"{EXPERIMENT_LABEL}={name}"))
+
+    async def _reconcile(self, namespace: str, name: str) -> float | None:
+        api, now = self._api, datetime.now(UTC)
+        if not (item := await api.get(names.EXPERIMENT.path(namespace, name))) or dig(
+            item, "metadata.deletionTimestamp"
+        ):
+            return None
+        if (
+            live_holder(await api.get(names.LEASE.path(namespace, names.CLAIM)), now) or ""
+        ) != self._settings.operator_id:
+            return RECHECK_S if self._settings.operator_id else CLAIM_RECHECK_S
+        experiment, seen = msgspec.convert(item, Experiment), await self._see(namespace, name)
+        decision = decide(experiment, seen, self._settings, self._limits, now)
+        if decision.status.startup_issue or (decision.recheck_s == RECHECK_S and not seen.pods and not decision.create):
+            seen = seen._replace(around=await self._surroundings.of(namespace))
+            decision = decide(experiment, seen, self._settings, self._limits, now)
+        try:
+            await self._act(experiment, seen, decision)
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            decision = refuse(experiment, error.cause, self._settings, now)
+        announced = await self._announce(experiment, decision.status, seen)
+        if decision.status != experiment.status:
+            await api.call("PUT", names.EXPERIMENT.path(namespace, name, "status"), item | {"status": decision.status})
+        return decision.recheck_s if announced else RECHECK_S
+
+    async def _act(self, experiment: Experiment, seen: Seen, decision: Decision) -> None:
+        api, namespace, children = self._api, experiment.metadata.namespace, children_of(experiment.metadata.name)
+        for role in decision.remove:
+            await api.delete(
+                children[role].kind.path(namespace, children[role].name), seen.children[role]["metadata"]["uid"]
+            )
+        if decision.suspend:  # which removes its pods, and frees their GPUs
+            await api.call(
+                "PATCH", names.JOB.path(namespace, children[decision.suspend].name), {"spec": {"suspend": True}}
+            )
+        if not decision.create:
+            return
+        labels = dig(await unless(403, api.get(names.NAMESPACE.path(None, namespace))), "metadata.labels", {})
+        restricted = labels.get("pod-security.kubernetes.io/enforce") == "restricted"
+        render = Renderer(experiment, decision.status.revision, self._settings, restricted)
+        if "summary" in decision.create:  # a 409 ends the turn: no right is given on someone else's ConfigMap
+            await api.create(names.CONFIG_MAP, namespace, render.summary())
+        if "profiling" in decision.create:
+            for kind, body in render.account():
+                await unless(409, api.create(kind, namespace, body))
+            await api.create(names.JOB, namespace, render.profiling())
+        if decision.profile:
+            await api.create(names.WORKLOAD_PROFILE, namespace, render.profile(decision.profile))
+        if "execution" in decision.create:
+            await api.create(names.JOB, namespace, render.execution(decision.status.bound_type))
+
+    async def _announce(self, experiment: Experiment, status: ExperimentStatus, seen: Seen) -> bool:
+        """Whether nothing is left to announce. The execution does not wait for the bus."""
+        if status.announced or not status.holds("ProfilingCompleted") or not (profile := seen.children.get("profile")):
+            return True
+        own, found = experiment.metadata, msgspec.convert(profile["status"], ProfileStatus)
+        metrics, run = (
+            {name: float(text) for name, text in found.metrics.items()},
+            names.run_id(profile["metadata"]["uid"]),
+        )
+        event = ProfileCompleted(
+            run, own.namespace, own.name, profile["metadata"]["name"], found.bound_type, found.launches, metrics
+        )
+        with suppress(BusError, TimeoutError), span(self._service.name, "profile", experiment=own.name):
+            subject, data, headers = announcement(event)
+            await asyncio.wait_for(
+                self._service.bus.append(subject, data, headers["Nats-Msg-Id"], headers), BUS_LIMIT_S
+            )
+            status.announced = True
+        return status.announced

@@ -1,0 +1,170 @@
+"""An experiment's children: the summary's ConfigMap, the runner's account, its two Jobs and its profile."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from prony_kube import names
+from prony_kube.experiments import BOUND_LABEL, EXPERIMENT_LABEL, REVISION_LABEL, Experiment, ProfileStatus
+from prony_kube.names import Json, Kind
+from prony_kube.pod_parts import API_ACCESS, API_ACCESS_MOUNT, RESTRICTED_CONTAINER, UNPRIVILEGED_USER
+from prony_profiler.kube.settings import Settings
+from prony_profiler.ncu import LOG, REPORT, profiling_arguments
+
+INSTALLED, STAGED, OUTPUT, STATUS_FILE = "/opt/ncu", "/prony/ncu", "/prony/out", "status"
+WORKLOAD, RUNNER = "workload", "profiling-runner"
+# Run by the staged busybox, since the workload's image may have no shell. The user's words stay arguments.
+UNDER_NCU = f"""{{ {STAGED}/ncu "$@" 2>&1; echo $? >{OUTPUT}/{STATUS_FILE}; }} | {STAGED}/busybox tee {OUTPUT}/{LOG}"""
+SMALL = {"requests": {"cpu": "50m", "memory": "128Mi"}}
+ACCOUNT_KINDS = (
+    Kind("v1", "ServiceAccount", "serviceaccounts"),
+    Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
+    Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
+)
+
+
+class Child(NamedTuple):
+    kind: Kind
+    name: str
+
+
+def children_of(name: str) -> dict[str, Child]:
+    return {
+        "summary": Child(names.CONFIG_MAP, f"{name}-profile-summary"),
+        "profiling": Child(names.JOB, f"{name}-profiling"),
+        "profile": Child(names.WORKLOAD_PROFILE, f"{name}-profile"),
+        "execution": Child(names.JOB, f"{name}-execution"),
+    }
+
+
+class Renderer:
+    def __init__(self, experiment: Experiment, revision: str, settings: Settings, restricted: bool) -> None:
+        """`restricted` is whether the namespace refuses a container that may be root."""
+        self._experiment, self._spec, self._revision, self._settings = experiment, experiment.spec, revision, settings
+        self._children, self._user = (
+            children_of(experiment.metadata.name),
+            self._spec.run_as_user or (UNPRIVILEGED_USER if restricted else None),
+        )
+        # Nobody can have made an account of this name beforehand, and given it other rights.
+        self._account = names.children_name(experiment.metadata.name, experiment.metadata.uid)
+
+    def _labels(self) -> dict[str, str]:
+        name = self._experiment.metadata.name
+        return {"app.kubernetes.io/managed-by": "prony", EXPERIMENT_LABEL: name, REVISION_LABEL: self._revision}
+
+    def _metadata(self, name: str, labels: dict[str, str] | None = None) -> Json:
+        own = self._experiment.metadata
+        owner = {"apiVersion": names.API_VERSION, "kind": names.EXPERIMENT.name, "name": own.name, "uid": own.uid}
+        return {
+            "name": name,
+            "labels": self._labels() | (labels or {}),
+            "ownerReferences": [owner | {"controller": True}],
+        }
+
+    def summary(self) -> Json:
+        return {"metadata": self._metadata(self._children["summary"].name)}
+
+    def account(self) -> list[tuple[Kind, Json]]:
+        metadata, summary = self._metadata(self._account), self._children["summary"].name
+        rule = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [summary], "verbs": ["patch"]}
+        binding = {
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": self._account},
+            "subjects": [{"kind": "ServiceAccount", "name": self._account}],
+        }
+        bodies: list[Json] = [{"automountServiceAccountToken": False}, {"rules": [rule]}, binding]
+        return [(kind, {"metadata": metadata, **body}) for kind, body in zip(ACCOUNT_KINDS, bodies, strict=True)]
+
+    def _workload(self, name: str) -> Json:
+        spec = self._spec
+        limits = spec.resources.get("limits", {}) | ({"nvidia.com/gpu": str(spec.gpus)} if spec.gpus else {})
+        given = {
+            "imagePullPolicy": spec.image_pull_policy,
+            "command": spec.command,
+            "args": spec.arguments,
+            "env": spec.env,
+        }
+        return {
+            "name": name,
+            "image": spec.image,
+            **{key: value for key, value in given.items() if value},
+            "resources": {"requests": spec.resources.get("requests", {}), "limits": limits},
+            "securityContext": RESTRICTED_CONTAINER
+            | ({"runAsNonRoot": True, "runAsUser": self._user} if self._user else {}),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+    def _job(self, role: str, count: int, pod: Json, labels: dict[str, str]) -> Json:
+        spec = self._spec
+        secrets = [*spec.image_pull_secrets, *({"name": name} for name in self._settings.image_pull_secrets)]
+        shared = {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "imagePullSecrets": list({each.get("name"): each for each in secrets}.values()),
+            "nodeSelector": spec.node_selector,
+            "tolerations": spec.tolerations,
+            **({"runtimeClassName": spec.runtime_class_name} if spec.runtime_class_name else {}),
+        }
+        notes = {"kubectl.kubernetes.io/default-container": pod["containers"][0]["name"]}
+        template = {"metadata": {"labels": self._labels() | labels, "annotations": notes}, "spec": shared | pod}
+        counts = {"parallelism": count, "completions": count, "backoffLimit": 0}
+        return {"metadata": self._metadata(self._children[role].name, labels), "spec": counts | {"template": template}}
+
+    def _own(self, name: str, command: list[str], mounts: list[Json]) -> Json:
+        return {
+            "name": name,
+            "image": self._settings.runner_image,
+            "imagePullPolicy": self._settings.image_pull_policy,
+            "command": command,
+            "resources": SMALL,
+            "securityContext": RESTRICTED_CONTAINER
+            | {"runAsNonRoot": True, "runAsUser": UNPRIVILEGED_USER, "readOnlyRootFilesystem": True},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": mounts,
+        }
+
+    def profiling(self) -> Json:
+        """The workload has ended before the only container with a token starts."""
+        spec, place = self._spec, self._experiment.metadata.namespace
+        staged, output = {"name": "ncu", "mountPath": STAGED}, {"name": "out", "mountPath": OUTPUT}
+        arguments = profiling_arguments(spec.profiling, f"{OUTPUT}/{REPORT}")
+        workload = self._workload(WORKLOAD) | {
+            "command": [
+                f"{STAGED}/busybox",
+                "sh",
+                "-c",
+                UNDER_NCU,
+                "ncu",
+                *(each.replace("$", "$$") for each in arguments),
+            ],
+            "args": [*spec.command, *spec.arguments],
+            "volumeMounts": [staged | {"readOnly": True}, output],
+        }
+        if place in self._settings.sys_admin_namespaces:  # a capability takes effect only for root
+            workload["securityContext"] = {"runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["SYS_ADMIN"]}}
+        runner = ["prony", "pod", RUNNER, self._children["summary"].name, self._revision]
+        mounts: list[Json] = [output | {"readOnly": True}, {"name": "tmp", "mountPath": "/tmp"}, API_ACCESS_MOUNT]
+        pod = {
+            "serviceAccountName": self._account,
+            "initContainers": [self._own("stage-ncu", ["cp", "-RP", f"{INSTALLED}/.", STAGED], [staged]), workload],
+            "containers": [self._own(RUNNER, runner, mounts)],
+            "volumes": [*({"name": name, "emptyDir": {}} for name in ("ncu", "out", "tmp")), API_ACCESS],
+        }
+        job = self._job("profiling", 1, pod, {})
+        job["spec"]["activeDeadlineSeconds"] = spec.profiling_timeout_seconds
+        return job
+
+    def execution(self, bound: str | None) -> Json:
+        pod = {"containers": [self._workload(WORKLOAD)]}
+        return self._job("execution", self._spec.replicas, pod, {BOUND_LABEL: bound} if bound else {})
+
+    def profile(self, status: ProfileStatus) -> Json:
+        spec, name = self._spec, self._experiment.metadata.name
+        source = {"workloadImage": spec.image, "command": spec.command, "arguments": spec.arguments}
+        metadata = self._metadata(self._children["profile"].name, {BOUND_LABEL: status.bound_type})
+        return {
+            "metadata": metadata,
+            "spec": source | {"sourceCudaExperiment": name},
+            "status": msgspec.to_builtins(status),
+        }
