@@ -15,7 +15,7 @@ LISTEN = """
 import asyncio, nats, os
 async def main():
     bus = await nats.connect(os.environ["PRONY_BUS"], user="services", password=os.environ["PRONY_BUS_PASSWORD"])
-    events = await bus.jetstream().subscribe("prony.v1.events.test-privileged.*.profile.completed", ordered_consumer=True)
+    events = await bus.jetstream().subscribe("prony.v1.events.test-privileged.*.profile.*", ordered_consumer=True)
     while True:
         print((await events.next_msg(2)).data.decode())
 try:
@@ -91,7 +91,7 @@ def test_the_pipeline_with_its_controller_deleted_at_every_step():
 
     profiling = get(f"job add-profiling -n {PRIVILEGED}")["spec"]["template"]["spec"]
     containers = profiling["initContainers"] + profiling["containers"] + pod["containers"]
-    assert [("SYS_ADMIN" in str(each), "api-access" in str(each)) for each in containers] == [
+    assert [("SYS_ADMIN" in str(each["securityContext"]), "api-access" in str(each)) for each in containers] == [
         (0, 0),
         (1, 0),
         (0, 1),

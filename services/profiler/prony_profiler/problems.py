@@ -69,5 +69,6 @@ def ranked(problems: list[Problem]) -> list[Problem]:
     """One of each kind. ncu's other errors mostly follow from one that is known."""
     first = {problem.reason: problem for problem in reversed(problems)}
     if first.keys() & _RANKS[:7]:
-        first = {reason: each for reason, each in first.items() if reason not in ("NcuFailed", NO_KERNEL.reason)}
+        effects = ("NcuFailed", "ProgramFailed", NO_KERNEL.reason)
+        first = {reason: each for reason, each in first.items() if reason not in effects}
     return sorted(first.values(), key=lambda each: [*_RANKS, each.reason].index(each.reason))

@@ -37,7 +37,7 @@ class Reader:
         self._earlier_keys = set[str]()
         self._columns: dict[str, int] = {}
         self._delimiter, self._metrics = ",", list[tuple[int, str, str]]()
-        self._awaits_units = self._in_table = self._ends_badly = self._has_pages = False
+        self._awaits_units = self._in_table = self._ends_badly = self._has_pages = self._lost_a_row = False
         self._announced = self._connected = 0
 
     def _close(self) -> None:
@@ -50,7 +50,7 @@ class Reader:
         # The separators follow the locale, and a percentage always shows which is the decimal one.
         told = (decimal_mark(text) for key, (text, _) in sorted(texts.items(), key=lambda e: e[0] not in PERCENTAGES))
         self._mark = next(filter(None, told), self._mark)
-        values = {key: value_of(text, unit, self._mark) for key, (text, unit) in texts.items()}
+        values = {key: value_of(text, unit, decimal_mark(text) or self._mark) for key, (text, unit) in texts.items()}
         self._tally.add(Launch(launch.kernel, {k: v for k, v in values.items() if v is not None}, launch.times))
 
     def _open(self, identity: object, kernel: str, times: str | None) -> _Open:
@@ -83,7 +83,9 @@ class Reader:
         """Whether the line is a whole row."""
         columns, cells = self._columns, self._cells(line)
         at_value = columns.get("metric value", columns.get("average"))
-        if len(cells) <= (max(columns.values()) if at_value is None else at_value) or line.count('"') % 2:
+        last = max(columns.values()) if at_value is None else at_value
+        cut_at_a_comma = len(cells) == last + 1 and line.endswith(f'"{self._delimiter}') and line[0] == '"'
+        if len(cells) <= last or line.count('"') % 2 or cut_at_a_comma:
             return False
 
         def cell(name: str) -> str:
@@ -91,8 +93,9 @@ class Reader:
 
         if self._awaits_units and not cell("kernel name") and any(cells):
             found = ((at, key_of(name, cells[at]), cells[at]) for name, at in columns.items())
-            self._metrics, self._awaits_units = [(at, key, unit) for at, key, unit in found if key], False
-        elif (cell("id") or cell("process id")).isdecimal():
+            self._metrics = [(at, key, unit) for at, key, unit in found if key]
+            self._awaits_units = all(key not in PERCENTAGES and key != DURATION for _, key, _ in self._metrics)
+        elif (cell("id") or cell("process id"))[:1].isdecimal():
             identity = [*map(cell, ("id", "process id", "kernel name", "block size", "grid size"))]
             launch = self._launch
             if not launch or at_value is None or launch.identity != identity:
@@ -123,7 +126,9 @@ class Reader:
         self._ends_badly = False
         if line.startswith("==") and re.match(r"==[A-Z]+==", line):
             self._message(line)
-        elif (header := _HEADER.search(line[:2000])) and re.search(r"(?i)process[ _]id", line):
+        elif (header := _HEADER.search(line) if not line.lstrip('"')[:1].isdecimal() else None) and re.search(
+            r"(?i)process[ _]id", line
+        ):
             self._header(line, header[1])
         elif self._columns and self._row(line):
             return
@@ -132,6 +137,7 @@ class Reader:
             self._open(None, _AFTER_THE_NAME.sub("", line[: kernel.start()]), kernel[1])
         elif self._columns:
             self._ends_badly = bool(re.match(r'"\d*("|$)|\d+' + self._delimiter, line))
+            self._lost_a_row |= self._ends_badly and ended and line[0] == '"' and "metric name" not in self._columns
         elif ended or not self._launch or line.startswith("---"):
             self._text(line.strip())
         else:
@@ -143,6 +149,7 @@ class Reader:
         is_details = self._launch and ("metric name" in self._columns or not self._columns)
         signs = {
             "its last line is cut": self._ends_badly,
+            "a launch's row is broken": self._lost_a_row,
             "it ends inside a table": self._in_table,
             "its last launch lacks metrics": is_details
             and (

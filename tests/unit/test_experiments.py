@@ -1,0 +1,82 @@
+"""The profiler's decisions, with the controller lost between any step and the status that records it."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+import msgspec
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prony_kube.experiments import SUMMARY_KEY, Experiment
+from prony_profiler.classify import Launch, Tally
+from prony_profiler.kube.decide import Seen, decide
+from prony_profiler.kube.render import Renderer, children_of
+from prony_profiler.kube.runner import summary_of
+from prony_profiler.kube.settings import Settings
+from prony_triage.snapshot import Thresholds
+
+NOW, SETTINGS = datetime(2026, 1, 1, tzinfo=UTC), Settings(namespace="platform", runner_image="runner")
+DONE = {"conditions": [{"type": "Complete", "status": "True"}]}
+
+
+class World:
+    def __init__(self):
+        metadata = {"name": "e", "namespace": "team", "uid": "u" * 12, "creationTimestamp": NOW}
+        spec = {"image": "a", "command": ["b"], "profilingEnabled": True}
+        self.experiment = msgspec.convert({"metadata": metadata, "spec": spec}, Experiment)
+        self.children, self.made = {}, Counter()
+        (tally := Tally()).add(Launch("k", {"smThroughput": 90, "memoryThroughput": 5, "duration": 3}))
+        self.summary = summary_of(tally.profile("", []))
+
+    def turn(self, steps=9):
+        """With fewer `steps` than the turn has, the rest are lost, and so is its status."""
+        decision = decide(self.experiment, Seen(dict(self.children), []), SETTINGS, Thresholds(), NOW)
+        render = Renderer(self.experiment, decision.status.revision, SETTINGS, False)
+        makers = {"summary": render.summary, "profiling": render.profiling}
+        makers |= {"profile": lambda: render.profile(decision.profile), "execution": lambda: render.execution("")}
+        for role in (work := [*decision.remove, *decision.create])[:steps]:
+            if self.children.pop(role, None) is None:
+                self.made[role] += 1
+                child = self.children[role] = {"kind": children_of("e")[role].kind.name, **makers[role]()}
+                child["metadata"] |= {"uid": role, "namespace": "team", "creationTimestamp": NOW}
+        if len(work) < steps:
+            self.experiment.status = decision.status
+
+    def finish_jobs(self):
+        if "summary" in self.children and (job := self.children.get("profiling")):
+            revision = job["metadata"]["labels"]["prony.dev/revision"]
+            self.children["summary"]["data"] = {SUMMARY_KEY: self.summary, "revision": revision}
+        for role in self.children.keys() & {"profiling", "execution"}:
+            self.children[role]["status"] = DONE
+
+    def settle(self, losses=()):
+        for steps in (*losses, *[9] * 12):
+            self.turn(steps)
+            self.finish_jobs()
+        return self.experiment.status
+
+
+@given(st.lists(st.integers(0, 3), max_size=15), st.lists(st.integers(0, 5), max_size=15))
+def test_each_child_is_made_once_for_each_spec(losses, later_losses):
+    world = World()
+    assert (world.settle(losses).phase, world.settle().bound_type) == ("Completed", "compute-bound")
+    assert world.made == dict.fromkeys(children_of("e"), 1)
+    world.experiment.spec.replicas = 3
+    assert world.settle(later_losses).phase == "Completed"
+    assert world.made == dict.fromkeys(children_of("e"), 2)
+
+
+def test_a_finished_execution_that_is_cleaned_away_does_not_run_again():
+    world = World()
+    world.settle()
+    del world.children["execution"], world.children["profiling"]
+    assert (world.settle().phase, world.made["execution"]) == ("Completed", 1)
+
+
+def test_a_summary_that_cannot_be_read_fails_it_until_its_job_is_deleted():
+    world = World()
+    good, world.summary = world.summary, "{"
+    assert (world.settle().conditions[-1].reason, world.made["execution"]) == ("InvalidProfileSummary", 0)
+    world.summary = good
+    del world.children["profiling"]
+    assert world.settle().phase == "Completed"
