@@ -35,9 +35,10 @@ bench: .venv/.installed .tools/aiperf/bin/aiperf nats
 	$(BIN)/python bench/noise.py
 	$(BIN)/python bench/causes.py
 
-proto: .venv/.installed
+proto: .venv/.installed-dev
 	$(BIN)/python proto/generate.py
 	$(BIN)/python deploy/generate_crds.py
+	$(BIN)/python deploy/monitoring/generate.py
 
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock

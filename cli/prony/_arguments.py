@@ -4,7 +4,9 @@ import argparse
 import re
 import sys
 from collections.abc import Callable, Collection
+from datetime import datetime
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
@@ -13,6 +15,8 @@ from prony_common.errors import UsageError, nearest, printable
 
 T = TypeVar("T")
 LOG_LEVELS = ("debug", "info", "warning", "error")
+# kubectl's users put these before the command too.
+GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kube-context", "--kubeconfig")
 _PLAIN_WORDS = {
     "`int`": "a whole number",
     "`float`": "a number",
@@ -101,6 +105,38 @@ def one_of(value: str, choices: Collection[str], name: str) -> str:
     if value not in choices:
         raise UsageError(f"{name} cannot be {value!r}.", nearest(value, choices, f"Choose from {', '.join(choices)}."))
     return value
+
+
+def moment(text: str) -> datetime:
+    """One with no zone is local."""
+    from dateutil.parser import isoparse
+
+    try:
+        return isoparse(re.sub(r" ?UTC$", "Z", text.strip())).astimezone()
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"expected a time like 2026-03-24T14:00Z, not {text!r}") from None
+
+
+def dispatch(
+    group: str, package: str, commands: dict[str, tuple[str, str]], arguments: list[str], hint: str = ""
+) -> int:
+    """`commands` gives each one's module, which has a function NAME_command, and its purpose."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in GLOBAL_FLAGS:
+        at += 1 if "=" in arguments[at] else 2
+    command, *rest = (arguments[at : at + 1] + arguments[:at] + arguments[at + 1 :]) or ["--help"]
+    if command in ("-h", "--help"):
+        listing = "\n".join(f"  {name:<12}{purpose}" for name, (_, purpose) in commands.items())
+        print(f"usage: prony {group} COMMAND [--help]\n\n{listing}\n\n{hint}".rstrip())
+        return 0
+    if command not in commands:
+        raise UsageError(
+            f"There is no command {group} {command}.", nearest(command, commands, f"See prony {group} --help.")
+        )
+    status: int = getattr(import_module(f"{package}.{commands[command][0]}"), f"{command.replace('-', '_')}_command")(
+        rest
+    )
+    return status
 
 
 def note(text: str) -> None:

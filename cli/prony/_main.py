@@ -16,6 +16,8 @@ COMMANDS = {
     "explain": ("_explain", "say why a run was slow"),
     "report": ("_report", "put runs into one HTML file"),
     "kube": ("_kube.main", "run benchmarks on Kubernetes"),
+    "cluster": ("_fleet.cluster", "see a cluster: overview, queries, logs, audit, Slurm"),
+    "node": ("_fleet.node", "check a GPU host, read its Xids, or watch it"),
     "ncu": ("_ncu", "profile CUDA kernels with Nsight Compute"),
     "dataset": ("_dataset", "inspect a trace or another input file"),
     "recover": ("_recover", "build the results of a run that was cut off"),

@@ -241,6 +241,7 @@ CASES = {
     "stalled_pending": ("60 s", [benchmark("Pending")]),
     "stalled_running": ("30 s", [benchmark("Running")]),
     "node_not_ready": ("PLEG", [pod(), node(conditions=marks(Ready="PLEG is not healthy"))]),
+    "node_gpu_fault": ("None", [pod(), node(conditions=marks(Ready=True, GpuFault=True))]),
     "node_pressure": ("DiskPressure", [pod(), node(conditions=marks(Ready=True, DiskPressure=True))]),
     "node_gpus_unhealthy": ("3 of its 4", [pod(), node(usable=3)]),
 }

@@ -5,9 +5,7 @@ import re
 from datetime import datetime
 from pathlib import Path
 
-from dateutil.parser import isoparse
-
-from prony._arguments import convert, note, positive
+from prony._arguments import convert, moment, note, positive
 from prony._kube import cluster
 from prony._kube.debug import add_scope_flags, collector_for
 from prony._kube.diff import pod_address
@@ -24,13 +22,6 @@ from prony_triage.snapshot import Gap, Snapshot
 
 SHIPPED = sorted(path.stem for path in PROFILES.glob("*.yaml"))
 ROLES = ("working", "broken")
-
-
-def _time(text: str) -> datetime:
-    try:
-        return isoparse(text.strip().removesuffix(" UTC") + "Z" * text.endswith(" UTC")).astimezone()
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(f"expected a time like 2026-03-24T14:00Z, not {text!r}") from None
 
 
 def _profile(options: argparse.Namespace) -> Profile:
@@ -85,7 +76,7 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     add("--value", metavar="WORDS", action="append", default=[], help='what a page lacks, such as "GPU memory limit"')
     add("--prometheus", "--prometheus-url", metavar="URL", help="or NAMESPACE/SERVICE:PORT; default: the cluster's own")
     add("--query", metavar="NAME=PROMQL", action="append", default=[], help="beside the profile's")
-    add("--upgraded-at", metavar="TIME", type=_time, help="default: when the components' images last changed")
+    add("--upgraded-at", metavar="TIME", type=moment, help="default: when the components' images last changed")
     add("--tail", metavar="N", type=positive, help="lines of each component's log; default: the profile's")
     add("--output", "-o", metavar="FILE", type=Path, help="default: prony-bundle-TIME.tar.gz")
     return parser.read(arguments)

@@ -49,8 +49,8 @@ def object_name(text: str) -> str:
     return text
 
 
-def cluster_parser(command: str, usage: str, description: str, addressed: bool = False) -> Parser:
-    parser = Parser(f"kube {command}", usage, description)
+def cluster_parser(command: str, usage: str, description: str, addressed: bool = False, group: str = "kube") -> Parser:
+    parser = Parser(f"{group} {command}", usage, description)
     if addressed:
         parser.add_argument(
             "name", metavar="NAME", nargs="?", type=object_name, help="default: the last one you submitted"

@@ -18,7 +18,8 @@ from prony._kube.draft import Draft, draft_of
 from prony._kube.listing import print_objects
 from prony._search_flags import add_search_flags, refuse_aiperf_search
 from prony_common.errors import Interrupted, PronyError, UsageError
-from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS
+from prony_common.observe import flush_traces, is_exporting, span, trace_headers
+from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, TRACE_ANNOTATION
 from prony_kube.resources import Resource
 
 if TYPE_CHECKING:
@@ -85,6 +86,8 @@ async def _create(api: "Api", draft: Draft) -> Resource:
     from prony_kube.api import ApiError
 
     namespace, name = draft.metadata.setdefault("namespace", api.namespace), draft.metadata["name"]
+    if is_exporting():
+        draft.metadata.setdefault("annotations", {})[TRACE_ANNOTATION] = trace_headers()["traceparent"]
     kind, body = BENCHMARKS[draft.kind], draft.resource()
     try:
         if earlier := await cluster.lookup(api, namespace, name, None):
@@ -142,9 +145,12 @@ def _submit(command: str, arguments: list[str]) -> int:
 
     hints: list[str] = []
     try:
-        return cluster.in_cluster(options, work)
+        with span("cli", f"prony kube {command}", benchmark=draft.metadata["name"]):
+            return cluster.in_cluster(options, work)
     except KeyboardInterrupt:
         raise Interrupted("Detached." if hints else "Interrupted.", "".join(hints)) from None
+    finally:
+        flush_traces()
 
 
 def profile_command(arguments: list[str]) -> int:

@@ -6,8 +6,8 @@ image:
 imagePullSecrets: []
 fullnameOverride: ""
 
-# A Secret with token-key, admin-token, bus-services-password and bus-subscriber-password. Without one the chart draws
-# them once and keeps them. Set it where the chart is rendered without a cluster, as by Argo CD.
+# A Secret with token-key, admin-token, bus-services-password and bus-subscriber-password; for the agent also
+# bus-agent-password and agent-token. Without one the chart draws them once and keeps them. Set it where the chart is rendered without a cluster, as by Argo CD.
 existingSecret: ""
 
 operator:
@@ -52,6 +52,39 @@ profiler:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 1Gi}
   env: []
+
+# A privileged DaemonSet that follows each node's kernel log. Its namespace must allow privileged pods.
+agent:
+  enabled: false
+  nodeCondition: true  # a critical event sets the node's GpuFault condition
+  runtimeClassName: ""  # nvidia gives it NVML, for the fabric's state; then select the GPU nodes too
+  gpuMetrics: false  # NVML's figures under DCGM's names, where no dcgm-exporter runs
+  kernelLog: /dev/kmsg
+  stateDir: /var/lib/prony  # on the node
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  resources:
+    requests: {cpu: 10m, memory: 80Mi}
+    limits: {memory: 1Gi}  # a vendor's bug report is held in memory
+
+monitoring:
+  dashboards: true  # ConfigMaps with the label grafana_dashboard
+  # These two are made only where the Prometheus Operator's CRDs are.
+  rules: true
+  podMonitor: true  # scrapes every pod annotated prony.dev/scrape
+  sampleLimit: 50000  # of one such pod
+  labels: {}  # such as the release that your Prometheus selects
+  poolLabel: ""  # the nodes' label that names their pool; the clouds' own by default
+  runbookUrl: docs/runbook.md
+  # For the dashboard. The Secret's key is `token`.
+  prometheus: {url: "", tokenSecret: ""}
+  loki: {url: "", tokenSecret: ""}
+  victorialogs: {url: "", tokenSecret: ""}
+
+tracing:
+  endpoint: ""  # OTLP over HTTP, such as http://tempo.monitoring:4318, for every service and benchmark pod
+  every: 100  # one request in this many gets a span; the slowest and the failed always do
+  tempoUrl: ""  # such as http://tempo.monitoring:3200; makes a Grafana data source
 
 benchmark:
   jobSet: auto  # auto, always or never

@@ -1,11 +1,15 @@
 """The CloudEvents that outside subscribers get. Public: fields are added, never changed or removed."""
 
+from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
 Verdict = Literal["valid", "client-limited", "incomplete"]
 Severity = Literal["critical", "warning"]
+NodeSeverity = Literal["critical", "warning", "application", "info"]
+IncidentKind = Literal["xid", "sxid", "aer", "oom", "link"]
+NODES = "_nodes"
 
 
 class Ledger(Struct):
@@ -144,8 +148,34 @@ class ProfileCompleted(Event):
     metrics: dict[str, float]
 
 
+class Incident(Struct, kw_only=True):
+    """A kernel's line. `code` is an Xid's or an SXid's number, AER's severity, or what ran out of memory."""
+
+    kind: IncidentKind
+    code: str
+    device: str
+    gpu: str
+    meaning: str
+    severity: NodeSeverity
+    action: str
+    logged_at: str
+    process: str
+    message: str
+
+
+class NodeIncident(Event):
+    """From a node's agent. `run` is the incident's own id, and `namespace` is always _nodes."""
+
+    run: str
+    namespace: str
+    node: str
+    time: datetime
+    incident: Incident
+
+
 AnyEvent = (
-    ProfileCompleted
+    NodeIncident
+    | ProfileCompleted
     | RunStarted
     | RunProgress
     | RunExplained
@@ -182,4 +212,5 @@ EVENT_NAMES: dict[type, str] = {
     SweepStarted: "sweep.started",
     SweepFinished: "sweep.finished",
     ProfileCompleted: "profile.completed",
+    NodeIncident: "node.incident",
 }

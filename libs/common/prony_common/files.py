@@ -3,9 +3,9 @@
 import csv
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -55,6 +55,15 @@ def table_csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(map(_inert, row) for row in rows)
     return text.getvalue().encode()
+
+
+def text_lines(stream: Any) -> Iterator[str]:
+    """Of a stream that can `peek`. A line of over 1 MiB comes in pieces. PowerShell's > writes UTF-16."""
+    text = io.TextIOWrapper(
+        stream, "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace"
+    )
+    while line := text.readline(1 << 20):
+        yield line
 
 
 def commit(draft: BinaryIO, path: Path) -> None:

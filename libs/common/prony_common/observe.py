@@ -2,16 +2,18 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TextIO
+from typing import Any, TextIO
 
 import structlog
 from opentelemetry import trace
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from structlog.typing import EventDict
 
@@ -61,23 +63,73 @@ def _add_trace_id(_logger: object, _level: str, event: EventDict) -> EventDict:
     return event
 
 
+def is_exporting() -> bool:
+    off = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
+    return not off and any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT"))
+
+
+def passed_on_settings() -> dict[str, str]:
+    """For the pods that this process makes. Headers may hold a key, which a tenant must not get."""
+    wanted = re.compile(r"OTEL_(?!.*(HEADERS|CERTIFICATE|KEY)).*|PRONY_TRACE_EVERY")
+    return (
+        {name: value for name, value in os.environ.items() if wanted.fullmatch(name) and "@" not in value}
+        if is_exporting()
+        else {}
+    )
+
+
+class _Ids(RandomIdGenerator):
+    """A request's span gets the id that the server was already told."""
+
+    chosen: int | None = None
+
+    def generate_span_id(self) -> int:
+        return self.chosen or super().generate_span_id()
+
+
+_ids = _Ids()
+
+
 @cache
 def _tracer(service: str) -> trace.Tracer:
-    provider = TracerProvider(resource=Resource({"service.name": f"prony-{service}"}), shutdown_on_exit=False)
-    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+    name = f"{os.environ.get('OTEL_SERVICE_NAME') or 'prony'}-{service}"
+    resource = OTELResourceDetector().detect().merge(Resource({"service.name": name}))
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False, id_generator=_ids)
+    if is_exporting():
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=1)))
+        given = any(name.startswith("OTEL_EXPORTER") and name.endswith("TIMEOUT") for name in os.environ)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=None if given else 1)))
     _providers.append(provider)
     return provider.get_tracer("prony")
 
 
 @contextmanager
 def span(service: str, name: str, headers: Mapping[str, str] | None = None, **attributes: str) -> Iterator[None]:
-    """A child of the span in `headers`, or else of the current one."""
+    """A child of the span in `headers`, or else of the current one, or else of the environment's TRACEPARENT."""
+    if not headers and not trace.get_current_span().get_span_context().is_valid:
+        headers = {"traceparent": os.environ.get("TRACEPARENT", "")}
     parent = _propagator.extract(headers) if headers else None
-    with _tracer(service).start_as_current_span(name, parent, attributes=attributes):
+    named = {f"prony.{key}": value for key, value in attributes.items()}
+    with _tracer(service).start_as_current_span(name, parent, attributes=named):
         yield
+
+
+def past_span(
+    service: str, name: str, span_id: int, start_ns: int, kind: trace.SpanKind, attributes: Mapping[str, Any]
+) -> trace.Span:
+    """A child of the current span, for the caller to end."""
+    _ids.chosen = span_id
+    try:
+        return _tracer(service).start_span(name, kind=kind, attributes=attributes, start_time=start_ns)
+    finally:
+        _ids.chosen = None
+
+
+def trace_id() -> str:
+    """Of the current span, if it is exported."""
+    context = trace.get_current_span().get_span_context()
+    return trace.format_trace_id(context.trace_id) if context.is_valid and is_exporting() else ""
 
 
 def trace_headers() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Prometheus and the log stores: at a URL, or as a Service behind the API server's proxy."""
 
+import math
 import os
 import re
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ class Series(NamedTuple):
     labels: dict[str, str]
     value: float
     """The last, of a range."""
+    history: tuple[float, ...] = ()
 
 
 def is_url(address: str) -> bool:
@@ -121,8 +123,9 @@ class Prometheus(Backend):
 def series_in(answer: Json) -> list[Series]:
     if answer["resultType"] in ("scalar", "string"):
         return [Series({}, float(answer["result"][1]))] if answer["resultType"] == "scalar" else []
-    points = ((each["metric"], each.get("value") or each.get("values", [None])[-1]) for each in answer["result"])
-    return [Series(labels, float(point[1])) for labels, point in points if point]
+    ranges = ((each["metric"], each.get("values") or [each.get("value")]) for each in answer["result"])
+    numbers = ((labels, [float(point[1]) for point in points if point]) for labels, points in ranges)
+    return [Series(labels, values[-1], tuple(filter(math.isfinite, values))) for labels, values in numbers if values]
 
 
 async def find_prometheus(api: Api | None, given: str | None, near: str = "") -> Prometheus | None:

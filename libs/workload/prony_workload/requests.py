@@ -10,6 +10,7 @@ from msgspec.json import encode
 
 from prony_common.credentials import API_KEY, URL_QUERY, Credentials
 from prony_common.plan import Endpoint, Plan
+from prony_common.request_traces import request_traces
 from prony_workload.datasets.packed import Content, Dataset
 from prony_workload.draws import Purpose, chance
 from prony_workload.endpoints import api_of
@@ -106,6 +107,7 @@ class Requests:
         self._has_preamble = bool(workload.system_prompt or workload.system_tokens or workload.context_tokens)
         self._id_formats = [plan.request_id_format(phase).encode() for phase in range(len(plan.phases))]
         self.targets = [target_of(url, endpoint, credentials) for url in endpoint.urls]
+        self._traces = request_traces(plan.run)
         self._heads = [self._head(target) for target in self.targets]
         self._model_cuts = list(accumulate(endpoint.model_weights or []))
         limits = (self._extra.get(field) for field in LIMIT_FIELDS)
@@ -113,13 +115,14 @@ class Requests:
         self._script.turn(plan.phases[0], 0, 0)  # what is built on first use is built now, before anything is due
 
     def _head(self, target: Target) -> bytes:
-        """A format for the request's head, given its own id, its conversation's id twice, and its length."""
+        """A format for the request's head, given its own id, its conversation's id twice, its trace and its length."""
         given = {name.lower() for name in target.headers}
         lines = [f"POST {target.path} HTTP/1.1", *(f"{name}: {value}" for name, value in target.headers.items())]
         head = "\r\n".join(lines).replace("%", "%%")
         for name in ("X-Request-ID", "X-Correlation-ID", self._endpoint.session_header):
             head += "%.0s" if name.lower() in given else f"\r\n{name.replace('%', '%%')}: %s"
             given.add(name.lower())
+        head += "\r\ntraceparent: %s" if self._traces and "traceparent" not in given else "%.0s"
         return f"{head}\r\nContent-Length: %d\r\n\r\n%s".encode()
 
     def begin(self, phase: int, index: int) -> Conversation:
@@ -151,7 +154,8 @@ class Requests:
         payload, id_format = encode(body), self._id_formats[conversation.phase]
         session = id_format % (0, conversation.index)
         own = id_format % (conversation.turn, conversation.index) if conversation.turn else session
-        wire = self._heads[conversation.target] % (own, session, session, len(payload), payload)
+        parent = self._traces.header(conversation.phase, conversation.index, conversation.turn) if self._traces else b""
+        wire = self._heads[conversation.target] % (own, session, session, parent, len(payload), payload)
         return wire, tokens, (self._fixed_limit or limit) if self.api.generates else None
 
     def _open(self, conversation: Conversation, number: int, own_system: str | None) -> None:

@@ -1,11 +1,10 @@
 """Running ncu, and turning a file or a finished run into a profile."""
 
-import io
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -13,10 +12,11 @@ from typing import IO
 import msgspec
 
 from prony_common.errors import PronyError, UsageError
+from prony_common.files import text_lines
 from prony_common.profiles import PROFILE_FILE, PROFILE_FORMAT, Problem, Profile
 from prony_kube.experiments import Profiling
 from prony_profiler.problems import NCU_MISSING, NO_KERNEL
-from prony_profiler.reader import MAX_LINE, Reader
+from prony_profiler.reader import Reader
 
 SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
 USUAL_PLACES = ("usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu", "usr/local/NVIDIA-Nsight-Compute*/ncu")
@@ -40,12 +40,6 @@ def profiling_arguments(how: Profiling, report: str, more_sections: tuple[str, .
     return [*sections, *(str(word) for flag in chosen.items() if flag[1] for word in flag), "-f", "-o", report]
 
 
-def lines_of(stream: IO[bytes], encoding: str = "utf-8") -> Iterator[str]:
-    text = io.TextIOWrapper(stream, encoding, "replace")
-    while line := text.readline(MAX_LINE):
-        yield line
-
-
 def start(command: list[str], **options: object) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)  # type: ignore[call-overload,no-any-return]
@@ -58,7 +52,7 @@ def import_report(ncu: str, report: Path, more: list[Problem] | None = None, ech
     command = [ncu, "--import", str(report.absolute()), "--page", "raw", "--csv", "--print-units", "base"]
     with start(command, env=os.environ | {"LC_ALL": "C"}, stdin=subprocess.DEVNULL) as process:
         assert process.stdout
-        for line in lines_of(process.stdout):
+        for line in text_lines(process.stdout):
             reader.feed(line)
             echo(line)
     if process.returncode:
@@ -70,7 +64,7 @@ def conclude_run(ncu: str, folder: Path, status: int, more: list[Problem], echo:
     """From the log and the report that a run under ncu left in the folder."""
     reader = Reader()
     with (folder / LOG).open("rb") as log:
-        for line in lines_of(log):
+        for line in text_lines(log):
             reader.feed(line)
     logged = reader.profile()
     found = more + [each for each in logged.problems if each.reason not in ("Incomplete", NO_KERNEL.reason)]
@@ -117,8 +111,7 @@ def read_profile(path: Path, ncu: str | None = None) -> Profile:
                 return import_report(find_ncu(ncu), path)
             if head.startswith(b"{") and b'"boundType"' in head:
                 return _stored(path, file)
-            # PowerShell's > writes UTF-16.
-            for line in lines_of(file, "utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"):
+            for line in text_lines(file):
                 reader.feed(line)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None

@@ -10,7 +10,6 @@ from prony_profiler import problems
 from prony_profiler.classify import Launch, Tally
 from prony_profiler.metrics import DEVICE, DURATION, MEMORY, PERCENTAGES, SM, decimal_mark, key_of, value_of
 
-MAX_LINE = 1 << 20
 _HEADER = re.compile(r'(?i)(?:^|[,;\t])[" ]*kernel[ _]name[" ]*([,;\t])')
 _KERNEL = re.compile(r", (?:Context \d+, Stream \d+|Device \d+, CC [\d.]+, Invocations (\d+))")
 _AFTER_THE_NAME = re.compile(r"( \([\d, ]{1,40}\)x\([\d, ]{1,40}\)|, \d{4}-\w{3}-\d\d [\d:]{8})$")

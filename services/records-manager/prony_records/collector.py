@@ -12,11 +12,13 @@ from prony_common.events import Ledger
 from prony_common.messages import AnyEntry, BatchPart, Fact
 from prony_common.plan import Plan
 from prony_common.records import ROW, Batch, Failure
+from prony_common.request_traces import request_traces
 from prony_records import jsonl
 from prony_records.batches import Assembler
 from prony_records.breakdown import Breakdown
 from prony_records.metrics import measure, meets
 from prony_records.samples import Samples
+from prony_records.spans import RequestSpans
 from prony_records.totals import PhaseTotals
 from prony_records.vitals import WorkerTotals
 from prony_workload.datasets.packed import Dataset
@@ -43,6 +45,7 @@ class Collector:
         self._totals: dict[tuple[int, ...], PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
         self.batches, self.samples = Assembler(), Samples(plan.telemetry)
+        self.spans = RequestSpans(plan, traces) if (traces := request_traces(plan.run)) else None
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
         self._pending_bytes = self.recorded = 0
@@ -109,6 +112,8 @@ class Collector:
             if self.plan.slos:
                 measured.metrics["good_request_count"] = meets(measured, self.plan.slos)
             own_failures = {new: failures[old] for new, old in enumerate(numbers) if old in failures}
+            if self.spans:
+                self.spans.add(measured, own_failures)
             alike = self.measured if phase in self.measured else self.warmups
             for phases in {(phase,), tuple(alike)}:
                 self.totals(*phases).add(measured, own_failures)

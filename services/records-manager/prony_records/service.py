@@ -59,6 +59,8 @@ async def collect(
         with closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
             keeper = Keeper(log, collector, count)
             await (keeper.follow(recovering) if recovering else race(keeper.follow(recovering), keeper.report()))
+            if collector.spans:
+                collector.spans.send()
             with span(RECORDS_MANAGER, "write results"):
                 bus = "in-process" if isinstance(log.bus, MemoryBus) else "nats"
                 return write_results(collector, folder, bus)

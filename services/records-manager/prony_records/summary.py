@@ -9,6 +9,7 @@ import numpy as np
 
 from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST
 from prony_common.files import SUMMARY_FORMAT
+from prony_common.observe import trace_id
 from prony_common.plan import SECOND, Phase
 from prony_records import trust
 from prony_records.collector import Collector
@@ -140,6 +141,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         "prony_format_version": SUMMARY_FORMAT,
         "prony_version": version("prony"),
         "benchmark_id": plan.run,
+        **({"trace_id": trace_id()} if trace_id() else {}),
         "verdict": "valid",
         "verdict_reasons": [],
         "warnings": [],

@@ -17,6 +17,7 @@ from prony_common.bus import BusError, Message
 from prony_common.events import RunProgress
 from prony_common.logcopy import copy_of
 from prony_common.messages import Stop
+from prony_common.observe import trace_id
 from prony_common.runlog import RunLog
 from prony_common.service import Service, race
 from prony_common.web import monitoring_app
@@ -38,6 +39,7 @@ class ControllerApi:
             uploads,
         )
         self._progress: RunProgress | None = None
+        self._trace_id = ""
         service.registry.register(self)
 
     def report(self) -> Report:
@@ -59,6 +61,11 @@ class ControllerApi:
                     found.add_metric([*own.values(), key], value / 1000 if label == "quantile" else value)
             return found
 
+        info = GaugeMetricFamily(
+            "prony_benchmark_run_info", "The run in progress", labels=["benchmark", "run", "trace_id"]
+        )
+        info.add_metric([self._brief.name, now.run, self._trace_id], 1)
+        yield info
         yield family("requests", "In this phase", {"succeeded": now.succeeded, "failed": now.failed}, "outcome")
         yield family("progress_ratio", "Of this phase", {"": now.fraction_done})
         yield family("requests_per_second", "Over this phase", {"": now.requests_per_second})
@@ -77,6 +84,7 @@ class ControllerApi:
             self._progress = progress
 
         async def stop_when_told(log: RunLog) -> None:
+            self._trace_id = trace_id()
             while await log.bus.get(log.plan.run):
                 if self._signals.given("stop"):
                     return await log.append(Stop("The run was stopped.", interrupted=True))

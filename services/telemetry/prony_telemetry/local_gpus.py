@@ -1,6 +1,7 @@
 """This host's GPUs, read through the vendor's library and given the names of the vendor's exporter."""
 
 import json
+import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,10 @@ NVML_FIELDS: Readers = {
     "GPU_UTIL": lambda nvml, gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
     "MEM_COPY_UTIL": lambda nvml, gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).memory,
     "FB_USED": lambda nvml, gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).used / 2**20,
+    "FB_FREE": lambda nvml, gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).free / 2**20,
+    "FAN_SPEED": lambda nvml, gpu: nvml.nvmlDeviceGetFanSpeed(gpu),
+    "ROW_REMAP_FAILURE": lambda nvml, gpu: nvml.nvmlDeviceGetRemappedRows(gpu)[3],
+    "PCIE_REPLAY_COUNTER": lambda nvml, gpu: nvml.nvmlDeviceGetPcieReplayCounter(gpu),
     "GPU_TEMP": lambda nvml, gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
     "SM_CLOCK": lambda nvml, gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
     "CLOCKS_EVENT_REASONS": lambda nvml, gpu: nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu),
@@ -35,9 +40,14 @@ AMD_FIELDS: Readers = {
     "gfx_activity": lambda smi, gpu: smi.amdsmi_get_gpu_activity(gpu)["gfx_activity"],
     "umc_activity": lambda smi, gpu: smi.amdsmi_get_gpu_activity(gpu)["umc_activity"],
     "used_vram": lambda smi, gpu: smi.amdsmi_get_gpu_memory_usage(gpu, smi.AmdSmiMemoryType.VRAM) / 2**20,
+    "total_vram": lambda smi, gpu: smi.amdsmi_get_gpu_memory_total(gpu, smi.AmdSmiMemoryType.VRAM) / 2**20,
     "junction_temperature": lambda smi, gpu: smi.amdsmi_get_gpu_metrics_info(gpu)["temperature_hotspot"],
     "ecc_uncorrect_total": lambda smi, gpu: smi.amdsmi_get_gpu_total_ecc_count(gpu)["uncorrectable_count"],
 }
+
+
+def _host_name() -> str:
+    return os.environ.get("PRONY_NODE_NAME") or socket.gethostname()
 
 
 def _labels(**labels: object) -> str:
@@ -46,7 +56,7 @@ def _labels(**labels: object) -> str:
 
 def _nvidia(nvml: Any) -> list[tuple[Any, str]]:
     nvml.nvmlInit()
-    gpus, host = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())), socket.gethostname()
+    gpus, host = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())), _host_name()
     return [
         (gpu, _labels(gpu=n, UUID=nvml.nvmlDeviceGetUUID(gpu), modelName=nvml.nvmlDeviceGetName(gpu), Hostname=host))
         for n, gpu in enumerate(gpus)
@@ -56,7 +66,7 @@ def _nvidia(nvml: Any) -> list[tuple[Any, str]]:
 def _amd(smi: Any) -> list[tuple[Any, str]]:
     smi.amdsmi_init()
     return [
-        (gpu, _labels(gpu_id=n, gpu_uuid=smi.amdsmi_get_gpu_device_uuid(gpu), hostname=socket.gethostname()))
+        (gpu, _labels(gpu_id=n, gpu_uuid=smi.amdsmi_get_gpu_device_uuid(gpu), hostname=_host_name()))
         for n, gpu in enumerate(smi.amdsmi_get_processor_handles())
     ]
 
@@ -65,7 +75,7 @@ LIBRARIES = {"pynvml": (_nvidia, "DCGM_FI_DEV_", NVML_FIELDS), "amdsmi": (_amd, 
 
 
 @cache
-def _open(name: str) -> tuple[Any, list[tuple[Any, str]]]:
+def open_library(name: str) -> tuple[Any, list[tuple[Any, str]]]:
     try:
         library = import_module(name)
         return library, LIBRARIES[name][0](library)
@@ -75,7 +85,7 @@ def _open(name: str) -> tuple[Any, list[tuple[Any, str]]]:
 
 def read_local_gpus(name: str) -> str:
     """A field that a GPU does not support is left out."""
-    (library, gpus), (_, prefix, fields), lines = _open(name), LIBRARIES[name], []
+    (library, gpus), (_, prefix, fields), lines = open_library(name), LIBRARIES[name], []
     for field, read in fields.items():
         for gpu, labels in gpus:
             with suppress(Exception):

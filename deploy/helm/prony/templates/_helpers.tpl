@@ -94,12 +94,18 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{/* The bus and the traces. Takes (list $ USER). */}}
 {{- define "prony.busEnv" -}}
-{{- $external := .Values.nats.external -}}
-- {name: PRONY_BUS, value: {{ $external.url | default (printf "nats://%s-nats:4222" (include "prony.name" .)) | quote }}}
+{{- $ := first . -}}
+{{- $external := $.Values.nats.external -}}
+- {name: PRONY_BUS, value: {{ $external.url | default (printf "nats://%s-nats:4222" (include "prony.name" $)) | quote }}}
+{{- with $.Values.tracing.endpoint }}
+- {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+- {name: PRONY_TRACE_EVERY, value: "{{ $.Values.tracing.every }}"}
+{{- end }}
 {{- if not $external.url }}
-- {name: PRONY_BUS_USER, value: services}
-{{ include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" (include "prony.secret" .) "bus-services-password") }}
+- {name: PRONY_BUS_USER, value: {{ last . }}}
+{{ include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" (include "prony.secret" $) (printf "bus-%s-password" (last .))) }}
 {{- else if $external.secretName }}
 {{- range list "user" "password" "token" }}
 - name: PRONY_BUS_{{ upper . }}
@@ -187,7 +193,7 @@ spec:
           command: [prony, pod, {{ $component }}]
           env:
             - {name: PRONY_LOG_LEVEL, value: {{ $.Values.operator.logLevel }}}
-            {{- include "prony.busEnv" $ | nindent 12 }}
+            {{- include "prony.busEnv" (list $ "services") | nindent 12 }}
             {{- last . | nindent 12 }}
             {{- range $values.env }}
             - {{ toJson . }}

@@ -19,11 +19,18 @@ data:
         exports: [
           {stream: "prony.v1.events.>"}
           {service: "prony.v1.diagnosis.>"}
+          {service: "prony.v1.events._nodes.>"}
           {service: "$JS.API.CONSUMER.INFO.PRONY_EVENTS.*"}
           {service: "$JS.API.CONSUMER.MSG.NEXT.PRONY_EVENTS.*", response_type: stream}
           {service: "$JS.ACK.PRONY_EVENTS.>"}
         ]
       }
+      {{- if .Values.agent.enabled }}
+      NODES {
+        users: [{user: agent, password: $AGENT_PASSWORD, permissions: {publish: ["prony.v1.events._nodes.>"], subscribe: ["_INBOX.>"]}}]
+        imports: [{service: {account: PLATFORM, subject: "prony.v1.events._nodes.>"}}]
+      }
+      {{- end }}
       SUBSCRIBERS {
         users: [{user: subscriber, password: $SUBSCRIBER_PASSWORD, permissions: {
           subscribe: ["prony.v1.events.>", "_INBOX.>"]
@@ -41,7 +48,8 @@ data:
   # NATS reads a variable's value as config, so each byte is escaped: a $ or a quote in a password then survives.
   passwords.sh: |
     escaped() { printf %s "$1" | od -An -v -tx1 | tr -d '\n' | sed 's/ /\\x/g'; }
-    printf 'SERVICES_PASSWORD: "%s"\nSUBSCRIBER_PASSWORD: "%s"\n' "$(escaped "$SERVICES")" "$(escaped "$SUBSCRIBER")" >/etc/nats/run/passwords.conf
+    printf '%s_PASSWORD: "%s"\n' SERVICES "$(escaped "$SERVICES")" SUBSCRIBER "$(escaped "$SUBSCRIBER")" \
+      ${AGENT:+AGENT "$(escaped "$AGENT")"} >/etc/nats/run/passwords.conf
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -65,6 +73,9 @@ spec:
           env:
             {{- include "prony.fromSecret" (list "SERVICES" $secret "bus-services-password") | nindent 12 }}
             {{- include "prony.fromSecret" (list "SUBSCRIBER" $secret "bus-subscriber-password") | nindent 12 }}
+            {{- if .Values.agent.enabled }}
+            {{- include "prony.fromSecret" (list "AGENT" $secret "bus-agent-password") | nindent 12 }}
+            {{- end }}
           resources: {{ toJson .Values.nats.resources }}
           volumeMounts:
             - {name: config, mountPath: /etc/nats/config}

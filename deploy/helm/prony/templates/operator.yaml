@@ -17,7 +17,7 @@ spec:
   template:
     metadata:
       labels: {{- include "prony.labels" (list . "operator") | nindent 8 }}
-      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "scheduler") .Values.operator.podAnnotations | toJson }}
+      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "scheduler" "prony.dev/scrape" (toString (and (not .Values.serviceMonitor.enabled) (gt (int .Values.operator.metrics.port) 0))) "prony.dev/port" (toString .Values.operator.metrics.port)) .Values.operator.podAnnotations | toJson }}
     spec:
       {{- include "prony.podSettings" . | nindent 6 }}
       serviceAccountName: {{ include "prony.serviceAccount" . }}
@@ -55,7 +55,7 @@ spec:
             - {name: PRONY_METRICS_PORT, value: "{{ .Values.operator.metrics.port }}"}
             - {name: PRONY_LOG_LEVEL, value: {{ .Values.operator.logLevel }}}
             {{- include "prony.fromSecret" (list "PRONY_TOKEN_KEY" $secret "token-key") | nindent 12 }}
-            {{- include "prony.busEnv" . | nindent 12 }}
+            {{- include "prony.busEnv" (list . "services") | nindent 12 }}
             {{- range .Values.operator.env }}
             - {{ toJson . }}
             {{- end }}

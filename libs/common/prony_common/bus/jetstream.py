@@ -45,10 +45,10 @@ def public_address(url: str) -> str:
 
 
 @contextmanager
-def _cancellable() -> Iterator[None]:
+def cancellable(since: int | None = None) -> Iterator[None]:
     """The client loses a cancellation that comes with its answer, and a service would then never stop."""
     task = asyncio.current_task()
-    earlier = task.cancelling() if task else 0
+    earlier = task.cancelling() if task and since is None else since or 0
     try:
         yield
     finally:
@@ -113,7 +113,7 @@ class NatsBus:
         while time.monotonic() < deadline and not self._client.is_closed:
             try:
                 if self.connected:
-                    with _cancellable():
+                    with cancellable():
                         return await call()
             except absent:
                 return None
@@ -133,7 +133,7 @@ class NatsBus:
         return self._client.is_connected
 
     async def publish(self, subject: str, data: bytes, headers: Headers | None = None) -> None:
-        with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError), _cancellable():
+        with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError), cancellable():
             await self._client.publish(subject, data, headers=headers or None)
 
     async def subscribe(self, subject: str, handler: Handler) -> Callable[[], Awaitable[None]]:
@@ -150,7 +150,7 @@ class NatsBus:
         return unsubscribe
 
     async def request(self, subject: str, data: bytes, timeout: float, headers: Headers | None = None) -> bytes:
-        with suppress(TimeoutError, errors.Error), _cancellable():
+        with suppress(TimeoutError, errors.Error), cancellable():
             if self.connected:
                 return (await self._client.request(subject, data, timeout, headers=headers or None)).data
         raise NoAnswer(f"Nothing answered on {subject}.")

@@ -1,6 +1,6 @@
 """What is wrong with a node."""
 
-from prony_kube.names import Json
+from prony_kube.names import GPU_FAULT, Json
 from prony_kube.objects import amounts, condition, dig, gpus_in, holds
 from prony_triage.rules import NOT_BLOCKING, Cause, rule
 from prony_triage.scene import Scene, listing
@@ -17,6 +17,15 @@ def node_not_ready(node: Json, scene: Scene) -> Cause | None:
     if not holds(node, "Ready"):
         said = condition(node, "Ready").get("message", "It has never reported.")
         return Cause(said, "Check the node's kubelet, runtime and network.", "NodeNotReady")
+    return None
+
+
+@rule("node", "A node's GPU has a fault", "warning", category=NOT_BLOCKING)
+def node_gpu_fault(node: Json, scene: Scene) -> Cause | None:
+    if holds(node, GPU_FAULT):
+        said, name = condition(node, GPU_FAULT), node["metadata"]["name"]
+        fix = f"Do that, and keep the evidence first: prony node bug-report {name}"
+        return Cause(f"{said.get('reason')}: {said.get('message')}", fix, GPU_FAULT)
     return None
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
+from prony_common.files import text_lines
 from prony_common.profiles import Profile
 from prony_kube import names
 from prony_kube.api import Api, ApiError
 from prony_kube.experiments import SUMMARY_KEY
 from prony_profiler.kube.render import INSTALLED, OUTPUT, STATUS_FILE
-from prony_profiler.ncu import LOG, conclude_run, lines_of
+from prony_profiler.ncu import LOG, conclude_run
 
 MAX_SUMMARY_BYTES, TRIES = 256 << 10, 30
 # The kubelet keeps 10 MiB of a log, and the start must not be rotated away.
@@ -58,7 +59,7 @@ def main(config_map: str, revision: str) -> int:
     subprocess.run([ncu, "--version"], check=False)
     show = _Excerpt("the program's output, under ncu", OUTPUT_BYTES)
     with (folder / LOG).open("rb") as log:
-        for line in lines_of(log):
+        for line in text_lines(log):
             show(line)
     said = (folder / STATUS_FILE).read_text().strip() if (folder / STATUS_FILE).exists() else ""
     profile = conclude_run(ncu, folder, int(said) if said.isdecimal() else 137, [], _Excerpt("raw metrics", RAW_BYTES))

@@ -10,13 +10,13 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 from nats import errors
-from nats.aio.client import Client
 from nats.js import api
 from nats.js.errors import NotFoundError
 
 from prony_common import events
 from prony_common.announcing import Announcement, announcement, last_event
-from prony_common.bus.jetstream import login
+from prony_common.bus import BusError
+from prony_common.bus.publisher import Publisher
 from prony_common.files import write_atomically
 from prony_common.service import wait_for_event
 from prony_common.subjects import EVENT_STREAM, EVENTS
@@ -65,12 +65,11 @@ def finished(resource: Resource, status: Status, stored: Manifest | None, store:
 
 class Announcer:
     def __init__(self, url: str, outbox: Path, settings: Settings) -> None:
-        self._url, self._outbox, self._settings = url, outbox, settings
-        self._client, self._waiting, self._trouble = Client(), asyncio.Event(), ""
+        self._publisher, self._outbox, self._settings, self._waiting = Publisher(url), outbox, settings, asyncio.Event()
 
     @property
     def connected(self) -> bool:
-        return self._client.is_connected
+        return self._publisher.client.is_connected
 
     def keep(self, resource: Resource, event: events.AnyEvent) -> None:
         self._outbox.mkdir(exist_ok=True)
@@ -81,18 +80,10 @@ class Announcer:
     async def tell(self, resource: Resource, progress: events.RunProgress) -> None:
         """At most once."""
         own = replace(progress, run=resource.run, namespace=resource.metadata.namespace, job=resource.metadata.name)
-        subject, data, headers = announcement(replace(own, phase=own.phase[:64].encode("unicode_escape").decode()))
-        with suppress(errors.Error):
-            if self.connected:
-                await self._client.publish(subject, data, headers=headers)
-
-    async def _complain(self, error: Exception) -> None:
-        if self._trouble != (trouble := str(error) or type(error).__name__):
-            self._trouble = trouble
-            structlog.get_logger().warning("events are waiting for the bus", error=trouble)
+        await self._publisher.tell(*announcement(replace(own, phase=own.phase[:64].encode("unicode_escape").decode())))
 
     async def _provide(self) -> None:
-        stream, settings = self._client.jetstream(), self._settings
+        stream, settings = self._publisher.client.jetstream(), self._settings
         seconds = settings.event_days * 86400
         config = api.StreamConfig(
             name=EVENT_STREAM,
@@ -115,20 +106,13 @@ class Announcer:
     async def _send(self, path: Path) -> None:
         try:
             subject, data, headers = msgspec.msgpack.decode(path.read_bytes(), type=Announcement)
-            await self._client.jetstream().publish(subject, data, headers=headers)
-        except (msgspec.DecodeError, errors.MaxPayloadError) as error:
+            await self._publisher.send(subject, data, headers)
+        except msgspec.DecodeError as error:
             structlog.get_logger().error("an event cannot be sent", event_file=path.name, error=str(error))
         path.unlink()
 
     async def run(self) -> None:
-        await self._client.connect(
-            self._url,
-            **login(),
-            error_cb=self._complain,
-            max_reconnect_attempts=-1,
-            reconnect_time_wait=RETRY_S,
-            ping_interval=5,
-        )
+        await self._publisher.connect()
         provided = False
         while True:
             try:
@@ -137,9 +121,8 @@ class Announcer:
                 provided = True
                 for path in sorted(self._outbox.glob("[0-9]*")):
                     await self._send(path)
-                self._trouble = ""
                 await wait_for_event(self._waiting, 3600)
-            except (TimeoutError, OSError, errors.Error) as error:
+            except (TimeoutError, OSError, errors.Error, BusError) as error:
                 provided = False  # the bus may have come back empty
-                await self._complain(error)
+                await self._publisher.complain(error)
                 await asyncio.sleep(RETRY_S)

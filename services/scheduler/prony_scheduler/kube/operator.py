@@ -12,7 +12,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from prony_common.events import RunDiagnosed
 from prony_common.files import write_atomically
-from prony_common.service import Background, race
+from prony_common.observe import passed_on_settings, span, trace_headers
+from prony_common.service import SCHEDULER, Background, race
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless
 from prony_kube.names import Json, derived_token
@@ -193,10 +194,13 @@ class Operator:
             if not await unless(404, api.call("PATCH", names.SECRET.path(namespace, names.RESULTS_SECRET), secret)):
                 metadata = {"name": names.RESULTS_SECRET, "labels": {"app.kubernetes.io/managed-by": "prony"}}
                 await unless(409, api.create(names.SECRET, namespace, secret | {"metadata": metadata}))
-            for kind, child in Renderer(resource, spec, settings).children(
-                derived_token(self._key, "run", uid), job_set
-            ):
-                await unless(409, api.create(kind, namespace, child))
+            parent = {"traceparent": resource.metadata.annotations.get(names.TRACE_ANNOTATION, "")}
+            with span(SCHEDULER, "create pods", parent, namespace=namespace, benchmark=resource.metadata.name):
+                tracing = passed_on_settings()
+                tracing |= {"TRACEPARENT": trace_headers()["traceparent"]} if tracing else {}
+                renderer = Renderer(resource, spec, settings, tracing)
+                for kind, child in renderer.children(derived_token(self._key, "run", uid), job_set):
+                    await unless(409, api.create(kind, namespace, child))
         except ApiError as error:
             if error.status not in (400, 403, 404, 413, 422):
                 raise

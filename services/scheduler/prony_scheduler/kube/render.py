@@ -23,7 +23,11 @@ exit 1
 """
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 OWN_KEYS = ("labels", "annotations", "env", "volumeMounts", "containerSecurityContext", "podSecurityContext")
-SCRAPED = {"prometheus.io/scrape": "true", "prometheus.io/port": str(CONTROLLER_PORT), "prometheus.io/path": "/metrics"}
+SCRAPED = {
+    f"{domain}/{key}": value
+    for domain in ("prometheus.io", names.GROUP)
+    for key, value in {"scrape": "true", "port": str(CONTROLLER_PORT), "path": "/metrics"}.items()
+}
 
 
 def queue_of(spec: Spec, settings: Settings) -> str:
@@ -38,9 +42,16 @@ def child_paths(resource: Resource) -> list[str]:
 
 
 class Renderer:
-    def __init__(self, resource: Resource, spec: Spec, settings: Settings) -> None:
+    def __init__(
+        self, resource: Resource, spec: Spec, settings: Settings, variables: dict[str, str] | None = None
+    ) -> None:
+        """`variables` are for every container, unless the spec has its own."""
         self._resource, self._spec, self._settings, self._template = resource, spec, settings, spec.pod_template
         self._name, self._size = resource.children, size_of(spec)
+        own = {each.get("name") for each in spec.pod_template.env}
+        self._variables = [
+            {"name": name, "value": value} for name, value in (variables or {}).items() if name not in own
+        ]
 
     def _labels(self, role: str | None = None) -> dict[str, str]:
         return {
@@ -76,7 +87,7 @@ class Renderer:
             "image": self._spec.image or self._settings.image,
             "imagePullPolicy": self._spec.image_pull_policy or self._settings.image_pull_policy,
             "command": command or ["prony", "pod", name],
-            "env": [*self._template.env, *own_env],
+            "env": [*self._variables, *self._template.env, *own_env],
             "resources": resources,
             "securityContext": self._security(
                 {"readOnlyRootFilesystem": True} | self._template.container_security_context

@@ -1,0 +1,1 @@
+"""`prony node` and `prony cluster`."""

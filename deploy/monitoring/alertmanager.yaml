@@ -1,0 +1,13 @@
+# Critical faults page, and the rest goes to chat. A node with a fault sends no warnings beside it.
+route:
+  receiver: chat
+  group_by: [alertname, node, namespace]
+  routes:
+    - {matchers: ['source="prony"', 'severity="critical"'], receiver: pager, group_wait: 0s}
+inhibit_rules:
+  - {source_matchers: ['alertname="GpuFault"'], target_matchers: ['severity="warning"'], equal: [node]}
+receivers:
+  - name: chat
+    webhook_configs: [{url: "http://chat.example/hook"}]
+  - name: pager
+    webhook_configs: [{url: "http://pager.example/hook"}]

@@ -1,0 +1,315 @@
+"""The recording rules, and the alerts with their runbook. Each is made of the catalogue's queries."""
+
+import re
+from typing import NamedTuple
+
+from prony_diagnosis.fleet.sources import POOL_LABELS
+from prony_monitoring.catalogue import QUERIES
+from prony_monitoring.promql import POOLS
+
+BY_POOL = ("gpu_tflops", "gpu_utilization", "gpu_power", "gpu_memory", "cpu_utilization", "network_in", "network_out")
+BY_POOL += ("ecc_uncorrectable", "ecc_correctable", "infiniband_in", "infiniband_out")
+RESET = "Drain the node, and reset the GPU with `nvidia-smi --gpu-reset`."
+RESEAT = "Drain the node, and have the card, its riser and its cables reseated."
+
+
+class Alert(NamedTuple):
+    query: str
+    test: str
+    minutes: int
+    severity: str
+    summary: str
+    action: str
+    match: str = ""
+    by: tuple[str, ...] | None = None
+
+
+ALERTS = {
+    "GpuFault": Alert(
+        "kernel_event_age",
+        "< 900",
+        0,
+        "critical",
+        "The kernel logged a critical {kind} {code} on {node}",
+        "`prony node bug-report NODE` keeps the evidence, and the node's `GpuFault` condition names the "
+        "action. Results from that node since then are in doubt.",
+        'severity="critical"',
+        ("node", "kind", "code"),
+    ),
+    "NodeKernelWarning": Alert(
+        "kernel_event_age",
+        "< 900",
+        0,
+        "warning",
+        "The kernel logged {kind} {code} on {node}",
+        "Read it with `prony cluster logs '' --node NODE --source kernel --level warning`, and act if it recurs.",
+        'severity="warning"',
+        ("node", "kind", "code"),
+    ),
+    "GpuXid": Alert(
+        "critical_xid",
+        "> 0",
+        0,
+        "critical",
+        "DCGM saw the critical Xid {value} on {node}, GPU {gpu}",
+        f"DCGM keeps only the last code, until the GPU is reset. {RESET}",
+    ),
+    "GpuUncorrectableEcc": Alert(
+        "ecc_uncorrectable",
+        "> 0",
+        0,
+        "critical",
+        "Uncorrectable memory errors on {node}, GPU {gpu}",
+        f"{RESET} That retires the memory row.",
+    ),
+    "GpuCorrectableEcc": Alert(
+        "ecc_correctable",
+        "> 1",
+        15,
+        "warning",
+        "Many corrected memory errors on {node}, GPU {gpu}",
+        "Run `prony node check --active 3` when the node is free.",
+    ),
+    "GpuRowRemapFailed": Alert(
+        "row_remap_failure",
+        "> 0",
+        0,
+        "critical",
+        "No spare memory row is left on {node}, GPU {gpu}",
+        "Drain the node, and have the GPU replaced.",
+    ),
+    "GpuNeedsRecovery": Alert(
+        "gpu_recovery_action",
+        "> 0",
+        0,
+        "critical",
+        "The driver asks for a reset or a reboot on {node}, GPU {gpu}",
+        "`prony node check` on the node says which.",
+    ),
+    "GpuHot": Alert(
+        "gpu_temperature",
+        "> 87",
+        10,
+        "warning",
+        "GPU {gpu} on {node} is at {value} °C",
+        "Check the fans, the airflow and the inlet's temperature. AMD reports the junction, which runs hotter.",
+    ),
+    "GpuSlowedDown": Alert(
+        "gpu_slowdown",
+        "> 0",
+        5,
+        "warning",
+        "Heat or a power brake slows GPU {gpu} on {node}",
+        "Check the cooling and the power supplies. Benchmarks there read low.",
+    ),
+    "PcieErrors": Alert(
+        "pcie_aer",
+        "> 0",
+        0,
+        "critical",
+        "Uncorrected PCIe errors at {device} on {node}",
+        RESEAT,
+        'severity!="correctable"',
+        ("node", "device"),
+    ),
+    "PcieCorrectedErrors": Alert(
+        "pcie_aer",
+        "> 1",
+        15,
+        "warning",
+        "Many corrected PCIe errors at {device} on {node}",
+        RESEAT,
+        'severity="correctable"',
+        ("node", "device"),
+    ),
+    "PcieLanesLost": Alert(
+        "pcie_lanes_lost", "> 0", 10, "warning", "The GPU at {device} on {node} lacks {value} PCIe lanes", RESEAT
+    ),
+    "FabricNotReady": Alert(
+        "fabric_ready",
+        "== 0",
+        10,
+        "critical",
+        "GPU {gpu} on {node} is not in a healthy NVLink fabric",
+        "Check nvidia-fabricmanager, or on NVL72 the NVLink switches.",
+    ),
+    "ImexNotReady": Alert(
+        "imex_ready",
+        "== 0",
+        10,
+        "warning",
+        "IMEX's {part} is not ready on {node}",
+        "Start nvidia-imex, and check its list of nodes with `nvidia-imex-ctl -N`.",
+    ),
+    "C2cLinkDown": Alert(
+        "c2c_links_down",
+        "> 0",
+        5,
+        "critical",
+        "A link to the CPU is down on {node}, GPU {gpu}",
+        "Drain and reboot the node, and call the vendor.",
+    ),
+    "InfinibandLinkFlapped": Alert(
+        "infiniband_link_downs",
+        "> 0",
+        0,
+        "warning",
+        "{device} port {port} on {node} went down",
+        "Check its cable, its transceiver and the switch's port.",
+    ),
+    "RoceRetries": Alert(
+        "roce_trouble",
+        "> 10",
+        15,
+        "warning",
+        "RoCEv2 loses packets on {node}",
+        "Check PFC and ECN on the NIC and on the switches.",
+        'counter=~"out_of_sequence|packet_seq_err|local_ack_timeout_err"',
+        ("node",),
+    ),
+    "HardwareNearCriticalTemperature": Alert(
+        "temperature_margin",
+        "< 5",
+        5,
+        "warning",
+        "{chip} on {node} is {value} °C below its critical temperature",
+        "Check the fans and the airflow.",
+    ),
+    "FanFailed": Alert("fans_failed", "> 0", 5, "warning", "A fan is in alarm on {node}", "Have it replaced."),
+    "NodeNotReady": Alert(
+        "nodes_not_ready", "> 0", 5, "warning", "{node} is not ready", "`prony kube debug -A` names what it held."
+    ),
+    "DiskAlmostFull": Alert(
+        "disk_full",
+        "> 90",
+        15,
+        "warning",
+        "{mountpoint} on {node} is {value}% full",
+        "Remove images or logs before the kubelet evicts pods.",
+    ),
+    "PodsPending": Alert(
+        "pods_pending",
+        "> 0",
+        30,
+        "warning",
+        "Pods are pending in {namespace}",
+        "`prony kube debug -n NAMESPACE` names what they wait for.",
+    ),
+    "PodRestarting": Alert(
+        "pod_restarts",
+        "> 3",
+        5,
+        "warning",
+        "{namespace}/{pod} keeps restarting",
+        "`prony kube debug -n NAMESPACE -v` shows why.",
+    ),
+    "ApiServerSlow": Alert(
+        "apiserver_latency",
+        "> 1",
+        10,
+        "warning",
+        "The API server's p99 for {verb} is {value} s",
+        "Look at etcd's disk, and for a client that lists too much.",
+        'verb!="LIST"',
+    ),
+    "EtcdDiskSlow": Alert(
+        "etcd_fsync",
+        "> 0.5",
+        10,
+        "warning",
+        "etcd's fsync p99 on {instance} is {value} s",
+        "Give etcd a faster disk, or one of its own.",
+    ),
+    "KvCacheFull": Alert(
+        "kv_cache_usage",
+        "> 95",
+        10,
+        "warning",
+        "The KV cache of {model_name} in {namespace} is {value}% full",
+        "Add replicas, or lower the concurrency: requests are about to be preempted.",
+    ),
+    "BenchmarkErrors": Alert(
+        "benchmark_errors",
+        "> 5",
+        2,
+        "warning",
+        "{value}% of the requests of {namespace}/{benchmark} fail",
+        "Read the server's log, and `prony kube logs NAME`.",
+    ),
+    "KernelLogUnread": Alert(
+        "kernel_log_readable",
+        "== 0",
+        10,
+        "warning",
+        "The agent on {node} cannot read the kernel's log",
+        "No GPU fault there would be seen. The agent must be privileged, or root.",
+    ),
+    "PronyServiceDown": Alert(
+        "prony_up",
+        "== 0",
+        5,
+        "warning",
+        "Prony's {component} does not answer",
+        "`prony kube debug` in its namespace shows why.",
+    ),
+    "SlurmGpusUnavailable": Alert(
+        "slurm_gpus",
+        "> 0",
+        60,
+        "warning",
+        "{value} of Slurm's GPUs are drained or down",
+        "`prony cluster slurm` lists the nodes' reasons.",
+        'state="unavailable"',
+    ),
+}
+
+
+def _template(summary):
+    return re.sub(
+        r"{(\w+)}",
+        lambda name: "{{ $value | humanize }}" if name[1] == "value" else f"{{{{ $labels.{name[1]} }}}}",
+        summary,
+    )
+
+
+def rules():
+    """The chart puts its pool label in place of label_nodepool."""
+    labels = ", ".join(
+        f'"label_{re.sub(r"[^a-z0-9]", "_", each)}"' for each in dict.fromkeys(["nodepool", *POOL_LABELS])
+    )
+    joined = f'label_join(kube_node_labels, "pool", ";", {labels})'
+    pools = f'topk by (node) (1, max by (node, pool) (label_replace({joined}, "pool", "$1", "pool", ";*([^;]*).*")))'
+    recorded = [{"record": POOLS, "expr": pools}]
+    recorded += [{"record": f"pool:prony_{name}:5m", "expr": QUERIES[name].promql(("pool",))} for name in BY_POOL]
+    alerts = [
+        {
+            "alert": name,
+            "expr": f"({QUERIES[alert.query].promql(alert.by, alert.match)}) {alert.test}",
+            "for": f"{alert.minutes}m",
+            "labels": {"severity": alert.severity, "source": "prony"},
+            "annotations": {
+                "summary": _template(alert.summary),
+                "description": alert.action,
+                "runbook_url": f"docs/runbook.md#{name.lower()}",
+            },
+        }
+        for name, alert in ALERTS.items()
+    ]
+    return {"groups": [{"name": "prony.records", "rules": recorded}, {"name": "prony.alerts", "rules": alerts}]}
+
+
+def runbook():
+    parts = [
+        "# Runbook",
+        "`make proto` writes this page. To see an alert's figures: `prony cluster query NAME --since 6h`.",
+    ]
+    for name, alert in ALERTS.items():
+        narrowed, lasting = (
+            f" with `{alert.match}`" * bool(alert.match),
+            f", for {alert.minutes} min" * bool(alert.minutes),
+        )
+        parts += [
+            f"## {name}",
+            f"{alert.severity.capitalize()}: `{alert.query}` {alert.test}{narrowed}{lasting}.\n{alert.action}",
+        ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,19 @@
+# Scales a vLLM Deployment on its KV-cache use, with KEDA. Its pods are annotated prony.dev/scrape and prony.dev/port.
+# The sum over the threshold is the number of replicas, so each is kept at about 70%.
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: llm, namespace: serving}
+spec:
+  scaleTargetRef: {name: llm}
+  minReplicaCount: 1
+  maxReplicaCount: 8
+  advanced:
+    horizontalPodAutoscalerConfig:
+      behavior:
+        scaleDown: {stabilizationWindowSeconds: 900}  # a replica takes minutes to load its model again
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring:9090
+        query: sum(max by (pod) ({__name__=~"vllm:(kv|gpu)_cache_usage_perc", namespace="serving", pod=~"llm-.*"}))
+        threshold: "0.7"

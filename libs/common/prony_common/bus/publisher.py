@@ -1,0 +1,58 @@
+"""A client that only publishes, and so needs no right on the bus but that."""
+
+from contextlib import suppress
+
+import structlog
+
+from prony_common.bus import BusError, Headers
+from prony_common.bus.jetstream import cancellable, login
+
+# isort: split
+from nats import errors
+from nats.aio.client import Client
+
+RETRY_S, ANSWER_LIMIT_S = 1, 3
+
+
+class Publisher:
+    def __init__(self, url: str) -> None:
+        self._url, self.client, self._trouble = url, Client(), ""
+
+    async def complain(self, error: Exception) -> None:
+        """Once for each kind of trouble."""
+        if self._trouble != (trouble := str(error) or type(error).__name__):
+            self._trouble = trouble
+            structlog.get_logger().warning("events are waiting for the bus", error=trouble)
+
+    async def _note(self, error: Exception) -> None:
+        with cancellable(since=0):
+            await self.complain(error)
+
+    async def connect(self) -> None:
+        """Waits for as long as it takes, and reconnects by itself afterwards."""
+        retries = {"max_reconnect_attempts": -1, "reconnect_time_wait": RETRY_S, "ping_interval": 20}
+        await self.client.connect(self._url, **login(), **retries, error_cb=self._note)  # type: ignore[arg-type]
+
+    async def send(self, subject: str, data: bytes, headers: Headers, durable: bool = True) -> None:
+        """Returns once a stream has it; or if not `durable`, once the server has."""
+        try:
+            if not self.client.is_connected:
+                raise BusError("The bus is away.")
+            with cancellable():
+                if durable:
+                    await self.client.jetstream().publish(subject, data, ANSWER_LIMIT_S, headers=headers)
+                else:
+                    await self.client.publish(subject, data, headers=headers)
+                    await self.client.flush(ANSWER_LIMIT_S)
+            self._trouble = ""
+        except errors.MaxPayloadError:
+            structlog.get_logger().error("an event is too large for the bus", subject=subject)
+        except (TimeoutError, OSError, errors.Error) as error:
+            await self.complain(error)
+            raise BusError(f"The bus did not take the event: {error}.") from None
+
+    async def tell(self, subject: str, data: bytes, headers: Headers) -> None:
+        """At most once."""
+        with suppress(errors.Error), cancellable():
+            if self.client.is_connected:
+                await self.client.publish(subject, data, headers=headers)

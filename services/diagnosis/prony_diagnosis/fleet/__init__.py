@@ -1,0 +1,1 @@
+"""The cluster as a whole: its overview, its logs and its audit."""

@@ -1,0 +1,87 @@
+"""Finds Xid, SXid, PCIe AER, out-of-memory and link events in the kernel's lines, however a tool has prefixed them."""
+
+import re
+
+from prony_common.errors import printable
+from prony_common.events import Incident, IncidentKind
+from prony_telemetry.node.xids import Advice, advice_for
+
+MAX_GPUS, LONGEST = 1024, 2000
+_PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
+_TELLING = re.compile(r"Xid \(|GPU at PCI|PCIe Bus Error|ut of memory: Kill|(?i:link (is )?down)")
+_GPU = re.compile(rf"NVRM: GPU at PCI:({_PCI})\S* (GPU-[0-9a-f-]+)")
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?({_PCI})[^)]*\): (\d{{1,4}})(?:, *(.*)|$)")
+_SXID = re.compile(rf"SXid \(PCI:({_PCI})[^)]*\): (\d{{1,6}}), (Fatal|Non-?[Ff]atal), *(.*)")
+_AER = re.compile(rf"({_PCI}\.\d): +(?:AER: +)?PCIe Bus Error: severity=([^,]+), *(.*)")
+_OOM = re.compile(r"(cgroup o|O)ut of memory: Kill(?:ed)? process .*")
+_LINK = re.compile(r"(?<![\w.-])(?P<name>[\w.-]+):? (?i:(?:NIC )?link (?:is )?down)\b.*")
+_PROCESS = re.compile(r"pid='?([^,']*)'?, (?:name=(.*?), )?")
+_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?"
+    r"|(?:\w{3} )?\w{3} +\d+ \d\d:\d\d:\d\d(?:\.\d+| \d{4})?"
+    r"|(?<=\[) *\d+\.\d+(?=\])|(?<=,)\d+(?=,[-c+][^;]*;)"
+)
+_OUT_OF_MEMORY = "Raise the memory limit of the process that was killed, or run less on the node."
+
+
+def _time_in(prefix: str) -> str:
+    found = match[0].strip() if (match := _TIME.search(prefix)) else ""
+    return f"{int(found) / 1e6:.6f}" if found.isdecimal() else found
+
+
+def _aer(severity: str) -> tuple[str, Advice]:
+    if severity.startswith("Correct"):
+        return "correctable", Advice(
+            "Corrected PCIe error", "info", "If they keep coming, reseat the card or its cable."
+        )
+    if "(Fatal)" in severity:
+        return "fatal", Advice("Fatal PCIe error", "critical", "Drain and reboot the node, and call the vendor.")
+    return "nonfatal", Advice("Uncorrected PCIe error", "warning", "Check the device, and reseat it if it recurs.")
+
+
+class KernelParser:
+    """The driver names a GPU's UUID once, before its first Xid, so `gpus` remembers that."""
+
+    def __init__(self, gpus: dict[str, str] | None = None) -> None:
+        self.gpus = {} if gpus is None else gpus
+
+    def parse(self, line: str) -> Incident | None:
+        if not _TELLING.search(line := line[:LONGEST].rstrip()):
+            return None
+        kind: IncidentKind
+        device, process = "", None
+        if (found := _GPU.search(line)) and len(self.gpus) < MAX_GPUS:
+            self.gpus[found[1].lower()] = found[2]
+            return None
+        if found := _XID.search(line):
+            kind, device, code, text = "xid", found[1], found[2], found[3] or ""
+            advice, process = advice_for(int(code), text), _PROCESS.match(text)
+            text = text[process.end() :] if process else text
+        elif found := _SXID.search(line):  # its Severity and Data lines are the same event
+            kind, device, code, text = "sxid", found[1], found[2], found[4]
+            advice = Advice("NVSwitch error", "warning", "Watch the link; the switch has recovered.")
+            if found[3] == "Fatal":
+                advice = Advice(
+                    "Fatal NVSwitch error", "critical", "Drain the node, and reset all its GPUs and switches."
+                )
+        elif found := _AER.search(line):
+            kind, device, text, (code, advice) = "aer", found[1], found[3], _aer(found[2])
+        elif found := _OOM.search(line):
+            kind, code, text = "oom", "node" if found[1] == "O" else "cgroup", found[0].partition(": ")[2]
+            advice = Advice("Out of memory", "warning" if code == "node" else "application", _OUT_OF_MEMORY)
+        elif (found := _LINK.search(line)) and not re.search(r"SATA|SStatus|veth|cali|lxc", line):
+            pci = re.search(rf"{_PCI}\.\d", line)
+            kind, device, code, text = "link", pci[0] if pci else found["name"], "down", found[0]
+            advice = Advice("A link went down", "warning", "Check its cable, its transceiver and the switch's port.")
+        else:
+            return None
+        return Incident(
+            kind=kind,
+            code=code,
+            device=device.lower(),
+            gpu=self.gpus.get(device.lower(), ""),
+            **advice._asdict(),
+            logged_at=_time_in(line[: found.start() + 1]),
+            process="" if not process or "unknown" in process[1] else printable(f"{process[2] or ''}[{process[1]}]"),
+            message=printable(text[:500]),
+        )

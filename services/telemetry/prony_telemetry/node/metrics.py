@@ -1,0 +1,124 @@
+"""The node agent's metrics of the hardware. Each is read when Prometheus asks."""
+
+import ctypes
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from prony_telemetry.exposition import Unreadable
+from prony_telemetry.local_gpus import open_library
+from prony_telemetry.node import hardware
+from prony_telemetry.node.host import Host
+
+FABRIC_COMPLETED, FABRIC_UNHEALTHY = 3, (2, 3)
+NVLINK_TX_KIB, NVLINK_RX_KIB, C2C_LINKS, C2C_STATUS, RECOVERY_ACTION, EVERY_LINK = 138, 139, 170, 171, 230, 0xFFFFFFFF
+Row = tuple[Any, ...]
+
+
+def family(name: str, meaning: str, labels: list[str], rows: Iterable[Row], **shared: str) -> Metric:
+    """A row is its labels' values and then its own. A name that ends in _total is a counter's."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    found = kind(name, meaning, labels=[*shared, *labels])
+    for *values, value in rows:
+        found.add_metric([*shared.values(), *map(str, values)], float(value))
+    return found
+
+
+def _field(nvml: Any, gpu: Any, field: int, scope: int = 0) -> int:
+    (value,) = nvml.nvmlDeviceGetFieldValues(gpu, [(field, scope)])
+    if value.nvmlReturn:
+        raise LookupError(field)
+    return int(value.value.uiVal if value.valueType == nvml.NVML_VALUE_TYPE_UNSIGNED_INT else value.value.ullVal)
+
+
+def _fabric(nvml: Any, gpu: Any) -> Any:
+    """An older driver has only the first form of the call."""
+    try:
+        nvml.nvmlDeviceGetGpuFabricInfoV(gpu, ctypes.byref(info := nvml.c_nvmlGpuFabricInfoV_t()))
+    except nvml.NVMLError:
+        nvml.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.byref(info := nvml.c_nvmlGpuFabricInfo_t()))
+    if not info.state:
+        raise LookupError("it has no fabric")
+    return info
+
+
+def _fabric_ready(nvml: Any, gpu: Any) -> Row:
+    info = _fabric(nvml, gpu)
+    return (
+        info.state == FABRIC_COMPLETED
+        and not info.status
+        and getattr(info, "healthSummary", 0) not in FABRIC_UNHEALTHY,
+    )
+
+
+def _clique(nvml: Any, gpu: Any) -> Row:
+    info = _fabric(nvml, gpu)
+    return f"{UUID(bytes=bytes(info.clusterUuid).ljust(16, bytes(1)))}.{info.cliqueId}", 1
+
+
+def _c2c_down(nvml: Any, gpu: Any) -> Row:
+    if not (links := _field(nvml, gpu, C2C_LINKS)):
+        raise LookupError("it has no C2C")
+    return (sum(not _field(nvml, gpu, C2C_STATUS, link) for link in range(links)),)
+
+
+OF_GPUS: dict[str, tuple[str, list[str], Callable[[Any, Any], Row]]] = {
+    "fabric_ready": ("Whether the GPU has joined its NVLink fabric, and that is healthy", [], _fabric_ready),
+    "fabric_clique_info": ("The GPU's NVLink clique", ["clique"], _clique),
+    "c2c_links_down": ("Links to the CPU that are not active", [], _c2c_down),
+    "gpu_recovery_action": (
+        "0 none, 1 reset, 2 reboot, 3 drain P2P, 4 drain and reset",
+        [],
+        lambda nvml, gpu: (_field(nvml, gpu, RECOVERY_ACTION),),
+    ),
+    "nvlink_bytes_total": (
+        "In and out",
+        [],
+        lambda nvml, gpu: (1024 * sum(_field(nvml, gpu, way, EVERY_LINK) for way in (NVLINK_TX_KIB, NVLINK_RX_KIB)),),
+    ),
+}
+
+
+def _of_each_gpu(read: Callable[[Any, Any], Row]) -> Iterator[Row]:
+    with suppress(Unreadable):
+        nvml, gpus = open_library("pynvml")
+        for number, (gpu, _) in enumerate(gpus):
+            with suppress(LookupError, nvml.NVMLError):
+                yield number, nvml.nvmlDeviceGetUUID(gpu), *read(nvml, gpu)
+
+
+class Hardware(Collector):
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def collect(self) -> Iterator[Metric]:
+        host = self._host
+        families: dict[str, tuple[str, list[str], Iterable[Row]]] = {
+            "pcie_aer_errors_total": ("PCIe errors", ["device", "severity"], hardware.aer_errors(host)),
+            "pcie_lanes_lost": ("Lanes that a GPU's link lacks", ["device"], hardware.lanes_lost(host)),
+            "rdma_events_total": (
+                "RoCEv2's congestion and retries",
+                ["device", "port", "counter"],
+                hardware.rdma_events(host),
+            ),
+            "profiling_ready": (
+                "Whether a user who is not root can profile",
+                ["check"],
+                ((name, ready) for name, (ready, _) in hardware.profiling_settings(host).items()),
+            ),
+            "imex_ready": (
+                "Whether IMEX's daemon is ready, and a channel is there",
+                ["part"],
+                hardware.imex_state(host).items(),
+            ),
+            **{
+                name: (meaning, ["gpu", "UUID", *more], _of_each_gpu(read))
+                for name, (meaning, more, read) in OF_GPUS.items()
+            },
+        }
+        for name, (meaning, labels, rows) in families.items():
+            yield family(f"prony_node_{name}", meaning, labels, rows, node=host.name)

@@ -1,0 +1,176 @@
+"""Slurm's nodes, queue, limits and history, from its own commands. Their --json changes between releases."""
+
+import os
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from prony_common.errors import PronyError, printable
+
+LIMIT_S = 60
+# Free text comes last, or not at all: it may hold the separator.
+SINFO = ("NodeList", "StateLong", "Gres", "GresUsed", "Partition", "Reason")
+SQUEUE = ("JobID", "UserName", "Account", "Partition", "State", "tres-alloc", "Reason")
+SACCT = ("JobID", "User", "Account", "State", "ElapsedRaw", "AllocTRES")
+QOS = ("Name", "GrpTRES", "MaxTRESPU", "MaxTRESPA", "MaxTRES")
+ASSOCIATIONS = ("Account", "User", "GrpTRES", "MaxTRES")
+SCOPES = {"GrpTRES": "in all", "MaxTRESPU": "each user", "MaxTRESPA": "each account", "MaxTRES": "each job"}
+IN_SERVICE = re.compile(r"(idle|mix|alloc|comp)[a-z]*[~#+-]?")
+Row = dict[str, str]
+
+
+class Node(Struct):
+    name: str
+    state: str
+    partitions: list[str]
+    gpus: int
+    gpus_used: int
+    gpus_free: int
+    reason: str
+
+
+class Job(Struct):
+    """A pending job's `gpus` are those that it asks for."""
+
+    id: str
+    user: str
+    account: str
+    partition: str
+    state: str
+    gpus: int
+    reason: str
+
+
+class Usage(Struct):
+    user: str
+    account: str
+    state: str
+    jobs: int = 0
+    gpu_seconds: int = 0
+
+
+class Limit(Struct):
+    kind: str
+    name: str
+    scope: str
+    gpus: int
+
+
+class Slurm(Struct):
+    nodes: list[Node] = []
+    queue: list[Job] = []
+    limits: list[Limit] = []
+    history: list[Usage] = []
+    not_checked: list[str] = []
+
+
+def rows_in(text: str, fields: tuple[str, ...]) -> Iterator[Row]:
+    """A header, if there is one, names the columns."""
+    lines = [line for line in text.splitlines() if "|" in line]
+    if lines and {*fields} & {*(first := [cell.strip() for cell in lines[0].split("|")])} > {fields[0]}:
+        fields, lines = tuple(first), lines[1:]
+    for line in lines:
+        if len(cells := line.split("|", len(fields) - 1)) == len(fields):
+            yield defaultdict(str, zip(fields, (printable(cell).strip(" |") for cell in cells), strict=True))
+
+
+def gpus_in_tres(tres: str) -> int:
+    """gres/gpu:a100=2 repeats the GPUs of gres/gpu=2."""
+    counts = dict(re.findall(r"gres/gpu(:[^=,]+)?=(\d+)", tres))
+    return int(counts[""]) if "" in counts else sum(map(int, counts.values()))
+
+
+def gpus_in_gres(gres: str) -> int:
+    return sum(map(int, re.findall(r"(?:^|,)(?:gres/)?gpu:(?:[^:,]*:)?(\d+)(?=,|$)", re.sub(r"\([^)]*\)", "", gres))))
+
+
+def nodes_in(text: str) -> list[Node]:
+    """A node is listed once for each of its partitions."""
+    nodes: dict[str, Node] = {}
+    for row in rows_in(text, SINFO):
+        gpus, used, state = gpus_in_gres(row["Gres"]), gpus_in_gres(row["GresUsed"]), row["StateLong"]
+        free = max(0, gpus - used) if IN_SERVICE.fullmatch(state) else 0
+        node = Node(
+            row["NodeList"], state, [], gpus, used, free, row["Reason"].replace("none", "", row["Reason"] == "none")
+        )
+        nodes.setdefault(node.name, node).partitions.append(row["Partition"].rstrip("*"))
+    return list(nodes.values())
+
+
+def queue_in(text: str) -> list[Job]:
+    return [
+        Job(
+            row["JobID"],
+            row["UserName"],
+            row["Account"],
+            row["Partition"],
+            row["State"],
+            gpus_in_tres(row["tres-alloc"]),
+            row["Reason"],
+        )
+        for row in rows_in(text, SQUEUE)
+    ]
+
+
+def history_in(text: str, fields: tuple[str, ...] = SACCT) -> list[Usage]:
+    """A job's steps would count it again."""
+    found: dict[tuple[str, str, str], Usage] = {}
+    for row in (row for row in rows_in(text, fields) if "." not in row["JobID"]):
+        key = row["User"], row["Account"], row["State"].partition(" ")[0]
+        usage, seconds = found.setdefault(key, Usage(*key)), row["ElapsedRaw"]
+        usage.jobs += 1
+        usage.gpu_seconds += gpus_in_tres(row["AllocTRES"]) * int(seconds if seconds.isdecimal() else 0)
+    return sorted(found.values(), key=lambda usage: (-usage.gpu_seconds, -usage.jobs))
+
+
+def limits_in(text: str, fields: tuple[str, ...]) -> Iterator[Limit]:
+    for row in rows_in(text, fields):
+        kind = "qos" if fields is QOS else "user" if row["User"] else "account"
+        name = row["Name"] or "/".join(filter(None, [row["Account"], row["User"]]))
+        yield from (
+            Limit(kind, name, scope, gpus_in_tres(row[key])) for key, scope in SCOPES.items() if "gres/gpu" in row[key]
+        )
+
+
+def read_slurm(since: datetime, until: datetime) -> Slurm:
+    """A command that fails is listed. Times are clipped to the window, and a requeued job counts each run."""
+    found = Slurm()
+
+    def output(*command: str) -> str:
+        plain = {
+            name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_", "SACCT_"))
+        }
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=LIMIT_S, env=plain)
+            if not done.returncode:
+                return done.stdout
+            why = printable(" ".join(done.stderr.split())[:300]) or f"status {done.returncode}"
+        except (OSError, subprocess.TimeoutExpired) as error:
+            why = "it is not on PATH" if isinstance(error, OSError) else f"no answer in {LIMIT_S} s"
+        found.not_checked.append(f"{' '.join(word for word in command[:3] if word.isalpha())}: {why}")
+        return ""
+
+    def padded(fields: tuple[str, ...]) -> str:
+        return ",".join(f"{field}:256{'|' * (field != fields[-1])}" for field in fields)
+
+    window = [
+        word
+        for flag, time in (("-S", since), ("-E", until))
+        for word in (flag, f"{time.astimezone():%Y-%m-%dT%H:%M:%S}")
+    ]
+    found.nodes = nodes_in(output("sinfo", "-h", "-N", "-a", "-O", padded(SINFO)))
+    found.queue = queue_in(output("squeue", "-h", "-a", "-r", "-O", padded(SQUEUE)))
+    for what, fields in (("qos", QOS), ("assoc", ASSOCIATIONS)):
+        found.limits += limits_in(output("sacctmgr", "show", what, f"format={','.join(fields)}", "-n", "-P"), fields)
+    found.history = history_in(
+        output("sacct", "-a", "-X", "-D", "-T", "-n", "-P", "--noconvert", *window, "-o", ",".join(SACCT))
+    )
+    if len(found.not_checked) == 5:
+        raise PronyError(
+            f"Slurm cannot be read: {found.not_checked[0]}.", "Run this on a login node of the Slurm cluster."
+        )
+    return found
