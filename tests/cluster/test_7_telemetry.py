@@ -1,4 +1,4 @@
-"""The agent as a DaemonSet, prony cluster on a real API, and a Prometheus that scrapes the control plane and a live run."""
+"""The agent as a DaemonSet, prony cluster on a real API, and Prometheus on the control plane and a live run."""
 
 import json
 import re

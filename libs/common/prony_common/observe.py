@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any, TextIO
 
 import structlog
@@ -66,6 +67,10 @@ def _add_trace_id(_logger: object, _level: str, event: EventDict) -> EventDict:
 def is_exporting() -> bool:
     off = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
     return not off and any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT"))
+
+
+if is_exporting():  # now, so that the processes that are forked later share the work and the memory
+    import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter")
 
 
 def passed_on_settings() -> dict[str, str]:

@@ -146,9 +146,9 @@ def read_slurm(since: datetime, until: datetime) -> Slurm:
         }
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=LIMIT_S, env=plain)
-            if not done.returncode:
+            if not done.returncode and (done.stdout or "error:" not in done.stderr):  # sacct fails with status 0
                 return done.stdout
-            why = printable(" ".join(done.stderr.split())[:300]) or f"status {done.returncode}"
+            why = printable(done.stderr.strip().rpartition("\n")[2][:300]) or f"status {done.returncode}"
         except (OSError, subprocess.TimeoutExpired) as error:
             why = "it is not on PATH" if isinstance(error, OSError) else f"no answer in {LIMIT_S} s"
         found.not_checked.append(f"{' '.join(word for word in command[:3] if word.isalpha())}: {why}")

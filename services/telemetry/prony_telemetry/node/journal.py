@@ -26,7 +26,9 @@ def _kernel(host: Host) -> Iterator[Line]:
     with closing(KernelLog(host.kernel_log)) as log:
         for record in log.read():
             level = "error" if "Xid (" in record.text else level_of("", record.priority)
-            yield Line(time_of(record), host.name, "kernel", level, record.text[:LONGEST_LINE])
+            # A plain file's lines are no newer than it is.
+            time = time_of(record) if record.since_boot_s else datetime.fromtimestamp(log.path.stat().st_mtime, UTC)
+            yield Line(time, host.name, "kernel", level, record.text[:LONGEST_LINE])
 
 
 def _line(host: Host, entry: dict[str, object]) -> Line:
