@@ -7,6 +7,7 @@ from typing import get_args
 import msgspec
 
 from prony_common import events, messages, subjects
+from prony_common.bus import tickets
 from prony_triage.report import Refusal, Report
 from prony_triage.snapshot import Scope
 
@@ -32,6 +33,7 @@ INTERNAL = {
     "samples": (RUN.samples, MSGPACK, [messages.Scrape], None),
     "explain": (RUN.explain, JSON, [], events.Finding),
     "results": (RUN.results, MSGPACK, RESULTS, None),
+    "dashboard": (subjects.DASHBOARD, MSGPACK, [tickets.Ticket], tickets.Part),
     "health": (subjects.service("{service}", "health"), JSON, [], messages.Health),
 }
 QUESTIONS = {

@@ -15,9 +15,9 @@ import msgspec
 
 from prony_common.errors import PronyError
 from prony_common.files import PHASE_MANIFEST, PHASES, READY_MARKER, file_names, write_atomically
+from prony_common.live import WORK
 from prony_common.plan import Endpoint, Phase, Plan
 
-WORK = ".run"
 LOG_FILE = "logs/prony.log"
 SERVICES = {"messages": "anthropic", "huggingface_generate": "huggingface", "template": "custom", "raw": "custom"}
 OTHER_FILES = (READY_MARKER, PHASE_MANIFEST, PHASES, LOG_FILE, WORK)

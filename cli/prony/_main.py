@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": ("_compare", "tell whether runs differ by more than noise"),
     "explain": ("_explain", "say why a run was slow"),
     "report": ("_report", "put runs into one HTML file"),
+    "serve": ("_serve", "browse runs in a dashboard, live ones too"),
     "kube": ("_kube.main", "run benchmarks on Kubernetes"),
     "cluster": ("_fleet.cluster", "see a cluster: overview, queries, logs, audit, Slurm"),
     "node": ("_fleet.node", "check a GPU host, read its Xids, or watch it"),

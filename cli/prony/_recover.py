@@ -13,6 +13,7 @@ from prony._screen import conclude
 from prony_common.bus import LogGone
 from prony_common.errors import PronyError
 from prony_common.files import READY_MARKER
+from prony_common.live import WORK
 from prony_common.messages import Outcome
 from prony_common.plan import LOG_FORMAT
 from prony_common.runlog import RunLog
@@ -22,7 +23,7 @@ from prony_results.store import verify
 
 
 def _read(folder: Path) -> _folder.Unfinished:
-    path = folder / _folder.WORK / "run.json"
+    path = folder / WORK / "run.json"
     try:
         unfinished = msgspec.json.decode(path.read_bytes(), type=_folder.Unfinished)
     except (FileNotFoundError, NotADirectoryError):

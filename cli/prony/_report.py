@@ -1,6 +1,5 @@
 """`prony report`."""
 
-import re
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -9,11 +8,12 @@ from typing import Any
 from prony._arguments import Parser
 from prony._ncu_screen import answer_of, comparison_rows, kernel_rows
 from prony._sweep_screen import COLUMNS
-from prony_analysis import charts, sweeps
+from prony_analysis import charts
 from prony_analysis.compare import Side, compare_pair, rows_of
 from prony_analysis.requests import Requests, read_requests
-from prony_analysis.runs import Run, find_runs, read_json
-from prony_analysis.search import HISTORY_FILE, Search
+from prony_analysis.runs import Run, find_runs
+from prony_analysis.settings import load_words
+from prony_analysis.stored_sweeps import read_sweep
 from prony_analysis.targets import number
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import write_atomically
@@ -25,52 +25,13 @@ from prony_profiler.ncu import is_profile, read_profile
 MOST_RUNS, MOST_DETAILED, MOST_OVERLAID, MOST_KERNELS = 2000, 60, 8, 20
 RECORDS_BUDGET_BYTES = 256 << 20
 CONFIDENCE = 0.95
-LOADS = ("concurrency", "rate", "users")
 Section = dict[str, Any]
 Points = dict[str, list[Run]]
 
 
-def _load_of(run: Run, key: str) -> float | None:
-    value = run.phases[-1].get(key) if run.phases else None
-    return value if isinstance(value, int | float) and value > 0 else None
-
-
-def _load(run: Run) -> str:
-    return ", ".join(f"{key} {value:g}" for key in LOADS if (value := _load_of(run, key)))
-
-
-def _sweep(name: str, path: Path, found: Points) -> Section:
-    """The load comes from each run's config, and whatever else was swept from its folder's name."""
-    loads = {key: [_load_of(runs[0], key) for runs in found.values()] for key in LOADS}
-    load = next((key for key, values in loads.items() if all(values) and len(set(values)) > 1), None)
-    search = read_json(path / HISTORY_FILE, Search) if (path / HISTORY_FILE).exists() else None
-    if search:
-        found, load = (
-            {
-                label: runs
-                for label, runs in found.items()
-                if str(runs[0].folder.name) in {Path(t.folder).name for t in search.trials if t.load}
-            },
-            search.over,
-        )
-    points = []
-    for label, runs in found.items():
-        own = [
-            part
-            for part in label.split("__")
-            if not re.match(rf"(request.|user_|num.)?{load}_[\d.]+$|search_iter", part)
-        ]
-        named = bool(load) and len(own) < len(label.split("__"))
-        rest = {"": " ".join(own)} if own and (named or not load) else {}
-        parameters = rest | ({load: _load_of(runs[0], load) or 0} if load else {})
-        points.append(sweeps.point_of(label, parameters, {str(run.folder): run.summary for run in runs}, []))
-    sweep, curves = sweeps.conclude(name, points, load), sweeps.curves_of(points, load or "")
-    drawn = (
-        charts.sweep_curves(curves or [points], load if curves else None, [] if search else sweep.knees)
-        if points
-        else []
-    )
-    return {"name": name, "answer": search.sentence if search else sweep.answer, "charts": drawn}
+def _sweep(name: str, found: Points) -> Section:
+    stored = read_sweep(Path(name), found)
+    return {"name": name, "answer": stored.answer, "charts": stored.charts}
 
 
 def _comparisons(given: dict[str, Points]) -> Iterator[Section]:
@@ -96,7 +57,9 @@ def _overview(runs: dict[str, Run]) -> list[list[str]]:
     rows = [["run", "load", "requests", *columns, "verdict"]]
     for name, run in runs.items():
         cells = ["" if (value := figure.of(run.summary)) is None else number(value) for figure in columns.values()]
-        rows.append([name, _load(run), number(run.figure("request_count")), *cells, run.summary.get("verdict", "")])
+        rows.append(
+            [name, load_words(run), number(run.figure("request_count")), *cells, run.summary.get("verdict", "")]
+        )
     return rows
 
 
@@ -107,7 +70,12 @@ def _setting(run: Run) -> str:
         if (count := run.figure(f"{side}_sequence_length"))
     ]
     return " · ".join(
-        [*run.models, _load(run) or "a trace", *lengths, str(run.summary.get("start_time", ""))[:16].replace("T", " ")]
+        [
+            *run.models,
+            load_words(run) or "a trace",
+            *lengths,
+            str(run.summary.get("start_time", ""))[:16].replace("T", " "),
+        ]
     )
 
 
@@ -155,7 +123,7 @@ def render(paths: list[Path]) -> str:
         title=", ".join(map(str, paths)),
         profiles=list(_profiles(profiles)),
         overview=runs and _overview(runs),
-        sweeps=[_sweep(name, Path(name), points) for name, points in given.items() if len(points) > 1],
+        sweeps=[_sweep(name, points) for name, points in given.items() if len(points) > 1],
         comparisons=list(_comparisons(given)),
         distributions=charts.distributions(overlaid),
         details=details,

@@ -1,9 +1,12 @@
 """What stays up from one run of a command to the next: the probe's findings, the tokenizer, the input, the services."""
 
+import os
 import shutil
 import tempfile
+import time
 from argparse import Namespace
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +18,8 @@ from prony._arguments import note
 from prony._benchmark import Benchmark, has_remote_workers
 from prony._probe import Probe, Probed, probe
 from prony_common.errors import PronyError
-from prony_common.events import Finding
+from prony_common.events import Finding, RunProgress
+from prony_common.live import LIVE_FILE, WORK, Live, hold, write_live
 from prony_common.plan import DatasetInfo, Plan
 from prony_common.subjects import Subjects
 from prony_workload.datasets.loader import Findings
@@ -114,6 +118,9 @@ class Rig(ExitStack):
     def open(self, root: Path | None) -> None:
         """`root` must have been claimed. None leaves the results to the services on the bus."""
         self._root, self._kept = root, False
+        self._live = Live(started=datetime.now(UTC))
+        if root:
+            self.callback(os.close, hold(root / WORK))
         self.callback(self._tidy)
         self._session = self.enter_context(self._new_session())
 
@@ -147,6 +154,19 @@ class Rig(ExitStack):
                 blobs[subjects.dataset_blob] = self._packed[1].read_bytes()
         return blobs
 
+    def _leave_word(self, plan: Plan, progress: RunProgress | None) -> None:
+        """For `prony serve`."""
+        live, endpoint = self._live, plan.endpoint
+        live.is_sweep, live.point = bool(plan.folder), plan.folder
+        live.model, live.endpoint = ", ".join(endpoint.models), ", ".join(endpoint.urls)
+        if progress:
+            live.take(progress, time.time())
+            live.fraction_done = None if plan.folder else progress.fraction_done
+        else:
+            live.run, live.stages = plan.run, []
+        if self._root:
+            write_live(self._root / WORK / LIVE_FILE, live)
+
     def run(self, benchmark: Benchmark, plan: Plan) -> Result:
         from prony._progress import progress_display
 
@@ -166,9 +186,14 @@ class Rig(ExitStack):
             _hook(plan, profiler.start_path, profiler.timeout_seconds, "--server-profiler")
             cleanup.callback(stop_profiler)
 
+        def follow(progress: RunProgress) -> None:
+            show(progress)
+            self._leave_word(plan, progress)
+
+        self._leave_word(plan, None)
         self._kept = not plan.folder  # a lone run's log can be recovered; a point of a series is run again
         with ExitStack() as cleanup, progress_display(benchmark.config.runtime.ui) as show:
-            outcome = self._session.run(plan, blobs, show, start_profiler)
+            outcome = self._session.run(plan, blobs, follow, start_profiler)
         if not outcome.summary:
             raise PronyError(outcome.error or "", outcome.fix)
         self._kept = False

@@ -16,12 +16,12 @@ import msgspec
 import uvloop
 
 from prony import _wiring as wiring
-from prony._folder import WORK
 from prony_common.bus import OUTAGE_LIMIT_S, Bus, Handler, Message, NoAnswer
 from prony_common.bus.jetstream import TOKEN_VARIABLE, connected
 from prony_common.bus.memory import MemoryBus
 from prony_common.errors import Interrupted, PronyError
 from prony_common.events import RunProgress
+from prony_common.live import WORK
 from prony_common.messages import Outcome, Submit
 from prony_common.observe import span, trace_headers
 from prony_common.plan import Plan

@@ -10,10 +10,10 @@ from prony._arguments import note
 from prony._benchmark import Benchmark
 from prony._rig import Result, Rig
 from prony_common.errors import UsageError
-from prony_common.files import file_names, pretty_json, write_atomically
+from prony_common.files import SERIES_FILE, file_names, pretty_json, write_atomically
 from prony_common.plan import Plan
 
-STATE_FILE, STATE_FORMAT = "series_state.json", 1
+STATE_FORMAT = 1
 
 
 class State(msgspec.Struct, kw_only=True):
@@ -44,19 +44,19 @@ class Series:
             if resumed:
                 _folder.discard_work(root)
             else:
-                _folder.move_aside(root, [STATE_FILE, *own, *entries, *lone_run], note)
+                _folder.move_aside(root, [SERIES_FILE, *own, *entries, *lone_run], note)
             self.save()
         rig.open(root)
 
     def _earlier(self) -> State:
         try:
-            state = msgspec.json.decode((self.root / STATE_FILE).read_bytes(), type=State)
+            state = msgspec.json.decode((self.root / SERIES_FILE).read_bytes(), type=State)
         except (FileNotFoundError, msgspec.DecodeError):
             return State()
         return state if state.format_version == STATE_FORMAT else State()
 
     def save(self) -> None:
-        self.write("", {STATE_FILE: pretty_json(self.state)})
+        self.write("", {SERIES_FILE: pretty_json(self.state)})
 
     def write(self, place: str, files: dict[str, bytes]) -> None:
         with _folder.writing_in(self.root):

@@ -19,7 +19,7 @@ from prony_diagnosis.fleet.log_search import log_store
 from prony_diagnosis.fleet.sources import Sources
 from prony_kube import names
 from prony_kube.api import Api
-from prony_kube.objects import dig
+from prony_kube.objects import dig, name_of
 from prony_monitoring.checks import Check, Outcome
 from prony_profiler.proof import KEY, TITLE, TRIVIAL_KERNEL
 from prony_telemetry.node.health import has_nvidia
@@ -36,6 +36,8 @@ async def _prove_in_a_pod(api: Api, options: argparse.Namespace) -> Check:
 
     if not (profilers := await api.list(names.DEPLOYMENT, None, labelSelector=PROFILER)):
         return concluded("manual", "The chart's profiler is not installed.")
+    if profilers[1:]:  # any tenant can put the label on a Deployment, whose image would then be run
+        return concluded("manual", f"There are several profilers: {', '.join(map(name_of, profilers))}.")
     spec = {"image": dig(profilers[0], "spec.template.spec.containers")[0]["image"], "profilingEnabled": True}
     spec |= {"command": ["python3", "-c", TRIVIAL_KERNEL.read_text()], "profilingTimeoutSeconds": PROFILE_LIMIT_S}
     spec |= {

@@ -25,7 +25,7 @@ COMMANDS = {
     "bug-report": ("node", "gather what a GPU vendor asks for, here or on a node"),
     "agent": ("node", "watch this host, and serve its metrics"),
 }
-AGENT_PORT, REPORT_LIMIT_S = 9410, 900
+AGENT_PORT = 9410
 
 
 def _add_host_flags(parser: Parser) -> None:
@@ -79,7 +79,7 @@ def bug_report_command(arguments: list[str]) -> int:
     async def from_its_agent(api: "Api") -> bytes:
         from prony_diagnosis.fleet.sources import Agents
 
-        return await (await Agents.find(api)).fetch(options.node, "bug-report", REPORT_LIMIT_S)
+        return await (await Agents.find(api)).bug_report(options.node)
 
     note("Gathering; the vendor's report can take minutes.")
     with tempfile.TemporaryDirectory() as scratch:

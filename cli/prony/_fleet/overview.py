@@ -11,9 +11,10 @@ from prony._arguments import note
 from prony._fleet.cluster import fleet_parser, with_sources
 from prony._search_flags import amount
 from prony_common.errors import PronyError
-from prony_diagnosis.fleet.overview import OF_TEAMS, Figures, Group, Overview, take_overview
+from prony_diagnosis.fleet.overview import OF_TEAMS, take_overview
 from prony_diagnosis.fleet.sources import Sources
 from prony_monitoring.catalogue import QUERIES
+from prony_monitoring.overview import Figures, Group, Overview
 
 GPU_COLUMNS = {
     "gpu_utilization": "GPU",

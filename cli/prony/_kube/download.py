@@ -106,6 +106,10 @@ class Stored:
         async with self._open("PUT", place, lambda: path.open("rb")):
             pass
 
+    async def import_archive(self, name: str, archive: Path) -> None:
+        async with self._open("PUT", f"imports/{self._namespace}/{name}", lambda: archive.open("rb")):
+            pass
+
 
 class Controller:
     """A controller pod's own server, through a port-forward."""

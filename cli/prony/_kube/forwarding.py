@@ -102,14 +102,14 @@ async def _dashboard(api: Api, options: argparse.Namespace) -> int:
     async with api.channels(names.POD.path(namespace, await find(), "portforward"), {"ports": names.RESULTS_PORT}):
         pass  # a refusal is better met here than in the browser
     async with Tunnel(api, namespace, find, names.RESULTS_PORT).listening(options.port) as tunnel:
-        print(f"The results server is at {tunnel.url}/ until Ctrl+C.", flush=True)
+        print(f"The dashboard is at {tunnel.url}/ until Ctrl+C.", flush=True)
         if not options.no_browser and cluster.is_interactive():
             await asyncio.to_thread(webbrowser.open, tunnel.url)
         return await asyncio.Future()
 
 
 def dashboard_command(arguments: list[str]) -> int:
-    description = "Forwards the platform's results server to this machine, and follows its pod across restarts."
+    description = "Forwards the platform's dashboard to this machine, and follows its pod across restarts."
     parser = cluster.cluster_parser("dashboard", "[FLAG ...]", description)
     parser.add_argument("--port", metavar="N", type=port, default=names.RESULTS_PORT, help="the local port (8081)")
     parser.add_argument(

@@ -14,6 +14,7 @@ COMMANDS = {
     "attach": ("forwarding", "show a running benchmark's live figures"),
     "logs": ("logs", "show or save its pods' logs"),
     "results": ("results", "download its results; list-runs lists the stored ones"),
+    "import": ("importing", "copy a result folder, AIPerf's too, to the platform"),
     "cancel": ("ending", "stop it, and keep what it measured"),
     "delete": ("ending", "delete it; stored results stay"),
     "shutdown": ("ending", "let a finished benchmark's controller pod exit"),
@@ -22,7 +23,7 @@ COMMANDS = {
     "diff": ("diff", "rank what differs between a working and a broken pod"),
     "bundle": ("bundle", "collect a support bundle"),
     "experiment": ("experiment", "profile a CUDA program in the cluster, then run it"),
-    "dashboard": ("forwarding", "forward the results server to this machine"),
+    "dashboard": ("forwarding", "open the dashboard, through a port-forward"),
 }
 
 

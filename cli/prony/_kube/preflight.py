@@ -91,8 +91,8 @@ async def _intent(api: Api, options: argparse.Namespace, spec: Spec) -> Intent:
     settings = (
         _settings_of(operators[0]) if operators else Settings(namespace="", name="prony", image="localhost/prony")
     )
-    if options.probe and not operators and not spec.image:
-        raise UsageError("The probe needs an image, and the operator's could not be read.", "Add --image.")
+    if options.probe and len(operators or []) != 1 and not spec.image:  # any tenant can label a Deployment as one
+        raise UsageError("The probe needs an image, and no single operator's could be read.", "Add --image.")
     resource = Resource(names.BENCHMARK_JOB.name, Metadata("preflight", namespace, str(uuid4()), datetime.now(UTC)))
     controller, workers = (
         job["spec"] for _, job in Renderer(resource, spec, settings).children("", job_set=False)[-2:]

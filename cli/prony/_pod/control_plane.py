@@ -24,6 +24,7 @@ from prony_analysis.runs import load_run
 from prony_analysis.targets import Target, parse_targets
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.files import READY_MARKER, file_names, pretty_json, write_atomically
+from prony_common.live import WORK
 from prony_common.messages import Outcome, Posting, Stop
 from prony_common.plan import Plan
 from prony_common.runlog import RunLog
@@ -113,7 +114,7 @@ def _one_run(rig: PodRig, benchmark: Benchmark, brief: Brief, posted: list[Plan]
     if not posted and (HERE / READY_MARKER).exists():
         return Result(load_run(HERE / file_names(benchmark.export.prefix).summary).summary, ".", [], False)
     with rig:
-        (HERE / _folder.WORK).mkdir(exist_ok=True)
+        (HERE / WORK).mkdir(exist_ok=True)
         rig.open(HERE)
         if posted:
             return rig.attach(benchmark, posted[0])

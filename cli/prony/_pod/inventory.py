@@ -2,15 +2,16 @@
 
 import resource
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import structlog
 
-from prony_analysis.runs import load_run
+from prony_analysis.runs import load_run, summaries_in
 from prony_common.errors import PronyError
-from prony_common.files import READY_MARKER, file_names
+from prony_common.files import READY_MARKER
 from prony_kube.controller import File
 from prony_kube.store import DRAFT, FILES, LOGS, Inventory, StoredRun
 from prony_kube.transfer import result_files
@@ -36,16 +37,10 @@ def _salvage(folder: Path, reason: str) -> str:
 
 
 def _summaries(files: list[File]) -> Iterator[Path]:
-    paths = {Path(file.path) for file in files}
-    for path in sorted(paths):
-        names = file_names(None if path.name == file_names().summary else path.stem)
-        is_export = "server_metrics" not in path.name and not path.stem.endswith("_timeslices")
-        if (
-            is_export
-            and path.name == names.summary
-            and {path.with_name(READY_MARKER), path.with_name(names.table)} <= paths
-        ):
-            yield path
+    folders: dict[Path, list[str]] = defaultdict(list)
+    for path in sorted(Path(file.path) for file in files):
+        folders[path.parent].append(path.name)
+    return (folder / name for folder, names in folders.items() if READY_MARKER in names for name in summaries_in(names))
 
 
 def _stored_run(root: Path, path: Path) -> StoredRun:

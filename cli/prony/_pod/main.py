@@ -11,7 +11,7 @@ from prony_common.observe import configure_logs
 TERMINATED = 128 + signal.SIGTERM
 ROLES = {
     "scheduler": "platform.operate",
-    "results-server": "platform.serve_results",
+    "results-server": "results_server.main",
     "diagnosis": "platform.diagnose",
     "profiler": "platform.profile",
     "profiling-runner": "runner.main",

@@ -1,4 +1,4 @@
-"""The platform's containers: the scheduler as an operator, the server of stored results, diagnosis and the profiler."""
+"""The platform's containers: the scheduler as an operator, diagnosis and the profiler."""
 
 import asyncio
 import os
@@ -16,8 +16,8 @@ from prony_common.messages import Health
 from prony_common.processes import until_signalled
 from prony_common.service import DIAGNOSIS, PROFILER, SCHEDULER, Job, Service, race
 from prony_common.web import listen, monitoring_app, serve_http
-from prony_kube.names import CLAIM, RESULTS_PORT
-from prony_kube.store import Inventory, Retention, Store
+from prony_kube.names import CLAIM
+from prony_kube.store import Inventory, Store
 
 VOLUME = Path("/data")
 HEALTH_PORT, LEADER_LEASE_S, INVENTORY_LIMIT_S, BUS_LIMIT_S = 8080, 15, 1800, 100
@@ -126,12 +126,3 @@ def profile() -> None:
             await Controller(service, api, settings, read_thresholds(os.environ)).run()
 
     uvloop.run(_as_a_service(PROFILER, work))
-
-
-def serve_results() -> None:
-    from prony_results.stored_api import create_app, keep_tidy
-
-    store = Store(VOLUME)
-    retention = Retention(int(os.environ["PRONY_RESULTS_TTL_DAYS"]), int(os.environ["PRONY_RESULTS_RETAIN_RUNS"]))
-    app = create_app(store, retention, os.environ["PRONY_TOKEN_KEY"], os.environ["PRONY_ADMIN_TOKEN"])
-    uvloop.run(race(serve_http(app, listen(None, RESULTS_PORT)[0]), keep_tidy(store, retention)))

@@ -32,10 +32,11 @@ watchdog:
   pendingThresholdSeconds: 30  # a blocked pod gets a warning Event
   pendingCriticalThresholdSeconds: 90  # a lasting blocker fails the benchmark
 
-# Answers for prony kube debug over NATS. It may list workloads, nodes and events; no Secret and no log.
+# Answers for prony kube debug and the dashboard over NATS. It may list workloads, nodes and events, and no Secret.
 diagnosis:
   enabled: true
   answerSubscribers: false  # lets the bus's user `subscriber` ask too, about any namespace
+  readLogs: true  # of pods, for the dashboard's log search
   resources:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 1Gi}
@@ -121,8 +122,8 @@ results:
     runs: 10  # of one name; 0 is all
   maxGiBPerBenchmark: 20
   resources:
-    requests: {cpu: 10m, memory: 96Mi}
-    limits: {memory: 512Mi}
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 1Gi}
   storage:
     size: 50Gi
     storageClassName: ""
@@ -181,6 +182,7 @@ ingress:
   className: ""
   annotations: {}
   hosts: []
+  path: /  # or a prefix, such as /prony
   tls: []
 
 tests:

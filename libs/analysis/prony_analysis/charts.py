@@ -149,7 +149,7 @@ def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
     return {"data": traces, "layout": layout}
 
 
-def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str]) -> list[Chart]:
+def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], front: list[str]) -> list[Chart]:
     """With no `load`, there is one curve, whose points go by their labels."""
     points = [point for curve in curves for point in curve]
     throughput, speed = throughput_figure(points), speed_figure(points)
@@ -182,7 +182,15 @@ def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str]) 
             traces, title, f"{y.title}, {y.show(0)[2:]}", showlegend=len(curves) > 1, xaxis={} if x else ticks
         )
 
-    return [draw(None, throughput), draw(None, waiting), *([draw(speed, throughput)] if speed else [])]
+    drawn = [draw(None, throughput), draw(None, waiting)]
+    if speed:
+        best = [point.metrics for label in front for point in points if point.label == label]
+        line = {"color": f"{COLOURS[2]}55", "width": 12}
+        band = _trace("Pareto front", [*map(speed.of, best)], [*map(throughput.of, best)], 2, line=line)
+        drawn.append(plane := draw(speed, throughput))
+        plane["data"] = [band, *(each | {"showlegend": bool(each["name"])} for each in plane["data"])]
+        plane["layout"]["showlegend"] = True
+    return drawn
 
 
 def changes(pair: Pair) -> Chart:

@@ -61,12 +61,12 @@ class Requests:
         return np.asarray(values[~np.isnan(values)])
 
 
-def _lines(file: BinaryIO, size: int, budget: int | None) -> Iterator[tuple[int, bytes]]:
+def _lines(file: BinaryIO, size: int, budget: int | None, count: int) -> Iterator[tuple[int, bytes]]:
     """All of them, or beyond the budget some blocks from the first to the last."""
     blocks = [(0, size)]
     if budget and size > budget:
-        length = budget // BLOCKS
-        blocks = [(start := (size - length) * n // (BLOCKS - 1), start + length) for n in range(BLOCKS)]
+        length = budget // count
+        blocks = [(start := (size - length) * n // (count - 1), start + length) for n in range(count)]
     for start, end in blocks:
         file.seek(start)
         position = start + (len(file.readline(MAX_LINE_BYTES)) if start else 0)
@@ -76,7 +76,9 @@ def _lines(file: BinaryIO, size: int, budget: int | None) -> Iterator[tuple[int,
             position += len(line)
 
 
-def read_requests(path: Path, tags: Sequence[str], budget_bytes: int | None = None) -> Requests | None:
+def read_requests(
+    path: Path, tags: Sequence[str], budget_bytes: int | None = None, blocks: int = BLOCKS
+) -> Requests | None:
     """None if the run kept no records."""
     scalars = [tag for tag in dict.fromkeys(tags) if tag != GAPS]
     fields = [(tag, (_Values if tag == GAPS else _Value) | None, None) for tag in dict.fromkeys(tags)]
@@ -87,7 +89,7 @@ def read_requests(path: Path, tags: Sequence[str], budget_bytes: int | None = No
     try:
         with path.open("rb") as file:
             size = path.stat().st_size
-            for position, line in _lines(file, size, budget_bytes):  # noqa: B007
+            for position, line in _lines(file, size, budget_bytes, blocks):  # noqa: B007
                 record: Any = decode(line)
                 if (about := record.metadata).benchmark_phase == "warmup":
                     continue

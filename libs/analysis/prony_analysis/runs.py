@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,7 @@ Summary = dict[str, Any]
 
 MAX_SUMMARY_BYTES, MAX_TIMELINE_BYTES = 64 << 20, 1 << 30
 MAX_DEPTH, MAX_FOLDERS = 4, 100_000
+STANDARD_SUMMARY = file_names().summary
 NOT_RUNS = ("earlier", "logs", PHASES)
 NOT_SUMMARIES = re.compile(
     r"^\.|^inputs\.json$|server_metrics|_(timeslices|timeline|aggregate|sweep|state|history)\.json$"
@@ -139,18 +141,28 @@ def load_run(path: Path) -> Run:
         msgspec.convert(summary, _Shape)
     except msgspec.ValidationError as error:
         raise PronyError(f"{path} is damaged: {error}.", "Use the file as it was written.") from None
-    return Run(path.parent, summary, file_names(None if path.name == file_names().summary else path.stem))
+    return Run(path.parent, summary, file_names(None if path.name == STANDARD_SUMMARY else path.stem))
 
 
-def _summaries_in(folder: Path, files: list[str]) -> list[Path]:
-    if file_names().summary in files:
-        return [folder / file_names().summary]
-    stems = (name.removesuffix(".json") for name in files if name.endswith(".json") and not NOT_SUMMARIES.search(name))
-    return [folder / f"{stem}.json" for stem in stems if f"{stem}.csv" in files]
+def summaries_in(files: list[str]) -> list[str]:
+    """Among a folder's files. Under a prefix of the user's, a summary is known by the table beside it."""
+    if STANDARD_SUMMARY in files:
+        return [STANDARD_SUMMARY]
+    tables = {name.removesuffix(".csv") for name in files if name.endswith(".csv")}
+    return [name for name in files if name.endswith(".json") and name[:-5] in tables and not NOT_SUMMARIES.search(name)]
 
 
 def _natural(text: str) -> list[object]:
     return [float(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+(?:\.[0-9]+)?)", text))]
+
+
+def point_label(folders: Iterable[str]) -> str:
+    """Repeats share it."""
+    return "/".join(part for part in folders if not REPEAT_FOLDER.fullmatch(part))
+
+
+def in_natural_order(points: dict[str, T]) -> dict[str, T]:
+    return {label: points[label] for label in sorted(points, key=_natural)}
 
 
 def find_runs(path: Path) -> dict[str, list[Run]]:
@@ -165,15 +177,11 @@ def find_runs(path: Path) -> dict[str, list[Run]]:
         parts = Path(place).relative_to(path).parts
         if count == MAX_FOLDERS:
             raise PronyError(f"{path} has over {MAX_FOLDERS:,} folders.", "Give a run's artifact folder.")
-        summaries = _summaries_in(Path(place), sorted(files))
+        summaries = [Path(place, name) for name in summaries_in(sorted(files))]
         deeper = not summaries and len(parts) < MAX_DEPTH
         folders[:] = sorted(name for name in folders if deeper and name not in NOT_RUNS and name[0] != ".")
         for summary in summaries:
-            label = [
-                *(part for part in parts if not REPEAT_FOLDER.fullmatch(part)),
-                *([summary.stem] * bool(summaries[1:])),
-            ]
-            points["/".join(label)].append(load_run(summary))
+            points[point_label([*parts, *[summary.stem] * bool(summaries[1:])])].append(load_run(summary))
     if not points:
         unfinished = (path / ".run" / "run.json").exists()
         fix = (
@@ -184,7 +192,7 @@ def find_runs(path: Path) -> dict[str, list[Run]]:
         raise PronyError(f"{path} holds no results.", fix)
     if len(points) == 1:
         return {"": next(iter(points.values()))}
-    return {label: points[label] for label in sorted(points, key=_natural)}
+    return in_natural_order(points)
 
 
 def only_run(path: Path) -> Run:

@@ -11,6 +11,7 @@ import msgspec
 
 SUMMARY_FORMAT = 1
 READY_MARKER = ".aiperf_results_ready.json"
+SERIES_FILE = "series_state.json"
 PHASES, PHASE_MANIFEST = "phases", "phase_manifest.json"
 
 

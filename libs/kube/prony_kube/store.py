@@ -2,6 +2,7 @@
 
 results/NAMESPACE/NAME/EPOCH-RUN/   manifest.json, and the benchmark's artifact folder as files/
 incoming/NAMESPACE/UID/             the same while it grows, with the run's log and the uploads
+live/NAMESPACE/RUN.json             how each benchmark that the cluster has is doing
 """
 
 import re
@@ -106,7 +107,7 @@ def _folders(parent: Path) -> list[Path]:
     return []
 
 
-def _read(folder: Path) -> Manifest | None:
+def read_manifest(folder: Path) -> Manifest | None:
     """What is damaged or from a newer Prony is passed over, and so is never removed."""
     with suppress(OSError, msgspec.DecodeError):
         manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
@@ -124,17 +125,29 @@ class Store:
     def all_incoming(self) -> list[Path]:
         return [folder for namespace in _folders(self._incoming) for folder in _folders(namespace)]
 
+    def live(self, namespace: str, run: str) -> Path:
+        return self.root / "live" / namespace / f"{run}.json"
+
+    def all_live(self) -> list[Path]:
+        return [file for namespace in _folders(self.root / "live") for file in _folders(namespace)]
+
+    def namespaces(self) -> set[str]:
+        return {each.name for parent in (self._results, self.root / "live") for each in _folders(parent)}
+
+    def all_results(self) -> list[Path]:
+        return [folder for names in self.names() for folder in _folders(self._results.joinpath(*names))]
+
     def files(self, manifest: Manifest) -> Path:
         return self._results / manifest.place / FILES
 
     def of(self, resource: Resource) -> Manifest | None:
         names = resource.metadata.namespace, resource.metadata.name
-        return _read(self._results.joinpath(*names, f"{resource.epoch}-{resource.run}"))
+        return read_manifest(self._results.joinpath(*names, f"{resource.epoch}-{resource.run}"))
 
     def runs(self, namespace: str, name: str) -> list[Manifest]:
         """The newest first."""
         valid = NAME.fullmatch(namespace) and NAME.fullmatch(name)
-        found = filter(None, map(_read, _folders(self._results / namespace / name) if valid else []))
+        found = filter(None, map(read_manifest, _folders(self._results / namespace / name) if valid else []))
         return sorted(found, key=lambda manifest: (manifest.epoch, manifest.stored_at), reverse=True)
 
     def names(self) -> Iterator[tuple[str, str]]:

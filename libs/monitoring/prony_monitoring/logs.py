@@ -2,13 +2,14 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
 Level = Literal["debug", "info", "warning", "error"]
 LEVELS: tuple[Level, ...] = ("debug", "info", "warning", "error")
-SOURCES = ("container", "kernel", "journal", "kubelet", "runtime")
+Source = Literal["container", "kernel", "journal", "kubelet", "runtime"]
+SOURCES: tuple[Source, ...] = get_args(Source)
 MAX_LINES, LONGEST_LINE = 5000, 4000
 _SAID = re.compile(
     r"(?:^|\"?(?i:level|severity|lvl)\"?[=:] ?\"?|\[)(?P<word>(?i:debug|trace|info|warn|err|fatal|crit|panic))"
@@ -35,7 +36,7 @@ class Search(Struct, kw_only=True, forbid_unknown_fields=True):
     node: Annotated[str, Meta(pattern=r"^[a-z0-9.-]{0,253}\Z")] = ""
     namespace: Annotated[str, Meta(pattern=r"^[a-z0-9-]{0,63}\Z")] = ""
     level: Level = "debug"
-    sources: list[Literal["container", "kernel", "journal", "kubelet", "runtime"]] = []
+    sources: list[Source] = []
     limit: Annotated[int, Meta(ge=1, le=MAX_LINES)] = 200
 
     def wants(self, source: str) -> bool:

@@ -2,22 +2,13 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
-
+from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run
-from prony_common.events import Finding
 from prony_diagnosis import capacity, gpus, measurement, unevenness
 from prony_diagnosis.evidence import FEWEST_SAMPLES, Evidence
 
 RULES = (*capacity.RULES, *unevenness.RULES, *gpus.RULES, *measurement.RULES)
 FEWEST_REQUESTS = 30
-
-
-class Explanation(Struct):
-    findings: list[Finding]
-    caveats: list[str]
-    """What could not be looked at."""
-    answer: str
 
 
 def _caveats(evidence: Evidence) -> Iterator[str]:

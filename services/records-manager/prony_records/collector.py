@@ -18,6 +18,7 @@ from prony_records.batches import Assembler
 from prony_records.breakdown import Breakdown
 from prony_records.metrics import measure, meets
 from prony_records.samples import Samples
+from prony_records.slowest import Slowest
 from prony_records.spans import RequestSpans
 from prony_records.totals import PhaseTotals
 from prony_records.vitals import WorkerTotals
@@ -44,7 +45,7 @@ class Collector:
         self.records = (scratch / "records.jsonl").open("wb")
         self._totals: dict[tuple[int, ...], PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
-        self.batches, self.samples = Assembler(), Samples(plan.telemetry)
+        self.batches, self.samples, self.slowest = Assembler(), Samples(plan.telemetry), Slowest()
         self.spans = RequestSpans(plan, traces) if (traces := request_traces(plan.run)) else None
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
@@ -118,6 +119,7 @@ class Collector:
             for phases in {(phase,), tuple(alike)}:
                 self.totals(*phases).add(measured, own_failures)
             if phase in self.measured:
+                self.slowest.add(measured, own_failures)
                 self.breakdown.add(measured, self.totals(*alike).start_ns)
             if self.plan.export.level != "summary":
                 self.records.writelines(

@@ -60,7 +60,7 @@ async def collect(
             keeper = Keeper(log, collector, count)
             await (keeper.follow(recovering) if recovering else race(keeper.follow(recovering), keeper.report()))
             if collector.spans:
-                collector.spans.send()
+                collector.spans.send(collector.slowest.picked)
             with span(RECORDS_MANAGER, "write results"):
                 bus = "in-process" if isinstance(log.bus, MemoryBus) else "nats"
                 return write_results(collector, folder, bus)

@@ -162,6 +162,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
     }
     if numbers == collector.measured:
         summary |= collector.breakdown.by_key(_seconds(collector, numbers))
+        summary["slowest_requests"] = collector.slowest.describe(plan, start_ns)
         if collector.warmups:
             summary["warmup_metrics"] = _metrics(collector, collector.warmups)
             summary["warmup_ledger"] = msgspec.to_builtins(collector.ledger(*collector.warmups))

@@ -1,6 +1,7 @@
 """What the sidecar's two HTTP servers share."""
 
 import hmac
+import re
 from pathlib import Path
 
 import msgspec
@@ -20,16 +21,25 @@ def json_reply(value: object) -> Response:
     return Response(msgspec.json.encode(value), media_type="application/json")
 
 
+def host_name(address: str) -> str:
+    return re.sub(r":\d+$", "", address).strip("[]").lower()
+
+
 def is_forwarded(request: HTTPConnection) -> bool:
-    """Whether it came through a port-forward, and not from some page in the browser at its other end."""
-    origin, host = request.headers.get("origin"), request.headers.get("host", "")
-    local = request.client and request.client.host in LOOPBACK and request.url.hostname in ("localhost", *LOOPBACK)
-    return bool(local) and origin in (None, f"http://{host}")
+    """Whether it came through a port-forward: not from some page in the browser at its other end, nor by a proxy."""
+    headers, names = request.headers, ("localhost", *LOOPBACK)
+    host, senders = headers.get("host", ""), ",".join(headers.getlist("x-forwarded-for")).replace(",", " ").split()
+    local = request.client and {request.client.host, *senders} <= {*LOOPBACK} and host_name(host) in names
+    own_page = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+    return bool(local) and own_page and headers.get("origin") in (None, f"http://{host}")
+
+
+def given_token(request: HTTPConnection) -> str:
+    return request.headers.get(TOKEN_HEADER) or request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
 def has_token(request: HTTPConnection, token: str) -> bool:
-    given = request.headers.get(TOKEN_HEADER) or request.headers.get("authorization", "").removeprefix("Bearer ")
-    return bool(token) and hmac.compare_digest(given.encode(), token.encode())
+    return bool(token) and hmac.compare_digest(given_token(request).encode(), token.encode())
 
 
 def file_reply(folder: Path, path: str) -> Response:

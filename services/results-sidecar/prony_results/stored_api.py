@@ -1,23 +1,26 @@
-"""The platform's results server: stored runs out, uploads in, and retention."""
+"""The routes that only the platform has: stored files out, uploads and imports in; and retention."""
 
 import asyncio
+import secrets
+import shutil
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 import structlog
-from fastapi import FastAPI, HTTPException, Request, Response
-from fastapi.responses import RedirectResponse
-from prometheus_client import generate_latest
+from fastapi import HTTPException, Request, Response
+from msgspec import Struct
 
-from prony_common.messages import Health
-from prony_common.service import RESULTS_SIDECAR
-from prony_common.web import monitoring_app
-from prony_kube.names import TOKEN_HEADER, derived_token
+from prony_common.errors import PronyError
+from prony_kube.controller import Listing
 from prony_kube.resources import Upload
 from prony_kube.store import EXPECTED_UPLOADS, NAME, UPLOADED, Manifest, Retention, Store, StoredResult
-from prony_results.replies import file_reply, has_token, is_forwarded, json_reply, take_upload
+from prony_results.dashboard.access import Access
+from prony_results.dashboard.routing import Routes
+from prony_results.importing import import_archive
+from prony_results.replies import file_reply, take_upload
 
+T = TypeVar("T")
 RETENTION_S = 3600
 
 
@@ -34,23 +37,18 @@ async def keep_tidy(store: Store, retention: Retention) -> NoReturn:
         await asyncio.sleep(RETENTION_S)
 
 
-def create_app(store: Store, retention: Retention, key: str, admin_token: str) -> FastAPI:
-    app = monitoring_app(lambda: Health(RESULTS_SIDECAR, "ok", 0), generate_latest)
+class Benchmark(Struct):
+    namespace: str
+    name: str
 
-    def may_see(request: Request, namespace: str) -> bool:
-        forwarded = request.method == "GET" and is_forwarded(request)
-        return forwarded or any(
-            has_token(request, each) for each in (admin_token, derived_token(key, "results", namespace))
-        )
 
-    def denial(request: Request) -> HTTPException:
-        # Through the API server's proxy, a 401 would read as an expired login.
-        status = 403 if TOKEN_HEADER in request.headers else 401
-        return HTTPException(status, "This needs the namespace's token or an administrator's.")
+class Items(Struct, Generic[T]):
+    items: list[T]
 
+
+def add_stored_routes(route: Routes, store: Store, retention: Retention, access: Access, max_bytes: int) -> None:
     def runs_of(request: Request, namespace: str, name: str) -> list[Manifest]:
-        if not may_see(request, namespace):
-            raise denial(request)
+        access.of_namespace(request, namespace)
         return store.runs(namespace, name)
 
     def one_run(request: Request, namespace: str, name: str, run: str) -> Manifest:
@@ -66,39 +64,53 @@ def create_app(store: Store, retention: Retention, key: str, admin_token: str) -
         size = sum(file.size for file in manifest.files)
         return StoredResult(**fields, size=size, expires=retention.expires(manifest), expired=expired)
 
-    @app.get("/")
-    async def index() -> Response:
-        return RedirectResponse("api/v1/results")
+    def check_names(request: Request, namespace: str, name: str) -> None:
+        access.of_namespace(request, namespace)
+        if not (NAME.fullmatch(namespace) and NAME.fullmatch(name)):
+            raise HTTPException(422, "A name is made of lower-case letters, digits, dots and dashes.")
 
-    @app.get("/api/v1/results")
-    def benchmarks(request: Request) -> Response:
-        seen = [
-            {"namespace": namespace, "name": name} for namespace, name in store.names() if may_see(request, namespace)
-        ]
-        if not seen and not may_see(request, ""):
-            raise denial(request)
-        return json_reply({"items": seen})
+    @route("GET", "/results")
+    def benchmarks(request: Request) -> Items[Benchmark]:
+        scope = access.viewer(request).scope
+        return Items([Benchmark(namespace, name) for namespace, name in store.names() if scope in ("", namespace)])
 
-    @app.get("/api/v1/results/{namespace}/{name}/runs")
-    def runs(request: Request, namespace: str, name: str) -> Response:
+    @route("GET", "/results/{namespace}/{name}/runs")
+    def stored_runs(request: Request, namespace: str, name: str) -> Items[StoredResult]:
         found = runs_of(request, namespace, name)
         expired = {manifest.run for manifest in retention.expired(found, datetime.now(UTC))}
-        return json_reply({"items": [described(manifest, manifest.run in expired) for manifest in found]})
+        return Items([described(manifest, manifest.run in expired) for manifest in found])
 
-    @app.get("/api/v1/results/{namespace}/{name}/runs/{run}/files")
-    def files(request: Request, namespace: str, name: str, run: str) -> Response:
-        return json_reply({"files": one_run(request, namespace, name, run).files})
+    @route("GET", "/results/{namespace}/{name}/runs/{run}/files")
+    def stored_files(request: Request, namespace: str, name: str, run: str) -> Listing:
+        return Listing(one_run(request, namespace, name, run).files)
 
-    @app.get("/api/v1/results/{namespace}/{name}/runs/{run}/files/{path:path}")
-    def file(request: Request, namespace: str, name: str, run: str, path: str) -> Response:
+    @route("GET", "/results/{namespace}/{name}/runs/{run}/files/{path:path}")
+    def stored_file(request: Request, namespace: str, name: str, run: str, path: str) -> Response:
         return file_reply(store.files(one_run(request, namespace, name, run)), path)
 
-    @app.put("/api/v1/uploads/{namespace}/{uid}/{path:path}")
+    @route("PUT", "/uploads/{namespace}/{uid}/{path:path}")
     async def upload(request: Request, namespace: str, uid: str, path: str) -> Response:
-        if not may_see(request, namespace) or not (NAME.fullmatch(namespace) and NAME.fullmatch(uid)):
-            raise denial(request)
+        """The body is a file that the benchmark's spec.uploads lists."""
+        check_names(request, namespace, uid)
         listed = (folder := store.incoming(namespace, uid)) / EXPECTED_UPLOADS
         expected = msgspec.json.decode(listed.read_bytes(), type=list[Upload]) if listed.exists() else []
         return await take_upload(request, expected, path, folder / UPLOADED)
 
-    return app
+    @route("PUT", "/imports/{namespace}/{name}")
+    async def import_results(request: Request, namespace: str, name: str) -> StoredResult:
+        """The body is a tar archive, compressed or not, of a result folder."""
+        check_names(request, namespace, name)
+        folder = store.incoming(namespace, f"import-{secrets.token_hex(6)}")
+        try:
+            folder.mkdir(parents=True)
+            with (archive := folder / "archive").open("wb") as file:
+                async for chunk in request.stream():
+                    if file.write(chunk) and file.tell() > max_bytes:
+                        raise HTTPException(413, f"The archive is over {max_bytes >> 20:,} MiB.")
+            return described(await asyncio.to_thread(import_archive, store, archive, namespace, name, max_bytes), False)
+        except PronyError as error:
+            raise HTTPException(400, str(error)) from None
+        except OSError as error:
+            raise HTTPException(507, f"It cannot be stored: {error.strerror}.") from None
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

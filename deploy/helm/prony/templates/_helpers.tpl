@@ -105,7 +105,7 @@ readinessProbe:
 {{- end }}
 {{- if not $external.url }}
 - {name: PRONY_BUS_USER, value: {{ last . }}}
-{{ include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" (include "prony.secret" $) (printf "bus-%s-password" (last .))) }}
+{{ include "prony.fromSecret" (list "PRONY_BUS_PASSWORD" (include "prony.secret" $) (eq (last .) "dashboard" | ternary "admin-token" (printf "bus-%s-password" (last .)))) }}
 {{- else if $external.secretName }}
 {{- range list "user" "password" "token" }}
 - name: PRONY_BUS_{{ upper . }}

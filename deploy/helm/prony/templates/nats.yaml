@@ -19,6 +19,7 @@ data:
         exports: [
           {stream: "prony.v1.events.>"}
           {service: "prony.v1.diagnosis.>"}
+          {service: "prony.v1.dashboard", accounts: [DASHBOARD]}
           {service: "prony.v1.events._nodes.>"}
           {service: "$JS.API.CONSUMER.INFO.PRONY_EVENTS.*"}
           {service: "$JS.API.CONSUMER.MSG.NEXT.PRONY_EVENTS.*", response_type: stream}
@@ -31,6 +32,10 @@ data:
         imports: [{service: {account: PLATFORM, subject: "prony.v1.events._nodes.>"}}]
       }
       {{- end }}
+      DASHBOARD {
+        users: [{user: dashboard, password: $DASHBOARD_PASSWORD}]
+        imports: [{service: {account: PLATFORM, subject: "prony.v1.dashboard"}}]
+      }
       SUBSCRIBERS {
         users: [{user: subscriber, password: $SUBSCRIBER_PASSWORD, permissions: {
           subscribe: ["prony.v1.events.>", "_INBOX.>"]
@@ -49,7 +54,7 @@ data:
   passwords.sh: |
     escaped() { printf %s "$1" | od -An -v -tx1 | tr -d '\n' | sed 's/ /\\x/g'; }
     printf '%s_PASSWORD: "%s"\n' SERVICES "$(escaped "$SERVICES")" SUBSCRIBER "$(escaped "$SUBSCRIBER")" \
-      ${AGENT:+AGENT "$(escaped "$AGENT")"} >/etc/nats/run/passwords.conf
+      DASHBOARD "$(escaped "$DASHBOARD")" ${AGENT:+AGENT "$(escaped "$AGENT")"} >/etc/nats/run/passwords.conf
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -62,7 +67,8 @@ spec:
   template:
     metadata:
       labels: {{- include "prony.labels" (list . "nats") | nindent 8 }}
-      annotations: {prony.dev/answer-subscribers: "{{ .Values.diagnosis.answerSubscribers }}"}  # a change restarts it
+      annotations:  # a change restarts it
+        prony.dev/accounts: "{{ .Chart.Version }} {{ .Values.diagnosis.answerSubscribers }}"
     spec:
       {{- include "prony.podSettings" . | nindent 6 }}
       terminationGracePeriodSeconds: 10
@@ -73,6 +79,7 @@ spec:
           env:
             {{- include "prony.fromSecret" (list "SERVICES" $secret "bus-services-password") | nindent 12 }}
             {{- include "prony.fromSecret" (list "SUBSCRIBER" $secret "bus-subscriber-password") | nindent 12 }}
+            {{- include "prony.fromSecret" (list "DASHBOARD" $secret "admin-token") | nindent 12 }}
             {{- if .Values.agent.enabled }}
             {{- include "prony.fromSecret" (list "AGENT" $secret "bus-agent-password") | nindent 12 }}
             {{- end }}

@@ -77,6 +77,11 @@ spec:
             - {name: PRONY_RESULTS_RETAIN_RUNS, value: "{{ .Values.results.retention.runs }}"}
             {{- include "prony.fromSecret" (list "PRONY_TOKEN_KEY" $secret "token-key") | nindent 12 }}
             {{- include "prony.fromSecret" (list "PRONY_ADMIN_TOKEN" $secret "admin-token") | nindent 12 }}
+            - {name: PRONY_MAX_RESULT_BYTES, value: "{{ mul .Values.results.maxGiBPerBenchmark 1073741824 }}"}
+            - {name: PRONY_BASE_PATH, value: {{ quote .Values.ingress.path }}}
+            {{- if .Values.diagnosis.enabled }}
+            {{- include "prony.busEnv" (list . "dashboard") | nindent 12 }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8081}
           {{- include "prony.probes" "http" | nindent 10 }}

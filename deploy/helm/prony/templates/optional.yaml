@@ -61,7 +61,7 @@ spec:
     - host: {{ quote . }}
       http:
         paths:
-          - path: /
+          - path: {{ quote $.Values.ingress.path }}
             pathType: Prefix
             backend:
               service: {name: {{ $name }}-results, port: {name: http}}

@@ -1,10 +1,10 @@
-"""A client that only publishes, and so needs no right on the bus but that."""
+"""A client that only publishes and asks, and so needs no other right on the bus."""
 
 from contextlib import suppress
 
 import structlog
 
-from prony_common.bus import BusError, Headers
+from prony_common.bus import BusError, Headers, NoAnswer
 from prony_common.bus.jetstream import cancellable, login
 
 # isort: split
@@ -22,7 +22,7 @@ class Publisher:
         """Once for each kind of trouble."""
         if self._trouble != (trouble := str(error) or type(error).__name__):
             self._trouble = trouble
-            structlog.get_logger().warning("events are waiting for the bus", error=trouble)
+            structlog.get_logger().warning("waiting for the bus", error=trouble)
 
     async def _note(self, error: Exception) -> None:
         with cancellable(since=0):
@@ -50,6 +50,12 @@ class Publisher:
         except (TimeoutError, OSError, errors.Error) as error:
             await self.complain(error)
             raise BusError(f"The bus did not take the event: {error}.") from None
+
+    async def request(self, subject: str, data: bytes) -> bytes:
+        with suppress(TimeoutError, errors.Error), cancellable():
+            if self.client.is_connected:
+                return (await self.client.request(subject, data, 3 * ANSWER_LIMIT_S)).data
+        raise NoAnswer(f"Nothing answers on {subject}.", "See that the diagnosis and NATS pods run.")
 
     async def tell(self, subject: str, data: bytes, headers: Headers) -> None:
         """At most once."""

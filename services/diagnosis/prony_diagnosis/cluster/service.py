@@ -1,15 +1,19 @@
-"""The diagnosis service in a cluster: it answers for `prony kube debug` over NATS."""
+"""The diagnosis service in a cluster: over NATS, it answers for `prony kube debug` and for the dashboard."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import msgspec
 
 from prony_common import subjects
 from prony_common.bus import MAX_MESSAGE_BYTES, Message
+from prony_common.bus.tickets import Desk
 from prony_common.errors import PronyError
 from prony_common.observe import span
 from prony_common.service import Service
+from prony_diagnosis.fleet import answers
 from prony_kube.api import Api
+from prony_monitoring.questions import Question
 from prony_triage.collect import Collector
 from prony_triage.report import Refusal, Report, examine
 from prony_triage.snapshot import Scope, Thresholds
@@ -40,8 +44,8 @@ async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
             found.labels(finding.id).inc()
         return _within_a_message(report)
 
-    unsubscribe = await service.bus.subscribe(subjects.DEBUG, answer)
-    try:
+    desk = Desk(lambda question: answers.answer(api, msgspec.json.decode(question, type=Question)))
+    async with AsyncExitStack() as exits:
+        for subject, handler in ((subjects.DEBUG, answer), (subjects.DASHBOARD, desk.handle)):
+            exits.push_async_callback(await service.bus.subscribe(subject, handler))
         await asyncio.Future()
-    finally:
-        await unsubscribe()

@@ -8,14 +8,13 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import Literal
 
-from msgspec import Struct
-
 from prony_diagnosis.fleet.sources import Sources
 from prony_kube import names
 from prony_kube.backends import Series
 from prony_kube.names import Json
 from prony_kube.objects import GPU, amounts, dig, gpus_in, holds, moment, name_of, owner_of, requests_of
 from prony_monitoring.catalogue import QUERIES
+from prony_monitoring.overview import Figures, Gpu, Group, Overview, Team, Troubled
 from prony_triage.collect import holders_of
 from prony_triage.fitting import Capacity
 from prony_triage.report import pod_state
@@ -46,60 +45,6 @@ OF_NODES = (
 OF_TEAMS = ("pod_cpu", "pod_memory", "pod_disk", "pod_network")
 CONTROL_PLANE = ("apiserver_latency", "apiserver_errors", "etcd_fsync", "scheduler_latency")
 NO_POOL, LATELY_S, MAX_PODS = "(no pool)", 3600, 50
-Figures = dict[str, float]
-
-
-class Group(Struct):
-    """Some nodes. The counts are null without the Kubernetes API, and `figures` go by the queries' names."""
-
-    name: str
-    pool: str = ""
-    nodes: int | None = None
-    ready: int | None = None
-    problems: list[str] = []
-    pods: int | None = None
-    gpus: int | None = None
-    gpus_free: int | None = None
-    figures: Figures = {}
-
-
-class Gpu(Struct):
-    node: str
-    gpu: str
-    figures: Figures
-
-
-class Team(Struct):
-    namespace: str
-    workloads: int = 0
-    running: int = 0
-    pending: int = 0
-    restarting: int = 0
-    gpus: int = 0
-    gpu_quota: int | None = None
-    cpu_requested: float = 0
-    cpu_quota: float | None = None
-    figures: Figures = {}
-
-
-class Troubled(Struct):
-    pod: str
-    state: str
-    restarts: int
-
-
-class Overview(Struct, kw_only=True):
-    """Public, as `prony cluster overview -o json`."""
-
-    taken_at: datetime
-    cluster: Group
-    pools: list[Group]
-    nodes: list[Group]
-    gpus: list[Gpu]
-    namespaces: list[Team]
-    troubled_pods: list[Troubled]
-    control_plane: Figures
-    missing: list[str]
 
 
 def _parts(name: str, by: tuple[str, ...], match: str) -> list[str]:
@@ -286,7 +231,7 @@ async def take_overview(sources: Sources, namespace: str = "") -> Overview:
     elif not sources.prometheus:
         sources.miss(
             "Without Prometheus there are no figures of use, power, ECC, network or the control plane. Name "
-            "one with --prometheus."
+            "one with --prometheus, or in the chart's monitoring.prometheus.url."
         )
     return Overview(
         taken_at=now,

@@ -24,7 +24,7 @@ POOL_LABELS = (
     *("karpenter.sh/nodepool", "crusoe.ai/nodepool.name", "nodepool", "node.kubernetes.io/instance-type"),
 )
 AGENTS, AGENT_PORT, AT_ONCE = "app.kubernetes.io/name=prony,app.kubernetes.io/component=agent", 9410, 8
-MAX_REPLY_BYTES = 192 << 20
+MAX_REPLY_BYTES, REPORT_LIMIT_S = 192 << 20, 900
 
 
 @dataclass
@@ -78,7 +78,12 @@ class Agents:
     @classmethod
     async def find(cls, api: Api) -> "Agents":
         place = os.environ.get("PRONY_AGENT_NAMESPACE")
-        agents = cls(api, await unless(403, api.list(names.POD, place, labelSelector=AGENTS)) or [])
+        labelled = await unless(403, api.list(names.POD, place, labelSelector=AGENTS)) or []
+        # Any tenant can put the label on a pod, which would then be sent the token.
+        pods = [pod for pod in labelled if dig(pod["spec"]["containers"][0], "securityContext.privileged")]
+        if len(places := sorted({pod["metadata"]["namespace"] for pod in pods})) > 1:
+            raise PronyError(f"There are agents in {', '.join(places)}.", "Choose with PRONY_AGENT_NAMESPACE.")
+        agents = cls(api, pods)
         if not agents._token and (pod := next(iter(agents.pods.values()), None)):
             variables = pod["spec"]["containers"][0]["env"]
             named = next(
@@ -114,6 +119,9 @@ class Agents:
                 return []
 
         return [each for found in await asyncio.gather(*map(one, nodes)) for each in found]
+
+    async def bug_report(self, node: str) -> bytes:
+        return await self.fetch(node, "bug-report", REPORT_LIMIT_S)
 
     async def incidents(self, gaps: list[str]) -> list[NodeIncident]:
         found = await self.ask(self.pods, "incidents", list[NodeIncident], gaps)

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
-from prony_common.events import RunDiagnosed
+from prony_common.events import RunDiagnosed, RunProgress
 from prony_common.files import write_atomically
 from prony_common.observe import passed_on_settings, span, trace_headers
 from prony_common.service import SCHEDULER, Background, race
@@ -20,7 +20,7 @@ from prony_kube.names import Json, derived_token
 from prony_kube.resources import Resource, Spec, Status
 from prony_kube.store import EXPECTED_UPLOADS
 from prony_kube.watch import WorkQueue
-from prony_scheduler.kube import announcer
+from prony_scheduler.kube import announcer, showing
 from prony_scheduler.kube.cache import Cache
 from prony_scheduler.kube.decide import RECHECK_S, Creation, Decision, Follow, Heard, Seen, decide, refuse
 from prony_scheduler.kube.follower import Archive, Follower
@@ -105,6 +105,9 @@ class Operator:
             for folder in self._archive.store.all_incoming():
                 if folder.name not in self._cache.benchmarks:
                     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            present = set(map(names.run_id, self._cache.benchmarks))
+            for file in (file for file in self._archive.store.all_live() if file.stem not in present):
+                file.unlink(missing_ok=True)
             await self._queue.run()
 
         await race(work(), self._events.run(), self._jobs.watch(), *(each.run() for each in self._cache.mirrors))
@@ -145,8 +148,12 @@ class Operator:
         else:
             decision = await self._act(resource, spec, now)
         await self._write(resource, decision.status)
-        if decision.follow:
-            await self._follow(resource, spec, decision.follow)
+        progress = await self._follow(resource, spec, decision.follow) if decision.follow else None
+        pods = self._cache.children(names.POD, namespace, uid)
+        with suppress(OSError):
+            showing.show(
+                self._archive.store.live(namespace, resource.run), resource, decision.status, pods, progress, now
+            )
         refused = decision.status.exit_code == 2 and not resource.status.finished
         return "fatal" if refused else "success", decision.recheck_s
 
@@ -257,7 +264,7 @@ class Operator:
             with suppress(ApiError):
                 await self._api.create(names.EVENT, metadata.namespace, event)
 
-    async def _follow(self, resource: Resource, spec: Spec, order: Follow) -> None:
+    async def _follow(self, resource: Resource, spec: Spec, order: Follow) -> RunProgress | None:
         uid = resource.metadata.uid
 
         async def follow(follower: Follower) -> None:
@@ -275,6 +282,7 @@ class Operator:
         follower.obey(order)
         if progress := follower.take_progress():
             await self._events.tell(resource, progress)
+        return progress
 
     async def _drop(self, resource: Resource) -> None:
         if entry := self._followers.pop(resource.metadata.uid, None):
@@ -297,4 +305,5 @@ class Operator:
             if not status.finished:
                 status.phase, status.error = "Cancelled", "It was deleted."
             await self._announce_end(resource)
+        self._archive.store.live(resource.metadata.namespace, resource.run).unlink(missing_ok=True)
         self._cache.deleted.pop(uid, None)

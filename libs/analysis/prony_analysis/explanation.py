@@ -1,0 +1,12 @@
+"""What diagnosis makes of a run."""
+
+from msgspec import Struct
+
+from prony_common.events import Finding
+
+
+class Explanation(Struct):
+    findings: list[Finding]
+    caveats: list[str]
+    """What could not be looked at."""
+    answer: str

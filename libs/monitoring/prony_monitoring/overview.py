@@ -1,0 +1,60 @@
+"""The cluster at a glance."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+Figures = dict[str, float]
+
+
+class Group(Struct):
+    """Some nodes. The counts are null without the Kubernetes API, and `figures` go by the queries' names."""
+
+    name: str
+    pool: str = ""
+    nodes: int | None = None
+    ready: int | None = None
+    problems: list[str] = []
+    pods: int | None = None
+    gpus: int | None = None
+    gpus_free: int | None = None
+    figures: Figures = {}
+
+
+class Gpu(Struct):
+    node: str
+    gpu: str
+    figures: Figures
+
+
+class Team(Struct):
+    namespace: str
+    workloads: int = 0
+    running: int = 0
+    pending: int = 0
+    restarting: int = 0
+    gpus: int = 0
+    gpu_quota: int | None = None
+    cpu_requested: float = 0
+    cpu_quota: float | None = None
+    figures: Figures = {}
+
+
+class Troubled(Struct):
+    pod: str
+    state: str
+    restarts: int
+
+
+class Overview(Struct, kw_only=True):
+    """Public, as `prony cluster overview -o json`."""
+
+    taken_at: datetime
+    cluster: Group
+    pools: list[Group]
+    nodes: list[Group]
+    gpus: list[Gpu]
+    namespaces: list[Team]
+    troubled_pods: list[Troubled]
+    control_plane: Figures
+    missing: list[str]

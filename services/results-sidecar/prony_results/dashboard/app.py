@@ -1,0 +1,100 @@
+"""The dashboard's server: its API, and the pages, which are plain files that use nothing else."""
+
+import gzip
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from msgspec import Struct
+from prometheus_client import generate_latest
+
+from prony_analysis.explanation import Explanation
+from prony_analysis.runs import Run
+from prony_analysis.targets import Figure
+from prony_common.catalogue import METRICS
+from prony_common.messages import Health
+from prony_common.service import RESULTS_SIDECAR
+from prony_common.web import monitoring_app
+from prony_monitoring.catalogue import QUERIES
+from prony_monitoring.questions import Ask
+from prony_results.dashboard.access import Access, Gate
+from prony_results.dashboard.cluster_api import add_cluster_routes
+from prony_results.dashboard.index import Index
+from prony_results.dashboard.jobs_api import add_job_routes
+from prony_results.dashboard.routing import Routes
+
+WEB = Path(__file__).with_name("web")
+
+
+class Quantity(Struct):
+    """One that is `distributed` has percentiles."""
+
+    title: str
+    unit: str
+    distributed: bool = False
+
+
+class About(Struct):
+    """`namespace` is the only one that the token shows, if not all. `queries` name the cluster's figures."""
+
+    version: str
+    namespace: str
+    has_token: bool
+    has_namespaces: bool
+    has_cluster: bool
+    metrics: dict[str, Quantity]
+    queries: dict[str, Quantity]
+
+
+@cache
+def _plotly(packed: bool) -> bytes:
+    """From the Python package, as in `prony report`."""
+    script = files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
+    # It would add its maps' style sheet inline, which the policy forbids, unless it finds that there already.
+    script = re.sub(rb'document\.getElementById\("[0-9a-f]{64}"\)', b"true", script)
+    return gzip.compress(script, 1) if packed else script
+
+
+def create_dashboard(
+    index: Index,
+    access: Access,
+    explain: Callable[[Run], Explanation],
+    ask: Ask | None,
+    hosts: tuple[str, ...] | None = None,
+    prefix: str = "",
+) -> Routes:
+    app: FastAPI = monitoring_app(lambda: Health(RESULTS_SIDECAR, "ok", 0), generate_latest)
+    app.router.redirect_slashes = False  # a redirect would lose a proxy's prefix
+    app.add_middleware(Gate, hosts, f"/{prefix.strip('/')}".rstrip("/"))
+    route = Routes(app)
+
+    @route("GET", "/about")
+    def about(request: Request) -> About:
+        viewer = access.viewer(request)
+        metrics = {tag: Quantity(*metric, Figure(tag).distributed) for tag, metric in METRICS.items()}
+        queries = {name: Quantity(query.title, query.unit) for name, query in QUERIES.items()}
+        return About(version("prony"), viewer.scope, viewer.has_token, bool(access.key), bool(ask), metrics, queries)
+
+    add_job_routes(route, index, access, explain)
+    add_cluster_routes(route, index, access, ask)
+
+    @app.get("/")
+    def page() -> Response:
+        return FileResponse(WEB / "index.html")
+
+    @app.get("/plotly.js")
+    def plotly(request: Request) -> Response:
+        packed = "gzip" in request.headers.get("accept-encoding", "")
+        headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"} | (
+            {"Content-Encoding": "gzip"} if packed else {}
+        )
+        return Response(_plotly(packed), headers=headers, media_type="text/javascript")
+
+    app.mount("/web", StaticFiles(directory=WEB))
+    return route

@@ -1,0 +1,188 @@
+"""One job in full, and jobs side by side, read from their files."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from prony_analysis import charts
+from prony_analysis.compare import Pair, Side, compare_pair
+from prony_analysis.requests import Requests, read_requests
+from prony_analysis.runs import Run, in_natural_order, load_run, point_label
+from prony_analysis.search import HISTORY_FILE, Search
+from prony_analysis.stored_sweeps import read_sweep
+from prony_analysis.timeline import Timeline
+from prony_common.catalogue import METRICS
+from prony_common.errors import PronyError
+from prony_common.files import PHASE_MANIFEST, PHASES, file_names
+from prony_common.live import Live
+from prony_kube.controller import SWEEP_FILE
+from prony_results.dashboard.jobs import Entry, Job
+
+RECORDS_BUDGET_BYTES, BLOCKS, MAX_TIMELINE_BYTES = 16 << 20, 200, 32 << 20
+SLOWEST, MOST_FILES, CONFIDENCE = 20, 2000, 0.95
+TAGS = (*charts.LATENCIES, "input_sequence_length", "output_sequence_length")
+OTHER_FILES = (PHASE_MANIFEST, HISTORY_FILE, SWEEP_FILE, "inputs.json", "profile_export_console.txt", "report.html")
+FOLDERS = (PHASES, "aggregate", "sweep_aggregate")
+LOGS = ("logs/prony.log", "logs/aiperf.log")
+
+
+class Download(Struct):
+    path: str
+    size: int
+
+
+class Detail(Struct):
+    """`summary` is the content of profile_export_aiperf.json, with `settings` in place of its config and command."""
+
+    job: Job
+    live: Live | None
+    summary: dict[str, Any]
+    settings: dict[str, str]
+    files: list[Download]
+
+
+class Charts(Struct):
+    """Charts are Plotly's JSON. If `sampled`, they show stretches from all over the run, not every request."""
+
+    timeline: charts.Chart | None
+    distributions: list[charts.Chart]
+    slowest: list[dict[str, Any]]
+    sampled: bool
+    notes: list[str]
+
+
+class Child(Struct):
+    job: Job
+    is_knee: bool
+    on_pareto_front: bool
+
+
+class SweepDetail(Struct):
+    answer: str
+    search: Search | None
+    charts: list[charts.Chart]
+    children: list[Child]
+
+
+class SideBySide(Struct):
+    """Each of the `pairs` sets a job against the first. `settings` are those that differ, with each job's value."""
+
+    jobs: list[Job]
+    confidence: float
+    pairs: list[Pair]
+    settings: dict[str, list[str]]
+    distributions: list[charts.Chart]
+
+
+def open_run(entry: Entry) -> Run:
+    """A file that is a link counts as absent, and so does a timeline that would take too much memory."""
+    if not entry.folder or not entry.summary_name or (entry.folder / entry.summary_name).is_symlink():
+        raise PronyError(f"{entry.job.name} has no results of its own.", "Choose a run that has ended.")
+    run = load_run(entry.folder / entry.summary_name)
+    if (records := run.records_path).is_symlink() or not records.is_file():
+        run.names = run.names._replace(records=f".{run.names.records}.absent")
+    if (path := run.folder / run.names.timeline).is_symlink() or not path.is_file() or _is_long(path):
+        run.timeline = Timeline()
+    return run
+
+
+def _is_long(timeline: Path) -> bool:
+    return timeline.is_file() and timeline.stat().st_size > MAX_TIMELINE_BYTES
+
+
+def downloads(entry: Entry) -> list[Download]:
+    """Only what a run writes, since its folder may hold anything else besides."""
+    if not (folder := entry.folder):
+        return []
+    prefix = None if entry.summary_name in ("", file_names().summary) else entry.summary_name.removesuffix(".json")
+    paths = [folder / name for name in (*file_names(prefix), *OTHER_FILES, *LOGS)]
+    for top in (folder / name for name in FOLDERS if not (folder / name).is_symlink()):
+        paths += (
+            Path(place, name)
+            for place, _, names in os.walk(top)
+            for name in sorted(names)
+            if name.endswith((".json", ".jsonl", ".csv"))
+        )
+    real = [path for path in paths[:MOST_FILES] if path.is_file() and path.resolve() == path]
+    return [
+        Download(name, path.stat().st_size)
+        for path in real
+        if (name := path.relative_to(folder).as_posix()).isprintable()
+    ]
+
+
+def detail(entry: Entry) -> Detail:
+    summary = open_run(entry).summary if entry.summary_name else {}
+    shown = {key: value for key, value in summary.items() if key not in ("input_config", "run_info")}
+    for tag in (tag for tag in shown if tag in METRICS and shown[tag]):
+        shown[tag] |= {"title": METRICS[tag].title, "unit": METRICS[tag].unit}
+    return Detail(entry.job, entry.now, shown, entry.settings, downloads(entry))
+
+
+def _slowest(requests: Requests) -> list[dict[str, Any]]:
+    latencies = np.where(
+        requests.ok, np.nan_to_num(requests.metrics["request_latency"]), 1000 * (requests.end - requests.start)
+    )
+    return [
+        {tag: float(values[number]) for tag, values in requests.metrics.items()}
+        | {"start_seconds": float(requests.start[number]), "request_latency": float(latencies[number])}
+        | ({} if requests.ok[number] else {"error": "It failed, or was cancelled."})
+        for number in np.argsort(-latencies)[:SLOWEST]
+    ]
+
+
+def run_charts(entry: Entry) -> Charts:
+    run = open_run(entry)
+    requests = read_requests(run.records_path, TAGS, RECORDS_BUDGET_BYTES, BLOCKS)
+    sampled, kept = bool(requests and not requests.whole), run.summary.get("slowest_requests")
+    slowest = (
+        [each for each in kept if isinstance(each, dict)]
+        if isinstance(kept, list)
+        else _slowest(requests)
+        if requests
+        else []
+    )
+    notes = {
+        "The run kept no records, so single requests cannot be drawn.": not requests,
+        "The charts show stretches from all over the run; the figures are of every request.": sampled,
+        "The slowest requests are the slowest of those stretches.": sampled and not kept,
+        "The server's and the GPUs' series are too long to draw here; prony report draws them.": _is_long(
+            run.folder / run.names.timeline
+        ),
+    }
+    distributions = charts.distributions({entry.job.name: requests}) if requests else []
+    return Charts(
+        charts.timeline(requests, run.timeline),
+        distributions,
+        slowest[:SLOWEST],
+        sampled,
+        [text for text, holds in notes.items() if holds],
+    )
+
+
+def sweep_detail(entry: Entry, children: list[Entry]) -> SweepDetail:
+    if not entry.folder or not children:
+        return SweepDetail("", None, [], [])
+    found, labels = defaultdict[str, list[Run]](list), []
+    for run in map(open_run, children):
+        labels.append(point_label(run.folder.relative_to(entry.folder).parts))
+        found[labels[-1]].append(run)
+    stored = read_sweep(entry.folder, in_natural_order(found))
+    knees, front = [] if stored.search else stored.sweep.knees, stored.sweep.pareto_front if found.keys() - {""} else []
+    marked = [Child(child.job, label in knees, label in front) for child, label in zip(children, labels, strict=True)]
+    return SweepDetail(stored.answer, stored.search, stored.charts, marked)
+
+
+def side_by_side(entries: list[Entry]) -> SideBySide:
+    names = [entry.job.name for entry in entries]
+    labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    base, *others = sides = [Side(label, [open_run(entry)], []) for label, entry in zip(labels, entries, strict=True)]
+    pairs = [compare_pair(base, other, [], CONFIDENCE) for other in others]
+    every = {name: [entry.settings.get(name, "") for entry in entries] for entry in entries for name in entry.settings}
+    drawn = charts.distributions({side.label: side.requests for side in sides if side.requests})
+    differing = {name: values for name, values in every.items() if len(set(values)) > 1}
+    return SideBySide([entry.job for entry in entries], CONFIDENCE, pairs, differing, drawn)

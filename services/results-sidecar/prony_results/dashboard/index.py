@@ -1,0 +1,167 @@
+"""An index of the jobs, in SQLite and in memory. The folders are the truth: it is built from them at every start."""
+
+import os
+import re
+import sqlite3
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import msgspec
+import structlog
+
+from prony_analysis.targets import PERCENTILES
+from prony_common.catalogue import METRICS
+from prony_common.errors import printable
+from prony_common.live import ACTIVE
+from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now
+from prony_results.dashboard.places import Damage, Found, KernelProfile, Place, short_id
+
+STATISTICS = ("avg", "min", "max", *PERCENTILES)
+METRIC_NUMBERS = {tag: number for number, tag in enumerate(METRICS)}
+WORDS = ("id", "kind", "namespace", "name", "phase", "parent", "model", "endpoint", "workload", "verdict")
+SCHEMA = f"""
+    CREATE TABLE jobs (number INTEGER PRIMARY KEY, place, {", ".join(WORDS)}, started, text, {", ".join(KEY_FIGURES)});
+    CREATE TABLE details (number INTEGER PRIMARY KEY, job, folder, summary_name, live, settings);
+    CREATE TABLE figures (metric, number, {", ".join(STATISTICS)}, PRIMARY KEY (metric, number)) WITHOUT ROWID;
+    CREATE TABLE others (place, namespace, name, damage, profile);
+    CREATE UNIQUE INDEX by_id ON jobs (id);
+    CREATE INDEX by_place ON jobs (place);
+    CREATE INDEX by_workload ON jobs (workload);
+    CREATE INDEX others_by_place ON others (place);
+"""
+VISIBLE = "(:scope = '' OR namespace = :scope)"
+QUICK_S, REST = 0.05, 10
+
+
+def _path(stored: bytes | None) -> Path | None:
+    return Path(os.fsdecode(stored)) if stored else None
+
+
+class Index:
+    """The folders are looked at only when someone asks, and for at most a tenth of the time, so that a dashboard
+    that is left open takes little from a benchmark on the same machine."""
+
+    def __init__(self, root: Path, places: Callable[[], Iterator[Place]]) -> None:
+        self._root, self._places = root, places
+        self._database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
+        self._database.executescript(SCHEMA)
+        self.steady, self._scanning = threading.RLock(), threading.Lock()
+        self._stamps: dict[str, Hashable] = {}
+        self._scanned_at, self._scan_s = -1e9, 0.0
+
+    def without_root(self, text: str) -> str:
+        return printable(text.replace(f"{self._root}/", ""))
+
+    def rows(self, query: str, given: Mapping[str, Any]) -> list[Any]:
+        with self.steady:
+            return self._database.execute(query, given).fetchall()
+
+    def _insert(self, table: str, rows: list[tuple[Any, ...]]) -> None:
+        if rows:
+            self._database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    def _add(self, place: bytes, entry: Entry) -> None:
+        """A copy of a run, and a run that has no id, get one from where they are."""
+        job = entry.job
+        if not re.fullmatch("[0-9a-f]{12}", job.id) or self.rows("SELECT 1 FROM jobs WHERE id = :id", {"id": job.id}):
+            job.id = short_id(place, entry.summary_name, job.name, job.id)
+        [(number,)] = self.rows("SELECT coalesce(max(number), 0) + 1 FROM jobs", {})
+        text = " ".join([job.id, job.namespace, job.name, job.model, job.endpoint, job.load]).casefold()
+        words, figures = (getattr(job, key) for key in WORDS), map(job.figures.get, KEY_FIGURES)
+        self._insert("jobs", [(number, place, *words, job.started.timestamp(), text, *figures)])
+        paths = (each and os.fsencode(each) for each in (entry.folder, entry.summary_name, entry.live))
+        self._insert("details", [(number, msgspec.json.encode(job), *paths, msgspec.json.encode(entry.settings))])
+        measured = [
+            (
+                METRIC_NUMBERS[tag],
+                number,
+                *(float(each) if isinstance(each, int | float) else None for each in map(own.get, STATISTICS)),
+            )
+            for tag, own in entry.summary.items()
+            if tag in METRIC_NUMBERS and own
+        ]
+        self._insert("figures", measured)
+
+    def _drop(self, name: str) -> None:
+        place, numbers = {"place": os.fsencode(name)}, "SELECT number FROM jobs WHERE place = :place"
+        if self._stamps.pop(name, self) is not self:
+            metrics = ", ".join(map(str, METRIC_NUMBERS.values()))
+            self.rows(f"DELETE FROM figures WHERE metric IN ({metrics}) AND number IN ({numbers})", place)
+            self.rows(f"DELETE FROM details WHERE number IN ({numbers})", place)
+            for table in ("jobs", "others"):
+                self.rows(f"DELETE FROM {table} WHERE place = :place", place)
+
+    def _read(self, place: Place) -> list[Found]:
+        try:
+            return list(place.read())
+        except Exception as error:  # a folder can hold anything, and must not hide the others
+            structlog.get_logger().debug("cannot read", place=printable(place.name), exc_info=True)
+            return [Damage(f"It cannot be read: {getattr(error, 'strerror', None) or repr(error)[:300]}.")]
+
+    def _keep(self, place: Place, found: list[Found]) -> None:
+        key, about = os.fsencode(place.name), (place.namespace, printable(place.name) or ".")
+        for each in found:
+            if isinstance(each, Entry):
+                self._add(key, each)
+            elif isinstance(each, KernelProfile):
+                self._insert("others", [(key, *about, None, os.fsencode(each.path))])
+            else:
+                self._insert("others", [(key, *about, self.without_root(each.message)[:1000], None)])
+        self._stamps[place.name] = place.stamp
+
+    def _scan(self, anew: bool) -> None:
+        """Old entries go as the new ones come, so that a run which ends or moves is never missing or twice there."""
+        began, places = monotonic(), {place.name: place for place in self._places()}
+        walked_s = monotonic() - began
+        changed = [each for each in places.values() if anew or self._stamps.get(each.name, self) != each.stamp]
+        stale = [*(self._stamps.keys() - places.keys()), *(each.name for each in changed)]
+        batches = [changed[start : start + 100] for start in range(0, len(changed), 100)]
+        for number, batch in enumerate(batches or [[]]):
+            read = [(place, self._read(place)) for place in batch]
+            with self.steady:
+                for name in () if number else stale:
+                    self._drop(name)
+                for place, found in read:
+                    self._keep(place, found)
+        self._scanned_at, self._scan_s = monotonic(), walked_s
+
+    def scan(self, anew: bool = False) -> None:
+        with self._scanning:
+            self._scan(anew)
+
+    def freshen(self) -> None:
+        """A quick look is waited for, and so is the first. A slow one serves whoever asks next."""
+        if self._scan_s < QUICK_S:
+            with self._scanning:
+                if monotonic() - self._scanned_at > REST * self._scan_s:
+                    self._scan(False)
+        elif monotonic() - self._scanned_at > REST * self._scan_s and not self._scanning.locked():
+            threading.Thread(target=self.scan, daemon=True).start()
+
+    def entries(self, chosen: str, given: Mapping[str, Any]) -> list[Entry]:
+        """`chosen` selects from jobs their `number`, in order."""
+        with self.steady:
+            details = "SELECT job, folder, summary_name, live, settings FROM details WHERE number = :number"
+            rows = [self.rows(details, {"number": number})[0] for number, *_ in self.rows(chosen, given)]
+        entries = []
+        for job, folder, summary_name, live, settings in rows:
+            entry = Entry(msgspec.json.decode(job, type=Job), _path(folder), os.fsdecode(summary_name), _path(live))
+            entry.settings = msgspec.json.decode(settings)
+            if entry.job.phase in ACTIVE and entry.now:
+                entry.job = as_of_now(entry.job, entry.now)
+            entries.append(entry)
+        return entries
+
+    def jobs(self, chosen: str, given: Mapping[str, Any]) -> list[Job]:
+        return [entry.job for entry in self.entries(chosen, given)]
+
+    def find(self, id: str, scope: str) -> Entry | None:
+        found = self.entries(f"SELECT number FROM jobs WHERE id = :id AND {VISIBLE}", {"id": id, "scope": scope})
+        return found[0] if found else None
+
+    def children(self, job: Job) -> list[Entry]:
+        chosen = "SELECT number FROM jobs WHERE parent = :id AND namespace = :namespace ORDER BY started"
+        return self.entries(chosen, {"id": job.id, "namespace": job.namespace})

@@ -1,0 +1,116 @@
+"""A job as lists show it: a run, a sweep or a search, stored or in progress."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prony_analysis.runs import Run, Summary
+from prony_analysis.settings import load_words, settings_of, workload_of
+from prony_analysis.targets import Figure
+from prony_common.live import Live, Phase, read_live
+
+Kind = Literal["run", "sweep", "search"]
+KEY_FIGURES = {
+    "requests": Figure("request_count"),
+    "requests_per_second": Figure("request_throughput"),
+    "output_tokens_per_second": Figure("output_token_throughput"),
+    "time_to_first_token_p50_ms": Figure("time_to_first_token", "p50"),
+    "inter_token_latency_p50_ms": Figure("inter_token_latency", "p50"),
+    "request_latency_p99_ms": Figure("request_latency", "p99"),
+}
+
+
+class Job(Struct, kw_only=True):
+    """`parent` is the id of a run's sweep. Runs with the same `workload` can be ranked together. While a job is
+    active, its figures are those of the phase so far."""
+
+    id: str
+    kind: Kind
+    namespace: str
+    name: str
+    phase: Phase
+    started: datetime
+    parent: str = ""
+    model: str = ""
+    endpoint: str = ""
+    load: str = ""
+    workload: str = ""
+    tool: str = ""
+    verdict: str = ""
+    error: str = ""
+    fraction_done: float | None = None
+    runs: int = 0
+    figures: dict[str, float] = {}
+
+
+@dataclass
+class Entry:
+    """A job, where its files are, and what else the index takes from them."""
+
+    job: Job
+    folder: Path | None = None
+    summary_name: str = ""
+    live: Path | None = None
+    summary: Summary = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def now(self) -> Live | None:
+        return read_live(self.live) if self.live else None
+
+
+def _started(run: Run) -> datetime:
+    """A summary's times have no zone."""
+    with suppress(ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(str(run.summary.get("start_time"))).astimezone(UTC)
+    return datetime.fromtimestamp((run.folder / run.names.summary).stat().st_mtime, UTC)
+
+
+def _outcome(run: Run) -> tuple[Phase, str]:
+    summary = run.summary
+    if summary.get("was_cancelled"):
+        return "Cancelled", ""
+    if summary.get("verdict") == "incomplete" or summary.get("is_complete") is False:
+        return "Failed", " ".join(summary.get("verdict_reasons", [])[:1])[:1000] or "It is incomplete."
+    return ("Completed", "") if run.figure("request_count") else ("Failed", "No request succeeded.")
+
+
+def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -> Entry:
+    settings, (phase, error) = settings_of(run), _outcome(run)
+    job = Job(
+        id=id,
+        kind="run",
+        namespace=namespace,
+        name=name,
+        parent=parent,
+        phase=phase,
+        error=error,
+        started=_started(run),
+        model=", ".join(run.models)[:300],
+        endpoint=", ".join(value for key, value in settings.items() if key.startswith("endpoint.urls"))[:300],
+        load=load_words(run),
+        workload=workload_of(run, settings),
+        tool=settings["tool"],
+        verdict=run.summary.get("verdict", "")[:20],
+        figures={key: value for key, each in KEY_FIGURES.items() if (value := each.of(run.summary)) is not None},
+    )
+    return Entry(job, run.folder, run.names.summary, None, run.summary, settings)
+
+
+def as_of_now(job: Job, live: Live) -> Job:
+    now = live.history[-1] if live.history and live.phase == "Running" else None
+    figures = {key: getattr(now, "succeeded" if key == "requests" else key, None) for key in KEY_FIGURES}
+    return replace(
+        job,
+        model=live.model[:300] or job.model,
+        endpoint=live.endpoint[:300] or job.endpoint,
+        fraction_done=live.fraction_done,
+        error=live.error or job.error,
+        figures={key: value for key, value in figures.items() if value is not None},
+    )

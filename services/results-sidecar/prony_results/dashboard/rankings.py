@@ -1,0 +1,123 @@
+"""One figure across runs: ranked within each workload, and over time."""
+
+from collections import defaultdict
+from statistics import median
+
+from msgspec import Struct
+
+from prony_analysis.targets import Figure
+from prony_results.dashboard.index import METRIC_NUMBERS, Index
+from prony_results.dashboard.jobs import Entry, Job
+from prony_results.dashboard.listing import Page, matching
+
+FEWEST_BEFORE, MOST_BEFORE, SMALLEST_SHIFT, DEVIATIONS = 3, 10, 0.1, 6
+
+
+class Measure(Struct):
+    metric: str
+    statistic: str
+    title: str
+    unit: str
+    larger_is_better: bool
+
+
+class Rank(Struct):
+    value: float
+    job: Job
+
+
+class Board(Struct):
+    """The best of the `runs` completed runs of one workload."""
+
+    workload: str
+    runs: int
+    ranks: list[Rank]
+
+
+class Leaderboard(Page[Board]):
+    measure: Measure
+
+
+class ChangedSetting(Struct):
+    setting: str
+    before: str
+    after: str
+
+
+class Mark(Struct):
+    """`changes` are against the run before. `shift` is the share by which the value left the level of the workload's
+    earlier runs, if it clearly did."""
+
+    job: Job
+    value: float
+    changes: list[ChangedSetting]
+    shift: float | None
+
+
+class Trend(Struct):
+    model: str
+    endpoint: str
+    points: list[Mark]
+
+
+class History(Page[Trend]):
+    """`total` counts the runs, of which the newest are given."""
+
+    measure: Measure
+
+
+def measure_of(figure: Figure) -> Measure:
+    return Measure(figure.tag, figure.statistic, figure.title, figure.unit, figure.larger_is_better)
+
+
+def _measured(figure: Figure, where: str) -> str:
+    chosen = f"metric = {METRIC_NUMBERS[figure.tag]} AND {figure.statistic} NOT NULL AND phase = 'Completed'"
+    return f"FROM jobs CROSS JOIN figures USING (number) WHERE {chosen} AND {where}"
+
+
+def _values(index: Index, figure: Figure, chosen: str, given: dict[str, str]) -> list[tuple[float, Entry]]:
+    query = f"SELECT number, {figure.statistic} {chosen}"
+    with index.steady:
+        values = [value for _, value in index.rows(query, given)]
+        return list(zip(values, index.entries(query, given), strict=True))
+
+
+def leaderboard(
+    index: Index, scope: str, figure: Figure, top: int, limit: int, offset: int, **exactly: str
+) -> Leaderboard:
+    where, given = matching(scope, **exactly)
+    runs, best = _measured(figure, where), "DESC" if figure.larger_is_better else "ASC"
+    groups = index.rows(f"SELECT workload, count(*) {runs} GROUP BY 1 ORDER BY count(*) = 1, max(started) DESC", given)
+    ranked, boards = f"{runs} AND workload = :own ORDER BY 2 {best}, started LIMIT {top}", []
+    for workload, count in groups[offset : offset + limit]:
+        found = _values(index, figure, ranked, given | {"own": workload})
+        boards.append(Board(workload, count, [Rank(value, entry.job) for value, entry in found]))
+    return Leaderboard(boards, len(groups), measure_of(figure))
+
+
+def shift_of(value: float, earlier: list[float]) -> float | None:
+    if len(earlier) < FEWEST_BEFORE or not (level := median(earlier)):
+        return None
+    scatter = median(abs(each - level) for each in earlier)
+    return value / level - 1 if abs(value - level) > max(SMALLEST_SHIFT * abs(level), DEVIATIONS * scatter) else None
+
+
+def changed_settings(before: dict[str, str], after: dict[str, str]) -> list[ChangedSetting]:
+    pairs = ((name, before.get(name, ""), after.get(name, "")) for name in before | after)
+    return [ChangedSetting(*each) for each in pairs if each[1] != each[2]]
+
+
+def history(index: Index, scope: str, figure: Figure, children: bool, limit: int, **exactly: str) -> History:
+    where, given = matching(scope, **exactly)
+    runs = _measured(figure, where + " AND parent = ''" * (not children))
+    trends: dict[tuple[str, str], list[Mark]] = defaultdict(list)
+    levels, settings = defaultdict[object, list[float]](list), dict[object, dict[str, str]]()
+    for value, entry in reversed(_values(index, figure, f"{runs} ORDER BY started DESC LIMIT {limit}", given)):
+        job = entry.job
+        key, level = (job.model, job.endpoint), levels[job.model, job.endpoint, job.workload]
+        shift = shift_of(value, level[-MOST_BEFORE:])
+        trends[key].append(Mark(job, value, changed_settings(settings.get(key, entry.settings), entry.settings), shift))
+        level[:], settings[key] = [*([] if shift else level), value], entry.settings  # a new level is marked once
+    newest_first = sorted(trends.items(), key=lambda pair: pair[1][-1].job.started, reverse=True)
+    [(total,)] = index.rows(f"SELECT count(*) {runs}", given)
+    return History([Trend(*key, points) for key, points in newest_first], total, measure_of(figure))

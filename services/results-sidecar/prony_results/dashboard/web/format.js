@@ -1,0 +1,35 @@
+// Figures and times in words.
+
+const SHORT_UNITS = { "requests/sec": "req/s", "tokens/sec": "tokens/s", "tokens/sec/user": "tokens/s", percent: "%", watt: "W", celsius: "°C", ops: "/s" };
+
+/** Three significant digits, but never fewer than the whole part has. */
+export function number(value) {
+  if (typeof value !== "number") return "–";
+  const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
+  return Math.abs(value) < 0.001 ? "0" : value.toLocaleString("en", digits);
+}
+
+export const unitOf = (unit) => SHORT_UNITS[unit] ?? unit;
+export const percent = (share) => (share == null ? "" : `${share > 0 ? "+" : ""}${(100 * share).toFixed(1)}%`);
+export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const dateOf = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export function bytes(size) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, size)) / 3));
+  return `${number(size / 1000 ** power)} ${["", "k", "M", "G", "T"][power]}B`;
+}
+
+export function withUnit(value, unit) {
+  if (value == null) return "–";
+  if (unit === "bytes" || unit === "Bps") return bytes(value) + (unit === "Bps" ? "/s" : "");
+  if (unit === "s") return `${number(1000 * value)} ms`;
+  return `${number(value)} ${["short", "none"].includes(unit) ? "" : unitOf(unit)}`.replace(/ ([%/]|$)/, "$1");
+}
+
+export function ago(time) {
+  const minutes = (Date.now() - new Date(time)) / 60_000;
+  if (minutes < -1 || minutes > 7 * 1440) return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
+  if (minutes < 60) return minutes < 1 ? "just now" : `${Math.floor(minutes)} min ago`;
+  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} d ago`;
+}

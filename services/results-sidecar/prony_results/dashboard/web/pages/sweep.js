@@ -1,0 +1,24 @@
+// A sweep's or a search's results.
+
+import { chart } from "../chart.js";
+import { badge, card, h, link, notice, table } from "../dom.js";
+import { capital, number } from "../format.js";
+import { figureColumns, hrefOf, phaseCell } from "./shared.js";
+
+const TITLES = ["Throughput", "Latency", "Throughput against each user's speed"];
+
+const trials = ({ over, trials, targets }) => card(`Trials against ${targets.join(", ") || "saturation"}`, table([
+  ["", (_, place) => place + 1, "short"], [capital(over), (each) => number(each.load), "number"], ["Outcome", (each) => badge(each.outcome)], ["Why", (each) => each.reason],
+  ["Requests/s", (each) => number(each.requests_per_second), "number"],
+], trials));
+
+export const sweepParts = (view, sweep, everyMs) => view.part(() => `jobs/${sweep.id}/sweep`, ({ answer, search, charts, children }) => [
+  answer && notice("busy", h("p.answer", everyMs && "So far: ", answer)),
+  charts.length > 0 && h(".columns", charts.map((each, place) => card(TITLES[place], chart(each)))),
+  search && trials(search),
+  children.length > 0 && card("Runs", table([
+    ["Run", ({ job }) => link(hrefOf(job), job.name.slice(sweep.name.length + 1) || job.name), "name"], ["Load", ({ job }) => job.load], ["Phase", ({ job }) => phaseCell(job)],
+    ["", (each) => h(".row", each.is_knee && badge("knee", "warn"), each.on_pareto_front && badge("Pareto front", "plain"))],
+    ...figureColumns(({ job }) => job),
+  ], children)),
+], everyMs);
