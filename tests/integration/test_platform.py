@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
+import io
 import json
+import tarfile
 from contextlib import aclosing, asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -15,7 +17,11 @@ from aiohttp.test_utils import TestServer
 from msgspec.structs import replace
 
 from prony._pod.inventory import take_inventory
+from prony._pod.results_server import platform_app
 from prony_common.bus.memory import MemoryBus
+from prony_common.bus.tickets import PART_BYTES, Desk, collect
+from prony_common.errors import PronyError
+from prony_common.live import Live, write_live
 from prony_common.logcopy import copy_of
 from prony_common.plan import Phase
 from prony_common.web import listen, serve_http
@@ -26,8 +32,9 @@ from prony_kube.resources import Upload
 from prony_kube.store import Manifest, Retention, Store
 from prony_kube.transfer import result_files
 from prony_kube.watch import Mirror, WorkQueue
-from prony_results.stored_api import apply_retention, create_app
+from prony_results.stored_api import apply_retention
 from support.plans import make_plan, run_here
+from support.stored import store_run
 
 NOW = datetime.now(UTC)
 
@@ -42,9 +49,10 @@ def keep(store, namespace, epoch, days_ago=0, ttl_days=None):
 
 
 @asynccontextmanager
-async def results_server(store):
+async def results_server(store, diagnosis=None):
     listener, url = listen("127.0.0.1", 0)
-    serving = asyncio.create_task(serve_http(create_app(store, Retention(30, 10), "key", "admin"), listener))
+    settings = {"PRONY_TOKEN_KEY": "key", "PRONY_ADMIN_TOKEN": "admin", "PRONY_MAX_RESULT_BYTES": str(1 << 20)}
+    serving = asyncio.create_task(serve_http(platform_app(store, Retention(30, 10), diagnosis, settings), listener))
     async with aiohttp.ClientSession(url, headers={"Host": "prony-results"}) as http:
 
         async def ask(path, token=None, method="GET", **options):
@@ -69,7 +77,7 @@ async def test_a_token_opens_one_namespace_and_no_path_leaves_it(tmp_path):
         assert (await ask(theirs, headers={"Authorization": "Bearer admin"}))[0] == 200
         forwarded = {"Host": "localhost:8081"}
         assert (await ask(theirs, headers=forwarded))[0] == 200
-        assert (await ask(theirs, headers=forwarded | {"Origin": "http://elsewhere.example"}))[0] == 401
+        assert (await ask(theirs, headers=forwarded | {"Origin": "http://elsewhere.example"}))[0] == 403
         for path in ("..%2Fmanifest.json", "..%2F..%2F..%2F..%2Fb%2Fone%2F2-000000000002%2Ffiles%2Fsummary.json"):
             assert (await ask(f"results/a/one/runs/1/files/{path}", own))[0] == 404
 
@@ -94,6 +102,101 @@ async def test_only_the_listed_uploads_are_taken(tmp_path):
         assert not list((folder / "uploads").rglob("*x*"))
         assert (await ask("uploads/a/uid/0/x", own, "PUT", data=b"good"))[0] == 200
     assert (folder / "uploads/0/x").read_bytes() == b"good"
+
+
+def packed(folder, name=None):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as tar:
+        for path in folder.iterdir():
+            tar.add(path, name or path.name)
+    return data.getvalue()
+
+
+async def test_a_namespaces_token_shows_that_namespace_alone_on_every_route(tmp_path):
+    store, own, questions = Store(tmp_path / "volume"), names.derived_token("key", "results", "a"), []
+
+    async def diagnosis(question):
+        questions.append(question)
+        return b'{"items": [], "not_checked": [], "lines": [], "gaps": []}'
+
+    async with results_server(store, diagnosis) as ask:
+
+        async def answer(path, token=own):
+            status, text = await ask(path, token)
+            assert status == 200, text
+            return text
+
+        ids = {}
+        for namespace, model in (("a", "mine"), ("b", "hidden-model")):
+            folder = store_run(tmp_path / model, input_config={"models": {"items": [{"name": model}]}})
+            ids[namespace] = json.loads(
+                (await ask(f"imports/{namespace}/{model}", "admin", "PUT", data=packed(folder)))[1]
+            )["run"]
+        (live := store.live("b", "b" * 12)).parent.mkdir(parents=True)
+        write_live(live, Live(started=NOW, name="hidden-live"))
+        (store.root / "results/b/hidden-damage/1-ffffffffffff").mkdir(parents=True)
+        for path in ("jobs", "totals", "problems", "history", "leaderboard", "results", "jobs?namespace=b&q=hidden"):
+            while "hidden" not in await answer(path, "admin"):
+                await asyncio.sleep(0.02)
+            assert "hidden" not in await answer(path)
+        for path in (
+            "jobs/{}",
+            "jobs/{}/charts",
+            "jobs/{}/explanation",
+            "jobs/{}/files/profile_export.jsonl",
+            f"compare?job={ids['a']}&job={{}}",
+        ):
+            assert [(await ask(path.format(ids[each]), own))[0] for each in "ab"] == [200, 404]
+        refused = (
+            "cluster/overview",
+            "cluster/audit",
+            "cluster/incidents",
+            "findings?namespace=b",
+            "cluster/logs?namespace=b",
+            "profiles?namespace=b",
+        )
+        assert {(await ask(path, own))[0] for path in refused} == {403}
+        assert {(await ask(path, own, "POST"))[0] for path in ("index", "cluster/nodes/n/bug-report")} == {403}
+        assert (await ask("imports/b/x", own, "PUT", data=b""))[0] == 403
+        assert (await ask("cluster/logs", headers={"Host": "localhost"}))[0] == 401
+        assert not questions
+        await answer("findings")
+        await answer("cluster/logs?source=kernel")
+    assert (questions[0].namespace, questions[1].search.namespace, questions[1].search.sources) == (
+        "a",
+        "a",
+        ["container"],
+    )
+
+
+async def test_an_import_is_a_run_of_bounded_size_within_its_folder(tmp_path):
+    store, folder = Store(tmp_path / "volume"), store_run(tmp_path / "run")
+    whole, escaping = packed(folder), packed(folder, "../../x")
+    (folder / "zeros").write_bytes(bytes(2 << 20))
+    tries = {"named '../../x'": escaping, "holds over": packed(folder), "not a whole tar": whole[:300]}
+    tries["holds no results"] = packed(store_run(tmp_path / "other"), "notes.txt")
+    async with results_server(store) as ask:
+        for cause, data in tries.items():
+            status, text = await ask("imports/a/one", "admin", "PUT", data=data)
+            assert (status, cause in text) == (400, True), text
+    assert not [path for path in store.root.rglob("*") if path.is_file()]
+
+
+async def test_a_slow_and_large_answer_crosses_the_bus_in_parts_and_holds_up_no_other():
+    bus, large, released = MemoryBus(), bytes(range(256)) * (PART_BYTES // 100), asyncio.Event()
+
+    async def answer(question):
+        if question == b"bad":
+            raise PronyError("No such node.", "Check it.")
+        await released.wait()
+        return large
+
+    await bus.subscribe("desk", Desk(answer).handle)
+    slow = asyncio.create_task(collect(lambda data: bus.request("desk", data, 5), b"slow"))
+    with pytest.raises(PronyError, match=r"No such node\. Check it"):
+        await collect(lambda data: bus.request("desk", data, 5), b"bad")
+    assert not slow.done()
+    released.set()
+    assert await slow == large
 
 
 def test_retention_goes_by_age_and_by_count_and_spares_what_it_cannot_read(tmp_path):

@@ -2,8 +2,11 @@
 
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=30_000)
 
 
 @contextmanager
@@ -14,3 +17,19 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+@contextmanager
+def watched_page(browser, url):
+    """A page that may not throw, open a dialog, break the security policy or ask another server."""
+    faults, page = [], browser.new_page()
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    page.on("request", lambda request: urlsplit(url).netloc in request.url or faults.append(request.url))
+    try:
+        page.goto(url)
+        yield page
+    finally:
+        page.close()
+    assert not faults

@@ -12,6 +12,7 @@ from pathlib import Path
 
 PRONY = [sys.executable, "-m", "prony"]
 ROOT = Path(__file__).parents[2]
+TOKEN = "a-token-for-tests"
 SHARED = ROOT.parent / "shared"
 
 
@@ -70,6 +71,17 @@ def title_of(pid):
 @contextmanager
 def mock_server(*flags):
     with subprocess.Popen([*PRONY, "mock-server", "--port", "0", *flags], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.kill()
+
+
+@contextmanager
+def serving(folder, *flags, port=0):
+    """The dashboard's address, with its closing slash."""
+    command, variables = [*PRONY, "serve", folder, "--port", str(port), *flags], os.environ | {"PRONY_TOKEN": TOKEN}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as server:
         try:
             yield server.stdout.readline().split()[-1]
         finally:

@@ -33,7 +33,7 @@ class Moment(Struct):
 
 
 class Stage(Struct):
-    """A phase of the load, such as the warm-up."""
+    """A phase of the load, such as the warm-up. The counts are the last that were reported while it ran."""
 
     name: str
     fraction_done: float

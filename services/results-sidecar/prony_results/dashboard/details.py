@@ -26,7 +26,7 @@ RECORDS_BUDGET_BYTES, BLOCKS, MAX_TIMELINE_BYTES = 16 << 20, 200, 32 << 20
 SLOWEST, MOST_FILES, CONFIDENCE = 20, 2000, 0.95
 TAGS = (*charts.LATENCIES, "input_sequence_length", "output_sequence_length")
 OTHER_FILES = (PHASE_MANIFEST, HISTORY_FILE, SWEEP_FILE, "inputs.json", "profile_export_console.txt", "report.html")
-FOLDERS = (PHASES, "aggregate", "sweep_aggregate")
+FOLDERS = ("sweep_aggregate", "aggregate", PHASES)
 LOGS = ("logs/prony.log", "logs/aiperf.log")
 
 

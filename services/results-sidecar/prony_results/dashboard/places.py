@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prony_analysis.runs import Run, load_run, summaries_in
+from prony_analysis.runs import Run, load_run, read_json, summaries_in
 from prony_analysis.search import HISTORY_FILE
 from prony_common.errors import PronyError, printable
 from prony_common.files import PHASES, READY_MARKER, SERIES_FILE, file_names
@@ -116,17 +116,16 @@ def _series(job: Job, top: Folder, folders: list[Folder], live: Path | None) -> 
     if first := min((each.job for each in children), key=lambda each: each.started, default=None):
         started = min(job.started, first.started)
         job = replace(job, model=first.model, endpoint=first.endpoint, tool=first.tool, started=started)
-    kind: Kind = "search" if HISTORY_FILE in top.files else "sweep"
+    kind: Kind = "search" if HISTORY_FILE in top.files or "search_iter_0000" in top.folders else "sweep"
     yield Entry(replace(job, kind=kind, runs=len(children)), Path(top.path), live=live)
     yield from children
 
 
 def _series_phase(folder: Folder) -> tuple[Phase, str]:
-    if SERIES_FILE in folder.files and not re.search(
-        rb'"finished": ?true', Path(folder.files[SERIES_FILE]).read_bytes()
-    ):
-        return "Cancelled", "It was not run to its end."
-    return "Completed", ""
+    """A search writes its history last."""
+    state = folder.files.get(SERIES_FILE) if HISTORY_FILE not in folder.files else None
+    is_whole = not state or read_json(Path(state), dict[str, object]).get("finished")
+    return ("Completed", "") if is_whole else ("Cancelled", "It was not run to its end.")
 
 
 def _read_folder(folder: Folder, below: str, with_runs: list[Folder], running: bool) -> Iterator[Found]:

@@ -87,7 +87,8 @@ def leaderboard(
 ) -> Leaderboard:
     where, given = matching(scope, **exactly)
     runs, best = _measured(figure, where), "DESC" if figure.larger_is_better else "ASC"
-    groups = index.rows(f"SELECT workload, count(*) {runs} GROUP BY 1 ORDER BY count(*) = 1, max(started) DESC", given)
+    order = "count(*) = 1, min(parent != ''), max(started) DESC"  # contests first, and sweeps' points after
+    groups = index.rows(f"SELECT workload, count(*) {runs} GROUP BY 1 ORDER BY {order}", given)
     ranked, boards = f"{runs} AND workload = :own ORDER BY 2 {best}, started LIMIT {top}", []
     for workload, count in groups[offset : offset + limit]:
         found = _values(index, figure, ranked, given | {"own": workload})

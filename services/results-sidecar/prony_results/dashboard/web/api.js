@@ -63,7 +63,7 @@ export function follow(id, take, signal) {
     if (ended || signal.aborted) return;
     const socket = new WebSocket(address(`jobs/${id}/live`).href.replace("http", "ws"));
     signal.addEventListener("abort", () => socket.close());
-    socket.onopen = () => socket.send(token());
+    socket.onopen = () => (showConnection(true), socket.send(token()));
     socket.onmessage = ({ data }) => pass(JSON.parse(data));
     socket.onclose = async () => {
       if (ended || signal.aborted) return;

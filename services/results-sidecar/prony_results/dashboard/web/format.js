@@ -10,7 +10,7 @@ export function number(value) {
 }
 
 export const unitOf = (unit) => SHORT_UNITS[unit] ?? unit;
-export const percent = (share) => (share == null ? "" : `${share > 0 ? "+" : ""}${(100 * share).toFixed(1)}%`);
+export const percent = (share) => (share == null ? "" : `${share > 0 ? "+" : ""}${(100 * share).toFixed(1).replace("-0.0", "0.0")}%`);
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const dateOf = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });

@@ -38,26 +38,28 @@ export class View {
   set(changes, { typing } = {}) {
     this.query = Object.fromEntries(Object.entries({ ...this.query, ...changes }).filter(([, value]) => value));
     history[typing ? "replaceState" : "pushState"](null, "", `#/${this.path}${search(this.query)}`);
-    for (const reload of this.#reloads) reload();
+    for (const reload of this.#reloads) reload({ ifChanged: true });
   }
 
   /** `ask` gives a path and a query. The part is drawn again when the URL or, with `everyMs`, the answer changes. */
   part(ask, draw, everyMs) {
     const element = h(".stack", h(".loading", { role: "status", "aria-label": "Loading" }));
-    let turn = 0, timer, shown, shownAt;
+    let turn = 0, timer, shown, shownAt, last;
     const show = (key, content) => {
       if (key === shown && (key.startsWith("!") || Date.now() - shownAt < REDRAW_MS)) return;
       [shown, shownAt] = [key, Date.now()];
       fill(element, content());
     };
-    const load = async () => {
-      const own = ++turn;
+    const load = async ({ ifChanged } = {}) => {
+      const own = ++turn, asked = [ask()].flat();
       let pause = everyMs;
       clearTimeout(timer);
       try {
-        const [path, query] = [ask()].flat();
-        const answer = document.hidden && shown ? undefined : await get(path, query, this.signal);
-        if (own === turn && answer) show(JSON.stringify([this.query, answer]), () => draw(answer));
+        const known = last?.asked === JSON.stringify(asked) && (ifChanged || document.hidden);
+        const answer = known ? last.answer : await get(asked[0], asked[1], this.signal);
+        if (own !== turn) return;
+        last = { asked: JSON.stringify(asked), answer };
+        show(JSON.stringify([this.query, answer]), () => draw(answer));
       } catch (error) {
         if (own !== turn || this.signal.aborted) return;
         const away = error instanceof Refusal && !error.status;

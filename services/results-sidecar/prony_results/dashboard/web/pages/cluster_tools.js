@@ -10,7 +10,7 @@ const OUTCOMES = { fail: "Fail", manual: "To check by hand", pass: "Pass", "not-
 export function logParts(view) {
   const fields = Object.entries({ text: "Text to find", node: "Node", namespace: "Namespace" })
     .map(([name, words]) => h("input", { name, type: name === "text" ? "search" : "text", placeholder: words, "aria-label": words, value: view.query[name], size: 14 }));
-  const onsubmit = (event) => (event.preventDefault(), view.set(Object.fromEntries(new FormData(event.target))));
+  const onsubmit = (event) => (event.preventDefault(), view.set({ ...Object.fromEntries(new FormData(event.target)), at: Date.now() }));
   return [
     h("form.row", { onsubmit }, fields, view.select("Source", "source", [["", "All"], "container", "kernel", "journal", "kubelet", "runtime"]),
       view.select("From", "level", ["debug", "info", "warning", "error"], "debug"), view.select("In the last", "minutes", AGES, "60"), h("button.primary", "Search")),

@@ -7,7 +7,7 @@ const figures = (totals) => tiles(
   ["Stored runs", number(totals.runs)],
   ["Requests measured", number(totals.requests)],
   ["Models", number(totals.models.length), "", `on ${count(totals.endpoints.length, "endpoint")}`],
-  totals.judged_runs > 0 && ["Valid runs", number(Math.floor((100 * totals.valid_runs) / totals.judged_runs)), "%", "whole, and not limited by the client"],
+  totals.judged_runs > 0 && ["Valid runs", number(Math.floor((100 * totals.valid_runs) / totals.judged_runs)), "%", "of those that Prony made"],
 );
 
 const problems = ({ items, total }) => total > 0 && notice("warn", h("h3", `${count(total, "folder")} cannot be read`),

@@ -46,7 +46,7 @@ export function progress(job, live) {
   const stage = (name, share, words) => h("", h(".row.apart", h("b", name), h("span.quiet", words, ` · ${Math.floor(100 * share)}%`)), bar([share, share < 1 ? "busy" : "good"]));
   return card(live.point ? `Progress: ${live.point}` : "Progress",
     job.kind !== "run" && job.fraction_done != null && stage("The whole sweep", job.fraction_done, "of its runs"),
-    live.stages.map((each) => stage(each.name, each.fraction_done,
+    live.stages.map((each) => stage(each.name, each.fraction_done, each !== live.stages.at(-1) ? "done" :
       `${number(each.succeeded)}${each.planned_requests ? ` of ${number(each.planned_requests)}` : ""} succeeded, ${number(each.failed)} failed`)));
 }
 

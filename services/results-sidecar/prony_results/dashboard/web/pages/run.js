@@ -43,7 +43,7 @@ const series = ({ timeline, distributions, slowest, notes }) => [
   (timeline || notes.length > 0) && card("Requests, the server and the GPUs over time", timeline && chart(timeline, "The run over time"), notes.map((each) => h("small", each))),
   distributions.length > 0 && card("Percentiles", h(".columns", distributions.map((each) => chart(each)))),
   slowest.length > 0 && card("The slowest requests", table([
-    ["Sent at", (each) => withUnit(each.start_seconds, "sec"), "number"],
+    ["Sent at", (each) => `${Number(each.start_seconds).toFixed(2)} s`, "number"],
     ...[["Latency", "request_latency"], ["TTFT", "time_to_first_token"], ["ITL", "inter_token_latency"]].map(([title, tag]) => [title, (each) => withUnit(each[tag], "ms"), "number"]),
     ...["Input", "Output"].map((side) => [`${side} tokens`, (each) => number(each[`${side.toLowerCase()}_sequence_length`]), "number"]),
     ["X-Request-ID", (each) => [each.x_request_id, each.error && h("small", each.error)], "mono"],

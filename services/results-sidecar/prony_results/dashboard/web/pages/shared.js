@@ -17,7 +17,7 @@ export const FIGURES = {
   request_latency_p99_ms: ["Latency p99", "Latency p99", "ms"],
 };
 export const figureColumns = (jobOf = (job) => job) => Object.entries(FIGURES).map(([key, [title, , unit]]) =>
-  [title, (row) => (unit === "ms" ? withUnit : number)(jobOf(row).figures[key], unit), "number", key]);
+  [title, (row) => key in jobOf(row).figures && (unit === "ms" ? withUnit : number)(jobOf(row).figures[key], unit), "number", key]);
 
 export const when = (time) => h("time", { title: dateOf(time) }, ago(time));
 export const nameCell = (job) =>
