@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from support.cluster import HOME, IMAGE, PRIVILEGED, RUNNER_IMAGE, TEAM, apply, await_status, get, kubectl, offer_gpus
-from support.processes import until
+from support.processes import fetch, until
 
 pytestmark = pytest.mark.skipif(not RUNNER_IMAGE, reason="no runner image was named")
 CHILDREN = "jobs,pods,configmaps,workloadprofiles,serviceaccounts,roles,rolebindings"
@@ -59,7 +59,7 @@ def uid(what, place=PRIVILEGED):
     return kubectl(f"get {what} -n {place} -o jsonpath={{.metadata.uid}}", check=False).stdout
 
 
-def test_the_pipeline_with_its_controller_deleted_at_every_step():
+def test_the_pipeline_with_its_controller_deleted_at_every_step(admin):
     wanted = experiment("add", PRIVILEGED, {"NEEDS_SYS_ADMIN": "1", "KERNELS": "3000"}, replicas=2, gpuRequired=2)
     apply(wanted)
     first = {}
@@ -69,6 +69,9 @@ def test_the_pipeline_with_its_controller_deleted_at_every_step():
     assert ended("add", PRIVILEGED)["boundType"] == "memory-bound"
 
     status = get(f"wlp add-profile -n {PRIVILEGED}")["status"]
+    with admin.dashboard() as url:
+        shown = json.loads(fetch(f"{url}api/v1/profiles/add-profile?namespace={PRIVILEGED}"))["profile"]
+    assert (shown["metrics"]["smThroughput"], shown["kernels"][0]["name"]) == (12.5, status["kernels"][0]["name"])
     assert [status["metrics"][key] for key in ("smThroughput", "l2Throughput", "achievedOccupancy")] == [
         "12.50",
         "30.25",

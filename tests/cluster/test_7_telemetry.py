@@ -1,5 +1,6 @@
 """The agent as a DaemonSet, prony cluster on a real API, and Prometheus on the control plane and a live run."""
 
+import gzip
 import json
 import re
 import tarfile
@@ -22,10 +23,11 @@ from support.cluster import (
     pod,
     pods,
     run,
+    secret,
     server,
     under_load,
 )
-from support.processes import PRONY, until
+from support.processes import PRONY, fetch, until
 from support.prometheus import needs, prometheus, query, serving, static
 
 STATE = "/var/lib/prony-test"
@@ -81,13 +83,13 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
     def condition():
         return next((each for each in get(f"node {node}")["status"]["conditions"] if each["type"] == "GpuFault"), {})
 
-    node, secret = offer_gpus(4), {"name": "prony-platform", "key": "bus-subscriber-password"}
+    node, login = offer_gpus(4), {"name": "prony-platform", "key": "bus-subscriber-password"}
     apply(
         pod(
             "listener",
             HOME,
             ["python", "-c", LISTEN],
-            env=[{"name": "PRONY_BUS_PASSWORD", "valueFrom": {"secretKeyRef": secret}}],
+            env=[{"name": "PRONY_BUS_PASSWORD", "valueFrom": {"secretKeyRef": login}}],
         )
     )
     until(lambda: "listening" in kubectl(f"logs listener -n {HOME}", check=False).stdout, 60, 0.5)
@@ -104,6 +106,12 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
     cluster(admin, "node", "bug-report", node, "-o", "r.tar.gz")
     with tarfile.open(admin.folder / "r.tar.gz") as archive:
         assert archive.extractfile("bug-report/xid.log").read().decode() == FAULT
+    with admin.dashboard() as url:
+        assert [each["incident"]["code"] for each in json.loads(fetch(f"{url}api/v1/cluster/incidents"))["items"]] == [
+            "79"
+        ]
+        report = fetch(f"{url}api/v1/cluster/nodes/{node}/bug-report", secret("admin-token"), "POST", "latin-1")
+        assert FAULT.encode() in gzip.decompress(report.encode("latin-1"))
     heard = kubectl(f"logs listener -n {HOME}").stdout.splitlines()[1:]
     assert [json.loads(line)["data"]["incident"]["code"] for line in heard] == ["79"]
     assert "listening" in cluster(admin, "cluster", "logs", "listen", "-n", HOME, "-l", "app=listener")

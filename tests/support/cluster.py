@@ -1,9 +1,11 @@
 """A real cluster for the tests: kubectl, helm and prony kube, always with the context that was named."""
 
+import base64
 import json
 import os
 import shlex
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +39,10 @@ def helm(line, *more, check=True):
 
 def get(line):
     return json.loads(kubectl(f"get -o json {line}").stdout)
+
+
+def secret(key, name="prony-platform", place=HOME):
+    return base64.b64decode(get(f"secret {name} -n {place}")["data"][key]).decode()
 
 
 def apply(*objects, flags="", check=True):
@@ -145,6 +151,15 @@ class User:
 
     def __call__(self, line, *more, check=True):
         return run(self.command(line, *more), check, stdin=subprocess.DEVNULL, **self.place)
+
+    @contextmanager
+    def dashboard(self):
+        command = self.command("dashboard --port 0 --no-browser")
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **self.place) as forwarding:
+            try:
+                yield next(word for word in forwarding.stdout.readline().split() if "://" in word)
+            finally:
+                forwarding.kill()
 
 
 def kubeconfig(path, user, place=TEAM):

@@ -43,9 +43,10 @@ def until(condition, limit_s=30, every_s=0.02):
     return value
 
 
-def fetch(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
-        return response.read().decode()
+def fetch(url, token=None, method=None, encoding="utf-8"):
+    request = urllib.request.Request(url, headers={"X-Prony-Token": token} if token else {}, method=method)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as response:
+        return response.read().decode(encoding)
 
 
 def metric(url, name):
