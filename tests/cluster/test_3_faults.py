@@ -1,6 +1,7 @@
 """What is taken away under a running benchmark."""
 
 import json
+import re
 
 import pytest
 
@@ -78,9 +79,7 @@ def test_a_job_completes_whole_whatever_befalls_the_platform(tenant):
 
     def heard():
         lines = kubectl(f"logs subscriber -n {HOME}", check=False).stdout.splitlines()
-        return [
-            line.split() for line in lines if " sturdy" in line and "progress" not in line and "explained" not in line
-        ]
+        return [line.split() for line in lines if re.search(r"\.(started|completed|failed) sturdy", line)]
 
     until(lambda: len(heard()) >= 2, 90, every_s=1)
     assert heard() == [["dev.prony.run.started", "sturdy"], ["dev.prony.run.completed", "sturdy", summary["verdict"]]]

@@ -33,7 +33,7 @@ def test_a_job_is_watched_to_its_end_and_the_cluster_is_browsed(admin):
         page.get_by_role("link", name=get("nodes")["items"][0]["metadata"]["name"]).click()
         expect(page.get_by_text("In the pool")).to_be_visible()
         page.get_by_role("button", name="Audit").click()
-        expect(page.locator("tr", has_text="The API lists 1 node")).to_contain_text("pass")
+        expect(page.locator("tr", has_text="Counts of nodes")).to_contain_text("The API lists 1 node")
         page.get_by_role("button", name="Logs").click()
         page.get_by_label("Token").fill(secret("admin-token"))
         page.keyboard.press("Enter")

@@ -1,6 +1,6 @@
 """Whether runs differ by more than noise."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from prony_analysis import intervals
+from prony_analysis.comparability import doubts, unlike
 from prony_analysis.intervals import FEWEST_VALUES, Estimate
 from prony_analysis.requests import Requests, read_requests
 from prony_analysis.runs import Run
@@ -27,8 +28,6 @@ FIGURES = (
 )
 SMALLEST_CHANGE = 0.02
 GATE_CONFIDENCE = 0.90  # 95% on the one side that matters
-FEWEST_BEYOND = 5
-LENGTH_TOLERANCE = 0.1
 # The quantity in each request that a rate adds up.
 RATES = {
     "request_throughput": None,
@@ -36,7 +35,6 @@ RATES = {
     "input_token_throughput": "input_sequence_length",
     "goodput": "good_request_count",
 }
-LOAD_KEYS = ("type", "concurrency", "rate", "users", "smoothness")
 
 
 class Change(Struct, kw_only=True):
@@ -183,54 +181,6 @@ def _gate(base: Side, new: Side, target: Target) -> Check:
     return Check(target.text, not target.holds(moved), detail)
 
 
-def _workload(run: Run) -> dict[str, object]:
-    endpoint = run.config.get("endpoint", {})
-    load = {key.replace("type", "load"): [phase.get(key) for phase in run.phases] for key in LOAD_KEYS}
-    shown: dict[str, list[Any]] = {
-        "model": run.models,
-        **load,
-        "input file": [dataset.get("path") for dataset in run.config.get("datasets", [])],
-    }
-    described = {
-        key: ", ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in values if v is not None)
-        for key, values in shown.items()
-    }
-    return described | {"endpoint type": endpoint.get("type"), "streaming": bool(endpoint.get("streaming"))}
-
-
-def _unlike(base: Run, new: Run) -> Iterator[str]:
-    one, other = _workload(base), _workload(new)
-    differences = [
-        f"{key} {one[key] or 'none'} against {other[key] or 'none'}" for key in one if one[key] != other[key]
-    ]
-    for tag, name in (("input_sequence_length", "input"), ("output_sequence_length", "output")):
-        if abs((before := base.figure(tag)) - (after := new.figure(tag))) > LENGTH_TOLERANCE * min(before, after) > 0:
-            differences.append(f"mean {name} tokens {number(before)} against {number(after)}")
-    if differences:
-        yield f"The workloads differ: {'; '.join(differences)}."
-    if ("prony_version" in base.summary) != ("prony_version" in new.summary):
-        yield "One run is AIPerf's and one is Prony's, so a change includes the difference between their own errors."
-
-
-def _doubts(side: Side, figures: list[Figure]) -> Iterator[str]:
-    for run in side.runs:
-        cut_short = run.summary.get("was_cancelled") or run.summary.get("is_complete") is False
-        if (verdict := run.summary.get("verdict", "incomplete" if cut_short else "valid")) != "valid":
-            yield f"{side.label} is {verdict}. {' '.join(run.summary.get('verdict_reasons', [])[:1])}".strip()
-    count = min(run.figure("request_count") for run in side.runs)
-    if not count:
-        yield f"No request succeeded in {side.label}."
-    tails = {f.statistic: min(f.share_above, 1 - f.share_above) for f in figures if f.share_above and f.share_above < 1}
-    for statistic, tail in tails.items():
-        if count * tail < FEWEST_BEYOND:
-            needed = f"{count:,.0f}, where it takes {FEWEST_BEYOND / tail:,.0f}"
-            yield f"{side.label} has too few requests for a {statistic}: {needed}."
-    if len(side.runs) == 2:
-        yield f"{side.label} has only 2 repeats, which makes the intervals very wide; take 5."
-    if len(side.runs) == 1 and not side.requests:
-        yield f"{side.label} has no records, so noise cannot be told from a change."
-
-
 def _answer(changes: list[Change], new: str, base: str) -> str:
     def largest(verdict: str) -> str:
         found = [change for change in changes if change.verdict == verdict]
@@ -258,7 +208,9 @@ def compare_pair(base: Side, new: Side, gates: list[Target], confidence: float) 
     # Each interval is wider than asked, so that all of them together hold with that confidence.
     changes = [_change(base, new, figure, 1 - (1 - confidence) / len(figures)) for figure in figures]
     methods = dict.fromkeys("repeats" if side.runs[1:] else "requests" for side in (base, new))
-    warnings = [*_unlike(base.runs[0], new.runs[0]), *_doubts(base, figures), *_doubts(new, figures)]
+    warnings = [*unlike(base.runs[0], new.runs[0])]
+    for side in (base, new):
+        warnings += doubts(side.label, side.runs, figures, bool(side.runs[1:] or side.requests))
     return Pair(
         base=base.label,
         new=new.label,

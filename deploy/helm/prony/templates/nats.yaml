@@ -30,6 +30,8 @@ data:
       NODES {
         users: [{user: agent, password: $AGENT_PASSWORD, permissions: {publish: ["prony.v1.events._nodes.>"], subscribe: ["_INBOX.>"]}}]
         imports: [{service: {account: PLATFORM, subject: "prony.v1.events._nodes.>"}}]
+        # What PLATFORM gets through an import reaches its stream, but is not exported again.
+        exports: [{stream: "prony.v1.events._nodes.>"}]
       }
       {{- end }}
       DASHBOARD {
@@ -43,6 +45,9 @@ data:
         }}]
         imports: [
           {stream: {account: PLATFORM, subject: "prony.v1.events.>"}}
+          {{- if .Values.agent.enabled }}
+          {stream: {account: NODES, subject: "prony.v1.events._nodes.>"}}
+          {{- end }}
           {service: {account: PLATFORM, subject: "prony.v1.diagnosis.>"}}
           {service: {account: PLATFORM, subject: "$JS.API.CONSUMER.INFO.PRONY_EVENTS.*"}, to: "prony.js.CONSUMER.INFO.PRONY_EVENTS.*"}
           {service: {account: PLATFORM, subject: "$JS.API.CONSUMER.MSG.NEXT.PRONY_EVENTS.*"}, to: "prony.js.CONSUMER.MSG.NEXT.PRONY_EVENTS.*"}
