@@ -128,7 +128,7 @@ def test_nvml_leaves_out_what_a_gpu_lacks():
     )
     with patch.dict(sys.modules, pynvml=nvml):
         [device] = gpu_devices(read(local_gpus.read_local_gpus("pynvml")))
-    local_gpus._open.cache_clear()
+    local_gpus.open_library.cache_clear()
     assert (device.number, device.model, device.track.signals) == (1, 'A "big" one', {"power_w": [250]})
 
 
