@@ -11,67 +11,66 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.browser import chromium
-from support.processes import fetch, mock_server, prony, serving
+from support.processes import fetch, mock_server, prony, serving, summary_in
 
-RUNS, REQUESTS, SAMPLE, TRIES = 10_000, 1_000_000, 2000, 40
-SUMMARY, RECORDS = "profile_export_aiperf.json", "profile_export.jsonl"
+RUNS, REQUESTS, TRIES = 10_000, 1_000_000, 40
+LISTS = ["jobs", "jobs?sort=name&order=asc&offset=9000", "jobs?q=model-7&sort=output_tokens_per_second"]
+FAST = ["--step-ms", "0", "--step-ms-per-request", "0", "--prefill-ms-per-token", "0", "--max-batch", "256"]
 
 
 def fill(root):
-    """Copies of one real run. The long one repeats its records, at later and later times."""
-    with mock_server("--step-ms", "1") as url:
-        prony(
-            f"profile --url {url} --osl 8 --isl 20 --concurrency 32 --request-count {SAMPLE} --artifact-dir",
-            root / "real",
-        )
-    summary, dice = json.loads((root / "real" / SUMMARY).read_text()), random.Random(1)
-    for number in range(RUNS - 1):
+    """The long run is a real one. The others are copies of its summary, with other models, times and figures."""
+    with mock_server(*FAST) as url:
+        load = f"--osl 4 --isl 8 --concurrency 256 --request-count {REQUESTS}"
+        prony(f"profile --url {url} {load} --artifact-dir", root / "long")
+    summary, dice = summary_in(root / "long"), random.Random(1)
+    assert summary["request_count"]["avg"] == REQUESTS
+    for number in range(1, RUNS):
         summary["benchmark_id"] = f"{number:012x}"
         summary["start_time"] = (datetime(2026, 1, 1) + timedelta(minutes=30 * number)).isoformat()
         summary["input_config"]["models"]["items"][0]["name"] = f"model-{number % 20}"
         summary["output_token_throughput"]["avg"] = dice.gauss(5000, 100)
-        (folder := root / (f"run-{number}" if number else "long")).mkdir()
-        (folder / SUMMARY).write_text(json.dumps(summary, indent=2))
-    records = [json.loads(line) for line in (root / "real" / RECORDS).read_text().splitlines()]
-    parts = [(each["metadata"], json.dumps(each["metrics"], separators=(",", ":"))) for each in records]
-    with (root / "long" / RECORDS).open("w") as file:
-        for _ in range(REQUESTS // SAMPLE):
-            for metadata, metrics in parts:
-                metadata |= {key: value + 2 * 10**9 for key, value in metadata.items() if key.endswith("_ns")}
-                file.write(f'{{"metadata":{json.dumps(metadata)},"metrics":{metrics}}}\n')
+        (folder := root / f"run-{number}").mkdir()
+        (folder / "profile_export_aiperf.json").write_text(json.dumps(summary, indent=2))
 
 
-def milliseconds(action):
+def milliseconds(url):
+    time.sleep(0.1)
     began = time.perf_counter()
-    action()
+    fetch(url)
     return 1000 * (time.perf_counter() - began)
 
 
-def measure(url):
-    lists = ["jobs", "jobs?sort=name&order=asc&offset=9000", "jobs?q=model-7&sort=output_tokens_per_second"]
-    long = [f"jobs/{0:012x}{part}" for part in ("", "/explanation", "/charts")]
-    for path in [*lists, "totals", "leaderboard?metric=ttft.p99", "history", *long]:
-        times = [milliseconds(lambda: fetch(f"{url}api/v1/{path}")) for _ in range(TRIES) if not time.sleep(0.1)]  # noqa: B023
-        print(f"{path:50} median {statistics.median(times):4.0f} ms, slowest {max(times):4.0f} ms")
-    with chromium() as browser:
-        page = browser.new_page()
-        for visit in ("first", "second", "third"):
-            page.goto("about:blank")
+def time_page(url):
+    """Each visit is a new browser, with nothing cached."""
+    for _ in range(3):
+        with chromium() as browser:
+            page, marks = browser.new_page(), []
             began = time.perf_counter()
-            page.goto(f"{url}#/{long[0]}")
-            marks = [
-                (page.wait_for_function(f"document.querySelector('{selector}')"), time.perf_counter() - began)[1]
-                for selector in (".tiles", ".js-plotly-plot")
-            ]
-            print(
-                f"The long run's page, {visit} visit: its figures after {marks[0]:.2f} s, its charts after "
-                f"{marks[1]:.2f} s"
-            )
+            page.goto(url, wait_until="commit")
+            for selector in (".tiles", ".js-plotly-plot"):
+                while not page.locator(selector).count():
+                    time.sleep(0.01)
+                marks.append(time.perf_counter() - began)
+        print("The long run's page has its figures after {:.2f} s, and its first chart after {:.2f} s.".format(*marks))
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    fill(Path(scratch))
-    began = time.perf_counter()
-    with serving(scratch) as address:
+def time_routes(url, paths):
+    for path in paths:
+        times = [milliseconds(f"{url}api/v1/{path}") for _ in range(TRIES)]
+        print(f"{path:50} median {statistics.median(times):4.0f} ms, slowest {max(times):4.0f} ms")
+
+
+def measure(root):
+    began, long = time.perf_counter(), f"jobs/{summary_in(root / 'long')['benchmark_id']}"
+    with serving(root) as url:
         print(f"{RUNS:,} runs were indexed in {time.perf_counter() - began:.1f} s.")
-        measure(address)
+        time_routes(url, [*LISTS, "totals", "leaderboard?metric=ttft.p99", "history"])
+        time_routes(url, [long, f"{long}/explanation", f"{long}/charts"])
+        time_page(f"{url}#/{long}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        fill(Path(scratch))
+        measure(Path(scratch))

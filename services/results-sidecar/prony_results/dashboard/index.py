@@ -25,10 +25,12 @@ WORDS = ("id", "kind", "namespace", "name", "phase", "parent", "model", "endpoin
 SCHEMA = f"""
     CREATE TABLE jobs (number INTEGER PRIMARY KEY, place, {", ".join(WORDS)}, started, text, {", ".join(KEY_FIGURES)});
     CREATE TABLE details (number INTEGER PRIMARY KEY, job, folder, summary_name, live, settings);
-    CREATE TABLE figures (metric, number, {", ".join(STATISTICS)}, PRIMARY KEY (metric, number)) WITHOUT ROWID;
+    -- Without its type, number could not be looked up in a join.
+    CREATE TABLE figures (metric, number INTEGER, {", ".join(STATISTICS)}, PRIMARY KEY (metric, number)) WITHOUT ROWID;
     CREATE TABLE others (place, namespace, name, damage, profile);
     CREATE UNIQUE INDEX by_id ON jobs (id);
     CREATE INDEX by_place ON jobs (place);
+    CREATE INDEX by_start ON jobs (started);
     CREATE INDEX by_workload ON jobs (workload);
     CREATE INDEX others_by_place ON others (place);
 """
@@ -141,19 +143,19 @@ class Index:
         elif monotonic() - self._scanned_at > REST * self._scan_s and not self._scanning.locked():
             threading.Thread(target=self.scan, daemon=True).start()
 
+    def entry(self, number: int) -> Entry:
+        details = "SELECT job, folder, summary_name, live, settings FROM details WHERE number = :number"
+        [(job, folder, summary_name, live, settings)] = self.rows(details, {"number": number})
+        entry = Entry(msgspec.json.decode(job, type=Job), _path(folder), os.fsdecode(summary_name), _path(live))
+        entry.settings = msgspec.json.decode(settings)
+        if entry.job.phase in ACTIVE and entry.now:
+            entry.job = as_of_now(entry.job, entry.now)
+        return entry
+
     def entries(self, chosen: str, given: Mapping[str, Any]) -> list[Entry]:
         """`chosen` selects from jobs their `number`, in order."""
         with self.steady:
-            details = "SELECT job, folder, summary_name, live, settings FROM details WHERE number = :number"
-            rows = [self.rows(details, {"number": number})[0] for number, *_ in self.rows(chosen, given)]
-        entries = []
-        for job, folder, summary_name, live, settings in rows:
-            entry = Entry(msgspec.json.decode(job, type=Job), _path(folder), os.fsdecode(summary_name), _path(live))
-            entry.settings = msgspec.json.decode(settings)
-            if entry.job.phase in ACTIVE and entry.now:
-                entry.job = as_of_now(entry.job, entry.now)
-            entries.append(entry)
-        return entries
+            return [self.entry(number) for (number,) in self.rows(chosen, given)]
 
     def jobs(self, chosen: str, given: Mapping[str, Any]) -> list[Job]:
         return [entry.job for entry in self.entries(chosen, given)]

@@ -78,8 +78,7 @@ def _measured(figure: Figure, where: str) -> str:
 def _values(index: Index, figure: Figure, chosen: str, given: dict[str, str]) -> list[tuple[float, Entry]]:
     query = f"SELECT number, {figure.statistic} {chosen}"
     with index.steady:
-        values = [value for _, value in index.rows(query, given)]
-        return list(zip(values, index.entries(query, given), strict=True))
+        return [(value, index.entry(number)) for number, value in index.rows(query, given)]
 
 
 def leaderboard(
