@@ -1,0 +1,26 @@
+"""The dashboard's index."""
+
+import shutil
+from functools import partial
+
+from prony_analysis.targets import parse_figure
+from prony_results.dashboard.index import Index
+from prony_results.dashboard.places import folder_places
+from prony_results.dashboard.rankings import history, leaderboard
+from support.stored import store_run
+
+
+def steps_to_rank(root, runs):
+    """Counted by SQLite, so the machine's load does not matter."""
+    first = store_run(root / "0")
+    for number in range(1, runs):
+        shutil.copytree(first, root / str(number), ignore=shutil.ignore_patterns("*.jsonl"))
+    index, steps, figure = Index(root, partial(folder_places, root)), [], parse_figure("ttft.p99", "metric")
+    index.scan()
+    index._database.set_progress_handler(lambda: steps.append(1), 10)
+    assert leaderboard(index, "", figure, 5, 10, 0).items[0].runs == history(index, "", figure, False, 5).total == runs
+    return len(steps)
+
+
+def test_ranking_grows_with_the_runs_and_no_faster(tmp_path):
+    assert steps_to_rank(tmp_path / "many", 120) < 4 * steps_to_rank(tmp_path / "few", 40)
