@@ -288,6 +288,12 @@ def test_fifty_pods_with_one_cause_are_one_finding():
     ]
 
 
+def test_an_event_that_was_recorded_twice_is_one_row():
+    events = [event(unplaced(), "FailedScheduling", words) | {"count": 2} for words in ("No room", "No room", "Taint")]
+    rows = report_of(Snapshot(taken_at=NOW, objects={"Event": events})).events
+    assert {row.message: row.count for row in rows} == {"No room": 4, "Taint": 2}
+
+
 def test_what_was_not_read_is_neither_blamed_nor_called_healthy():
     objects = {"Pod": [unplaced(gpus=4), unplaced(UNBOUND, "q", **CLAIMED)]}
     report = report_of(Snapshot(taken_at=NOW, objects=objects))

@@ -109,6 +109,19 @@ def _event(event: Json) -> EventRow:
     return EventRow(last_seen(event), event.get("type", ""), event.get("reason", ""), subject, message, count)
 
 
+def _event_rows(events: list[Json]) -> list[EventRow]:
+    """The newest ones. An event that was recorded twice is one row."""
+    rows: dict[tuple[str, ...], EventRow] = {}
+    for row in map(_event, events):
+        if (key := (row.object, row.reason, row.message)) in rows:
+            rows[key].count += row.count
+        elif len(rows) == MAX_EVENTS:
+            break
+        else:
+            rows[key] = row
+    return [*rows.values()]
+
+
 def _events(scene: Scene, everything: bool) -> list[Json]:
     scope, events = scene.snapshot.scope, scene.all("Event")
     if scope.selector or scope.job:
@@ -143,7 +156,7 @@ def report_of(snapshot: Snapshot, verbose: bool = False, diagnosis: Diagnosis | 
         not_checked=gaps,
         summary=Totals(len(pods), running, troubled, sum(event.get("type") == "Warning" for event in events)),
         pods=sorted(pods, key=lambda pod: not pod.issues),
-        events=[*map(_event, events[:MAX_EVENTS])],
+        events=_event_rows(events),
         nodes=_nodes(scene),
         logs=snapshot.logs if verbose else {},
     )
