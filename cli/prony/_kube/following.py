@@ -82,10 +82,10 @@ def _show(resource: Resource, draft: Draft, folder: Path, output: str | None) ->
         _screen.conclude(
             Result(run.summary, str(folder), explain(run).findings, False), output, config.max_error_rate, targets
         )
-    elif (folder / HISTORY_FILE).exists():
+    elif draft.spec.search and (folder / HISTORY_FILE).exists():
         found = msgspec.structs.replace(read_json(folder / HISTORY_FILE, Search), folder=str(folder))
         (_output.print_json if output == "json" else _search.show)(found)
-    elif (folder / SWEEP_FILE).exists():
+    elif resource.is_sweep and not draft.spec.search and (folder / SWEEP_FILE).exists():
         sweep = msgspec.structs.replace(read_json(folder / SWEEP_FILE, Sweep), folder=str(folder))
         for point in sweep.points:
             point.folders = [str(folder / each) for each in point.folders]
