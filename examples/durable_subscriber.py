@@ -20,7 +20,8 @@ async def main(url, consumer):
         with suppress(TimeoutError, nats.errors.Error):
             for message in await events.fetch(100, timeout=1):
                 event = json.loads(message.data)
-                print(event["type"], event["data"]["job"], event["data"].get("verdict", ""), flush=True)
+                data = event["data"]
+                print(event["type"], data.get("job") or data.get("node", ""), data.get("verdict", ""), flush=True)
                 await message.ack()
 
 

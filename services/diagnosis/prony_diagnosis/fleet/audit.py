@@ -53,7 +53,10 @@ async def audit(
         sources.objects(names.NODE), sources.objects(names.QUOTA), sources.series(asked.values())
     )
     found = {name: answers.get(promql, []) for name, promql in asked.items()} if sources.prometheus else None
-    absent: Verdict = ("fail", "No Prometheus was found; name one with --prometheus.")
+    absent: Verdict = (
+        "fail",
+        "No Prometheus was found; name one with --prometheus, or monitoring.prometheus.url in the chart.",
+    )
     if nodes is None or sources.gaps:
         absent = ("manual", f"No Prometheus could be read. {' '.join(sources.gaps[-1:])}".strip())
     alerting = await _alerting(sources) if sources.prometheus else absent

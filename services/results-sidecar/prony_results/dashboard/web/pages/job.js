@@ -18,7 +18,7 @@ function top(job, live) {
   ];
   return [
     h(".row.apart", heading(job.name, about, badge(job.phase), badge(job.verdict)), h(".row", links)),
-    job.error && notice(job.phase === "Failed" ? "bad" : "warn", job.error),
+    job.error && !live?.findings.some(({ evidence }) => job.error.includes(evidence)) && notice(job.phase === "Failed" ? "bad" : "warn", job.error),
     live?.findings.map(clusterFinding),
     figures.length > 0 && tiles(...figures, ["Succeeded", number(job.figures.requests)]),
   ];
