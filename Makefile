@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+# uv takes a tenth of pip's time, but only pip reads a mirror's address from pip.conf.
+install = $(BIN)/uv pip install -q -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
 
 .PHONY: demo test test-cluster test-gpu lint bench proto lock nats
 
@@ -40,24 +42,25 @@ proto: .venv/.installed-dev
 	$(BIN)/python deploy/generate_crds.py
 	$(BIN)/python deploy/monitoring/generate.py
 
-lock:
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
 		-c requirements.lock -o requirements-dev.lock
 
 nats:
 	@sh scripts/get-nats-server.sh .tools
 
-$(BIN)/python:
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Prony needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q uv==0.13.15
 
-.venv/.installed: pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/python -m pip install -q -r requirements.lock -e .
+.venv/.installed: pyproject.toml requirements.lock | $(BIN)/uv
+	@$(call install,-r requirements.lock -e .)
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml requirements-dev.lock | $(BIN)/python
-	$(BIN)/python -m pip install -q -r requirements-dev.lock -e .
+.venv/.installed-dev: pyproject.toml requirements-dev.lock | $(BIN)/uv
+	@$(call install,-r requirements-dev.lock -e .)
 	@touch $@ .venv/.installed
 
 .tools/aiperf/bin/aiperf:
