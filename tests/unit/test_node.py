@@ -77,6 +77,12 @@ def test_a_kernels_line(line, expected):
         assert not found or bool(found.logged_at) == bool(prefix)
 
 
+@pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "\t", "  "])
+def test_any_kind_of_space_reads_alike(space):
+    for line in LINES:
+        assert KernelParser().parse(line.replace(" ", space)) == KernelParser().parse(line)
+
+
 @given(st.sampled_from([*LINES]), st.integers(0, 90), st.text(max_size=20))
 def test_a_garbled_line_is_no_crash_and_stays_text(line, at, noise):
     found = KernelParser().parse(line[:at] + noise + line[at:])

@@ -46,7 +46,8 @@ class KernelParser:
         self.gpus = {} if gpus is None else gpus
 
     def parse(self, line: str) -> Incident | None:
-        if not _TELLING.search(line := line[:LONGEST].rstrip()):
+        line = " ".join(line[:LONGEST].split())  # a log that was pasted from a page has other kinds of space
+        if not _TELLING.search(line):
             return None
         kind: IncidentKind
         device, process = "", None
