@@ -1,4 +1,7 @@
-"""How fast the dashboard answers over 10,000 stored runs, one of them of 1,000,000 requests. It takes 2 GB of disk."""
+"""How fast the dashboard answers over 10,000 stored runs, one of them of 1,000,000 requests.
+
+Making that run takes 20 minutes and 2.5 GB of disk.
+"""
 
 import json
 import random
@@ -13,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.browser import chromium
 from support.processes import fetch, mock_server, prony, serving, summary_in
 
-RUNS, REQUESTS, TRIES = 10_000, 1_000_000, 40
+RUNS, REQUESTS, TRIES = 10_000, 1_000_000, 100
 LISTS = ["jobs", "jobs?sort=name&order=asc&offset=9000", "jobs?q=model-7&sort=output_tokens_per_second"]
 FAST = ["--step-ms", "0", "--step-ms-per-request", "0", "--prefill-ms-per-token", "0", "--max-batch", "256"]
 
@@ -41,18 +44,22 @@ def milliseconds(url):
     return 1000 * (time.perf_counter() - began)
 
 
+def visit(page, url):
+    page.goto("about:blank")
+    began, marks = time.perf_counter(), []
+    page.goto(url, wait_until="commit")
+    for selector in (".tiles", ".js-plotly-plot"):
+        while not page.locator(selector).count():
+            time.sleep(0.01)
+        marks.append(time.perf_counter() - began)
+    return "figures after {:.2f} s, charts after {:.2f} s".format(*marks)
+
+
 def time_page(url):
-    """Each visit is a new browser, with nothing cached."""
     for _ in range(3):
         with chromium() as browser:
-            page, marks = browser.new_page(), []
-            began = time.perf_counter()
-            page.goto(url, wait_until="commit")
-            for selector in (".tiles", ".js-plotly-plot"):
-                while not page.locator(selector).count():
-                    time.sleep(0.01)
-                marks.append(time.perf_counter() - began)
-        print("The long run's page has its figures after {:.2f} s, and its first chart after {:.2f} s.".format(*marks))
+            page = browser.new_page()
+            print(f"A new browser has the long run's {visit(page, url)}; a second time, {visit(page, url)}.")
 
 
 def time_routes(url, paths):

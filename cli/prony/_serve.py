@@ -1,6 +1,7 @@
 """`prony serve`."""
 
 import argparse
+import gc
 import os
 import secrets
 import signal
@@ -50,6 +51,7 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
         index.scan()
         hosts = (*map(str.lower, options.allow_host), options.host) if private or options.allow_host else None
         app = create_dashboard(index, Access(token), explain, ask, hosts, options.base_path).app
+        gc.freeze()  # or a request would now and then wait while all the imports are searched for garbage
         if damaged := (found := totals(index, "")).problems:
             note(f"{damaged:,} of the folders cannot be read; the first page names them.")
         address = f"{url}/{options.base_path.strip('/')}".rstrip("/")

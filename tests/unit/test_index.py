@@ -5,7 +5,7 @@ from functools import partial
 
 from prony_analysis.targets import parse_figure
 from prony_results.dashboard.index import Index
-from prony_results.dashboard.places import folder_places
+from prony_results.dashboard.places import Folder, folder_places
 from prony_results.dashboard.rankings import history, leaderboard
 from support.stored import store_run
 
@@ -24,3 +24,12 @@ def steps_to_rank(root, runs):
 
 def test_ranking_grows_with_the_runs_and_no_faster(tmp_path):
     assert steps_to_rank(tmp_path / "many", 120) < 4 * steps_to_rank(tmp_path / "few", 40)
+
+
+def test_a_wide_folder_is_classed_once_and_not_for_each_folder_in_it(tmp_path, monkeypatch):
+    for number in range(50):
+        (tmp_path / str(number)).mkdir()
+    asked = []
+    monkeypatch.setattr(Folder, "is_series", property(lambda folder: asked.append(folder.path)))
+    list(folder_places(tmp_path))
+    assert asked.count(str(tmp_path)) == 1

@@ -1,6 +1,7 @@
 """The platform's results-sidecar: the dashboard, and the stored results."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -49,6 +50,7 @@ async def _serve() -> None:
         await asyncio.Future()
 
     app = platform_app(store, retention, ask if bus else None, os.environ)
+    gc.freeze()  # or a request would now and then wait while all the imports are searched for garbage
     await race(serve_http(app, listen(None, RESULTS_PORT)[0]), keep_tidy(store, retention), stay_connected())
 
 

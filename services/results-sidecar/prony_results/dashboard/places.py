@@ -163,16 +163,15 @@ def folder_places(root: Path) -> Iterator[Place]:
             return
         path, depth = waiting.pop()
         folder, below = _look(path), path[len(str(root)) :].strip("/")
-        inside = [
-            each for each in _inside(folder) if depth < DEEPEST and (not folder.is_series or each.endswith("/earlier"))
-        ]
+        is_series = folder.is_series
+        inside = [each for each in _inside(folder) if depth < DEEPEST and (not is_series or each.endswith("/earlier"))]
         waiting += ((each, depth + 1) for each in reversed(inside))
-        with_runs = [*_with_runs(folder, depth if folder.is_series else DEEPEST)]
+        with_runs = [*_with_runs(folder, depth if is_series else DEEPEST)]
         work, present = (
             Path(path, WORK) if WORK in folder.folders else None,
             [each for each in marks if each in folder.files],
         )
-        if with_runs or present or work or folder.is_series:
+        if with_runs or present or work or is_series:
             running, reports = (is_held(work), (work / LIVE_FILE).exists()) if work else (False, False)
             stamp = (
                 running,

@@ -35,7 +35,8 @@ async function paint(element) {
     loading = undefined;
     return void setTimeout(() => drawn.has(element) && paint(element), 2000);
   }
-  if (!element.isConnected) return;
+  await new Promise((resume) => setTimeout(resume)); // a task for each chart, so the page answers between them
+  if (!element.isConnected || !drawn.has(element)) return;
   const { figure: { data, layout }, onPick } = drawn.get(element);
   await Plotly.react(element, data, { uirevision: 1, ...layout, width: element.clientWidth, template: template() }, { displayModeBar: false, showTips: false });
   element.removeAllListeners?.("plotly_click");
