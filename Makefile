@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
-# uv takes a tenth of pip's time, but only pip reads a mirror's address from pip.conf.
-install = $(BIN)/uv pip install -q -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
+# The tests start hundreds of processes, and take twice as long if each compiles what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+# uv is quicker, but only pip reads a mirror's address from pip.conf.
+install = $(BIN)/uv pip install -q --compile-bytecode -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
 
 .PHONY: demo test test-cluster test-gpu lint bench proto lock nats
 
