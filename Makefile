@@ -4,14 +4,18 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 # The tests start hundreds of processes, and take twice as long if each compiles what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # uv is quicker, but only pip reads a mirror's address from pip.conf.
-install = $(BIN)/uv pip install -q --compile-bytecode -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
+install = $(BIN)/uv pip install -q -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
 
-.PHONY: demo test test-cluster test-gpu lint bench proto lock nats
+.PHONY: demo test pytest test-cluster test-gpu lint bench proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
 
-test: lint nats
+# mypy uses one core, so the tests start beside it.
+test:
+	@$(MAKE) --no-print-directory -j2 lint pytest
+
+pytest: .venv/.installed-dev nats
 	$(BIN)/pytest -q -n 3
 
 # The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get,
