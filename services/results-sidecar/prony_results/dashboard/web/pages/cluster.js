@@ -7,8 +7,8 @@ import { trouble } from "../view.js";
 import { auditParts, logParts } from "./cluster_tools.js";
 import { when } from "./shared.js";
 
-const OF_GPUS = { gpu_utilization: "GPU use", gpu_memory: "GPU memory", gpu_power: "GPU power", gpu_temperature: "Hottest GPU", gpu_tflops: "TFLOPS", ecc_uncorrectable: "ECC DBE" };
-const OF_NODES = { ...OF_GPUS, cpu_utilization: "CPU", memory_utilization: "Memory", disk_full: "Fullest disk" };
+const OF_GPUS = { gpu_utilization: "GPU use", gpu_memory: "GPU memory", gpu_power: "GPU power", gpu_temperature: "Temperature", gpu_tflops: "TFLOPS", ecc_uncorrectable: "ECC DBE" };
+const OF_NODES = { ...OF_GPUS, gpu_temperature: "Hottest GPU", cpu_utilization: "CPU", memory_utilization: "Memory", disk_full: "Fullest disk" };
 const NO_POOL = "(no pool)", MOST_ROWS = 200;
 const to = (...parts) => `#/cluster/${parts.map(encodeURIComponent).join("/")}`;
 
@@ -96,7 +96,7 @@ export function clusterPage(view, part = "", name, gpu) {
     h("button", { "aria-pressed": `${path === (name ? "" : part)}`, onclick: () => (location.hash = to(path)) }, title));
   const [actions, outcome] = part === "nodes" && view.about.has_cluster ? bugReport(name) : [];
   const title = name ? `${name}${gpu === undefined ? "" : ` · GPU ${gpu}`}` : "Cluster";
-  const head = h(".row.apart", heading(title, { pools: "A node pool.", nodes: "A node." }[part] ?? "Nodes, GPUs and what they have logged."), actions);
+  const head = h(".row.apart", heading(title, { pools: "A node pool.", nodes: gpu === undefined ? "A node." : "A GPU." }[part] ?? "Nodes, GPUs and what they have logged."), actions);
   if (!view.about.has_cluster) return [head, noCluster()];
   const overview = (draw) => view.part(() => "cluster/overview", (found) => draw(found, view.about, name, gpu) ?? card("", empty("The cluster has none by that name")), 15_000);
   const events = () => view.part(() => "cluster/incidents", (found) => incidents(found, name, gpu), 15_000);
