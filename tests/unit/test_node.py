@@ -4,6 +4,7 @@ import gzip
 import json
 import tarfile
 from collections import Counter
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pynvml
@@ -12,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import generate_latest
 
+from prony_monitoring.logs import Search
 from prony_telemetry import slurm
-from prony_telemetry.node import health, metrics
+from prony_telemetry.node import hardware, health, journal, metrics
 from prony_telemetry.node.host import Host
 from prony_telemetry.node.kernel import KernelParser
 from prony_telemetry.slurm_metrics import exposition
@@ -179,6 +181,43 @@ def test_captured_gpus(host, name, failed):
     statuses = {each.id: each.status for each in health.check_host(host) if each.id.startswith(("gpu", "nv"))}
     assert [key for key, status in statuses.items() if status == "fail"] == failed
     assert (statuses["gpu_ecc"], statuses["gpu_fabric"] == "pass") == ("pass", name != "l40s")
+
+
+def add_program(host, name, output):
+    (program := host.root / "bin" / name).write_text('#!/bin/sh\necho "$@" >"$0.args"\nexec /bin/cat "$0.txt"')
+    program.chmod(0o755)
+    program.with_suffix(".txt").write_text(output)
+
+
+def test_the_journal_is_searched_by_source_and_level_from_the_very_start(host):
+    entries = [
+        {"_SYSTEMD_UNIT": "kubelet.service", "MESSAGE": list(b"disk \xff")},  # as journalctl writes what is not UTF-8
+        {"_TRANSPORT": "kernel", "MESSAGE": "disk, which the kernel's ring has too"},
+        {"_SYSTEMD_UNIT": "sshd.service", "PRIORITY": "3", "MESSAGE": "disk password=hunter2secret"},
+        {"_SYSTEMD_UNIT": "cron.service", "MESSAGE": "something else"},
+        {"_SYSTEMD_UNIT": "containerd.service", "MESSAGE": "level=warning disk"},
+    ]
+    stamped = [each | {"__REALTIME_TIMESTAMP": str(104_800_000 - 10**6 * place)} for place, each in enumerate(entries)]
+    add_program(host, "journalctl", "\n".join(map(json.dumps, stamped)))
+
+    def found(**filters):
+        since, until = (datetime.fromtimestamp(seconds, UTC) for seconds in (100.7, 200))
+        lines = journal.search_host(host, Search(text="DISK", since=since, until=until, **filters)).lines
+        return [(each.source, each.level, each.text) for each in lines]
+
+    runtime, sshd = ("runtime", "warning", "level=warning disk"), ("journal", "error", "disk password=<redacted>")
+    assert found() == [runtime, sshd, ("kubelet", "info", "disk \ufffd")]
+    assert (found(level="error"), found(sources=["runtime"])) == ([sshd], [runtime])
+    assert {"--since=@100", "--unit=containerd"} <= {*(host.root / "bin/journalctl.args").read_text().split()}
+
+
+def test_imex_needs_its_daemon_and_a_channel(host):
+    assert hardware.imex_state(host) == {}
+    add_program(host, "nvidia-imex-ctl", "NOT READY")
+    assert hardware.imex_state(host) == {"daemon": False, "channel": False}
+    add_program(host, "nvidia-imex-ctl", "READY")
+    (host.root / "dev/nvidia-caps-imex-channels/channel0").mkdir(parents=True)
+    assert hardware.imex_state(host) == {"daemon": True, "channel": True}
 
 
 def test_the_hardwares_metrics(host, monkeypatch):

@@ -43,7 +43,7 @@ def _line(host: Host, entry: dict[str, object]) -> Line:
 
 def _journal(command: list[str], host: Host, search: Search, gaps: list[str]) -> Iterator[Line]:
     """The newest first. The text is matched here, so it never reaches a command line."""
-    span = [f"--since=@{search.since.timestamp():.0f}", f"--until=@{search.until.timestamp() + 1:.0f}"]
+    span = [f"--since=@{int(search.since.timestamp())}", f"--until=@{search.until.timestamp() + 1:.0f}"]
     units = [f"--unit={unit}" for name, own in UNITS.items() if search.wants(name) for unit in own]
     words = [
         *command,
