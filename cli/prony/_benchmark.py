@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from prony import _flags, _folder, _planning, _workload
+from prony import _command_line, _folder, _planning, _workload
 from prony._config_file import Request
 from prony._endpoint import resolve_endpoint
 from prony._phases import Planner, asked_phases
@@ -46,7 +46,7 @@ class Benchmark:
         self._telemetry = plan_telemetry(request, self.endpoint)
         self.phases, self.export = asked_phases(request), _planning.plan_export(request)
         self.draft = _workload.draft_workload(request, self.endpoint)
-        unused = [name for name in _flags.INTERNAL if getattr(options, name) is not None]
+        unused = [name for name in _command_line.INTERNAL if getattr(options, name) is not None]
         self.notes = [f"{name} tunes only AIPerf's internals, and has no effect here." for name in unused]
 
     def check_targets(self, targets: list[Target]) -> None:
@@ -88,7 +88,7 @@ class Benchmark:
             telemetry=self._telemetry,
             gated=config.endpoint.server_profiler.enabled,
             input_config=_planning.input_config(request, endpoint, workload, phases, self.export),
-            command=_flags.public_command(options, endpoint.urls),
+            command=_command_line.public_command(options, endpoint.urls),
             server=probed.owner,
             notes=self.notes,
         )

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from prony import _flags
+from prony import _command_line, _flags
 from prony._arguments import Parser, note
 from prony._config_file import Given
 from prony._workload import pack_dataset
@@ -41,11 +41,11 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("action", choices=["inspect"], metavar="inspect")
     parser.add_argument("file", metavar="FILE", help="a file, a folder, or hf://datasets/OWNER/NAME")
     for flag in _flags.READING:
-        _flags.add_flag(parser, flag)
+        _command_line.add_flag(parser, flag)
     parser.add_argument("--tokenizer", metavar="NAME", help="to count the tokens of texts")
     parser.add_argument("-o", "--output", choices=("table", "json"), help="json prints every figure")
     options = parser.read(arguments)
-    config = Given(None, _flags.given_flags(options)).request().config.dataset
+    config = Given(None, _command_line.given_flags(options)).request().config.dataset
     config.path, config.dataset = (None, options.file) if options.file.startswith("hf://") else (options.file, None)
     count = token_counter(find_tokenizer(options.tokenizer)) if options.tokenizer else None
     with tempfile.NamedTemporaryFile() as packed:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from prony import _flags, _folder, _sweep_points
+from prony import _command_line, _folder, _sweep_points
 from prony._arguments import note
 from prony._benchmark import Benchmark, check_place
 from prony._config_file import Given, Request
@@ -34,8 +34,8 @@ def profile(options: Namespace, request: Request, targets: list[Target]) -> Resu
 
 def read_options(arguments: list[str], command: str = "profile") -> tuple[Namespace, Given, list[Target]]:
     refuse_aiperf_search(arguments)
-    options = _flags.parser(command, everything="--help-all" in arguments).read(arguments)
-    return options, Given(options.config, _flags.given_flags(options)), parse_targets(options.slo or [], "--slo")
+    options = _command_line.parser(command, everything="--help-all" in arguments).read(arguments)
+    return options, Given(options.config, _command_line.given_flags(options)), parse_targets(options.slo or [], "--slo")
 
 
 def main(arguments: list[str]) -> int:

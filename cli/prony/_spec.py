@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from prony import _flags
+from prony import _command_line
 from prony._config_file import Given
 from prony._flags import Flag
 from prony_common.credentials import API_KEY
@@ -45,7 +45,7 @@ def given_of(spec: Spec, environment: Mapping[str, str], flags: Mapping[Flag, An
 
 
 def options_of(spec: Spec, workers: int) -> Namespace:
-    options = _flags.parser("sweep").read([])
+    options = _command_line.parser("sweep").read([])
     vars(options).update(msgspec.structs.asdict(spec.search or SearchSpec()))
     options.command, options.no_sweep_table = "kube profile", spec.no_sweep_table
     options.bus, options.wait_for_workers = "the pod's", workers

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
-from prony import _flags, _planning
+from prony import _command_line, _planning
 from prony._config_file import Given
 from prony._endpoint import request_path, resolve_endpoint
 from prony._phases import Planner, asked_phases
@@ -38,8 +38,8 @@ def read(tmp_path):
         if text is not None:
             (tmp_path / "run.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
             line += f" -f {tmp_path / 'run.yaml'}"
-        options = _flags.parser().read(line.split())
-        request = Given(options.config, _flags.given_flags(options)).request()
+        options = _command_line.parser().read(line.split())
+        request = Given(options.config, _command_line.given_flags(options)).request()
         endpoint, asked = resolve_endpoint(request), asked_phases(request)
         _planning.check_choices(request, endpoint)
         workload = replace(draft_workload(request, endpoint), seed=1)
@@ -109,7 +109,7 @@ def test_aiperfs_everyday_and_common_flags_are_all_known():
     for line in (line.split("|")[1] for line in sheet.splitlines() if line.startswith("| `")):
         for start, choices, end in re.findall(r"(?<![\w-])(--?[a-zA-Z-]*)(?:\{([a-z,-]+)\})?([a-z-]*)", line):
             spellings |= {start + choice + end for choice in choices.split(",")}
-    assert spellings - {"-stddev"} - _flags.parser()._option_string_actions.keys() == set()
+    assert spellings - {"-stddev"} - _command_line.parser()._option_string_actions.keys() == set()
 
 
 def test_flags_names_work_as_keys(read):

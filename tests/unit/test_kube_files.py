@@ -7,7 +7,7 @@ import msgspec
 import pytest
 import yaml
 
-from prony import _flags
+from prony import _command_line
 from prony._config_file import Given
 from prony._kube.main import main
 from prony._spec import given_of
@@ -67,8 +67,8 @@ def runs_of(given):
     ],
 )
 def test_the_pod_runs_what_the_local_command_would(resource, line):
-    options = _flags.parser("sweep").read(shlex.split(line))
-    local = runs_of(Given(options.config, _flags.given_flags(options)))
+    options = _command_line.parser("sweep").read(shlex.split(line))
+    local = runs_of(Given(options.config, _command_line.given_flags(options)))
     in_pod = runs_of(given_of(msgspec.convert(resource(line)["spec"], Spec), {}))
     for (config, _), (own, _) in zip(local, in_pod, strict=True):
         for section in (config.gpu_telemetry, own.gpu_telemetry):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prony import _flags
+from prony import _command_line
 from prony._arguments import convert
 from prony._benchmark import Benchmark
 from prony._config_file import Given, Request
@@ -116,7 +116,7 @@ def _deployment(options: Namespace, given: Json) -> Spec:
 def draft_of(options: Namespace, document: Any, file: str | None, more_flags: dict[Flag, Any]) -> Draft:
     """`document` is the file's, with its variables expanded."""
     kind, metadata, deployment, config = _parts(document, file or "")
-    spec, flags, notes = _deployment(options, deployment), _flags.given_flags(options) | more_flags, []
+    spec, flags, notes = _deployment(options, deployment), _command_line.given_flags(options) | more_flags, []
     if spec.image and "aiperf" in spec.image.rpartition("/")[2] and str(kind).startswith("AIPerf"):
         notes.append(f"The image {spec.image} is AIPerf's, so the chart's is used.")
         spec.image = None

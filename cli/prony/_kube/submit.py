@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from prony import _flags, _folder
+from prony import _command_line, _folder
 from prony._arguments import Parser, note, positive
 from prony._config_file import read_document
 from prony._flags import Flag
@@ -48,10 +48,10 @@ def submit_parser(command: str, everything: bool = False) -> Parser:
     add("--skip-endpoint-check", action="store_true", help="as --no-probe")
     add("--operator", "--attach-port", nargs="?", type=positive, help=argparse.SUPPRESS)  # AIPerf's, with no work here
     for flag in SHORTHANDS:
-        _flags.add_flag(group, flag)
+        _command_line.add_flag(group, flag)
     add_deploy_flags(group)
     add_search_flags(parser.add_argument_group("a search, with --slo"), default=None)
-    return _flags.parser("sweep", everything, parser)
+    return _command_line.parser("sweep", everything, parser)
 
 
 def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, Draft]:
