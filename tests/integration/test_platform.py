@@ -1,4 +1,4 @@
-"""The platform's parts that need no cluster: the results server, the copy of a log, and watches that break."""
+"""The platform's parts that need no cluster: the results server, copied and lost logs, and watches that break."""
 
 import asyncio
 import hashlib
@@ -25,6 +25,7 @@ from prony_common.live import Live, write_live
 from prony_common.logcopy import copy_of
 from prony_common.plan import Phase
 from prony_common.web import listen, serve_http
+from prony_diagnosis.fleet.log_search import search_cluster
 from prony_kube import names
 from prony_kube.api import Api
 from prony_kube.controller import Listing, Report
@@ -32,7 +33,10 @@ from prony_kube.resources import Upload
 from prony_kube.store import Manifest, Retention, Store
 from prony_kube.transfer import result_files
 from prony_kube.watch import Mirror, WorkQueue
+from prony_monitoring.logs import Search
 from prony_results.stored_api import apply_retention
+from prony_triage.collect import Collector
+from prony_triage.snapshot import Gap, Scope
 from support.plans import make_plan, run_here
 from support.stored import store_run
 
@@ -247,6 +251,45 @@ def test_any_beginning_of_a_logs_copy_gives_a_ledger_that_adds_up(mock, tmp_path
     assert "No results could be built" in take_inventory(logs.parent, "The pod is gone.").error
 
 
+@asynccontextmanager
+async def scripted_api(folder, answer):
+    app = web.Application()
+    app.router.add_get("/api/{rest:.*}", answer)
+    async with TestServer(app) as server:
+        cluster = {"name": "c", "cluster": {"server": str(server.make_url(""))}}
+        config = {
+            "clusters": [cluster],
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "current-context": "c",
+        }
+        (folder / "config").write_text(yaml.safe_dump(config))
+        async with Api(str(folder / "config")) as api:
+            yield api
+
+
+async def test_a_log_that_the_node_has_removed_is_a_gap_and_not_the_containers_words(tmp_path):
+    now, hour, lost = datetime.now(UTC), timedelta(hours=1), "unable to retrieve container logs for containerd://5e1f"
+    ended, own = {"terminated": {"exitCode": 1}}, f"{now.isoformat()} {lost}\n"
+    pod = {
+        "metadata": {"name": "a", "namespace": "n"},
+        "spec": {"nodeName": "node", "containers": [{"name": "c"}]},
+        "status": {"containerStatuses": [{"name": "c", "state": ended, "lastState": ended}]},
+    }
+
+    async def answer(request):
+        if request.path.endswith("/log"):
+            return web.Response(text=lost if request.query["previous"] == "true" else own)
+        return web.json_response({"items": [pod], "metadata": {}})
+
+    async with scripted_api(tmp_path, answer) as api:
+        collector = Collector(api, Scope(namespace="n"))
+        assert await collector.logs_of(pod, 10) == {"c": own}
+        found = await search_cluster(api, Search(text="unable", since=now - hour, until=now + hour), "app=a")
+    why = "The node has removed that container's log."
+    assert collector.snapshot.gaps == [Gap("the log of n/a/c before its restart", why)]
+    assert ([line.text for line in found.lines], found.gaps) == ([lost], [f"n/a/c: {why}"])
+
+
 async def test_a_watch_resumes_and_after_a_410_lists_again(tmp_path):
     def item(name, version):
         return {"metadata": {"name": name, "uid": name, "resourceVersion": version}}
@@ -265,23 +308,13 @@ async def test_a_watch_resumes_and_after_a_410_lists_again(tmp_path):
             text="".join(json.dumps({"type": t, "object": o}) + "\n" for t, o in watches.get(version, []))
         )
 
-    app = web.Application()
-    app.router.add_get("/api/v1/pods", answer)
-    async with TestServer(app) as server:
-        cluster = {"name": "c", "cluster": {"server": str(server.make_url(""))}}
-        config = {
-            "clusters": [cluster],
-            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-            "current-context": "c",
-        }
-        (tmp_path / "config").write_text(yaml.safe_dump(config))
-        async with Api(str(tmp_path / "config")) as api:
-            mirror = Mirror(
-                api, names.POD, None, lambda each, present: told.append("-+"[present] + each["metadata"]["name"])
-            )
-            watching = asyncio.create_task(mirror.run())
-            await caught_up.wait()
-            watching.cancel()
+    async with scripted_api(tmp_path, answer) as api:
+        mirror = Mirror(
+            api, names.POD, None, lambda each, present: told.append("-+"[present] + each["metadata"]["name"])
+        )
+        watching = asyncio.create_task(mirror.run())
+        await caught_up.wait()
+        watching.cancel()
     assert told == ["+a", "+b", "+c", "+b", "+d", "-a", "-c"]
 
 

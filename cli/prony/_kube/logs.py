@@ -10,7 +10,7 @@ from prony._arguments import note
 from prony._kube import cluster
 from prony._kube.waiting import until
 from prony_common.errors import UsageError, nearest, printable
-from prony_kube.api import Api, ApiError
+from prony_kube.api import Api, ApiError, unless_lost
 from prony_kube.names import POD, Json
 from prony_kube.transfer import CHUNK
 
@@ -41,7 +41,7 @@ async def _lines(api: Api, pod: Json, container: str, options: argparse.Namespac
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
                 yield line.decode(errors="replace")
-        if rest:
+        if unless_lost(rest):
             yield rest.decode(errors="replace")
 
 

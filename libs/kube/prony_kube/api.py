@@ -41,6 +41,13 @@ class ApiError(PronyError):
         self.status = status
 
 
+def unless_lost(log: bytes) -> bytes:
+    """For a container that it has removed, the kubelet answers 200 with an unended line of its own."""
+    if log.startswith(b"unable to retrieve container logs for ") and b"\n" not in log:
+        raise ApiError(410, "The node has removed that container's log.")
+    return log
+
+
 def refusal(status: int, body: bytes) -> ApiError:
     try:
         said = msgspec.json.decode(body, type=Json)

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from prony_kube import names
-from prony_kube.api import Api, ApiError, unless
+from prony_kube.api import Api, ApiError, unless, unless_lost
 from prony_kube.names import Json, Kind
 from prony_kube.objects import dig, name_of, parse_selector, requests_of, selects
+from prony_triage.scene import containers
 from prony_triage.snapshot import Gap, Holder, Scope, Snapshot, Thresholds
 
 T = TypeVar("T")
@@ -148,7 +149,7 @@ class Collector:
                 self._log_slots,
                 self.api.open("GET", path, query | {"previous": str(previous).lower()}) as reply,
             ):
-                data = await reply.read()
+                data = unless_lost(await reply.read())
             # A line that the limit cut may end in half a secret.
             return (data.rpartition(b"\n")[0] if len(data) >= LOG_BYTES else data).decode(errors="replace")
 
@@ -156,13 +157,7 @@ class Collector:
 
     async def logs_of(self, pod: Json, lines: int) -> dict[str, str]:
         """Of each container that has run, by its name; and of its predecessor, by that with .previous."""
-        wanted = [
-            (each["name"], previous)
-            for key in ("initContainerStatuses", "containerStatuses")
-            for each in dig(pod, f"status.{key}", [])
-            for previous, ran in ((False, not dig(each, "state.waiting")), (True, bool(each.get("lastState"))))
-            if ran
-        ]
+        wanted = [(each.spec["name"], previous) for each in containers(pod) for previous in each.logs]
         texts = await asyncio.gather(*(self.log(pod, name, lines, previous) for name, previous in wanted))
         return {
             name + ".previous" * previous: text

@@ -35,6 +35,11 @@ class Container(NamedTuple):
     def restarts(self) -> int:
         return int(self.status.get("restartCount", 0))
 
+    @property
+    def logs(self) -> list[bool]:
+        """For each log that it has, whether that is its predecessor's."""
+        return [False] * bool(self.status and not self.waiting) + [True] * bool(self.status.get("lastState"))
+
 
 def containers(pod: Json) -> list[Container]:
     found = []

@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from prony_common.masking import Masker
 from prony_diagnosis.fleet.sources import Agents
 from prony_kube import names
-from prony_kube.api import Api, ApiError
+from prony_kube.api import Api, ApiError, unless_lost
 from prony_kube.backends import Backend, BackendError
 from prony_kube.names import Json
 from prony_kube.objects import name_of
@@ -117,12 +116,6 @@ async def search_store(store: Backend, search: Search) -> Found:
     )
 
 
-def _logs_of(pods: list[Json]) -> Iterator[tuple[Json, str, bool]]:
-    for each in (each for pod in pods for each in containers(pod) if each.status):
-        yield from [(each.pod, each.spec["name"], False)] * (not each.waiting)
-        yield from [(each.pod, each.spec["name"], True)] * bool(each.status.get("lastState"))
-
-
 async def _search_container(
     api: Api, pod: Json, container: str, previous: bool, search: Search, gaps: list[str]
 ) -> list[Line]:
@@ -147,6 +140,7 @@ async def _search_container(
                                 where,
                             )
                             found.extend([line] * search.admits(line))
+        unless_lost(rest)
     except ApiError as error:
         gaps.append(
             "Some containers' logs: you may not read them." if error.status == 403 else f"{where}: {error.cause}"
@@ -160,7 +154,7 @@ async def _search_containers(api: Api, search: Search, selector: str) -> Found:
     found, slots = Found([], []), asyncio.Semaphore(AT_ONCE)
     chosen = {"labelSelector": selector, "fieldSelector": f"spec.nodeName={search.node}" * bool(search.node)}
     try:
-        logs = [*_logs_of(await api.list(names.POD, search.namespace or None, **chosen))]
+        pods = await api.list(names.POD, search.namespace or None, **chosen)
     except ApiError as error:
         if error.status != 403:
             raise
@@ -177,6 +171,7 @@ async def _search_containers(api: Api, search: Search, selector: str) -> Found:
             lines = await _search_container(api, pod, container, previous, search, found.gaps)
         found.lines = Found(found.lines + lines, []).newest(search.limit).lines
 
+    logs = [(pod, each.spec["name"], previous) for pod in pods for each in containers(pod) for previous in each.logs]
     await asyncio.gather(*(one(*each) for each in logs[:MAX_CONTAINERS]))
     found.gaps += [f"Only {MAX_CONTAINERS:,} of {len(logs):,} logs were searched. Give -n, -l or --node."] * (
         len(logs) > MAX_CONTAINERS
