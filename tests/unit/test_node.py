@@ -79,6 +79,14 @@ def test_a_kernels_line(line, expected):
         assert not found or bool(found.logged_at) == bool(prefix)
 
 
+@pytest.mark.parametrize("order", [list, reversed])
+def test_the_journal_as_json_reads_like_its_text(order):
+    for line in LINES:
+        entry = {"__REALTIME_TIMESTAMP": "1767323045500000", "MESSAGE": line, "_HOSTNAME": "h"}
+        found = KernelParser().parse(json.dumps(dict(order(entry.items()))))
+        assert found == KernelParser().parse(f"2026-01-02T03:04:05.500000+00:00 h kernel: {line}")
+
+
 @pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "\t", "  "])
 def test_any_kind_of_space_reads_alike(space):
     for line in LINES:
