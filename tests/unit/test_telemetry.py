@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from prony._benchmark import Benchmark
 from prony._profile import read_options
 from prony._telemetry import plan_telemetry
-from prony_analysis.timeline import Track
+from prony_analysis import charts
+from prony_analysis.timeline import Timeline, Track
 from prony_common.files import table_csv
 from prony_common.messages import Scrape
 from prony_common.plan import SECOND, Source
@@ -150,3 +151,17 @@ def test_the_key_goes_only_to_the_server_that_it_is_for():
 
 def test_a_spreadsheet_runs_no_servers_text():
     assert table_csv([["=1+1", " @x", -1.5]]) == b"'=1+1,' @x,-1.5000\r\n"
+
+
+@pytest.mark.parametrize("length", [20, 9000])
+def test_a_charts_line_breaks_where_the_readings_stop(length):
+    def breaks(seconds, values):
+        track = Track("host", "vllm", "", [each * SECOND for each in seconds], {"running": values})
+        x = charts.timeline(None, Timeline(servers=[track]))["data"][0]["x"]
+        return [(x[place - 1], x[place + 1]) for place, each in enumerate(x) if each is None]
+
+    whole, ones = range(2 * length + 30), [1.0] * length
+    assert breaks([*whole[:length], *whole[-length:]], ones + ones) == [(length - 1, length + 30)]
+    assert breaks(whole, ones + [None] * 30 + ones) == [(length - 1, length + 30)]
+    assert breaks(whole[: 2 * length + 1], [*ones, None, *ones]) == []
+    assert breaks([0], [1.0]) == breaks([0], [None]) == []

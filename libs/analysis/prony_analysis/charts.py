@@ -28,6 +28,7 @@ BOUND_COLOURS = dict(
     )
 )
 MOST_POINTS, MOST_TRACKS = 2000, 16
+SILENT_INTERVALS = 5
 SERVER_ROWS = {
     "server requests": {"running": 1, "waiting": 1},
     "KV cache %": {"kv_usage": 100},
@@ -86,6 +87,17 @@ def _extremes(values: Floats) -> Any:
     return np.unique([part[pick(values[part])] for part in parts for pick in (np.argmin, np.argmax)])
 
 
+def _broken_at_silences(seconds: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """A line across a time with no readings would show values that nobody measured."""
+    shown, known = _extremes(values), np.flatnonzero(~np.isnan(values))
+    steps = np.diff(seconds[known])
+    longest = steps.argsort()[-MOST_POINTS:]
+    silent = longest[steps[longest] > SILENT_INTERVALS * np.median(steps)] if len(steps) else longest
+    shown = np.unique(np.concatenate([shown, known[silent], known[silent + 1]]))
+    breaks = shown.searchsorted(known[silent + 1])
+    return np.insert(seconds[shown], breaks, np.nan), np.insert(values[shown], breaks, np.nan)
+
+
 def _client_rows(requests: Requests, shift_s: float) -> dict[str, list[Trace]]:
     rows, starts = {}, requests.start + shift_s
     for tag in LATENCIES[:2] if len(requests.known(LATENCIES[0])) else LATENCIES[2:]:
@@ -108,12 +120,12 @@ def _sampled_rows(tracks: list[Track], wanted: dict[str, dict[str, int]], origin
     for title, signals in wanted.items():
         lines = [(track, signal) for track in tracks[:MOST_TRACKS] for signal in signals if signal in track.signals]
         for colour, (track, signal) in enumerate(lines):
-            shown = _extremes(values := track.values(signal) * signals[signal])
+            values = track.values(signal) * signals[signal]
             name = " ".join([signal] * (len(signals) > 1) + [track.name] * bool(tracks[1:])) or title
-            seconds = (np.array(track.time_ns, np.int64)[shown] - origin_ns) / SECOND
+            seconds = (np.array(track.time_ns, np.int64) - origin_ns) / SECOND
             if signal != "preemptions" or np.nansum(values):
                 rows.setdefault(title, []).append(
-                    _trace(name, seconds, values[shown], colour, showlegend=1 < len(lines) <= 4)
+                    _trace(name, *_broken_at_silences(seconds, values), colour, showlegend=1 < len(lines) <= 4)
                 )
     return rows
 
