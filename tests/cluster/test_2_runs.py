@@ -19,6 +19,7 @@ from support.cluster import (
     helm,
     job,
     kubectl,
+    namespace,
     pods,
     served,
     server,
@@ -190,6 +191,16 @@ def test_a_sweep_and_a_search(tenant):
     assert "4" in finished("search", kind="benchmarksweep")["answer"]
     tenant("results search")
     assert json.loads((tenant.folder / "artifacts/search/search_history.json").read_text())["answer"] == 4
+
+
+def test_whoever_may_list_namespaces_hears_of_more_than_two_left_over(admin):
+    left = [f"prony-left-{number}" for number in range(3)]
+    apply(*map(namespace, left))
+    try:
+        said = admin(f"profile --name brief -n {TEAM} -u {URL} --isl 16 --osl 8 --request-count 2").stderr
+    finally:
+        kubectl("delete namespace --wait=false", *left)
+    assert re.search(r"\d+ prony-\* namespaces may be left over", said)
 
 
 def test_a_queued_job_waits_and_a_scoped_operator_claims_its_namespace(tenant, admin):

@@ -9,6 +9,7 @@ from support.cluster import (
     CHART,
     HOME,
     TEAM,
+    URL,
     apply,
     await_status,
     finished,
@@ -149,6 +150,16 @@ def test_a_sweep_goes_on_after_its_control_plane_is_killed(tenant):
     assert (now["phase"], now["completedRuns"], now["failedRuns"]) == ("Succeeded", 3, 0)
     tenant("results resumed")
     assert all(summary_in(tenant.folder / f"artifacts/resumed/concurrency_{n}")["is_complete"] for n in (1, 2, 3))
+
+
+@pytest.mark.parametrize(("policy", "failed"), [({"onChildFailure": "abort"}, 1), ({"maxFailures": 2}, 2)])
+def test_a_sweeps_failure_policy_ends_it_early(tenant, policy, failed):
+    hopeless = {"endpoint": {"urls": [URL], "timeout": 0.001, "probe": False}}
+    sweep = {"parameters": {"concurrency": [1, 2, 3]}}
+    apply(job(name := f"policy-{failed}", kind="BenchmarkSweep", benchmark=hopeless, sweep=sweep, failurePolicy=policy))
+    now = finished(name, kind="bsw")
+    assert (now["phase"], now.get("completedRuns", 0), now["failedRuns"]) == ("Failed", 0, failed)
+    assert "spec.failurePolicy ended the sweep" in now["error"]
 
 
 def test_a_sweep_that_loses_its_controller_pod_keeps_its_finished_points(tenant):

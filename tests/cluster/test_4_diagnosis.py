@@ -1,6 +1,7 @@
 """Each failure, made for real: the first finding is its cause, and following the fix ends it."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -142,6 +143,7 @@ def test_failures_of_pods(user, node):
     assert "init container setup keeps exiting with status 3" in found["init"]["evidence"]
     shown = user(f"debug -n {PLACE} -v -l 'app in (crash,init)'").stdout
     assert ("boom" in shown, "password=<redacted> refused" in shown, "hunter22" in shown) == (True, True, False)
+    until(lambda: re.search(r"previous container\)\W+boom", user(f"debug -n {PLACE} -v -l app=crash").stdout), 120, 2)
 
     follow(found["secret"], ("NAME=", "key="))
     follow(found["mount"])

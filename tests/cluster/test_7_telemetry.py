@@ -74,6 +74,19 @@ def agents(platform):
     kubectl(f"exec -n {HOME} ds/prony-agent -- sh -c 'rm -f {STATE}/*'")
 
 
+def test_a_watched_overview_follows_the_cluster(admin, spawn):
+    def await_free(count):
+        assert any(line.strip().rstrip(",") == f'"gpus_free": {count}' for line in watching.stdout)
+
+    watching = spawn(
+        [*PRONY, "cluster", "overview", "-w", "--interval", "0.5", "-o", "json", *admin.flags], **admin.place
+    )
+    for count in (3, 5):
+        offer_gpus(count)
+        await_free(count)
+    offer_gpus(None)
+
+
 def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
     def restart_after(script):
         kubectl(f"exec -n {HOME} ds/prony-agent -- sh -c", script)
