@@ -83,8 +83,13 @@ def test_a_kernels_line(line, expected):
 def test_the_journal_as_json_reads_like_its_text(order):
     for line in LINES:
         entry = {"__REALTIME_TIMESTAMP": "1767323045500000", "MESSAGE": line, "_HOSTNAME": "h"}
-        found = KernelParser().parse(json.dumps(dict(order(entry.items()))))
+        found = KernelParser().parse(journal.as_text(json.dumps(dict(order(entry.items())))))
         assert found == KernelParser().parse(f"2026-01-02T03:04:05.500000+00:00 h kernel: {line}")
+
+
+def test_a_process_named_like_a_journal_field_hides_no_xid():
+    line = XID.replace("python3", '"MESSAGE":"x')
+    assert KernelParser().parse(journal.as_text(line)).code == "79"
 
 
 @pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "\t", "  "])

@@ -17,6 +17,7 @@ from prony._arguments import Parser, note
 from prony_common.errors import PronyError, UsageError
 from prony_common.events import Incident
 from prony_common.files import text_lines
+from prony_telemetry.node.journal import as_text
 from prony_telemetry.node.kernel import KernelParser
 from prony_telemetry.node.kmsg import KMSG, KernelLog
 
@@ -41,7 +42,7 @@ def _lines(file: str | None) -> Iterator[str]:
                 f"{file} is packed, and not with gzip.",
                 "Unpack it; for a journal's own file, use journalctl -k --file.",
             )
-        yield from text_lines(unpacked)
+        yield from map(as_text, text_lines(unpacked))
 
 
 def read_incidents(file: str | None) -> tuple[list[Incident], str]:

@@ -31,11 +31,25 @@ def _kernel(host: Host) -> Iterator[Line]:
             yield Line(time, host.name, "kernel", level, record.text[:LONGEST_LINE])
 
 
-def _line(host: Host, entry: dict[str, object]) -> Line:
-    unit, message = str(entry.get("_SYSTEMD_UNIT", "")).removesuffix(".service"), entry.get("MESSAGE") or ""
+def _time_and_text(entry: dict[str, object]) -> tuple[datetime, str]:
+    message = entry.get("MESSAGE") or ""
     text = bytes(message).decode(errors="replace") if isinstance(message, list) else str(message)
+    return datetime.fromtimestamp(int(str(entry["__REALTIME_TIMESTAMP"])) / 1e6, UTC), text
+
+
+def as_text(line: str) -> str:
+    """An entry of `journalctl -o json` as its time and message. Any other line stays as it is."""
+    if '"__REALTIME_TIMESTAMP"' in line:
+        with suppress(ValueError, KeyError, TypeError, OverflowError, OSError, RecursionError):
+            when, text = _time_and_text(msgspec.json.decode(line[line.index("{") :]))
+            return f"{when.isoformat()} {text}"
+    return line
+
+
+def _line(host: Host, entry: dict[str, object]) -> Line:
+    when, text = _time_and_text(entry)
+    unit = str(entry.get("_SYSTEMD_UNIT", "")).removesuffix(".service")
     source = next((name for name, units in UNITS.items() if unit in units), "journal")
-    when = datetime.fromtimestamp(int(str(entry["__REALTIME_TIMESTAMP"])) / 1e6, UTC)
     level = level_of(text, int(str(entry.get("PRIORITY", 6))))
     source = "kernel" if entry.get("_TRANSPORT") == "kernel" else source
     return Line(when, host.name, source, level, text[:LONGEST_LINE])

@@ -1,7 +1,6 @@
 """Finds Xid, SXid, PCIe AER, out-of-memory and link events in the kernel's lines, however a tool has prefixed them."""
 
 import re
-from datetime import UTC, datetime
 
 from prony_common.errors import printable
 from prony_common.events import Incident, IncidentKind
@@ -22,22 +21,12 @@ _TIME = re.compile(
     r"|(?:\w{3} )?\w{3} +\d+ \d\d:\d\d:\d\d(?:\.\d+| \d{4})?"
     r"|(?<=\[) *\d+\.\d+(?=\])|(?<=,)\d+(?=,[-c+][^;]*;)"
 )
-_JOURNAL_TIME = re.compile(r'"__REALTIME_TIMESTAMP" ?: ?"(\d{1,16})"')
-_JOURNAL_MESSAGE = re.compile(r'"MESSAGE" ?: ?"((?:[^"\\]|\\.)*)')
 _OUT_OF_MEMORY = "Raise the memory limit of the process that was killed, or run less on the node."
 
 
 def _time_in(prefix: str) -> str:
     found = match[0].strip() if (match := _TIME.search(prefix)) else ""
     return f"{int(found) / 1e6:.6f}" if found.isdecimal() else found
-
-
-def _from_journal_json(line: str) -> str:
-    """An entry of `journalctl -o json`, as `-o short-iso` would have it."""
-    if not (message := _JOURNAL_MESSAGE.search(line)):
-        return line
-    stamp = _JOURNAL_TIME.search(line)
-    return f"{datetime.fromtimestamp(int(stamp[1]) / 1e6, UTC).isoformat() if stamp else ''} {message[1]}"
 
 
 def _aer(severity: str) -> tuple[str, Advice]:
@@ -60,7 +49,6 @@ class KernelParser:
         line = " ".join(line[:LONGEST].split())  # a log that was pasted from a page has other kinds of space
         if not _TELLING.search(line):
             return None
-        line = _from_journal_json(line)
         kind: IncidentKind
         device, process = "", None
         if (found := _GPU.search(line)) and len(self.gpus) < MAX_GPUS:
