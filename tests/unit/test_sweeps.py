@@ -9,8 +9,11 @@ from prony._profile import read_options
 from prony._sweep_points import series_config, sweep_points
 from prony_analysis import sweeps
 from prony_analysis.aggregates import spread
+from prony_analysis.runs import find_runs
+from prony_analysis.stored_sweeps import read_sweep
 from prony_common.errors import UsageError
 from support.processes import SHARED
+from support.stored import store_run
 
 
 def requests_of(line):
@@ -90,6 +93,15 @@ def test_the_knee_is_where_the_slots_fill():
     assert (found.knees, found.pareto_front) == (["16"], ["16"])
     assert "may lie between" in sweeps.conclude("", [point(1), point(64)], "concurrency").answer
     assert sweeps.conclude("", [point(1), point(4)], "concurrency").answer.startswith("No knee up to concurrency 4")
+
+
+def test_a_stored_sweep_over_no_load_has_no_knee(tmp_path):
+    for length, slowness in ((5, 1), (10, 2), (200, 3)):
+        store_run(tmp_path / f"mean_{length}", count=10, slowness=slowness)
+    stored = read_sweep(tmp_path, find_runs(tmp_path))
+    assert not stored.sweep.knees
+    assert stored.answer.startswith("The highest throughput is")
+    assert stored.charts[0]["layout"]["xaxis"]["ticktext"] == ["mean_5", "mean_10", "mean_200"]
 
 
 @given(st.lists(st.tuples(st.floats(1, 100), st.floats(1, 100)), min_size=1, max_size=12))

@@ -35,7 +35,7 @@ def read_sweep(path: Path, found: dict[str, list[Run]]) -> StoredSweep:
         rest = {"": " ".join(own)} if any(own) and (named or not load) else {}
         parameters = rest | ({load: load_of(runs[0], load) or 0} if load else {})
         points.append(sweeps.point_of(label, parameters, {str(run.folder): run.summary for run in runs}, []))
-    sweep, curves = sweeps.conclude(str(path), points, load), sweeps.curves_of(points, load or "")
+    sweep, curves = sweeps.conclude(str(path), points, load), sweeps.curves_of(points, load)
     if not points[1:]:
         return StoredSweep(sweep, search, [])
     knees, across = [] if search else sweep.knees, load if curves else None

@@ -87,7 +87,9 @@ def undominated(scores: list[tuple[float, float]], tolerance: float = 0) -> list
     return [place for place, own in enumerate(scores) if not any(beats(other, own) for other in scores)]
 
 
-def curves_of(points: list[Point], load: str) -> list[list[Point]]:
+def curves_of(points: list[Point], load: str | None) -> list[list[Point]]:
+    if not load:
+        return []
     curves = defaultdict(list)
     for point in sorted((point for point in points if load in point.parameters), key=lambda p: p.parameters[load]):
         curves[repr([value for name, value in point.parameters.items() if name != load])].append(point)
@@ -133,7 +135,7 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
     speed = speed_figure(usable)
     scores = [(throughput.of(p.metrics) or 0, (speed and speed.of(p.metrics)) or 1 / latency_of(p)) for p in usable]
     front = sorted(undominated(scores, SAME_SHARE), key=scores.__getitem__)
-    knees = [_knee(curve, throughput) for curve in curves_of(usable, load or "")]
+    knees = [_knee(curve, throughput) for curve in curves_of(usable, load)]
     best = max(usable, key=lambda point: throughput.of(point.metrics) or 0)
     rate = throughput.show(throughput.of(best.metrics) or 0)
     sentences = [sentence for _, sentence in knees] if len(knees) <= 4 else []
