@@ -48,7 +48,7 @@ def visit(page, url):
     page.goto("about:blank")
     began, marks = time.perf_counter(), []
     page.goto(url, wait_until="commit")
-    for selector in (".tiles", ".js-plotly-plot"):
+    for selector in (".tiles", ".chart path"):
         while not page.locator(selector).count():
             time.sleep(0.01)
         marks.append(time.perf_counter() - began)

@@ -61,7 +61,7 @@ def test_a_live_run_is_watched_to_its_end_across_a_restart_of_the_server(browser
             with page.expect_websocket() as opened:
                 page.get_by_role("link", name="soak").click()
             opened.value.wait_for_event("framereceived")
-            expect(page.locator("#live .js-line").first).to_be_attached()
+            expect(page.locator("#live .line").first).to_have_attribute("d", re.compile("L"))
             expect(page.get_by_text(re.compile(r"[1-9]\d* succeeded, 0 failed"))).to_be_visible()
         expect(page.get_by_text("Reconnecting")).to_be_visible()
         with serving(tmp_path, port=port):
@@ -105,16 +105,16 @@ def test_two_runs_are_compared(page):
     expect(page.locator("tr", has_text="models.items.name").locator("td")).to_have_text(
         ["models.items.name", "mock", MODEL]
     )
-    expect(page.locator(".legendtext").nth(1)).to_have_text(SCRIPT)
+    expect(page.locator(".legend button").nth(1)).to_have_text(SCRIPT)
 
 
 def test_ctrl_k_leads_to_a_job_whose_name_stays_text_and_to_a_page(page, root):
-    expect(page.locator(".legendtext", has_text=MODEL)).to_be_attached()
+    expect(page.locator(".legend button", has_text=MODEL)).to_be_attached()
     page.keyboard.press("Control+k")
     page.keyboard.type("<scr")
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text(SCRIPT)
-    expect(page.locator("main .js-plotly-plot")).to_have_count(4)
+    expect(page.locator("main .chart:has(path)")).to_have_count(4)
     assert not page.locator("main script, main img").count()
     with page.expect_download() as download:
         page.get_by_role("link", name="profile_export.jsonl").click()
@@ -137,9 +137,9 @@ def test_every_page_shows_something_in_both_themes_and_a_token_is_asked_for(page
         go(page, title)
         expect(page.locator("main")).to_contain_text(words)
     page.get_by_role("link", name="curve").click()
-    expect(page.locator(".legendtext")).to_have_text("Pareto front")
+    expect(page.locator(".legend button")).to_have_text("Pareto front")
     page.emulate_media(color_scheme="dark")
-    expect(page.locator(".main-svg").first).to_have_css("background-color", "rgb(22, 27, 36)")
+    expect(page.locator(".chart text").first).to_have_css("fill", "rgb(151, 161, 178)")
     page.goto(f"{url}#/jobs/none")
     expect(page.get_by_text("There is no such job")).to_be_visible()
     page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})

@@ -1,11 +1,7 @@
 """The dashboard's server: its API, and the pages, which are plain files that use nothing else."""
 
-import gzip
-import re
 from collections.abc import Callable
-from functools import cache
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -52,15 +48,6 @@ class About(Struct):
     queries: dict[str, Quantity]
 
 
-@cache
-def _plotly(packed: bool) -> bytes:
-    """From the Python package, as in `prony report`."""
-    script = files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
-    # It would add its maps' style sheet inline, which the policy forbids, unless it finds that there already.
-    script = re.sub(rb'document\.getElementById\("[0-9a-f]{64}"\)', b"true", script)
-    return gzip.compress(script, 1) if packed else script
-
-
 def create_dashboard(
     index: Index,
     access: Access,
@@ -87,14 +74,6 @@ def create_dashboard(
     @app.get("/")
     def page() -> Response:
         return FileResponse(WEB / "index.html")
-
-    @app.get("/plotly.js")
-    def plotly(request: Request) -> Response:
-        packed = "gzip" in request.headers.get("accept-encoding", "")
-        headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"} | (
-            {"Content-Encoding": "gzip"} if packed else {}
-        )
-        return Response(_plotly(packed), headers=headers, media_type="text/javascript")
 
     app.mount("/web", StaticFiles(directory=WEB))
     return route

@@ -1,8 +1,7 @@
 // The frame: which page a URL shows, the theme, and the token.
 
 import { get, token, useToken } from "./api.js";
-import { repaintAll } from "./chart.js";
-import { card, empty, fill, h, link } from "./dom.js";
+import { card, empty, fill, h, link, svg } from "./dom.js";
 import { clusterPage } from "./pages/cluster.js";
 import { comparePage } from "./pages/compare.js";
 import { findingsPage } from "./pages/findings.js";
@@ -30,18 +29,11 @@ const THEMES = ["system", "light", "dark"];
 const main = document.querySelector("main"), byId = (id) => document.getElementById(id);
 let view, about;
 
-function icon(outline) {
-  const [svg, path] = ["svg", "path"].map((name) => document.createElementNS("http://www.w3.org/2000/svg", name));
-  svg.setAttribute("viewBox", "0 0 24 24");
-  path.setAttribute("d", outline);
-  svg.append(path);
-  return svg;
-}
+const icon = (d) => svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d }));
 
 function useTheme(name) {
   localStorage.setItem("prony-theme", (document.documentElement.dataset.theme = name));
   byId("theme").textContent = `Theme: ${name}`;
-  repaintAll();
 }
 
 async function show(event) {

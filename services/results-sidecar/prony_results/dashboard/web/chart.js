@@ -1,73 +1,89 @@
-// Draws Plotly's JSON in the page's colours. Plotly is large, so it is fetched only once there is a chart.
+// A chart on a page: its legends, and what the pointer does on it. A figure is the part of Plotly's JSON that Prony uses.
+// Plotly itself takes a browser seconds to compile and draw with, so only `prony report` carries it.
 
-import { h } from "./dom.js";
+import { draw, titleOf, unescaped } from "./chart/draw.js";
+import { pointsNear, readout, swatch } from "./chart/readout.js";
+import { fill, h, svg } from "./dom.js";
 
 export const COLOURS = ["#3b76f0", "#ea580c", "#0d9f6e", "#a855f7", "#db2777", "#0891b2", "#ca8a04", "#64748b"];
-const drawn = new Map();
-let loading;
+const LEAST_DRAG = 8, FOOT = 28;
 
-/** Plotly reads markup in names and labels. */
-export const plain = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-export const localTime = (time) => new Date(new Date(time) - 60_000 * new Date(time).getTimezoneOffset()).toISOString().slice(0, -1);
+export const escaped = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 
-function plotly() {
-  return (loading ??= new Promise((onload, onerror) => document.head.append(h("script", { src: "plotly.js", onload, onerror }))));
-}
+/** `onPick` gets the `customdata` of a point that is clicked. The element's `redraw` takes new values of the same traces. */
+export function chart({ data, layout }, title = titleOf(layout.yaxis) || "A chart", onPick) {
+  const hidden = new Set(), [tip, band, dot] = [".tip", ".band", ".dot"].map((name) => h(name, { hidden: true }));
+  const reset = h("button.reset", { hidden: true, onclick: () => zoomTo(null) }, "Show all");
+  let drawn, zoom, pointer, dragFrom, lead;
 
-function template() {
-  const { backgroundColor: bgcolor, borderRightColor: line, color, fontFamily: family } = getComputedStyle(document.querySelector("aside"));
-  const quiet = getComputedStyle(document.getElementById("jump")).color;
-  const axis = { gridcolor: line, linecolor: line, zerolinecolor: line, automargin: true, title: { standoff: 8 }, spikecolor: quiet };
-  return {
-    layout: {
-      colorway: COLOURS, paper_bgcolor: bgcolor, plot_bgcolor: bgcolor, font: { family, size: 11, color: quiet },
-      margin: { l: 10, r: 12, t: 10, b: 10 }, xaxis: axis, yaxis: axis, hovermode: "closest",
-      hoverlabel: { bgcolor, bordercolor: quiet, font: { family, color }, namelength: -1, align: "left" },
-      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-    },
-  };
-}
+  const rows = [...Map.groupBy(data.keys(), (place) => data[place].yaxis ?? "y")].map(([name, places]) => {
+    const axis = layout[name.replace("y", "yaxis")];
+    return { axis, places, element: svg("svg", { role: "img", "aria-label": titleOf(axis) || title }) };
+  });
 
-async function paint(element) {
-  try {
-    await plotly();
-  } catch {
-    loading = undefined;
-    return void setTimeout(() => drawn.has(element) && paint(element), 2000);
+  function legend({ places }) {
+    const named = places.filter((place) => layout.showlegend !== false && data[place].showlegend !== false && data[place].name);
+    const toggle = (place) => ({ currentTarget }) => {
+      currentTarget.ariaPressed = hidden.delete(place) || !hidden.add(place);
+      paint();
+    };
+    return named.length > 0 && h(".legend", named.map((place) => h("button", { "aria-pressed": "true", onclick: toggle(place) }, swatch(data[place]), unescaped(data[place].name))));
   }
-  await new Promise((resume) => setTimeout(resume)); // a task for each chart, so the page answers between them
-  if (!element.isConnected || !drawn.has(element)) return;
-  const { figure: { data, layout }, onPick } = drawn.get(element);
-  await Plotly.react(element, data, { uirevision: 1, ...layout, width: element.clientWidth, template: template() }, { displayModeBar: false, showTips: false });
-  element.removeAllListeners?.("plotly_click");
-  if (onPick) element.on("plotly_click", ({ points }) => onPick(points[0].customdata));
-}
 
-// An element that leaves the page has no size any more.
-const sizes = new ResizeObserver((changes) => {
-  for (const { target } of changes) {
-    if (target.isConnected) {
-      paint(target);
-      continue;
-    }
-    sizes.unobserve(target);
-    drawn.delete(target);
-    window.Plotly?.purge(target);
+  function paint() {
+    if (!element.clientWidth || !rows.length) return;
+    drawn = draw(rows.map((row) => ({ ...row, traces: row.places.filter((place) => !hidden.has(place)).map((place) => data[place]) })), layout, zoom);
+    point();
   }
-});
 
-export function chart(figure, title, onPick) {
-  const element = h(".chart", { role: "img", "aria-label": title ?? figure.layout.yaxis?.title?.text ?? "A chart" });
-  element.style.height = `${figure.layout.height}px`;
-  drawn.set(element, { figure, onPick });
+  function zoomTo(span) {
+    [zoom, reset.hidden] = [span, !span];
+    paint();
+  }
+
+  function point(event = pointer) {
+    const frame = element.getBoundingClientRect(), boxes = rows.map((row) => row.element.getBoundingClientRect());
+    const row = (pointer = event) && drawn ? boxes.findIndex(({ top, bottom }) => top <= event.y && event.y <= bottom) : -1;
+    const x = event?.x - frame.x, isDragging = Math.abs(x - dragFrom) >= LEAST_DRAG;
+    const near = row < 0 || isDragging ? [] : pointsNear({ x, y: event.y - boxes[row].y }, drawn.points, drawn.points[row], layout.hovermode);
+    lead = near.find(({ trace }) => rows[row].places.includes(data.indexOf(trace)));
+    [tip.hidden, dot.hidden, band.hidden] = [!lead, !lead, !isDragging && !(lead && layout.hovermode === "x")];
+    element.style.cursor = lead && onPick ? "pointer" : "";
+    setPixels(band, isDragging ? { left: Math.min(x, dragFrom), width: Math.abs(x - dragFrom) } : { left: lead?.x, width: 1 });
+    if (!lead) return;
+    const top = boxes[row].y - frame.y + lead.y;
+    setPixels(dot, { left: lead.x, top });
+    fill(tip, readout(near, drawn.across, layout.hovermode, lead));
+    const left = lead.x > frame.width / 2 ? lead.x - tip.offsetWidth - 14 : lead.x + 14;
+    setPixels(tip, { left: Math.max(0, Math.min(left, frame.width - tip.offsetWidth)), top: Math.max(0, Math.min(top + 10, frame.height - tip.offsetHeight)) });
+  }
+
+  const offset = (event) => event.x - element.getBoundingClientRect().x;
+  function press(event) {
+    if (event.button || !drawn || !event.target.closest("svg")) return;
+    element.setPointerCapture(event.pointerId);
+    dragFrom = offset(event);
+    point(event);
+  }
+
+  function release(event) {
+    const ends = [dragFrom, offset(event)];
+    if (dragFrom === undefined) return;
+    dragFrom = undefined;
+    if (Math.abs(ends[0] - ends[1]) >= LEAST_DRAG) zoomTo(ends.map(drawn.across.levelAt).sort((one, other) => one - other));
+    else if (lead && onPick) onPick(lead.trace.customdata[lead.place]);
+  }
+
+  const leave = () => ((dragFrom = undefined), point(null));
+  const handlers = { onpointermove: point, onpointerdown: press, onpointerup: release, onpointerleave: leave, ondblclick: () => zoomTo(null) };
+  const element = h(".chart", { role: "figure", "aria-label": title, ...handlers }, rows.map((row) => [legend(row), row.element]), band, dot, tip, reset);
+  setPixels(element, { height: layout.height });
+  if (rows.length) setPixels(rows.at(-1).element, { flexBasis: FOOT });
+  const sizes = new ResizeObserver(() => (element.isConnected ? paint() : sizes.disconnect()));
   sizes.observe(element);
-  return element;
+  return Object.assign(element, { redraw: (traces) => ((data = traces), paint()) });
 }
 
-export function redraw(element, figure) {
-  drawn.set(element, { figure });
-  paint(element);
+function setPixels(element, pixels) {
+  for (const [name, value] of Object.entries(pixels)) element.style[name] = `${value}px`;
 }
-
-export const repaintAll = () => drawn.forEach((_, element) => paint(element));
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaintAll);

@@ -12,6 +12,12 @@ export function h(name, ...rest) {
   return fill(element, rest);
 }
 
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [key, value] of Object.entries(attributes)) if (value != null) element.setAttribute(key, value);
+  return fill(element, children);
+}
+
 /** Whatever had the keyboard's focus keeps it, if it is still there afterwards. */
 export function fill(element, ...children) {
   const keyOf = (each) => each.id || each.getAttribute("href") || each.textContent;

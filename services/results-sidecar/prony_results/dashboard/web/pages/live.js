@@ -1,6 +1,6 @@
 // What only a job in progress has.
 
-import { COLOURS, chart, localTime, redraw } from "../chart.js";
+import { COLOURS, chart } from "../chart.js";
 import { badge, bar, card, empty, h, table } from "../dom.js";
 import { number } from "../format.js";
 
@@ -25,18 +25,16 @@ const CHARTS = {
 };
 
 export function liveCharts() {
-  const figure = (lines, history) => ({
-    data: Object.entries(lines).map(([name, values], place) => ({
-      name, x: history.map((now) => localTime(1000 * now.time)), y: values(history), mode: "lines", connectgaps: true,
-      line: { color: COLOURS[place], width: 2 }, fill: Object.keys(lines).length < 3 && !place ? "tozeroy" : "none", fillcolor: `${COLOURS[0]}1c`,
-    })),
-    layout: { height: 230, showlegend: true, hovermode: "x unified", xaxis: { type: "date", showgrid: false, tickformat: "%H:%M:%S", nticks: 4 }, yaxis: { rangemode: "tozero", hoverformat: ",.4~r" } },
-  });
-  const charts = Object.entries(CHARTS).map(([title, lines]) => ({ title, lines, element: chart(figure(lines, []), title) }));
+  const traces = (lines, history) => Object.entries(lines).map(([name, values], place) => ({
+    name, x: history.map((now) => 1000 * now.time), y: values(history), mode: "lines", connectgaps: true,
+    line: { color: COLOURS[place], width: 2 }, fillcolor: Object.keys(lines).length < 3 && !place && `${COLOURS[0]}1c`,
+  }));
+  const layout = { height: 230, hovermode: "x", xaxis: { type: "date", showgrid: false }, yaxis: { rangemode: "tozero" } };
+  const charts = Object.entries(CHARTS).map(([title, lines]) => ({ title, lines, element: chart({ data: traces(lines, []), layout }, title) }));
   const element = h(".columns", { id: "live" }, charts.map((each) => card(each.title, each.element)));
   const update = (history) => {
     element.hidden = !history.length;
-    for (const each of history.length ? charts : []) redraw(each.element, figure(each.lines, history));
+    for (const each of charts) each.element.redraw(traces(each.lines, history));
   };
   return { element, update };
 }

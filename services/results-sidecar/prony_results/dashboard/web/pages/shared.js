@@ -1,6 +1,6 @@
 // What several pages show of jobs.
 
-import { COLOURS, chart, localTime, plain } from "../chart.js";
+import { COLOURS, chart, escaped } from "../chart.js";
 import { badge, bar, card, empty, h, link, notice } from "../dom.js";
 import { ago, capital, count, dateOf, number, percent, unitOf, withUnit } from "../format.js";
 
@@ -60,17 +60,17 @@ export function trendChart({ items, measure }, height) {
   const data = items.slice(0, 12).map(({ model, endpoint, points }, place) => {
     const color = COLOURS[place % COLOURS.length];
     const words = ({ job, value, shift, changes }) =>
-      [job.name, `${withUnit(value, measure.unit)} ${percent(shift)}`, ...changes.slice(0, 5).map(changeWords)].map((line) => plain(line.slice(0, 100))).join("<br>");
+      [job.name, `${withUnit(value, measure.unit)} ${percent(shift)}`, ...changes.slice(0, 5).map(changeWords)].map((line) => escaped(line.slice(0, 100))).join("\n");
     return {
-      name: plain(`${model} · ${endpoint.replace(/\w+:\/\/([^/,]+)[^,]*/g, "$1")}`.slice(0, 70)), mode: "lines+markers", line: { color, width: 1.8 }, cliponaxis: false,
-      x: points.map(({ job }) => localTime(job.started)), y: points.map(({ value }) => value),
+      name: escaped(`${model} · ${endpoint.replace(/\w+:\/\/([^/,]+)[^,]*/g, "$1")}`.slice(0, 70)), mode: "lines+markers", line: { color, width: 1.8 },
+      x: points.map(({ job }) => Date.parse(job.started)), y: points.map(({ value }) => value),
       hoverinfo: "text", hovertext: points.map(words), customdata: points.map(({ job }) => job.id),
       marker: {
-        color, opacity: 1, size: points.map((each) => (each.shift ? 12 : each.changes.length ? 9 : 5)),
+        color, size: points.map((each) => (each.shift ? 12 : each.changes.length ? 9 : 5)),
         symbol: points.map((each) => (each.changes.length ? "diamond" : "circle")), line: { color: "#ef4444", width: points.map((each) => (each.shift ? 2.5 : 0)) },
       },
     };
   });
-  const layout = { height, showlegend: true, xaxis: { type: "date", showgrid: false }, yaxis: { rangemode: "tozero", title: { text: unitOf(measure.unit) } } };
+  const layout = { height, xaxis: { type: "date", showgrid: false }, yaxis: { rangemode: "tozero", title: { text: unitOf(measure.unit) } } };
   return chart({ data, layout }, `${capital(measure.title)} over time`, (id) => (location.hash = `#/jobs/${id}`));
 }
