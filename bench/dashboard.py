@@ -1,6 +1,6 @@
 """How fast the dashboard answers over 10,000 stored runs, one of them of 1,000,000 requests.
 
-Making that run takes 20 minutes and 2.5 GB of disk.
+Making that run takes 10 to 20 minutes and 2.5 GB of disk.
 """
 
 import json
@@ -18,6 +18,7 @@ from support.processes import fetch, mock_server, prony, serving, summary_in
 
 RUNS, REQUESTS, TRIES = 10_000, 1_000_000, 100
 LISTS = ["jobs", "jobs?sort=name&order=asc&offset=9000", "jobs?q=model-7&sort=output_tokens_per_second"]
+NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 FAST = ["--step-ms", "0", "--step-ms-per-request", "0", "--prefill-ms-per-token", "0", "--max-batch", "256"]
 
 
@@ -48,9 +49,10 @@ def visit(page, url):
     page.goto("about:blank")
     began, marks = time.perf_counter(), []
     page.goto(url, wait_until="commit")
-    for selector in (".tiles", ".chart path"):
+    for selector in (".tiles", ".columns .chart:last-child path"):
         while not page.locator(selector).count():
             time.sleep(0.01)
+        page.evaluate(NEXT_FRAME)
         marks.append(time.perf_counter() - began)
     return "figures after {:.2f} s, charts after {:.2f} s".format(*marks)
 

@@ -1,4 +1,7 @@
-"""Charts as Plotly's JSON. Plotly reads markup in names, so others' text is escaped here."""
+"""Charts as Plotly's JSON. Plotly reads markup in names, so others' text is escaped here.
+
+The dashboard draws them by itself, in web/chart: a feature of Plotly that is new here must be added there.
+"""
 
 from html import escape
 from itertools import pairwise

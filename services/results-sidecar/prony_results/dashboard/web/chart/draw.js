@@ -57,7 +57,7 @@ function marks(trace, points, across, up) {
 /** Labels that would crowd each other are slanted, and then thinned out. */
 function footOf(across, height) {
   const { start, end, settings } = across;
-  const all = across.ticks(Math.max(3, (end - start) / (settings.type === "date" ? 110 : 60)));
+  const all = across.ticks(Math.max(3, (end - start) / (settings.type === "date" ? 110 : 48)));
   const spacedBy = (least, last = -Infinity) => all.filter(([value]) => Math.abs(across.pixelOf(value) - last) >= least && (last = across.pixelOf(value)));
   const level = spacedBy(longest(all) + 4), slanted = settings.ticktext && level.length < all.length;
   const room = slanted ? Math.min(longest(all), 0.45 * height) : Infinity, ticks = slanted ? spacedBy(LINE) : level;
