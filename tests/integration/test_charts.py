@@ -55,6 +55,12 @@ def centre_of_label(page, words):
     return page.locator(".chart").get_by_text(words, exact=True).evaluate(CENTRE)
 
 
+def settled_box(mark):
+    expect(mark.page.locator(".loading")).to_have_count(0)
+    mark.evaluate("(element) => element.scrollIntoView({ block: 'center' })")
+    return mark.bounding_box()
+
+
 @pytest.mark.parametrize("across", [{}, {"type": "log", "tickvals": [1, 8, 10]}])
 def test_a_point_lies_where_the_axes_name_its_values(page, across):
     data = [trace("one", [8], [300], "markers"), trace("", [1, 10], [100, 500], "lines")]
@@ -82,15 +88,11 @@ def test_a_line_breaks_at_a_gap_and_a_drag_zooms(page):
 
 
 def test_a_runs_point_leads_to_its_page_whose_chart_reads_out_its_slowest_request(page, root):
-    dots = page.locator(".chart .markers")
-    dots.scroll_into_view_if_needed()
-    box = dots.bounding_box()
+    box = settled_box(page.locator(".chart .markers"))
     page.mouse.click(box["x"] + box["width"], box["y"] + box["height"])
     expect(page.locator("h1")).to_have_text("day-2")
-    line = page.get_by_role("figure", name="TTFT, ms").locator(".line")
-    line.scroll_into_view_if_needed()
-    box = line.bounding_box()
-    page.mouse.move(box["x"] + box["width"], box["y"])
+    box = settled_box(page.get_by_role("figure", name="TTFT, ms").locator(".line"))
+    page.mouse.move(box["x"] + box["width"] + 3, box["y"] - 3)
     records = map(json.loads, (root / "day-2" / "profile_export.jsonl").read_text().splitlines())
     slowest = max(each["metrics"]["time_to_first_token"]["value"] for each in records)
     expect(page.locator(".tip:visible b")).to_have_text(["100", f"{slowest:.6g}"])
