@@ -75,7 +75,7 @@ def test_a_line_breaks_at_a_gap_and_a_drag_zooms(page):
     data = [trace("", [0, 10, None, 30, 40], [7000, 1000, None, 200, 300], "lines")]
     page.evaluate(SHOW, {"data": data, "layout": {"height": 400}})
     assert page.locator(".line").get_attribute("d").count("M") == 2
-    (start, foot), (end, _) = centre_of_label(page, "25"), centre_of_label(page, "40")
+    (start, foot), (end, _) = centre_of_label(page, "20"), centre_of_label(page, "40")
     page.mouse.move(end + 2, foot - 100)
     page.mouse.down()
     page.mouse.move(start, foot - 100)
