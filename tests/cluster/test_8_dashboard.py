@@ -1,6 +1,7 @@
 """The dashboard through a port-forward: a live job, its pods, the cluster's pages, and a tenant's view."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -18,7 +19,7 @@ def test_a_job_is_watched_to_its_end_and_the_cluster_is_browsed(admin):
         apply(job("shown", load={"rate": 10, "duration": 12}))
         page.get_by_role("link", name="shown").click()
         expect(page.locator("tr", has_text="controller")).to_contain_text("Running")
-        expect(page.locator("#live .line").first).to_be_attached(timeout=90_000)
+        expect(page.locator("#live .line").first).to_have_attribute("d", re.compile("L"), timeout=90_000)
         expect(page.locator("header .badge").first).to_have_text("Completed", timeout=90_000)
         ledger = get(f"benchmarkjob shown -n {TEAM}")["status"]["ledger"]
         expect(page.locator("section", has_text="Verdict and ledger").locator("td").nth(1)).to_have_text(
