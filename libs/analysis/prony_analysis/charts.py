@@ -260,6 +260,7 @@ def kernel_charts(profile: Profile, most: int) -> list[Chart]:
         "share of the time, %",
         "",
         max(160, 90 + 24 * len(kernels)),
+        xaxis={"rangemode": "tozero"},
         yaxis=names,
         barmode="overlay",
         showlegend=True,

@@ -8,6 +8,7 @@ import { fill, h, svg } from "./dom.js";
 export const COLOURS = ["#3b76f0", "#ea580c", "#0d9f6e", "#a855f7", "#db2777", "#0891b2", "#ca8a04", "#64748b"];
 const LEAST_DRAG = 8, FOOT = 28;
 
+/** A figure's text is escaped, in those that a page makes as in the API's. */
 export const escaped = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 
 /** `onPick` gets the `customdata` of a point that is clicked. The element's `redraw` takes new values of the same traces. */
@@ -24,7 +25,9 @@ export function chart({ data, layout }, title = titleOf(layout.yaxis) || "A char
   function legend({ places }) {
     const named = places.filter((place) => layout.showlegend !== false && data[place].showlegend !== false && data[place].name);
     const toggle = (place) => ({ currentTarget }) => {
-      currentTarget.ariaPressed = hidden.delete(place) || !hidden.add(place);
+      if (hidden.has(place)) hidden.delete(place);
+      else hidden.add(place);
+      currentTarget.ariaPressed = !hidden.has(place);
       paint();
     };
     return named.length > 0 && h(".legend", named.map((place) => h("button", { "aria-pressed": "true", onclick: toggle(place) }, swatch(data[place]), unescaped(data[place].name))));

@@ -1,5 +1,7 @@
 // An axis: which values it spans, where each lies, and which get a label.
 
+import { dateOf } from "../format.js";
+
 const DAY = 86_400;
 const SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY];
 
@@ -33,7 +35,7 @@ export class Axis {
   /** `margin` is the share of the span that is left free beyond the values. A `zoom` is two of this axis's `levelAt`. */
   constructor(settings = {}, values, margin, zoom) {
     this.settings = settings;
-    this.names = typeof values[0] === "string" && (settings.categoryarray ?? [...new Set(values)]);
+    this.names = settings.categoryarray;
     [this.low, this.high] = zoom ?? settings.range ?? (this.names ? [-0.5, this.names.length - 0.5] : this.#span(values, margin));
   }
 
@@ -59,7 +61,7 @@ export class Axis {
   shows = (value) => Math.abs(this.shareOf(value) - 0.5) < 0.5001;
   pixelOf = (value) => this.start + this.shareOf(value) * (this.end - this.start);
   levelAt = (pixel) => this.low + ((pixel - this.start) / (this.end - this.start)) * (this.high - this.low);
-  words = (value) => (this.names ? value : this.settings.type === "date" ? new Date(value).toLocaleString() : valueWords(value));
+  words = (value) => (this.names ? value : this.settings.type === "date" ? dateOf(value) : valueWords(value));
 
   /** Each is a value and its label. */
   ticks(most) {

@@ -89,10 +89,9 @@ function drawRow({ element, traces, up, ticks, height }, across, foot, { shapes 
 /** Each row is an `svg` element, the settings of its axis and its traces. Gives the shared axis, and each row's points by trace. */
 export function draw(rows, layout, zoom) {
   const traces = rows.flatMap((row) => row.traces), width = rows[0].element.clientWidth;
-  const settings = { ...layout.xaxis, ...(traces.some(({ type }) => type === "bar") && { rangemode: "tozero" }) };
-  const across = new Axis(settings, traces.flatMap(({ x }) => x), rows.length > 1 || traces.every(({ mode }) => mode === "lines") ? 0 : 0.05, zoom);
+  const across = new Axis(layout.xaxis, traces.flatMap(({ x }) => x), rows.length > 1 || traces.every(({ mode }) => mode === "lines") ? 0 : 0.05, zoom);
   const sized = rows.map((row) => {
-    const values = row.traces.flatMap(({ x, y }) => y.filter((value, place) => typeof value === "string" || across.shows(x[place])));
+    const values = row.traces.flatMap(({ x, y }) => y.filter((_, place) => across.shows(x[place])));
     const [up, height] = [new Axis(row.axis, values, 0.08), row.element.clientHeight];
     return { ...row, up, height, ticks: up.ticks(Math.max(3, height / 45)) };
   });
