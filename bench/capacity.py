@@ -24,7 +24,8 @@ from prony_common.service import Background
 from prony_workload.tokenizer import common_words
 
 SERVICE_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
-WORKERS, CLAIMS_EACH = 200, 100
+WORKERS = 200
+CLAIMS_EACH = 100
 
 
 def cpu_seconds(pid):
@@ -62,7 +63,8 @@ async def leases(bus, url, folder):
             await bus.request(log.subjects.heartbeat, heartbeat, 10)
 
     async def work(name):
-        beating, number = asyncio.create_task(beat(name)), 0
+        beating = asyncio.create_task(beat(name))
+        number = 0
         async with aclosing(log.follow(log.subjects.orders(name))) as orders:
             async for order in orders:
                 if isinstance(order, messages.Lease):
@@ -74,7 +76,8 @@ async def leases(bus, url, folder):
 
     marks = []
     beats = await asyncio.gather(*(work(f"w{number}") for number in range(WORKERS)))
-    wall, cpu = time.monotonic() - marks[0], cpu_seconds(process.pid) - marks[1]
+    wall = time.monotonic() - marks[0]
+    cpu = cpu_seconds(process.pid) - marks[1]
     for beating in beats:
         beating.cancel()
     await finish(log, process)
@@ -83,11 +86,14 @@ async def leases(bus, url, folder):
 
 
 def batch(size, tokens):
-    dice, rows = np.random.default_rng(0), np.zeros(size, ROW)
+    dice = np.random.default_rng(0)
+    rows = np.zeros(size, ROW)
     stamps = 10**9 + dice.integers(19_000_000, 21_000_000, (size, tokens)).cumsum(axis=1)
     for number, name in enumerate(("due", "ready", "began", "sent", "written", "first_byte")):
         rows[name] = 10**9 + number * 10**5 + dice.integers(10**5, size=size)
-    rows["index"], rows["end"], rows["streamed"] = np.arange(size), stamps[:, -1], True
+    rows["index"] = np.arange(size)
+    rows["end"] = stamps[:, -1]
+    rows["streamed"] = True
     rows["events"] = rows["usage_output"] = rows["asked_output"] = tokens
     rows["usage_input"] = rows["asked_input"] = 512
     rows["usage_reasoning"] = rows["usage_cached"] = UNKNOWN
@@ -96,17 +102,20 @@ def batch(size, tokens):
 
 
 async def records(bus, url, folder, tokens, size, batches_each):
-    count, data = WORKERS * batches_each * size, batch(size, tokens)
+    count = WORKERS * batches_each * size
+    data = batch(size, tokens)
     log, process, _reader = await start(bus, url, folder, "records-manager", tokens, count)
     for fact in (messages.Joined("w0"), messages.PhaseStarted(0, time.time_ns())):
         await log.append(fact)
-    began, cpu = time.monotonic(), cpu_seconds(process.pid)
+    began = time.monotonic()
+    cpu = cpu_seconds(process.pid)
     for number in range(batches_each):
         await asyncio.gather(*(log.append(messages.BatchPart(f"w{n}", number, 0, 1, data)) for n in range(WORKERS)))
     await log.append(messages.Drained(1, []))
     async with aclosing(log.follow(log.subjects.results)) as entries:
         await anext(entry async for entry in entries if isinstance(entry, messages.Written))
-    wall, cpu = time.monotonic() - began, cpu_seconds(process.pid) - cpu
+    wall = time.monotonic() - began
+    cpu = cpu_seconds(process.pid) - cpu
     await finish(log, process)
     print(f"records-manager, {tokens} tokens a reply: {count / wall:,.0f} records/s and", end=" ")
     print(f"{count * tokens / wall:,.0f} tokens/s, files included, using {cpu / wall:.0%} of its core")

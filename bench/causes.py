@@ -92,16 +92,15 @@ if __name__ == "__main__":
     print("| Cause | Runs | Ranked first | Ranked lower | Missed | Other findings |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for case in options.causes:
-            cause, root = (
-                case.partition(",")[0],
-                (options.keep or Path(scratch)) / case.replace(", ", "-").replace(" ", "-"),
-            )
+            cause = case.partition(",")[0]
+            root = (options.keep or Path(scratch)) / case.replace(", ", "-").replace(" ", "-")
             runs = [
                 findings(case, strength, seed, root / f"{n}-{seed}")
                 for n, strength in enumerate(CASES[case][2])
                 for seed in options.seeds
             ]
-            first, found = sum(ids[:1] == [cause] for ids in runs), sum(cause in ids for ids in runs)
+            first = sum(ids[:1] == [cause] for ids in runs)
+            found = sum(cause in ids for ids in runs)
             others = [each for ids in runs for each in ids if each != cause]
             counts = ["", "", ""] if cause == "healthy" else [first, found - first, len(runs) - found]
             listed = ", ".join(f"{others.count(each)} {each}" for each in dict.fromkeys(others)) or "none"

@@ -46,11 +46,13 @@ def shown(value):
 def chart(results):
     parts = []
     for number, (title, scenario, figure) in enumerate(PANELS):
-        left, top = 20 + 440 * (number % 2), 30 + 95 * (number // 2)
+        left = 20 + 440 * (number % 2)
+        top = 30 + 95 * (number // 2)
         values = {tool: abs(results[scenario][tool][figure]) for tool in ("Prony", "AIPerf")}
         parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
         for row, ((tool, value), colour) in enumerate(zip(values.items(), ("#1a7f64", "#9aa0a6"), strict=True)):
-            y, width = top + 12 + 26 * row, max(1, 280 * value / max(values.values()))
+            y = top + 12 + 26 * row
+            width = max(1, 280 * value / max(values.values()))
             parts.append(f'<text x="{left}" y="{y + 15}">{tool}</text>')
             parts.append(f'<rect x="{left + 55}" y="{y}" width="{width:.0f}" height="20" fill="{colour}"/>')
             parts.append(f'<text x="{left + 61 + width:.0f}" y="{y + 15}">{shown(value)}</text>')

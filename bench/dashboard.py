@@ -16,7 +16,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.browser import chromium
 from support.processes import fetch, mock_server, prony, serving, summary_in
 
-RUNS, REQUESTS, TRIES = 10_000, 1_000_000, 100
+RUNS = 10_000
+REQUESTS = 1_000_000
+TRIES = 100
 LISTS = ["jobs", "jobs?sort=name&order=asc&offset=9000", "jobs?q=model-7&sort=output_tokens_per_second"]
 NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 FAST = ["--step-ms", "0", "--step-ms-per-request", "0", "--prefill-ms-per-token", "0", "--max-batch", "256"]
@@ -27,7 +29,8 @@ def fill(root):
     with mock_server(*FAST) as url:
         load = f"--osl 4 --isl 8 --concurrency 256 --request-count {REQUESTS}"
         prony(f"profile --url {url} {load} --artifact-dir", root / "long")
-    summary, dice = summary_in(root / "long"), random.Random(1)
+    summary = summary_in(root / "long")
+    dice = random.Random(1)
     assert summary["request_count"]["avg"] == REQUESTS
     for number in range(1, RUNS):
         summary["benchmark_id"] = f"{number:012x}"
@@ -47,7 +50,8 @@ def milliseconds(url):
 
 def visit(page, url):
     page.goto("about:blank")
-    began, marks = time.perf_counter(), []
+    began = time.perf_counter()
+    marks = []
     page.goto(url, wait_until="commit")
     for selector in (".tiles", ".columns .chart:last-child path"):
         while not page.locator(selector).count():
@@ -71,7 +75,8 @@ def time_routes(url, paths):
 
 
 def measure(root):
-    began, long = time.perf_counter(), f"jobs/{summary_in(root / 'long')['benchmark_id']}"
+    began = time.perf_counter()
+    long = f"jobs/{summary_in(root / 'long')['benchmark_id']}"
     with serving(root) as url:
         print(f"{RUNS:,} runs were indexed in {time.perf_counter() - began:.1f} s.")
         time_routes(url, [*LISTS, "totals", "leaderboard?metric=ttft.p99", "history"])

@@ -15,13 +15,17 @@ from datetime import UTC, datetime
 from prony_kube import names
 from prony_kube.api import Api, unless
 
-NODES, PODS, PLACE, LABELS = 500, 5000, "prony-bench", {"prony-bench": "debug"}
+NODES = 500
+PODS = 5000
+PLACE = "prony-bench"
+LABELS = {"prony-bench": "debug"}
 ROOM = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": "8"}
 
 
 async def add_pod(api, number):
     """Of each ten, eight hold a node's GPUs, one crashes, and one finds no room."""
-    kind, name = number % 10, f"pod-{number}"
+    kind = number % 10
+    name = f"pod-{number}"
     env = [{"name": f"SETTING_{n}", "value": f"{name}-{n}"} for n in range(8)] + [
         {"name": "TOKEN", "value": f"t{number}x7k2m"}
     ]
@@ -73,9 +77,11 @@ async def main():
             await each(NODES, add_node, api)
             await each(PODS, add_pod, api)
             await asyncio.sleep(15)
-            times, command = [], ["-m", "prony", "kube", "debug", "-A", "-o", "json", "--context", sys.argv[1]]
+            times = []
+            command = ["-m", "prony", "kube", "debug", "-A", "-o", "json", "--context", sys.argv[1]]
             for _ in range(3):
-                before, began = await pod_requests(api), time.monotonic()
+                before = await pod_requests(api)
+                began = time.monotonic()
                 process = await asyncio.create_subprocess_exec(sys.executable, *command, stdout=asyncio.subprocess.PIPE)
                 report = json.loads((await process.communicate())[0])
                 times.append(time.monotonic() - began)

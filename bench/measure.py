@@ -42,7 +42,9 @@ MAKE_CERTIFICATE = (
 
 def tree_pss_mb(root: int) -> tuple[float, float]:
     """With and without the message bus."""
-    total, bus, todo = 0, 0, [root]
+    total = 0
+    bus = 0
+    todo = [root]
     while todo:
         proc = Path(f"/proc/{todo.pop()}")
         try:
@@ -73,7 +75,8 @@ def build(name: str, folder: str, *flags: str) -> str:
 
 
 def main() -> None:
-    own, extra = sys.argv[1:], []
+    own = sys.argv[1:]
+    extra = []
     if "--" in own:
         own, extra = own[: own.index("--")], own[own.index("--") + 1 :]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -96,7 +99,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
-        url, trust = f"http{'s' if args.tls else ''}://127.0.0.1:{port}", None
+        url = f"http{'s' if args.tls else ''}://127.0.0.1:{port}"
+        trust = None
         if args.tls:
             subprocess.run(shlex.split(MAKE_CERTIFICATE), cwd=scratch, check=True, capture_output=True)
             trust = ssl.create_default_context(cafile=f"{scratch}/server.pem")
@@ -114,13 +118,16 @@ def main() -> None:
                     sys.exit("floor has no rate mode")
                 line = f"{build('floor', scratch)} {port} {load.split()[1]} {requests} {osl}"
             command = ["taskset", "-c", cores, *shlex.split(line)]
-            began, busy, peak = time.time(), core_busy_s(tool_core), [0.0, 0.0]
+            began = time.time()
+            busy = core_busy_s(tool_core)
+            peak = [0.0, 0.0]
             with log.open("w") as output:
                 tool = subprocess.Popen(command + extra, stdout=output, stderr=output)
             while tool.poll() is None:
                 peak = list(map(max, peak, tree_pss_mb(tool.pid)))
                 time.sleep(0.25)  # finer polling would disturb the server, which shares this core
-            ended, cpu = time.time(), core_busy_s(tool_core) - busy
+            ended = time.time()
+            cpu = core_busy_s(tool_core) - busy
             if tool.returncode:
                 sys.exit(f"{log.read_text()[-3000:]}\nexit status {tool.returncode}")
             truth = json.load(urllib.request.urlopen(f"{url}/truth", context=trust))
@@ -131,7 +138,8 @@ def main() -> None:
             summary = json.loads(next(Path(scratch, "out").rglob("profile_export_aiperf.json")).read_text())
 
     truth = [row for row in truth if row[3] > 1]  # a one-token request is the tool's probe
-    first, last = min(r[0] for r in truth) / 1e9, max(r[0] + r[2] for r in truth) / 1e9
+    first = min(r[0] for r in truth) / 1e9
+    last = max(r[0] + r[2] for r in truth) / 1e9
     tokens = sum(r[3] for r in truth)
     report = {
         "scenario": args.scenario,

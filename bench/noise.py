@@ -10,7 +10,8 @@ from prony_analysis.requests import Requests
 from prony_analysis.runs import Run
 from prony_common.files import file_names
 
-SLOTS, TOKENS = 8, 50
+SLOTS = 8
+TOKENS = 50
 
 
 def wander(dice, count, correlation):
@@ -36,18 +37,18 @@ SHAPES = {
 
 def simulated(dice, shape, count, slowness=1.0):
     first, gap = SHAPES[shape](dice, count)
-    first, gap = 100 * slowness * first, 20 * slowness * gap
+    first = 100 * slowness * first
+    gap = 20 * slowness * gap
     latency = first + (TOKENS - 1) * gap
     metrics = {"time_to_first_token": first, "inter_token_latency": gap, "request_latency": latency}
-    start, rate = (latency.cumsum() - latency) / 1000 / SLOTS, 1000 * SLOTS / latency.mean()
+    start = (latency.cumsum() - latency) / 1000 / SLOTS
+    rate = 1000 * SLOTS / latency.mean()
     summary = {tag: {f"p{p}": float(np.percentile(values, p)) for p in (50, 99)} for tag, values in metrics.items()}
     rates = {"request_count": count, "request_throughput": rate, "output_token_throughput": rate * TOKENS}
     summary |= {tag: {"avg": float(value)} for tag, value in rates.items()}
     summary["input_config"] = {"phases": [{"type": "concurrency"}]}
-    side, metrics["output_sequence_length"] = (
-        Side("run", [Run(Path(), summary, file_names())], []),
-        np.full(count, TOKENS),
-    )
+    side = Side("run", [Run(Path(), summary, file_names())], [])
+    metrics["output_sequence_length"] = np.full(count, TOKENS)
     side.requests = Requests(0, start, start, start + latency / 1000, np.ones(count, bool), metrics, [], [], True)
     return side
 

@@ -14,7 +14,9 @@ from collections import Counter
 from pathlib import Path
 
 CONTEXT, URL, *REST = sys.argv[1:]
-JOBS, NAMESPACE, REST_S = int(REST[0]) if REST else 500, "prony-bench", 60
+JOBS = int(REST[0]) if REST else 500
+NAMESPACE = "prony-bench"
+REST_S = 60
 
 
 def kubectl(*words, document=None):

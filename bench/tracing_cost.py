@@ -35,7 +35,8 @@ def cost(**variables):
     return json.loads(subprocess.check_output(command, env=os.environ | variables))["cpu_us_per_token"]
 
 
-received, server = [], HTTPServer(("127.0.0.1", 0), Receiver)
+received = []
+server = HTTPServer(("127.0.0.1", 0), Receiver)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 ratios = []
 for number in range(PAIRS):  # the machine's speed drifts, so each pair is compared in itself, and the order alternates
@@ -44,5 +45,6 @@ for number in range(PAIRS):  # the machine's speed drifts, so each pair is compa
     ratios.append(math.log(costs["traced"] / costs["plain"]))
     print(costs, flush=True)
 mean, margin = statistics.mean(ratios), 2.2 * statistics.stdev(ratios) / math.sqrt(PAIRS)  # Student's t for 12
-low, high = math.expm1(mean - margin), math.expm1(mean + margin)
+low = math.expm1(mean - margin)
+high = math.expm1(mean + margin)
 print(f"Tracing: {math.expm1(mean):+.1%} (95%: {low:+.1%} to {high:+.1%}); {sum(received) // PAIRS} bytes a run")

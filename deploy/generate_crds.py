@@ -126,8 +126,10 @@ def struct_schema(kind, place):
 def config_schemas():
     """The benchmark, with the other spellings that AIPerf's resources use, and the sections beside it."""
     benchmark = schema(inspect.type_info(Config), "")
-    own, phase = benchmark["properties"], schema(inspect.type_info(PhaseConfig), "profiling")
-    dataset, endpoint = own["dataset"]["properties"], own["endpoint"]["properties"]
+    own = benchmark["properties"]
+    phase = schema(inspect.type_info(PhaseConfig), "profiling")
+    dataset = own["dataset"]["properties"]
+    endpoint = own["endpoint"]["properties"]
     dataset["prompts"] = {"type": "object", "properties": dict(dataset)}
     del endpoint["apiKey"]
     endpoint |= {"url": URL, "urls": {"type": "array", "items": URL}}

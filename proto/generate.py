@@ -12,7 +12,9 @@ from prony_triage.report import Refusal, Report
 from prony_triage.snapshot import Scope
 
 RUN = subjects.Subjects("{namespace}", "{run}")
-CLOUD_EVENT, JSON, MSGPACK = "application/cloudevents+json", "application/json", "application/msgpack"
+CLOUD_EVENT = "application/cloudevents+json"
+JSON = "application/json"
+MSGPACK = "application/msgpack"
 PARAMETERS = {
     "namespace": "`local` for a command's own services, `default` for long-lived ones.",
     "run": "The run's id: 12 hexadecimal digits.",
@@ -48,7 +50,8 @@ def channel(subject, description, names):
 
 
 def asyncapi():
-    kinds, channels = {}, {}
+    kinds = {}
+    channels = {}
     for name, kind in EVENTS.items():
         kinds[name] = kind, CLOUD_EVENT
         channels[name] = channel(
@@ -60,7 +63,8 @@ def asyncapi():
         reply = f" A request, answered with {answer.__name__}." if answer else ""
         channels[name] = channel(subject, f"Internal: it may change in any release.{reply}", own)
     for name, (subject, purpose, asked, answers) in QUESTIONS.items():
-        question, replies = f"{name}.{asked.__name__}", {f"{name}.{kind.__name__}": (kind, JSON) for kind in answers}
+        question = f"{name}.{asked.__name__}"
+        replies = {f"{name}.{kind.__name__}": (kind, JSON) for kind in answers}
         kinds |= {question: (asked, JSON), **replies}
         words = " or ".join(kind.__name__ for kind in answers)
         description = f"Public. {purpose} A request with {asked.__name__}, answered with {words}."

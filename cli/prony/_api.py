@@ -96,7 +96,8 @@ def _flags(settings: Mapping[str, object]) -> list[str]:
 
 def _call(command: str, settings: Mapping[str, object], kind: type[T]) -> T:
     """The arguments go through a pipe, since a command line would show their secrets."""
-    program, pipe = [sys.executable, "-P", "-m", "prony._api_process"], subprocess.PIPE
+    program = [sys.executable, "-P", "-m", "prony._api_process"]
+    pipe = subprocess.PIPE
     with subprocess.Popen(program, stdin=pipe, stdout=pipe, process_group=0) as child:
         assert child.stdin and child.stdout
         child.stdin.write(msgspec.json.encode([command, *_flags(settings)]) + b"\n")

@@ -40,11 +40,14 @@ def main() -> None:
     command, *arguments = msgspec.json.decode(sys.stdin.buffer.readline())
     _end_with_the_caller()
     try:
-        answer, status = msgspec.json.encode([_execute(command, arguments), None]), 0
+        answer = msgspec.json.encode([_execute(command, arguments), None])
+        status = 0
     except PronyError as error:
-        answer, status = msgspec.json.encode([None, [error.cause, error.fix]]), error.exit_status
+        answer = msgspec.json.encode([None, [error.cause, error.fix]])
+        status = error.exit_status
     except KeyboardInterrupt:
-        answer, status = b"", Interrupted.exit_status
+        answer = b""
+        status = Interrupted.exit_status
     sys.stdout.buffer.write(answer)
     sys.stdout.flush()
     os._exit(status)

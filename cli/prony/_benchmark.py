@@ -40,11 +40,14 @@ class Benchmark:
     """Making one refuses bad usage, before the slow imports and before any server is touched."""
 
     def __init__(self, options: Namespace, request: Request) -> None:
-        self._options, self.request, self.config = options, request, request.config
+        self._options = options
+        self.request = request
+        self.config = request.config
         self.endpoint = resolve_endpoint(request)
         _planning.check_choices(request, self.endpoint)
         self._telemetry = plan_telemetry(request, self.endpoint)
-        self.phases, self.export = asked_phases(request), _planning.plan_export(request)
+        self.phases = asked_phases(request)
+        self.export = _planning.plan_export(request)
         self.draft = _workload.draft_workload(request, self.endpoint)
         unused = [name for name in _command_line.INTERNAL if getattr(options, name) is not None]
         self.notes = [f"{name} tunes only AIPerf's internals, and has no effect here." for name in unused]
@@ -61,7 +64,10 @@ class Benchmark:
             self.notes.append(text)
 
     def plan(self, probed: Probed, workload: Workload, open_dataset: Callable[[], Dataset], one_process: bool) -> Plan:
-        request, config, endpoint, options = self.request, self.config, probed.endpoint, self._options
+        request = self.request
+        config = self.config
+        endpoint = probed.endpoint
+        options = self._options
         if config.tokenizer.apply_chat_template:
             if probed.template_tokens is None:
                 raise PronyError(

@@ -163,9 +163,11 @@ def _models(value: Any, shown: str) -> Iterator[Setting]:
 
 def _phases(phases: Any, shown: str) -> Iterator[Setting]:
     """A listed phase's places begin with @ and its name."""
-    listed, names = phases if isinstance(phases, list) else [phases], set()
+    listed = phases if isinstance(phases, list) else [phases]
+    names = set()
     for number, phase in enumerate(listed):
-        settings, here = dict(phase) if isinstance(phase, dict) else {}, f"{shown}[{number}]"
+        settings = dict(phase) if isinstance(phase, dict) else {}
+        here = f"{shown}[{number}]"
         name = str(settings.pop("name", settings.get("kind", "profiling")))
         if not settings or not PHASE_NAME.fullmatch(name) or name in names or number == MAX_PHASES:
             fix = f"Give at most {MAX_PHASES} phases, each with settings and its own name of letters, digits, - and _."
@@ -253,7 +255,9 @@ class Given:
 
     def __init__(self, file: str | None, flags: dict[Flag, Any], document: Any = None) -> None:
         """A `document` is taken as it is, and `file` then only names it."""
-        self.file, self._flags, self._is_spec = file, flags, document is not None
+        self.file = file
+        self._flags = flags
+        self._is_spec = document is not None
         self._document = read_document(file) if file and document is None else document
         variables = self._document.get("variables") if isinstance(self._document, dict) else None
         self.variables: dict[str, Any] = variables if isinstance(variables, dict) else {}

@@ -24,7 +24,8 @@ def _lines(figures: dict[str, Any]) -> dict[str, str]:
     if figures["conversations"] != figures["requests"]:
         lines["Conversations"] = f"{figures['conversations']:,}; {spread(figures['turns'])}"
     for side in ("input", "output"):
-        lengths, total = figures[f"{side}_length"], figures[f"{side}_tokens"]
+        lengths = figures[f"{side}_length"]
+        total = figures[f"{side}_tokens"]
         in_all = f"; {total:,} in all" if total is not None else "; --tokenizer counts tokens"
         lines[side.title()] = spread(lengths) + in_all if lengths else "not given"
     lines["Arrivals"] = "no timestamps"

@@ -44,7 +44,8 @@ def request_path(base: str, path: str) -> str:
     """Joins them without doubling what the base already ends with, such as /v1 or the whole path."""
     if not path:
         return base or "/"
-    have, want = base.strip("/").split("/") if base.strip("/") else [], path.lstrip("/").split("/")
+    have = base.strip("/").split("/") if base.strip("/") else []
+    want = path.lstrip("/").split("/")
     if want[0] == "v1" and want[1:] and have[1 - len(want) :] == want[1:]:
         return "/" + "/".join(have)  # a whole path without /v1, as Azure's
     overlap = next(n for n in range(min(len(have), len(want)), -1, -1) if have[len(have) - n :] == want[:n])
@@ -64,7 +65,8 @@ def _ca_certificates(path: str, name: str) -> str:
 
 def _secrets(request: Request, urls: list[SplitResult], query: str) -> dict[Secret, str]:
     """Every header's value counts as secret, since no list of names could be complete."""
-    config, name = request.config.endpoint, request.name("endpoint.headers")
+    config = request.config.endpoint
+    name = request.name("endpoint.headers")
     headers = dict(config.headers)
     if len({(url.username, url.password, url.query) for url in urls}) > 1:
         raise UsageError("The URLs have different users or queries.", "Give them all the same.")
@@ -138,7 +140,8 @@ def _model_weights(request: Request) -> list[float] | None:
 
 
 def resolve_endpoint(request: Request) -> Endpoint:
-    config, name = request.config.endpoint, request.name
+    config = request.config.endpoint
+    name = request.name
     one_of(config.type, TYPES, name("endpoint.type"))
     one_of(config.wait_for_model_mode, ["inference", "models", "both"], name("endpoint.wait_for_model_mode"))
     reuse = one_of(config.connection_reuse.replace("_", "-"), CONNECTION_REUSES, name("endpoint.connection_reuse"))

@@ -74,12 +74,14 @@ def _new_folder(given: Path | None, program: str) -> Path:
 def _run(options: argparse.Namespace, command: list[str]) -> int:
     if not command:
         raise UsageError("There is no program to profile.", "Put it after --, as in: prony ncu run -- python train.py")
-    how, ncu = profiling_of(options), find_ncu(options.ncu)
+    how = profiling_of(options)
+    ncu = find_ncu(options.ncu)
     if not shutil.which(command[0]):
         raise PronyError(
             f"{command[0]} is not a program.", "Correct the command; a script needs its interpreter first."
         )
-    folder, stopped = _new_folder(options.artifact_dir, command[0]), list[Problem]()
+    folder = _new_folder(options.artifact_dir, command[0])
+    stopped = list[Problem]()
     report = str(folder.absolute() / REPORT).replace("%", "%%")
     line = [ncu, *profiling_arguments(how, report, tuple(options.section)), *command]
     with _folder.writing_in(folder), (folder / LOG).open("wb") as log, start(line, bufsize=0) as process:

@@ -34,9 +34,11 @@ def _wants_replay(config: PhaseConfig) -> bool:
 
 
 def _check(phase: NamedPhase) -> None:
-    config, name = phase.config, phase.name
+    config = phase.config
+    name = phase.name
     pattern = one_of(config.type, TYPES, name("type")) if config.type else None
-    rate, rate_name = config.rate or config.user_rate, name("user_rate" if config.user_rate else "rate")
+    rate = config.rate or config.user_rate
+    rate_name = name("user_rate" if config.user_rate else "rate")
     by_users = bool(config.user_rate or pattern == "user_centric")
     paced_name = next((name(key) for key in ("smoothness", "rate_ramp.duration") if key in phase.names), name("type"))
     for wrong, cause, fix in (
@@ -116,7 +118,8 @@ def asked_phases(request: Request) -> list[NamedPhase]:
                 ):
                     raise UsageError(f"{stray} needs a warm-up.", "Add --warmup-request-count or --warmup-duration.")
                 continue
-            config.requests, config.concurrency = config.requests or None, config.concurrency or main.concurrency
+            config.requests = config.requests or None
+            config.concurrency = config.concurrency or main.concurrency
             if config.type in (None, *SMOOTHNESS):
                 config.rate = config.rate or main.rate or main.user_rate
                 config.type = config.type or (main.type if main.type in SMOOTHNESS else None)
@@ -127,7 +130,9 @@ def asked_phases(request: Request) -> list[NamedPhase]:
 
 
 def _window(asked: NamedPhase, dataset: Dataset, speedup: float) -> tuple[Replay, range]:
-    config, numbers, first_ns = asked.config, range(len(dataset)), dataset.start_time(0)
+    config = asked.config
+    numbers = range(len(dataset))
+    first_ns = dataset.start_time(0)
     zero = (
         first_ns
         if first_ns > DATES_FROM_NS > max(config.start_offset or 0, config.end_offset or 0) * MILLISECOND
@@ -148,11 +153,15 @@ class Planner:
     def __init__(
         self, request: Request, workload: Workload, dataset: Dataset | None, note: Callable[[str], None]
     ) -> None:
-        self._request, self._workload, self._dataset, self._note = request, workload, dataset, note
+        self._request = request
+        self._workload = workload
+        self._dataset = dataset
+        self._note = note
         self._script = Script(workload, dataset)
 
     def phases(self, asked: list[NamedPhase]) -> list[Phase]:
-        phases, first = list[Phase](), 0
+        phases = list[Phase]()
+        first = 0
         for number, each in enumerate(asked):
             phases.append(self._phase(each, number, first))
             first += phases[-1].conversations or UNCOUNTED
@@ -161,7 +170,8 @@ class Planner:
         return phases
 
     def _replays(self, asked: NamedPhase) -> bool:
-        config, info = asked.config, self._workload.dataset
+        config = asked.config
+        info = self._workload.dataset
         if _wants_replay(config) and not (info and info.timed):
             raise UsageError(
                 "A fixed schedule needs an input file with timestamps.", "See what prony dataset inspect finds."
@@ -184,12 +194,16 @@ class Planner:
         return False
 
     def _phase(self, asked: NamedPhase, number: int, first: int) -> Phase:
-        config, workload, info = asked.config, self._workload, self._workload.dataset
-        rate, replay = config.rate or config.user_rate, None
+        config = asked.config
+        workload = self._workload
+        info = self._workload.dataset
+        rate = config.rate or config.user_rate
+        replay = None
         available = min(info.conversations, workload.entries or MAX_REQUESTS) if info and not info.pools else None
         if self._replays(asked) and self._dataset:
             replay, window = _window(asked, self._dataset, self._request.config.dataset.replay_speedup)
-            first, available = window.start, len(window)
+            first = window.start
+            available = len(window)
         if config.users and not workload.multi_turn:
             raise UsageError(
                 f"{asked.name('users')} needs conversations of two turns or more.", "Add --session-turns-mean 5."
@@ -222,7 +236,8 @@ class Planner:
     def _bounded(self, phase: Phase, asked: NamedPhase, number: int, available: int | None) -> Phase:
         """With its counts of conversations and requests, wherever they can be known."""
         config = asked.config
-        sessions, requests = config.sessions, config.requests
+        sessions = config.sessions
+        requests = config.requests
         if available and (phase.replay or not _has_end(config)):
             sessions = min(sessions or available, available)
         elif not _has_end(config):

@@ -20,7 +20,8 @@ NEEDS_STREAMING = ("time_to_", "inter_", "decode_", "prefill_", "output_token_th
 
 
 def check_choices(request: Request, endpoint: Endpoint) -> None:
-    config, name = request.config, request.name
+    config = request.config
+    name = request.name
     one_of(config.runtime.ui or "none", ["dashboard", "simple", "none"], name("runtime.ui"))
     for tag in config.slos:
         one_of(tag, PER_REQUEST, f"A metric in {name('slos')}")
@@ -48,7 +49,8 @@ def count_workers(request: Request, phases: list[Phase], most: int | None = None
     useful = max(min(phase.concurrency or MAX_REQUESTS, phase.conversations or MAX_REQUESTS) for phase in phases)
     workers = min(most or usable_cores(), request.config.runtime.workers or MAX_REQUESTS, useful)
     slots = max(min(phase.concurrency or 0, phase.conversations or MAX_REQUESTS) for phase in phases)
-    needed, limit = math.ceil(slots / workers) + SPARE_DESCRIPTORS, raise_descriptor_limit()
+    needed = math.ceil(slots / workers) + SPARE_DESCRIPTORS
+    limit = raise_descriptor_limit()
     if needed > limit:
         raise PronyError(
             f"A concurrency of {slots:,} needs {needed:,} open files in each worker, but the limit is {limit:,}.",

@@ -24,7 +24,10 @@ from prony_workload.endpoints.api import LIMIT_FIELDS, message_of
 from prony_workload.reply import Reply, error_in_body
 from prony_workload.requests import extra_inputs, merged, target_of, tls_context
 
-CONNECT_LIMIT_S, LOCAL_LIST_LIMIT_S, LIST_LIMIT_S, TOKEN_LIMIT_S = 2, 2, 10, 120
+CONNECT_LIMIT_S = 2
+LOCAL_LIST_LIMIT_S = 2
+LIST_LIMIT_S = 10
+TOKEN_LIMIT_S = 120
 HANG_UP_S = 0.025
 MAX_BODY_BYTES = 8 << 20
 LENGTH_FIELDS = (*LIMIT_FIELDS, "min_tokens", "n_predict", "n", "best_of")
@@ -34,16 +37,21 @@ SKIP = "If the server is right as it is, skip this check with --no-probe."
 
 class Probe:
     def __init__(self, endpoint: Endpoint, url: str, note: Callable[[str], None], patient: bool = False) -> None:
-        self.endpoint, self._url, self._note = endpoint, url, note
-        self._api, self._patient = api_of(endpoint), patient
-        self.owner, self._fewest = "", 1
+        self.endpoint = endpoint
+        self._url = url
+        self._note = note
+        self._api = api_of(endpoint)
+        self._patient = patient
+        self.owner = ""
+        self._fewest = 1
         self.template_tokens: int | None = None
         self._credentials = Credentials(endpoint.secrets)
         self._target = target_of(url, endpoint, self._credentials)
         self._server = self._target.headers.get("Host", self._target.host)
 
     def _connect(self) -> http.client.HTTPConnection:
-        host, port = self._target.host, self._target.port
+        host = self._target.host
+        port = self._target.port
         connection = (
             http.client.HTTPSConnection(host, port, timeout=CONNECT_LIMIT_S, context=tls_context(self.endpoint))
             if self._target.tls
@@ -71,7 +79,8 @@ class Probe:
             if body is None and ipaddress.ip_address(connection.sock.getpeername()[0]).is_loopback:
                 limit_s = LOCAL_LIST_LIMIT_S
             connection.sock.settimeout(limit_s)
-            deadline, received = monotonic() + limit_s, b""
+            deadline = monotonic() + limit_s
+            received = b""
             try:
                 headers = self._target.headers | ({} if body is not None else {"Accept": "application/json"})
                 connection.request("GET" if body is None else "POST", path, body, headers)
@@ -134,7 +143,9 @@ class Probe:
                 )
 
     def check_reply(self) -> None:
-        api, endpoint, turn = self._api, self.endpoint, Content(["hello"], query="hello", passages=["hello"])
+        api = self._api
+        endpoint = self.endpoint
+        turn = Content(["hello"], query="hello", passages=["hello"])
         extra = {
             key: value for key, value in extra_inputs(endpoint, self._credentials).items() if key not in LENGTH_FIELDS
         }
@@ -239,7 +250,8 @@ class Probed(NamedTuple):
 
 
 def probe(endpoint: Endpoint, config: EndpointConfig, note: Callable[[str], None]) -> Probed:
-    deadline, waiting = monotonic() + config.wait_for_model_timeout, config.wait_for_model_timeout > 0
+    deadline = monotonic() + config.wait_for_model_timeout
+    waiting = config.wait_for_model_timeout > 0
     asks = (
         (config.probe or waiting)
         and endpoint.type != "raw"

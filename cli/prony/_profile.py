@@ -15,7 +15,9 @@ from prony_common.errors import PronyError
 
 def profile(options: Namespace, request: Request, targets: list[Target]) -> Result:
     check_place(options, request)
-    benchmark, config, folder = Benchmark(options, request), request.config, None
+    benchmark = Benchmark(options, request)
+    config = request.config
+    folder = None
     benchmark.check_targets(targets)
     with Rig(options) as rig:
         plan = rig.prepare(benchmark)

@@ -22,7 +22,10 @@ from prony_diagnosis.explain import explain
 from prony_profiler.compare import compare_profiles
 from prony_profiler.ncu import is_profile, read_profile
 
-MOST_RUNS, MOST_DETAILED, MOST_OVERLAID, MOST_KERNELS = 2000, 60, 8, 20
+MOST_RUNS = 2000
+MOST_DETAILED = 60
+MOST_OVERLAID = 8
+MOST_KERNELS = 20
 RECORDS_BUDGET_BYTES = 256 << 20
 CONFIDENCE = 0.95
 Section = dict[str, Any]
@@ -108,7 +111,8 @@ def render(paths: list[Path]) -> str:
     }
     if len(runs) > MOST_RUNS:
         raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
-    details, overlaid = [], dict[str, Requests]()
+    details = []
+    overlaid = dict[str, Requests]()
     for name, run in list(runs.items())[:MOST_DETAILED]:
         requests = read_requests(run.records_path, charts.LATENCIES, RECORDS_BUDGET_BYTES)
         section = {"name": name, "setting": _setting(run), "explanation": explain(run), "summary": run.summary}
@@ -143,7 +147,8 @@ def main(arguments: list[str]) -> int:
         "-o", "--output", "--out", metavar="FILE", type=Path, help="default: report.html in the last folder"
     )
     options = parser.read(arguments)
-    page, last = render(options.runs), options.runs[-1]
+    page = render(options.runs)
+    last = options.runs[-1]
     path = options.output or (last if last.is_dir() else last.parent)
     path = path / "report.html" if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):

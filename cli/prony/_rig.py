@@ -46,7 +46,8 @@ class Rig(ExitStack):
 
     def __init__(self, options: Namespace) -> None:
         super().__init__()
-        self._options, self._said = options, set[str]()
+        self._options = options
+        self._said = set[str]()
         self._probes: dict[bytes, tuple[Probed, list[str]]] = {}
         self._tokenizers: dict[bytes, _workload.Tokenizer] = {}
         self._packed: tuple[bytes, Path, tuple[DatasetInfo, Findings]] | None = None
@@ -88,7 +89,8 @@ class Rig(ExitStack):
         config = benchmark.config.dataset
         reading = [getattr(config, key) for key in ("path", "records", "dataset", *_workload.FILE_ONLY)]
         if not self._packed or self._packed[0] != encode(reading) + tokenizer_key:
-            path, counter = self._scratch / "dataset", self._tokenizers[tokenizer_key].counter
+            path = self._scratch / "dataset"
+            counter = self._tokenizers[tokenizer_key].counter
             with path.open("wb") as output:
                 found = _workload.pack_dataset(config, output, counter, benchmark.remember)
             self._packed = encode(reading) + tokenizer_key, path, found
@@ -103,21 +105,25 @@ class Rig(ExitStack):
         probed = self._probe(benchmark)
         if one_process := self.place.in_process:
             benchmark.remember(IN_PROCESS)
-        request, model = benchmark.request, probed.endpoint.models[0]
+        request = benchmark.request
+        model = probed.endpoint.models[0]
         if (key := encode([request.config.tokenizer, model])) not in self._tokenizers:
             self._tokenizers[key] = _workload.load_tokenizer(request, model)
-        tokenizer, pack = self._tokenizers[key], partial(self._pack, benchmark, key)
+        tokenizer = self._tokenizers[key]
+        pack = partial(self._pack, benchmark, key)
         workload = _workload.complete_workload(
             request, benchmark.draft, probed.endpoint, tokenizer, pack, benchmark.remember
         )
-        plan, self._definition = benchmark.plan(probed, workload, self._open_dataset, one_process), tokenizer.definition
+        plan = benchmark.plan(probed, workload, self._open_dataset, one_process)
+        self._definition = tokenizer.definition
         if reset and (hook := benchmark.config.endpoint.reset_kv_cache).enabled:
             _hook(plan, hook.path, hook.timeout_seconds, "--reset-kv-cache")
         return plan
 
     def open(self, root: Path | None) -> None:
         """`root` must have been claimed. None leaves the results to the services on the bus."""
-        self._root, self._kept = root, False
+        self._root = root
+        self._kept = False
         self._live = Live(started=datetime.now(UTC))
         if root:
             self.callback(os.close, hold(root / WORK))
@@ -156,21 +162,26 @@ class Rig(ExitStack):
 
     def _leave_word(self, plan: Plan, progress: RunProgress | None) -> None:
         """For `prony serve`."""
-        live, endpoint = self._live, plan.endpoint
-        live.is_sweep, live.point = bool(plan.folder), plan.folder
-        live.model, live.endpoint = ", ".join(endpoint.models), ", ".join(endpoint.urls)
+        live = self._live
+        endpoint = plan.endpoint
+        live.is_sweep = bool(plan.folder)
+        live.point = plan.folder
+        live.model = ", ".join(endpoint.models)
+        live.endpoint = ", ".join(endpoint.urls)
         if progress:
             live.take(progress, time.time())
             live.fraction_done = None if plan.folder else progress.fraction_done
         else:
-            live.run, live.stages = plan.run, []
+            live.run = plan.run
+            live.stages = []
         if self._root:
             write_live(self._root / WORK / LIVE_FILE, live)
 
     def run(self, benchmark: Benchmark, plan: Plan) -> Result:
         from prony._progress import progress_display
 
-        blobs, profiler = self._hand_over(plan), benchmark.config.endpoint.server_profiler
+        blobs = self._hand_over(plan)
+        profiler = benchmark.config.endpoint.server_profiler
         self._introduce(plan)
         for text in (text for text in benchmark.notes if text not in self._said):
             self._said.add(text)

@@ -60,7 +60,8 @@ class Place:
         if self.in_process:
             yield MemoryBus()
             return
-        program, forker = self.nats_program, self.forker
+        program = self.nats_program
+        forker = self.forker
         server = nats_server.NatsServer(program, folder / WORK, forker.group) if program and forker else None
         try:
             if server:
@@ -93,10 +94,17 @@ class Session:
         self, place: Place, root: Path | None, remote_workers: bool, log_level: str | None, owner: str = ""
     ) -> None:
         """With no `root`, whole runs are left to the services on the bus. With no `log_level`, logs are untouched."""
-        self._place, self._root, self._remote_workers, self._log_level = place, root, remote_workers, log_level
-        self._owner, self._workers, self.interrupts = owner or secrets.token_hex(6), 0, 0
-        self._loop, self._exits = asyncio.Runner(loop_factory=uvloop.new_event_loop), AsyncExitStack()
-        self._keepers, self._bus = Background(), cast(Bus | None, None)
+        self._place = place
+        self._root = root
+        self._remote_workers = remote_workers
+        self._log_level = log_level
+        self._owner = owner or secrets.token_hex(6)
+        self._workers = 0
+        self.interrupts = 0
+        self._loop = asyncio.Runner(loop_factory=uvloop.new_event_loop)
+        self._exits = AsyncExitStack()
+        self._keepers = Background()
+        self._bus = cast(Bus | None, None)
 
     def __enter__(self) -> Self:
         return self
@@ -112,7 +120,8 @@ class Session:
         self, plan: Plan, blobs: dict[str, bytes], show: Callable[[RunProgress], None], open_gate: Callable[[], None]
     ) -> Outcome:
         """`open_gate` runs in a thread, before the first profiling phase of a gated plan."""
-        changed, insisted = asyncio.Event(), asyncio.Event()
+        changed = asyncio.Event()
+        insisted = asyncio.Event()
 
         def interrupt() -> None:
             self.interrupts += 1
@@ -131,7 +140,8 @@ class Session:
                     asyncio.get_running_loop().add_signal_handler(number, interrupt)
                     exits.callback(asyncio.get_running_loop().remove_signal_handler, number)
                 exits.enter_context(span("cli", "prony profile", run=plan.run))
-                bus, subjects = self._bus or await self._start(), Subjects(plan.namespace, plan.run)
+                bus = self._bus or await self._start()
+                subjects = Subjects(plan.namespace, plan.run)
                 for subject, handler in self._handlers(subjects, changed, show, open_gate).items():
                     exits.push_async_callback(await bus.subscribe(subject, handler))
                 followed = self._follow(bus, plan, blobs, changed)
@@ -144,7 +154,8 @@ class Session:
         return wiring.Site(self._place.bus_url or "", self._log_level or "info", self._root)
 
     async def _start(self) -> Bus:
-        forker, keepers = self._place.forker, self._keepers
+        forker = self._place.forker
+        keepers = self._keepers
         bus = self._bus = await self._exits.enter_async_context(self._place.bus(self._root or Path(), keepers))
         self._failure: asyncio.Task[Outcome] = asyncio.create_task(keepers.watch())
         self._exits.push_async_callback(self._stop)
@@ -171,7 +182,8 @@ class Session:
     async def _schedule(self, bus: Bus, plan: Plan) -> Outcome:
         if root := self._root:
             if self._place.forker and not self._remote_workers and plan.workers > self._workers:
-                numbers, self._workers = range(self._workers, plan.workers), plan.workers
+                numbers = range(self._workers, plan.workers)
+                self._workers = plan.workers
                 self._keepers.start(wiring.fork_workers(self._place.forker, self._site, numbers, self._owner))
             open_to = [WORKER_GROUP_MANAGER] if self._remote_workers else []
             async with Service(SCHEDULER, bus) as service:
@@ -203,14 +215,17 @@ class Session:
     async def _follow(self, bus: Bus, plan: Plan, blobs: dict[str, bytes], changed: asyncio.Event) -> Outcome:
         while blobs:
             await bus.put_blob(*blobs.popitem())
-        subject, accepted, answered = Subjects(plan.namespace, plan.run).submit, False, monotonic()
+        subject = Subjects(plan.namespace, plan.run).submit
+        accepted = False
+        answered = monotonic()
         while True:
             submit = msgspec.json.encode(Submit(plan, again=accepted, interrupt=self.interrupts > 0))
             with suppress(NoAnswer):
                 answer = await bus.request(subject, submit, 1, trace_headers())
                 if outcome := msgspec.json.decode(answer, type=Outcome | None):
                     return outcome
-                accepted, answered = True, monotonic()
+                accepted = True
+                answered = monotonic()
                 await wait_for_event(changed, 0.25 if self.interrupts else 2)
                 continue
             silence = monotonic() - answered

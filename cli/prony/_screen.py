@@ -43,7 +43,8 @@ PARTS = {
     "latency p50": ("request_latency", "p50"),
     "p99": ("request_latency", "p99"),
 }
-SHOWN_ERRORS, SHOWN_GROUPS = 5, 8
+SHOWN_ERRORS = 5
+SHOWN_GROUPS = 8
 
 
 def _number(value: float) -> str:
@@ -52,7 +53,8 @@ def _number(value: float) -> str:
 
 def _heading(summary: Summary) -> str:
     config = summary["input_config"]
-    phase, models = config["phases"][-1], ", ".join(model["name"] for model in config["models"]["items"])
+    phase = config["phases"][-1]
+    models = ", ".join(model["name"] for model in config["models"]["items"])
     load = [f"{phase['rate']:g} requests/s ({phase['type']})"] if "rate" in phase else []
     load += [f"concurrency {phase['concurrency']:,}"] if "concurrency" in phase else []
     load += ["at the file's times"] if phase["type"] == "fixed_schedule" else []
@@ -84,7 +86,8 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
     def mean(tag: str) -> str:
         return _number(summary[tag]["avg"])
 
-    ledger, facts = summary["ledger"], []
+    ledger = summary["ledger"]
+    facts = []
     if "request_throughput" in summary:
         rates = {"request_throughput": "requests/s", "output_token_throughput": "output tokens/s"}
         rates |= {} if "output_token_throughput" in summary else {"input_token_throughput": "input tokens/s"}
@@ -158,7 +161,8 @@ def _top_finding(result: Result) -> list[tuple[str, str]]:
 
 def health(summary: Summary, max_error_rate: float) -> tuple[Check, Check]:
     """Whether the run is whole, and whether few enough of its requests failed."""
-    ledger, errors = summary["ledger"], summary["error_summary"]
+    ledger = summary["ledger"]
+    errors = summary["error_summary"]
     whole = Check("the run is whole", True, summary["verdict"])
     if summary["verdict"] == "incomplete":
         whole = Check(whole.name, False, f"The run is incomplete. {' '.join(summary['verdict_reasons'])}")
@@ -171,12 +175,11 @@ def health(summary: Summary, max_error_rate: float) -> tuple[Check, Check]:
 
 
 def conclude(result: Result, output: str | None, max_error_rate: float, targets: list[Target]) -> int:
-    summary, checks = result.summary, [target.check(result.summary) for target in targets]
+    summary = result.summary
+    checks = [target.check(result.summary) for target in targets]
     whole, few_errors = health(summary, max_error_rate)
-    facts, table = (
-        [*_facts(summary), *_output.check_facts(checks)],
-        _table(summary) if summary["ledger"]["succeeded"] else [],
-    )
+    facts = [*_facts(summary), *_output.check_facts(checks)]
+    table = _table(summary) if summary["ledger"]["succeeded"] else []
     if output == "json":
         _output.print_json(summary)
     elif output == "junit":

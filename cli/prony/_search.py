@@ -26,11 +26,17 @@ from prony_common.files import file_names, pretty_json
 from prony_common.plan import SECOND, Ceiling, Plan
 from prony_workload.arrivals import Schedule
 
-TRIAL_S, LATENCIES_IN_TRIAL, LONGEST_FOR_COUNT_S = 10, 8, 60
-ALONE_S, ALONE_REQUESTS = 10, 12
-FIRST_IN_FLIGHT, MOST = 8, {"rate": 1_000_000, "concurrency": 65_536}
-ERROR_SHARE, ABORT_ERROR_SHARE = 0.01, 0.25
-SEEDS_TRIED, COUNTED_ARRIVALS = 25, 20_000
+TRIAL_S = 10
+LATENCIES_IN_TRIAL = 8
+LONGEST_FOR_COUNT_S = 60
+ALONE_S = 10
+ALONE_REQUESTS = 12
+FIRST_IN_FLIGHT = 8
+MOST = {"rate": 1_000_000, "concurrency": 65_536}
+ERROR_SHARE = 0.01
+ABORT_ERROR_SHARE = 0.25
+SEEDS_TRIED = 25
+COUNTED_ARRIVALS = 20_000
 SEARCH = "the search"
 
 
@@ -76,8 +82,11 @@ def _check(options: Namespace, given: Given, targets: list[Target]) -> None:
 class Searcher:
     def __init__(self, options: Namespace, given: Given, targets: list[Target]) -> None:
         _check(options, given, targets)
-        self._options, self._given, self._over = options, given, options.over
-        self._count, self._trials = 0, list[Trial]()
+        self._options = options
+        self._given = given
+        self._over = options.over
+        self._count = 0
+        self._trials = list[Trial]()
         first = self._benchmark({self._over: 1})
         first.check_targets(targets)
         check_place(options, first.request)
@@ -94,7 +103,9 @@ class Searcher:
             if any(t.figure == ERRORS for t in targets)
             else [Target(f"error_rate<={100 * allowed:g}%", ERRORS, "<=", 100 * allowed)]
         )
-        self._targets, self.first, self._alone_s = [*targets, *implied], first, 0.0
+        self._targets = [*targets, *implied]
+        self.first = first
+        self._alone_s = 0.0
         waits = any(target.figure.tag in search.WAITING_TAGS for target in targets)
         self._space: Range = Range(self._over, 1, 1, options.max or MOST[self._over], waits)
 
@@ -124,11 +135,13 @@ class Searcher:
 
     def _typical_seed(self, benchmark: Benchmark, plan: Plan) -> int:
         """Random arrivals would otherwise make a short trial's real rate differ from its name by a tenth."""
-        phase, seed = plan.phases[-1], plan.workload.seed + SEEDS_TRIED * self._count
+        phase = plan.phases[-1]
+        seed = plan.workload.seed + SEEDS_TRIED * self._count
         count = phase.conversations or 0
         if not phase.rate or not phase.smoothness or not 0 < count < COUNTED_ARRIVALS:
             return seed
-        seconds, rate = benchmark.phases[-1].config.duration or count / phase.rate, phase.rate
+        seconds = benchmark.phases[-1].config.duration or count / phase.rate
+        rate = phase.rate
 
         def miss(candidate: int) -> float:
             schedule = Schedule(rate, phase.smoothness, candidate, len(plan.phases) - 1)

@@ -48,7 +48,8 @@ def refuse_aiperf_search(arguments: list[str]) -> None:
     if not pairs:
         return
     given = dict(pairs)
-    statistic, targets = given.get("--search-stat", "p95"), []
+    statistic = given.get("--search-stat", "p95")
+    targets = []
     for flag, value in pairs:
         if flag in TARGET_FLAGS:
             targets.append(f"{TARGET_FLAGS[flag]}.{statistic}<{value}ms")

@@ -32,7 +32,8 @@ def refuse_services(use_services: bool, what: str) -> None:
 
 class Series:
     def __init__(self, rig: Rig, root: Path, fingerprint: str, entries: list[str], resume: bool) -> None:
-        self.root, self._rig = root, rig
+        self.root = root
+        self._rig = rig
         with _folder.claiming(root):
             earlier = self._earlier()
             resumed = resume and earlier.fingerprint == fingerprint and not earlier.finished

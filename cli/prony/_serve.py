@@ -17,7 +17,9 @@ import uvloop
 from prony._arguments import Parser, note, port
 from prony_common.errors import UsageError
 
-PORT, TOKEN_VARIABLE, SHORTEST_TOKEN = 8081, "PRONY_TOKEN", 8
+PORT = 8081
+TOKEN_VARIABLE = "PRONY_TOKEN"
+SHORTEST_TOKEN = 8
 DEFAULT_FOLDER = Path("artifacts")
 
 
@@ -35,7 +37,8 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
 
     configure_logs(sys.stderr, "error")
     listener, url = listen(options.host, options.port)
-    private, ask = ip_address(listener.getsockname()[0]).is_loopback, None
+    private = ip_address(listener.getsockname()[0]).is_loopback
+    ask = None
     async with AsyncExitStack() as exits:
         if options.kube or options.context or options.kubeconfig:
             from prony_diagnosis.fleet.answers import answer

@@ -47,6 +47,8 @@ def given_of(spec: Spec, environment: Mapping[str, str], flags: Mapping[Flag, An
 def options_of(spec: Spec, workers: int) -> Namespace:
     options = _command_line.parser("sweep").read([])
     vars(options).update(msgspec.structs.asdict(spec.search or SearchSpec()))
-    options.command, options.no_sweep_table = "kube profile", spec.no_sweep_table
-    options.bus, options.wait_for_workers = "the pod's", workers
+    options.command = "kube profile"
+    options.no_sweep_table = spec.no_sweep_table
+    options.bus = "the pod's"
+    options.wait_for_workers = workers
     return options

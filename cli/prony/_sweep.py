@@ -38,8 +38,13 @@ class Sweeper:
 
     def __init__(self, options: Namespace, given: Given, targets: list[Target]) -> None:
         refuse_services(options.use_services, "sweep")
-        self._options, self._given, self._targets, config = options, given, targets, series_config(given)
-        self._sweep, self._repeats, convergence = config.sweep, config.multi_run, config.multi_run.convergence
+        self._options = options
+        self._given = given
+        self._targets = targets
+        config = series_config(given)
+        self._sweep = config.sweep
+        self._repeats = config.multi_run
+        convergence = config.multi_run.convergence
         self._by_point = (
             one_of(self._sweep.iteration_order, ["repeated", "independent"], "The sweep's order") != "repeated"
         )
@@ -73,17 +78,16 @@ class Sweeper:
         )
 
     def _settled(self, number: int) -> bool:
-        convergence, figure = self._repeats.convergence, self._settling
+        convergence = self._repeats.convergence
+        figure = self._settling
         runs = {place: summary for place, summary in self.runs[number].items() if _succeeded(summary)}
         values = [value for summary in runs.values() if figure and (value := figure.of(summary))]
         if not figure or len(values) < convergence.min_runs:
             return False
         from prony_analysis.aggregates import alike, spread
 
-        threshold, found = (
-            convergence.threshold or THRESHOLDS[convergence.mode],
-            spread(values, self._repeats.confidence_level),
-        )
+        threshold = convergence.threshold or THRESHOLDS[convergence.mode]
+        found = spread(values, self._repeats.confidence_level)
         if convergence.mode == "distribution":
             name = file_names(self.benchmarks[number].export.prefix).records
             return alike([self._series.root / place / name for place in runs], figure.tag, threshold)
@@ -93,10 +97,8 @@ class Sweeper:
         )
 
     def _benchmark(self, number: int, trial: int) -> Benchmark:
-        benchmark, repeats = (
-            Benchmark(self._options, self._given.request(self._points[number].overrides)),
-            self._repeats,
-        )
+        benchmark = Benchmark(self._options, self._given.request(self._points[number].overrides))
+        repeats = self._repeats
         same = repeats.set_consistent_seed if repeats.vary_seed_per_trial is None else not repeats.vary_seed_per_trial
         swept = any(place.endswith("random_seed") for place, _, _ in self._points[number].overrides)
         seed = benchmark.draft.seed if swept else self._seed + (0 if self._sweep.same_seed else number)
@@ -147,7 +149,8 @@ class Sweeper:
         self._just_resumed = done > 0
 
     def _run_all(self, rig: Rig) -> None:
-        last, total = None, self.planned_runs
+        last = None
+        total = self.planned_runs
         for number, trial in self._order():
             if (place := self._place(point := self._points[number], trial)) in self.runs[number]:
                 continue
@@ -157,13 +160,15 @@ class Sweeper:
                     self._repeats.cooldown_seconds * (last[1] != trial),
                 )
                 rig.pause(max(pauses))
-            benchmark, last = self._benchmark(number, trial), (number, trial)
+            benchmark = self._benchmark(number, trial)
+            last = (number, trial)
             result = self._series.run(benchmark, rig.prepare(benchmark), place)
             if result.summary["was_cancelled"]:
                 raise Interrupted(f"The sweep was interrupted at {place}.")
             if not result.summary["ledger"]["succeeded"]:
                 rig.await_server(benchmark)
-            self.runs[number][place], self._just_resumed = result.summary, False
+            self.runs[number][place] = result.summary
+            self._just_resumed = False
             few_errors = (ERRORS.of(result.summary) or 0) <= 100 * benchmark.config.max_error_rate
             self._series.state.done += [place] if _succeeded(result.summary) and few_errors else []
             self._series.save()
@@ -182,7 +187,8 @@ class Sweeper:
             except PronyError as error:
                 error.fix = f"{error.fix} {RESUME}".lstrip()
                 raise
-        root, points = self._series.root, []
+        root = self._series.root
+        points = []
         for point, runs in zip(self._points, self.runs, strict=True):
             kept = {place: summary for place, summary in runs.items() if _succeeded(summary)} or runs
             points.append(
@@ -207,7 +213,9 @@ class Sweeper:
     def _write_aggregates(self, sweep: sweeps.Sweep) -> None:
         from prony_analysis import aggregates
 
-        repeats, confidence, combined = self._repeats, self._repeats.confidence_level, []
+        repeats = self._repeats
+        confidence = self._repeats.confidence_level
+        combined = []
         order = {"sweep_mode": self._sweep.iteration_order, "confidence_level": confidence}
         apart = self._by_point and repeats.num_runs > 1
         for point, runs in zip(self._points, self.runs, strict=True):
@@ -263,7 +271,8 @@ def sweeper_for(arguments: list[str]) -> tuple[Namespace, Sweeper]:
 
 
 def carry_out(options: Namespace, sweeper: Sweeper) -> int:
-    sweep, limits = sweeper.run(), [benchmark.config.max_error_rate for benchmark in sweeper.benchmarks]
+    sweep = sweeper.run()
+    limits = [benchmark.config.max_error_rate for benchmark in sweeper.benchmarks]
     runs = [list(each.values()) for each in sweeper.runs]
     return _sweep_screen.conclude(sweep, runs, limits, sweeper.confidence, options.output)
 

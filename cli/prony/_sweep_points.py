@@ -185,7 +185,9 @@ def sweep_points(given: Given, config: Config) -> tuple[list[SweepPoint], list[A
         raise UsageError(f"A zip sweep needs lists of one length, but {counts}.", "Even them out, or use a grid.")
     if (max(lengths, default=1) if kind == "zip" else math.prod(lengths)) > MAX_POINTS:
         raise UsageError(f"A sweep can have at most {MAX_POINTS:,} points.", "Use fewer values.")
-    ends, taken, points = [axis.path.rpartition(".")[2] for axis in axes], set[str](), []
+    ends = [axis.path.rpartition(".")[2] for axis in axes]
+    taken = set[str]()
+    points = []
     keys = [end if ends.count(end) == 1 else axis.path for end, axis in zip(ends, axes, strict=True)]
     for places in (
         zip(*map(range, lengths), strict=True) if kind == "zip" and axes else itertools.product(*map(range, lengths))

@@ -30,8 +30,10 @@ def _guess(url: str, endpoint: Endpoint) -> Source:
 
 
 def _given(text: str, number: int, endpoint: Endpoint, name: str, gpus: bool) -> Source:
-    parts, variable = split_url(text, name), f"PRONY_{'GPU' if gpus else 'SERVER'}_METRICS_{number}"
-    base, own = origin_of(parts) + quote(parts.path.rstrip("/"), URL_SAFE), {}
+    parts = split_url(text, name)
+    variable = f"PRONY_{'GPU' if gpus else 'SERVER'}_METRICS_{number}"
+    base = origin_of(parts) + quote(parts.path.rstrip("/"), URL_SAFE)
+    own = {}
     if parts.username is not None:
         login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
         own[Secret("header", "Authorization", f"{variable}_LOGIN")] = f"Basic {login}"
@@ -43,7 +45,8 @@ def _given(text: str, number: int, endpoint: Endpoint, name: str, gpus: bool) ->
 
 
 def _servers(request: Request, endpoint: Endpoint) -> list[Source]:
-    config, name = request.config.server_metrics, request.name("server_metrics.urls")
+    config = request.config.server_metrics
+    name = request.name("server_metrics.urls")
     given = [_given(url, number, endpoint, name, False) for number, url in enumerate(config.urls or [])]
     named = {url for source in given for url in source.urls}
     guesses = {guess.urls[0]: guess for guess in (_guess(url, endpoint) for url in endpoint.urls)}
@@ -51,7 +54,8 @@ def _servers(request: Request, endpoint: Endpoint) -> list[Source]:
 
 
 def _gpus(request: Request, endpoint: Endpoint) -> list[Source]:
-    name, sources = request.name("gpu_telemetry.urls"), []
+    name = request.name("gpu_telemetry.urls")
+    sources = []
     for number, word in enumerate(request.config.gpu_telemetry.urls or []):
         if word.lower().endswith(".csv"):
             raise UsageError(f"{name}: Prony takes no list of DCGM fields.", "Leave the file out.")
@@ -64,7 +68,8 @@ def _gpus(request: Request, endpoint: Endpoint) -> list[Source]:
 
 def plan_telemetry(request: Request, endpoint: Endpoint) -> Telemetry:
     """Exports the secrets in the URLs, as `resolve_endpoint` does."""
-    servers, gpus = request.config.server_metrics, request.config.gpu_telemetry
+    servers = request.config.server_metrics
+    gpus = request.config.gpu_telemetry
     for section in ("server_metrics", "gpu_telemetry"):
         off, on = (request.names.get(f"{section}.{key}", "") for key in ("enabled", "urls"))
         if off.startswith("--") and on.startswith("--"):

@@ -20,7 +20,8 @@ from prony_workload.datasets.values import NANOSECONDS_IN
 from prony_workload.endpoints import api_of
 
 DEFAULT_ISL = 550
-MAX_PIXELS, MAX_AUDIO_MS = 16_384, 3_600_000
+MAX_PIXELS = 16_384
+MAX_AUDIO_MS = 3_600_000
 SYNTHETIC_ONLY = (
     "isl",
     "sequence_distribution",
@@ -43,7 +44,8 @@ class Tokenizer(NamedTuple):
 
 def load_tokenizer(request: Request, model: str) -> Tokenizer:
     """A tokenizer that was asked for must load. The model's is used if it can be had."""
-    asked, named_by_user = request.config.tokenizer, bool(request.config.models)
+    asked = request.config.tokenizer
+    named_by_user = bool(request.config.models)
     name = asked.name or model
     # A name that came from the server is looked for in the cache only: it is neither fetched nor opened as a path.
     plausible = "/" in name and (named_by_user or not Path(name).exists())
@@ -85,14 +87,16 @@ def _pair(pair: Pair, name: str) -> tuple[float, Length, Length]:
 
 
 def _check(request: Request, endpoint: Endpoint) -> None:
-    config, api = request.config.dataset, api_of(endpoint)
+    config = request.config.dataset
+    api = api_of(endpoint)
     one_of(config.type or "file", ["synthetic", "file", "public"], request.name("dataset.type"))
     one_of(config.sampling, ["sequential", "shuffle", "random"], request.name("dataset.sampling"))
 
     def given(*keys: str) -> str | None:
         return request.first_given(*(f"dataset.{key}" for key in keys))
 
-    source, prefixes = given("path", "records", "dataset"), config.prefix_prompts
+    source = given("path", "records", "dataset")
+    prefixes = config.prefix_prompts
     for one, other in (
         (given("path"), given("records", "dataset")),
         (source, given(*SYNTHETIC_ONLY)),
@@ -142,7 +146,9 @@ def _check_kinds(kinds: set[str], endpoint: Endpoint) -> None:
 
 
 def _media(request: Request) -> tuple[Images | None, Audio | None]:
-    images, audio, name = request.config.dataset.images, request.config.dataset.audio, request.name
+    images = request.config.dataset.images
+    audio = request.config.dataset.audio
+    name = request.name
     width, height = (
         _length(getattr(images, side), name(f"dataset.images.{side}.mean"), least=0) for side in ("width", "height")
     )
@@ -154,10 +160,8 @@ def _media(request: Request) -> tuple[Images | None, Audio | None]:
         raise UsageError("An image needs a width and a height.", "Give --image-width-mean and --image-height-mean.")
     length = _length(audio.length, name("dataset.audio.length.mean"), scale=1000, least=0)
     one_of(audio.format, ["wav"], name("dataset.audio.format"))
-    form, rates = (
-        one_of(images.format, ["png", "jpeg"], name("dataset.images.format")),
-        [round(1000 * r) for r in audio.sample_rates],
-    )
+    form = one_of(images.format, ["png", "jpeg"], name("dataset.images.format"))
+    rates = [round(1000 * r) for r in audio.sample_rates]
     return (
         Images(images.batch_size, width, height, form) if width and height and images.batch_size else None,
         Audio(
@@ -171,15 +175,19 @@ def _media(request: Request) -> tuple[Images | None, Audio | None]:
 def draft_workload(request: Request, endpoint: Endpoint) -> Workload:
     """All that needs no server, tokenizer or file, so that bad usage is refused at once."""
     _check(request, endpoint)
-    config, name = request.config.dataset, request.name
+    config = request.config.dataset
+    name = request.name
 
     def length(given: LengthConfig, key: str, default: float | None = None, least: float = 1) -> Length | None:
         return _length(given, request.first_given(f"dataset.{key}.") or key, default, least=least)
 
-    isl, osl = length(config.isl, "isl", DEFAULT_ISL) or Length(DEFAULT_ISL), length(config.osl, "osl")
+    isl = length(config.isl, "isl", DEFAULT_ISL) or Length(DEFAULT_ISL)
+    osl = length(config.osl, "osl")
     if ratio := config.random_range_ratio:
-        isl, osl = replace(isl, spread=ratio), osl and replace(osl, spread=ratio)
-    turns, rankings = length(config.turns, "turns"), None
+        isl = replace(isl, spread=ratio)
+        osl = osl and replace(osl, spread=ratio)
+    turns = length(config.turns, "turns")
+    rankings = None
     if turns and turns.mean > MAX_TURNS:
         raise UsageError(
             f"A conversation can have at most {MAX_TURNS:,} turns.", f"Lower {name('dataset.turns.mean')}."
@@ -254,7 +262,8 @@ def complete_workload(
     pack: Callable[[], tuple[DatasetInfo, Findings]],
     note: Callable[[str], None],
 ) -> Workload:
-    config, info = request.config.dataset, None
+    config = request.config.dataset
+    info = None
     if request.first_given("dataset.path", "dataset.records", "dataset.dataset"):
         info, findings = pack()
         _check_kinds(findings.kinds, endpoint)

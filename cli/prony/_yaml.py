@@ -6,12 +6,14 @@ from typing import Any
 from prony_common.errors import UsageError
 
 MAX_FILE_BYTES = 1 << 20
-MAX_VALUES, MAX_DEPTH = 100_000, 32
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
 
 
 def _bound(documents: list[Any], path: Path, most: int) -> None:
     """Aliases can multiply a small file, or make it endless."""
-    waiting, count = [(document, 0) for document in documents], 0
+    waiting = [(document, 0) for document in documents]
+    count = 0
     while waiting:
         value, depth = waiting.pop()
         inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()

@@ -304,10 +304,8 @@ def runbook():
         "`make proto` writes this page. To see an alert's figures: `prony cluster query NAME --since 6h`.",
     ]
     for name, alert in ALERTS.items():
-        narrowed, lasting = (
-            f" with `{alert.match}`" * bool(alert.match),
-            f", for {alert.minutes} min" * bool(alert.minutes),
-        )
+        narrowed = f" with `{alert.match}`" * bool(alert.match)
+        lasting = f", for {alert.minutes} min" * bool(alert.minutes)
         parts += [
             f"## {name}",
             f"{alert.severity.capitalize()}: `{alert.query}` {alert.test}{narrowed}{lasting}.\n{alert.action}",

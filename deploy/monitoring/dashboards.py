@@ -18,7 +18,8 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.promql import POOLS
 
-METRICS, TRACES = DataSourceRef("prometheus", "${datasource}"), DataSourceRef("tempo", "${traces}")
+METRICS = DataSourceRef("prometheus", "${datasource}")
+TRACES = DataSourceRef("tempo", "${traces}")
 MOST_SERIES = 20
 # A row whose title ends with ! shows single figures.
 DASHBOARDS = {
@@ -155,7 +156,8 @@ def build(key, title, rows):
     board.with_variable(dashboard.DatasourceVariable("datasource").label("Metrics").type("prometheus"))
     number = 0
     for heading, words in rows.items():
-        single, panels = heading.endswith("!"), words.split()
+        single = heading.endswith("!")
+        panels = words.split()
         board.with_row(dashboard.Row(heading.rstrip("!")).id(number := number + 1))
         across = 6 if single else 4 if len(panels) % 4 == 0 else 2 if len(panels) == 2 else 3
         for word in panels:

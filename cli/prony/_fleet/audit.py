@@ -45,7 +45,8 @@ async def _prove_in_a_pod(api: Api, options: argparse.Namespace) -> Check:
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
     }
     spec |= {"runtimeClassName": options.runtime_class} if options.runtime_class else {}
-    name, place = f"audit-{secrets.token_hex(3)}", options.profile_in
+    name = f"audit-{secrets.token_hex(3)}"
+    place = options.profile_in
     note(f"Profiling a trivial kernel in {place}.")
     item = await api.create(names.EXPERIMENT, place, {"metadata": {"name": name}, "spec": spec})
     try:

@@ -21,7 +21,8 @@ SETTINGS = {
 
 
 def profiling_checks(host: Host) -> Iterator[Check]:
-    settings, nvidia = profiling_settings(host), has_nvidia(host)
+    settings = profiling_settings(host)
+    nvidia = has_nvidia(host)
     for name, (title, fix) in SETTINGS.items():
         if name in settings and (nvidia or name != "ncu_on_path"):
             ready, said = settings[name]

@@ -30,7 +30,8 @@ COMMANDS = {
     "slurm": ("slurm", "Slurm's nodes, queue, quotas and job history"),
 }
 MATCHERS = re.compile(r'(\s*\w+\s*(=|!=|=~|!~)\s*"[^"\\«]*"\s*,?)*')
-MAX_ROWS, POINTS = 500, 60
+MAX_ROWS = 500
+POINTS = 60
 
 
 def time_or_age(text: str) -> datetime:
@@ -78,7 +79,8 @@ def with_sources(options: argparse.Namespace, work: Callable[[Sources], Awaitabl
 
     async def run() -> T:
         async with AsyncExitStack() as stack:
-            api, gaps = None, []
+            api = None
+            gaps = []
             try:
                 if not (needs == "prometheus" and is_url(address)):
                     api = await stack.enter_async_context(
@@ -88,7 +90,8 @@ def with_sources(options: argparse.Namespace, work: Callable[[Sources], Awaitabl
             except PronyError as error:
                 if not (is_url(address) or needs == "nothing") or (isinstance(error, ApiError) and error.status == 401):
                     raise PronyError(error.cause, f"{error.fix} With only Prometheus, give --prometheus URL.") from None
-                api, gaps = None, [f"The Kubernetes API: {error.cause}"]
+                api = None
+                gaps = [f"The Kubernetes API: {error.cause}"]
             return await work(
                 Sources(api, await find_prometheus(api, address), options.pool_label, options.match, gaps)
             )
@@ -161,7 +164,8 @@ def query_command(arguments: list[str]) -> int:
 
 
 def _trend(values: tuple[float, ...]) -> str:
-    low, high = min(values, default=0), max(values, default=0)
+    low = min(values, default=0)
+    high = max(values, default=0)
     return f"{low:.4g} {high:.4g} " + "".join(
         "▁▂▃▄▅▆▇█"[round(7 * (value - low) / (high - low or 1))] for value in values
     )

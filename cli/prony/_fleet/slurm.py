@@ -36,7 +36,8 @@ def _print(slurm: Slurm, by: list[str], since: datetime) -> None:
         for state, own in states.items()
     ]
     _table("Nodes", ["state", "nodes", "GPUs", "in use", "free", "reasons"], rows, (0, -1))
-    jobs, gpus = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+    jobs = Counter[tuple[str, ...]]()
+    gpus = Counter[tuple[str, ...]]()
     for job in slurm.queue:
         jobs[key := (job.user, job.account, job.state, job.reason * (job.state == "PENDING"))] += 1
         gpus[key] += job.gpus
@@ -48,7 +49,8 @@ def _print(slurm: Slurm, by: list[str], since: datetime) -> None:
         [[e.kind, e.name, e.scope, e.gpus] for e in slurm.limits],
         (0, 1, 2),
     )
-    jobs, gpus = Counter(), Counter()
+    jobs = Counter()
+    gpus = Counter()
     for usage in slurm.history:
         jobs[key := tuple(getattr(usage, name) for name in by)] += usage.jobs
         gpus[key] += usage.gpu_seconds

@@ -21,7 +21,8 @@ from prony_telemetry.node.journal import as_text
 from prony_telemetry.node.kernel import KernelParser
 from prony_telemetry.node.kmsg import KMSG, KernelLog
 
-MAX_EVENTS, MAX_BYTES = 500_000, 4 << 30
+MAX_EVENTS = 500_000
+MAX_BYTES = 4 << 30
 GRAVEST_FIRST = ("critical", "warning", "application", "info")
 
 
@@ -47,7 +48,9 @@ def _lines(file: str | None) -> Iterator[str]:
 
 def read_incidents(file: str | None) -> tuple[list[Incident], str]:
     """And what kept the rest from being read."""
-    found, parser, size = list[Incident](), KernelParser(), 0
+    found = list[Incident]()
+    parser = KernelParser()
+    size = 0
     try:
         for line in _lines(file):
             found += filter(None, [parser.parse(line)])

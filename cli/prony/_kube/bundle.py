@@ -26,10 +26,8 @@ ROLES = ("working", "broken")
 
 def _profile(options: argparse.Namespace) -> Profile:
     name = re.sub(r"[:_]|^nvidia-", "", options.profile.lower()).replace("run-ai", "runai")
-    path, choices = (
-        PROFILES / f"{name}.yaml" if name in SHIPPED else Path(options.profile),
-        f"Choose from {', '.join(SHIPPED)}, or give a file.",
-    )
+    path = PROFILES / f"{name}.yaml" if name in SHIPPED else Path(options.profile)
+    choices = f"Choose from {', '.join(SHIPPED)}, or give a file."
     if not path.exists():
         raise UsageError(f"There is no profile {options.profile}.", nearest(name, SHIPPED, choices))
     if len(documents := load_documents(path, choices)) != 1 or not isinstance(given := documents[0], dict):
@@ -83,7 +81,8 @@ def _options(arguments: list[str]) -> argparse.Namespace:
 
 
 def _destination(given: Path | None) -> Path:
-    path, name = given or Path(), f"prony-bundle-{datetime.now():%Y%m%d-%H%M%S}.tar.gz"
+    path = given or Path()
+    name = f"prony-bundle-{datetime.now():%Y%m%d-%H%M%S}.tar.gz"
     if path.suffix == ".zip":
         raise UsageError("A bundle is a .tar.gz file.", f"Use --output {path.with_suffix('.tar.gz')}.")
     if not path.parent.is_dir():
@@ -93,7 +92,8 @@ def _destination(given: Path | None) -> Path:
 
 def bundle_command(arguments: list[str]) -> int:
     options = _options(arguments)
-    path, evidence = _destination(options.output), Evidence(_profile(options), [], options.upgraded_at)
+    path = _destination(options.output)
+    evidence = Evidence(_profile(options), [], options.upgraded_at)
     pods = {role: pod_address(text) for role in ROLES if (text := getattr(options, role))}
     if options.prometheus:
         Prometheus(options.prometheus)  # a mistyped address is refused before any work

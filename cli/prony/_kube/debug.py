@@ -17,7 +17,10 @@ from prony_triage.report import NodeRow, Report, Room, examine, report_of
 from prony_triage.scene import listing
 from prony_triage.snapshot import Scope, masked, read_thresholds
 
-MAX_PODS, MAX_NODES, MAX_EVENTS, MAX_FINDINGS = 30, 30, 10, 50
+MAX_PODS = 30
+MAX_NODES = 30
+MAX_EVENTS = 10
+MAX_FINDINGS = 50
 
 
 def _some(rows: list[list[str]], most: int, what: str) -> None:
@@ -76,7 +79,8 @@ def _print_state(report: Report) -> None:
 
 
 def print_report(report: Report) -> None:
-    scope, totals = report.scope, report.summary
+    scope = report.scope
+    totals = report.summary
     title = " ".join(filter(None, [scope.namespace or "all namespaces", scope.job, scope.selector]))
     _output.print_heading(f"Diagnostic Report: {title}")
     if report.pods:

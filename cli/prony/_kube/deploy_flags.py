@@ -122,7 +122,8 @@ def apply_deploy_flags(options: argparse.Namespace, spec: Json) -> dict[str, str
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise UsageError(f"{flag.name}: {error}.", f"Write it like {flag.value.rstrip('…')}.") from None
             section, _, key = flag.place.rpartition(".")
-            branch, called[flag.place] = spec.setdefault(section, {}) if section else spec, flag.name
+            branch = spec.setdefault(section, {}) if section else spec
+            called[flag.place] = flag.name
             if isinstance(value, list):
                 value = [*branch.get(key, []), *value]
             branch[key] = branch.get(key, {}) | value if isinstance(value, dict) else value

@@ -68,7 +68,8 @@ def diff_command(arguments: list[str]) -> int:
     add("--nodes", metavar="FILE", help="for saved pods: what kubectl get nodes -o yaml prints")
     add("--output", "-o", choices=("text", "json"), default="text", help="text or json")
     options = parser.read(arguments)
-    given, nodes = (options.working, options.broken), _objects_in(options.nodes, "Node") if options.nodes else []
+    given = (options.working, options.broken)
+    nodes = _objects_in(options.nodes, "Node") if options.nodes else []
     twins = {text: _saved(text, nodes) for text in given if _is_file(text)}
 
     async def fetch(api: Api) -> None:

@@ -55,7 +55,9 @@ class Stored:
     """The results server, through the API server's proxy: a tenant needs no way into the platform's pod."""
 
     def __init__(self, api: Api, namespace: str, home: str, service: str, token: str) -> None:
-        self._api, self._namespace, self._headers = api, namespace, {names.TOKEN_HEADER: token}
+        self._api = api
+        self._namespace = namespace
+        self._headers = {names.TOKEN_HEADER: token}
         self._root = names.SERVICE.path(quote(home, ""), f"{quote(service, '')}:http", "proxy/api/v1")
 
     @classmethod
@@ -80,7 +82,8 @@ class Stored:
         self, method: str, path: str, body: Callable[[], object] = lambda: None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Waits out a restart of the platform."""
-        deadline, opened = monotonic() + RESTART_LIMIT_S, False
+        deadline = monotonic() + RESTART_LIMIT_S
+        opened = False
         while not opened:
             try:
                 async with self._api.open(
@@ -115,7 +118,8 @@ class Controller:
     """A controller pod's own server, through a port-forward."""
 
     def __init__(self, tunnel: Tunnel, http: aiohttp.ClientSession) -> None:
-        self.tunnel, self.http = tunnel, http
+        self.tunnel = tunnel
+        self.http = http
 
     @classmethod
     @asynccontextmanager

@@ -67,7 +67,9 @@ def _parts(document: Any, file: str) -> tuple[str | None, Json, Json, Any]:
     """The kind, the metadata, how it is deployed, and the config."""
     if not isinstance(document, dict) or not {"kind", "apiVersion"} & document.keys():
         return None, {}, {}, document
-    kind, metadata, spec = document.get("kind"), document.get("metadata") or {}, document.get("spec")
+    kind = document.get("kind")
+    metadata = document.get("metadata") or {}
+    spec = document.get("spec")
     if str(kind) not in KINDS or document.get("apiVersion") not in API_VERSIONS:
         raise UsageError(
             f"{file} is a {kind} of {document.get('apiVersion')}.",
@@ -91,7 +93,8 @@ def _parts(document: Any, file: str) -> tuple[str | None, Json, Json, Any]:
 
 def _checked(given: Given, spec: Spec) -> list[Benchmark]:
     """Each run, as the controller pod will check it."""
-    options, targets = options_of(spec, 1), parse_targets(spec.slo, "--slo")
+    options = options_of(spec, 1)
+    targets = parse_targets(spec.slo, "--slo")
     if spec.search:
         return [Searcher(options, given, targets).first]
     if is_series(given):
@@ -116,7 +119,9 @@ def _deployment(options: Namespace, given: Json) -> Spec:
 def draft_of(options: Namespace, document: Any, file: str | None, more_flags: dict[Flag, Any]) -> Draft:
     """`document` is the file's, with its variables expanded."""
     kind, metadata, deployment, config = _parts(document, file or "")
-    spec, flags, notes = _deployment(options, deployment), _command_line.given_flags(options) | more_flags, []
+    spec = _deployment(options, deployment)
+    flags = _command_line.given_flags(options) | more_flags
+    notes = []
     if spec.image and "aiperf" in spec.image.rpartition("/")[2] and str(kind).startswith("AIPerf"):
         notes.append(f"The image {spec.image} is AIPerf's, so the chart's is used.")
         spec.image = None

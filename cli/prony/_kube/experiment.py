@@ -41,7 +41,8 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     add("--output", "-o", choices=("table", "json"), help="table or json")
     own, command = split_command(arguments)
     options = parser.read(own)
-    options.command, options.name = command, options.name or options.named
+    options.command = command
+    options.name = options.name or options.named
     return options
 
 
@@ -111,7 +112,8 @@ def _profile_in(status: ProfileStatus) -> Profile:
 
 
 async def _follow(api: Api, item: Json, output: str | None) -> int:
-    said, generation = set[str](), item["metadata"]["generation"]
+    said = set[str]()
+    generation = item["metadata"]["generation"]
 
     def is_over(now: Json) -> bool:
         status = msgspec.convert(now, Experiment).status
@@ -125,7 +127,8 @@ async def _follow(api: Api, item: Json, output: str | None) -> int:
         return over
 
     experiment = msgspec.convert(await follow_object(api, names.EXPERIMENT, item, is_over), Experiment)
-    status, own = experiment.status, experiment.metadata
+    status = experiment.status
+    own = experiment.metadata
     if status.profile_name and (
         found := await api.get(names.WORKLOAD_PROFILE.path(own.namespace, status.profile_name))
     ):

@@ -111,7 +111,8 @@ def init_command(arguments: list[str]) -> int:
 
 
 def _check(file: str, strict: bool) -> Json:
-    errors, warnings = [], []
+    errors = []
+    warnings = []
     try:
         for document in load_documents(Path(file)) or [{}]:
             draft = draft_of(submit_parser("profile").read([]), expand_variables(document, Path(file)), file, {})

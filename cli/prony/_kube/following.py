@@ -75,7 +75,8 @@ def _show(resource: Resource, draft: Draft, folder: Path, output: str | None) ->
     from prony._rig import Result
     from prony_diagnosis.explain import explain
 
-    config, targets = draft.request.config, parse_targets(draft.spec.slo, "--slo")
+    config = draft.request.config
+    targets = parse_targets(draft.spec.slo, "--slo")
     summary = file_names(plan_export(draft.request).prefix).summary
     if not resource.is_sweep and (folder / summary).exists():
         run = load_run(folder / summary)
@@ -110,7 +111,8 @@ async def follow(api: Api, resource: Resource, draft: Draft, folder: Path, outpu
             return now.status.finished
 
         resource = await until(api, resource, is_over)
-    status, shown = resource.status, False
+    status = resource.status
+    shown = False
     if status.results_path:
         store = await Stored.reach(api, resource.metadata.namespace, None)
         await download(store.run(resource.metadata.name, resource.run), folder)

@@ -46,7 +46,8 @@ async def _stream(api: Api, resource: Resource, local_port: int) -> Resource:
 
 
 def _ending(resource: Resource) -> list[str]:
-    status, metadata = resource.status, resource.metadata
+    status = resource.status
+    metadata = resource.metadata
     ledger = (
         status.ledger
         and f"{status.ledger.succeeded:,} of {status.ledger.scheduled:,} requests succeeded; {status.verdict}."

@@ -55,9 +55,11 @@ def age(seconds: float) -> str:
 
 
 def row_of(resource: Resource, owner: str, now: datetime) -> list[str]:
-    status, metadata = resource.status, resource.metadata
+    status = resource.status
+    metadata = resource.metadata
     figures = status.live_metrics.metrics if status.live_metrics else status.summary
-    rate, p99 = figures.get("request_throughput", {}).get("avg"), figures.get("request_latency", {}).get("p99")
+    rate = figures.get("request_throughput", {}).get("avg")
+    p99 = figures.get("request_latency", {}).get("p99")
     cells = [
         *(metadata.name, metadata.namespace, owner, status.phase or "Pending"),
         status.workers and f"{status.workers.ready}/{status.workers.total}",
@@ -106,7 +108,8 @@ async def _matching(api: "Api", options: argparse.Namespace) -> list[Json]:
 
 
 async def _show(api: "Api", options: argparse.Namespace) -> None:
-    items, now = await _matching(api, options), datetime.now(UTC)
+    items = await _matching(api, options)
+    now = datetime.now(UTC)
     if options.output in ("json", "yaml"):
         return print_objects({"apiVersion": "v1", "kind": "List", "items": items}, options.output)
     resources = msgspec.convert(items, list[Resource])

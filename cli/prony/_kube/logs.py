@@ -58,7 +58,8 @@ async def _print(api: Api, pod: Json, container: str, options: argparse.Namespac
 
 async def _save(api: Api, pod: Json, folder: Path, options: argparse.Namespace) -> bool:
     """Whether anything of the pod reached the disk."""
-    name, saved = pod["metadata"]["name"], False
+    name = pod["metadata"]["name"]
+    saved = False
     draft = folder / f".{name}.partial"
     try:
         with draft.open("w") as file:
@@ -115,7 +116,8 @@ def logs_command(arguments: list[str]) -> int:
     parser = cluster.cluster_parser(
         "logs", "[NAME] [FLAG ...]", "Shows the logs of a benchmark's pods.", addressed=True
     )
-    add, how = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add = parser.add_argument
+    how = parser.add_mutually_exclusive_group().add_argument
     add("--container", "-c", metavar="NAME", help="such as control-plane or worker-group-manager")
     add("--tail", metavar="N", type=int, default=-1, help="the last lines of each container")
     how("--follow", "-f", action="store_true", help="until the pods end, or Ctrl+C")

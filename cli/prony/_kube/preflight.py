@@ -32,7 +32,8 @@ from prony_scheduler.kube.render import Renderer
 from prony_scheduler.kube.settings import PREFIX, Settings, read_settings
 from prony_scheduler.kube.tenancy import refusals
 
-CONNECTIVITY, OPERATOR = "Cluster Connectivity", "app.kubernetes.io/name=prony,app.kubernetes.io/component=operator"
+CONNECTIVITY = "Cluster Connectivity"
+OPERATOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=operator"
 LABELS = {"pass": "Pass", "fail": "Fail", "warn": "Warning", "skip": "Skipped", "info": "Note"}
 
 
@@ -81,10 +82,8 @@ def _settings_of(operator: Json) -> Settings:
 
 async def _intent(api: Api, options: argparse.Namespace, spec: Spec) -> Intent:
     """The pods are those that this cluster's operator would make, or else one with the chart's defaults."""
-    namespace, operators = (
-        options.namespace or api.namespace,
-        await unless(403, api.list(names.DEPLOYMENT, None, labelSelector=OPERATOR)),
-    )
+    namespace = options.namespace or api.namespace
+    operators = await unless(403, api.list(names.DEPLOYMENT, None, labelSelector=OPERATOR))
     if operators:
         scoped = [each for each in operators if namespace in _settings_of(each).watch_namespaces]
         operators = scoped or [each for each in operators if not _settings_of(each).watch_namespaces]
@@ -105,7 +104,8 @@ async def _intent(api: Api, options: argparse.Namespace, spec: Spec) -> Intent:
 
 
 async def _check(api: Api, options: argparse.Namespace, spec: Spec, checks: list[Check]) -> None:
-    began, task = time.monotonic(), asyncio.current_task()
+    began = time.monotonic()
+    task = asyncio.current_task()
     await unless(403, api.call("GET", "/version"))
     checks.append(check_of(CONNECTIVITY, Result("pass", f"The context {api.context or 'of this pod'} answers."), began))
     intent = await _intent(api, options, spec)
@@ -135,7 +135,9 @@ def _print(outcome: Preflight) -> None:
 
 
 def preflight_command(arguments: list[str]) -> int:
-    (options, spec), checks, began = _options(arguments), list[Check](), time.monotonic()
+    (options, spec) = _options(arguments)
+    checks = list[Check]()
+    began = time.monotonic()
     try:
         cluster.in_cluster(options, lambda api: _check(api, options, spec, checks))
     except asyncio.CancelledError:

@@ -126,7 +126,8 @@ def results_command(arguments: list[str]) -> int:
     if arguments[:1] == ["list-runs"]:
         return _list_runs(arguments[1:])
     parser = _parser("results", "Downloads a benchmark's results. prony kube results list-runs lists the stored ones.")
-    add, amount = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add = parser.add_argument
+    amount = parser.add_mutually_exclusive_group().add_argument
     add("--output", "-o", metavar="DIR", type=Path, help="default: artifacts/NAME")
     amount("--all", "-a", action="store_true", help="the default")
     amount("--summary-only", action="store_true", help="leave out the records and the telemetry")

@@ -85,10 +85,12 @@ def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, Draft
 async def _create(api: "Api", draft: Draft) -> Resource:
     from prony_kube.api import ApiError
 
-    namespace, name = draft.metadata.setdefault("namespace", api.namespace), draft.metadata["name"]
+    namespace = draft.metadata.setdefault("namespace", api.namespace)
+    name = draft.metadata["name"]
     if is_exporting():
         draft.metadata.setdefault("annotations", {})[TRACE_ANNOTATION] = trace_headers()["traceparent"]
-    kind, body = BENCHMARKS[draft.kind], draft.resource()
+    kind = BENCHMARKS[draft.kind]
+    body = draft.resource()
     try:
         if earlier := await cluster.lookup(api, namespace, name, None):
             if not earlier.status.finished:
@@ -118,10 +120,8 @@ def _submit(command: str, arguments: list[str]) -> int:
     if options.dry_run:
         print_objects(draft.resource(), "json" if options.output == "json" else "yaml")
         return 0
-    detach, folder = (
-        options.detach or command == "sweep",
-        Path(draft.request.config.artifacts.dir or f"artifacts/{draft.metadata['name']}"),
-    )
+    detach = options.detach or command == "sweep"
+    folder = Path(draft.request.config.artifacts.dir or f"artifacts/{draft.metadata['name']}")
     if not detach:
         _folder.check_writable(folder)
 

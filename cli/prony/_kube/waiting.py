@@ -15,7 +15,8 @@ from prony_kube.objects import dig
 from prony_kube.resources import Resource, Status
 from prony_kube.watch import Mirror
 
-OPERATOR_WARNING_S, OPERATOR_LIMIT_S = 15, 180
+OPERATOR_WARNING_S = 15
+OPERATOR_LIMIT_S = 180
 
 
 def _news(status: Status) -> list[str]:
@@ -48,7 +49,9 @@ def narrator() -> Callable[[Resource], None]:
 
 async def follow_object(api: Api, kind: Kind, item: Json, enough: Callable[[Json], bool]) -> Json:
     """Of a resource that has a status.phase once its controller has seen it."""
-    metadata, news, latest = item["metadata"], asyncio.Queue[Json | None](), item
+    metadata = item["metadata"]
+    news = asyncio.Queue[Json | None]()
+    latest = item
 
     def changed(now: Json, present: bool) -> None:
         if now["metadata"]["uid"] == metadata["uid"]:

@@ -34,7 +34,8 @@ from prony_kube.names import BENCHMARK_SWEEP
 from prony_kube.signals import Signals
 
 HERE = Path()
-ABANDON_LIMIT_S, LONGEST_LINE = 30, 2000
+ABANDON_LIMIT_S = 30
+LONGEST_LINE = 2000
 IN_A_POD = {Flag("the pod", "artifacts.dir", "DIR"): ".", Flag("the pod", "runtime.ui", "NAME"): "simple"}
 
 
@@ -46,7 +47,9 @@ class PodSession(Session):
 class PodRig(Rig):
     def __init__(self, options: Namespace, brief: Brief, signals: Signals, report: Report) -> None:
         super().__init__(options)
-        self._brief, self._signals, self._report = brief, signals, report
+        self._brief = brief
+        self._signals = signals
+        self._report = report
 
     @cached_property
     def place(self) -> Place:
@@ -68,8 +71,11 @@ class PodRig(Rig):
 
     def _introduce(self, plan: Plan) -> None:
         report = self._report
-        report.stage, report.run, report.point = "running", plan.run, plan.folder
-        report.models, report.urls = plan.endpoint.models[:100], plan.endpoint.urls[:100]
+        report.stage = "running"
+        report.run = plan.run
+        report.point = plan.folder
+        report.models = plan.endpoint.models[:100]
+        report.urls = plan.endpoint.urls[:100]
         self._signals.write_report(report)
 
     def pause(self, seconds: float) -> None:
@@ -83,14 +89,16 @@ class PodRig(Rig):
         return result._replace(interrupted=result.summary["was_cancelled"])
 
     def run(self, benchmark: Benchmark, plan: Plan) -> Result:
-        report, policy = self._report, self._brief.spec.failure_policy
+        report = self._report
+        policy = self._brief.spec.failure_policy
         self._go_on()
         if report.runs_failed >= (1 if policy.on_child_failure == "abort" else policy.max_failures or 1e9):
             raise PronyError(f"{report.runs_failed} of its runs failed, so spec.failurePolicy ended the sweep.")
         result = self.attach(benchmark, plan)
         # A search's trial that is stopped early has done its work.
         good = bool(self._brief.spec.search) or _screen.health(result.summary, 1)[0].passed
-        report.runs_done, report.runs_failed = report.runs_done + good, report.runs_failed + (not good)
+        report.runs_done = report.runs_done + good
+        report.runs_failed = report.runs_failed + (not good)
         self._signals.write_report(report)
         return result
 
@@ -129,9 +137,12 @@ def _conclude_job(result: Result, max_error_rate: float, targets: list[Target], 
 
 
 def _carry_out(brief: Brief, signals: Signals, report: Report) -> int:
-    options, given = options_of(brief.spec, brief.workers), given_of(brief.spec, os.environ, IN_A_POD)
-    targets, is_sweep = parse_targets(brief.spec.slo, "spec.slo"), brief.kind == BENCHMARK_SWEEP.name
-    posted, rig = uvloop.run(_runs_in_progress(abandon=is_sweep)), PodRig(options, brief, signals, report)
+    options = options_of(brief.spec, brief.workers)
+    given = given_of(brief.spec, os.environ, IN_A_POD)
+    targets = parse_targets(brief.spec.slo, "spec.slo")
+    is_sweep = brief.kind == BENCHMARK_SWEEP.name
+    posted = uvloop.run(_runs_in_progress(abandon=is_sweep))
+    rig = PodRig(options, brief, signals, report)
     report.runs_done = report.runs_failed = 0
     if not is_sweep:
         benchmark = Benchmark(options, given.request())
@@ -139,24 +150,26 @@ def _carry_out(brief: Brief, signals: Signals, report: Report) -> int:
         return _conclude_job(_one_run(rig, benchmark, brief, posted), benchmark.config.max_error_rate, targets, report)
     if brief.spec.search:
         _search.show(found := _search.Searcher(options, given, targets).run(rig))
-        report.answer, report.error = found.sentence, found.sentence if found.answer is None else ""
+        report.answer = found.sentence
+        report.error = found.sentence if found.answer is None else ""
         return 3 if found.answer is None else 0
     sweeper = _sweep.Sweeper(options, given, targets)
-    report.points, report.runs_planned = len(sweeper.benchmarks), sweeper.planned_runs
+    report.points = len(sweeper.benchmarks)
+    report.runs_planned = sweeper.planned_runs
     report.runs_done = sum(1 for marker in HERE.rglob(READY_MARKER) if "earlier" not in marker.parts) - len(posted)
     report.runs_done = max(0, report.runs_done)
     sweep = sweeper.run(rig)
     write_atomically(HERE / SWEEP_FILE, pretty_json(sweep))
-    report.answer, report.error = (
-        sweep.answer,
-        f"{report.runs_failed} of its runs failed." if report.runs_failed else "",
-    )
-    limits, runs = [each.config.max_error_rate for each in sweeper.benchmarks], [list(r.values()) for r in sweeper.runs]
+    report.answer = sweep.answer
+    report.error = f"{report.runs_failed} of its runs failed." if report.runs_failed else ""
+    limits = [each.config.max_error_rate for each in sweeper.benchmarks]
+    runs = [list(r.values()) for r in sweeper.runs]
     return _sweep_screen.conclude(sweep, runs, limits, sweeper.confidence, None)
 
 
 def main() -> None:
-    brief, signals = place.brief(), place.signals()
+    brief = place.brief()
+    signals = place.signals()
     Path(RESULTS).mkdir(exist_ok=True)
     os.chdir(RESULTS)  # so that the paths in its files are relative, and hold wherever they are copied
     if (report := signals.read_report()).stage != "finished":
@@ -164,14 +177,13 @@ def main() -> None:
         try:
             report.exit_status = _carry_out(brief, signals, report)
         except PronyError as error:
-            report.exit_status, report.error = error.exit_status, str(error).removesuffix(_sweep.RESUME).strip()
+            report.exit_status = error.exit_status
+            report.error = str(error).removesuffix(_sweep.RESUME).strip()
             report.reason = report.reason or ("SpecInvalid" if isinstance(error, UsageError) else "RunFailed")
             print(report.error, flush=True)
-        report.stage, report.error, report.answer = (
-            "finished",
-            report.error[:LONGEST_LINE],
-            report.answer[:LONGEST_LINE],
-        )
+        report.stage = "finished"
+        report.error = report.error[:LONGEST_LINE]
+        report.answer = report.answer[:LONGEST_LINE]
         with suppress(OSError):
             (HERE / _folder.LOG_FILE).parent.rmdir()
         signals.write_report(report)

@@ -16,7 +16,8 @@ from prony_kube.controller import File
 from prony_kube.store import DRAFT, FILES, LOGS, Inventory, StoredRun
 from prony_kube.transfer import result_files
 
-MAX_MEMORY_BYTES, MAX_RUNS = 1536 << 20, 5000
+MAX_MEMORY_BYTES = 1536 << 20
+MAX_RUNS = 5000
 TAGS = ("request_throughput", "output_token_throughput", "goodput", "request_count", "error_request_count")
 TAGS_OF_REQUESTS = ("time_to_first_token", "inter_token_latency", "request_latency")
 STATISTICS = ("avg", "p50", "p90", "p95", "p99")
@@ -61,7 +62,8 @@ def _stored_run(root: Path, path: Path) -> StoredRun:
 
 
 def take_inventory(folder: Path, reason: str) -> Inventory:
-    root, found = folder / DRAFT / FILES, Inventory(error=_salvage(folder, reason) if reason else "")
+    root = folder / DRAFT / FILES
+    found = Inventory(error=_salvage(folder, reason) if reason else "")
     found.files = result_files(root)
     for path, _ in zip(_summaries(found.files), range(MAX_RUNS), strict=False):
         try:

@@ -20,13 +20,17 @@ from prony_kube.names import CLAIM
 from prony_kube.store import Inventory, Store
 
 VOLUME = Path("/data")
-HEALTH_PORT, LEADER_LEASE_S, INVENTORY_LIMIT_S, BUS_LIMIT_S = 8080, 15, 1800, 100
+HEALTH_PORT = 8080
+LEADER_LEASE_S = 15
+INVENTORY_LIMIT_S = 1800
+BUS_LIMIT_S = 100
 _inventories = asyncio.Semaphore(2)
 
 
 async def _take_inventory(folder: Path, reason: str) -> Inventory:
     """The process gets none of this one's secrets."""
-    pipe, command = asyncio.subprocess.PIPE, [sys.executable, "-m", "prony", "pod", "inventory", str(folder)]
+    pipe = asyncio.subprocess.PIPE
+    command = [sys.executable, "-m", "prony", "pod", "inventory", str(folder)]
     for attempt in (reason, ""):
         async with _inventories:
             process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, env={"LANG": "C.UTF-8"})
@@ -51,7 +55,8 @@ async def _operate() -> None:
     from prony_scheduler.kube.operator import Operator
     from prony_scheduler.kube.settings import read_settings
 
-    settings, leading = read_settings(os.environ), False
+    settings = read_settings(os.environ)
+    leading = False
     async with Api() as api, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         archive = Archive(Store(VOLUME), http, settings.max_result_bytes, _take_inventory)
         events = Announcer(os.environ["PRONY_BUS"], VOLUME / "outbox", settings)

@@ -36,7 +36,8 @@ def platform_app(store: Store, retention: Retention, ask: Ask | None, settings: 
 
 
 async def _serve() -> None:
-    store, bus = Store(VOLUME), Publisher(url) if (url := os.environ.get("PRONY_BUS")) else None
+    store = Store(VOLUME)
+    bus = Publisher(url) if (url := os.environ.get("PRONY_BUS")) else None
     retention = Retention(int(os.environ["PRONY_RESULTS_TTL_DAYS"]), int(os.environ["PRONY_RESULTS_RETAIN_RUNS"]))
 
     async def ask(question: Question) -> bytes:

@@ -13,13 +13,16 @@ from prony_common.catalogue import METRICS
 from prony_common.files import SUMMARY_FORMAT, pretty_json, table_csv
 
 Figures = dict[str, Any]
-REPEATS_NAME, SWEEP_NAME = "profile_export_aiperf_aggregate", "profile_export_aiperf_sweep"
+REPEATS_NAME = "profile_export_aiperf_aggregate"
+SWEEP_NAME = "profile_export_aiperf_sweep"
 COLUMNS = ("mean", "std", "min", "max", "cv", "se", "ci_low", "ci_high", "t_critical", "unit")
 
 
 def spread(values: list[float], confidence: float) -> Figures:
-    mean, deviation = float(np.mean(values)), float(np.std(values, ddof=1)) if values[1:] else 0.0
-    error, t = deviation / len(values) ** 0.5, critical(confidence, len(values) - 1) if values[1:] else None
+    mean = float(np.mean(values))
+    deviation = float(np.std(values, ddof=1)) if values[1:] else 0.0
+    error = deviation / len(values) ** 0.5
+    t = critical(confidence, len(values) - 1) if values[1:] else None
     reach = error * (t or 0)
     figures = mean, deviation, min(values), max(values), deviation / mean if mean else None, error
     return dict(zip(COLUMNS, (*figures, mean - reach, mean + reach, t), strict=False))
@@ -74,7 +77,8 @@ def sweep_files(points: list[tuple[Figures, list[Summary]]], confidence: float, 
     def means(tag: str, statistic: str) -> list[float]:
         return [float(np.mean([run.get(tag, {}).get(statistic, np.nan) for run in runs])) for _, runs in points]
 
-    rates, waits = means("request_throughput", "avg"), means("time_to_first_token", "p99")
+    rates = means("request_throughput", "avg")
+    waits = means("time_to_first_token", "p99")
     waits = means("request_latency", "p99") if np.isnan(waits).any() else waits
     best = {
         name: {"parameters": points[place := int(pick(values))][0], "metric": values[place], "unit": unit}

@@ -30,7 +30,8 @@ BOUND_COLOURS = dict(
         strict=True,
     )
 )
-MOST_POINTS, MOST_TRACKS = 2000, 16
+MOST_POINTS = 2000
+MOST_TRACKS = 16
 SILENT_INTERVALS = 5
 SERVER_ROWS = {
     "server requests": {"running": 1, "waiting": 1},
@@ -67,7 +68,8 @@ def _chart(traces: list[Trace], x: str, y: str, height: int = 280, **layout: Any
 
 
 def distributions(runs: dict[str, Requests]) -> list[Chart]:
-    charts, percents = [], np.concatenate([np.arange(0, 98, 0.5), np.linspace(98, 100, 41)])
+    charts = []
+    percents = np.concatenate([np.arange(0, 98, 0.5), np.linspace(98, 100, 41)])
     for tag in LATENCIES:
         traces = [
             _trace(name, percents, np.percentile(values, percents), colour)
@@ -92,7 +94,8 @@ def _extremes(values: Floats) -> Any:
 
 def _broken_at_silences(seconds: Floats, values: Floats) -> tuple[Floats, Floats]:
     """A line across a time with no readings would show values that nobody measured."""
-    shown, known = _extremes(values), np.flatnonzero(~np.isnan(values))
+    shown = _extremes(values)
+    known = np.flatnonzero(~np.isnan(values))
     steps = np.diff(seconds[known])
     longest = steps.argsort()[-MOST_POINTS:]
     silent = longest[steps[longest] > SILENT_INTERVALS * np.median(steps)] if len(steps) else longest
@@ -102,9 +105,11 @@ def _broken_at_silences(seconds: Floats, values: Floats) -> tuple[Floats, Floats
 
 
 def _client_rows(requests: Requests, shift_s: float) -> dict[str, list[Trace]]:
-    rows, starts = {}, requests.start + shift_s
+    rows = {}
+    starts = requests.start + shift_s
     for tag in LATENCIES[:2] if len(requests.known(LATENCIES[0])) else LATENCIES[2:]:
-        shown, title = _extremes(requests.metrics[tag]), Figure(tag).title.removeprefix("mean ")
+        shown = _extremes(requests.metrics[tag])
+        title = Figure(tag).title.removeprefix("mean ")
         rows[f"{title} ms"] = [
             _trace(title, starts[shown], requests.metrics[tag][shown], 0, "markers", showlegend=False)
         ]
@@ -140,12 +145,11 @@ def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
     rows |= _sampled_rows(samples.servers, SERVER_ROWS, origin) | _sampled_rows(samples.gpus, GPU_ROWS, origin)
     if not rows:
         return None
-    traces, layout = (
-        [],
-        dict[str, Any](height=60 + 92 * len(rows), hovermode="x", hoversubplots="axis", margin={"r": 150}),
-    )
+    traces = []
+    layout = dict[str, Any](height=60 + 92 * len(rows), hovermode="x", hoversubplots="axis", margin={"r": 150})
     for place, (title, own) in enumerate(rows.items()):
-        suffix, top = str(place + 1) if place else "", 1 - place / len(rows)
+        suffix = str(place + 1) if place else ""
+        top = 1 - place / len(rows)
         layout[f"yaxis{suffix}"] = {
             "title": {"text": title, "font": {"size": 11}},
             "domain": [max(0, top - 0.84 / len(rows)), top],
@@ -167,7 +171,8 @@ def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
 def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], front: list[str]) -> list[Chart]:
     """With no `load`, there is one curve, whose points go by their labels."""
     points = [point for curve in curves for point in curve]
-    throughput, speed = throughput_figure(points), speed_figure(points)
+    throughput = throughput_figure(points)
+    speed = speed_figure(points)
     waiting = next(
         (f for f in (Figure(tag, "p99") for tag in LATENCIES[::2]) if any(f.of(p.metrics) for p in points)), throughput
     )
@@ -237,7 +242,9 @@ def changes(pair: Pair) -> Chart:
 
 def kernel_charts(profile: Profile, most: int) -> list[Chart]:
     """The kernels' time, and their compute against their memory, each coloured by its class."""
-    bars, dots, kernels = list[Trace](), list[Trace](), list(enumerate(profile.kernels[:most], 1))
+    bars = list[Trace]()
+    dots = list[Trace]()
+    kernels = list(enumerate(profile.kernels[:most], 1))
     for bound, paint in BOUND_COLOURS.items():
         if not (
             own := {f"{rank} {escape(each.label[:44])}": each for rank, each in kernels if each.bound_type == bound}

@@ -28,7 +28,8 @@ def _workload(run: Run) -> dict[str, object]:
 
 
 def unlike(base: Run, new: Run) -> Iterator[str]:
-    one, other = _workload(base), _workload(new)
+    one = _workload(base)
+    other = _workload(new)
     differences = [
         f"{key} {one[key] or 'none'} against {other[key] or 'none'}" for key in one if one[key] != other[key]
     ]

@@ -72,7 +72,9 @@ class Side:
     """One run, or its repeats."""
 
     def __init__(self, label: str, runs: list[Run], extra: list[Figure]) -> None:
-        self.label, self.runs, self._figures = label, runs, [*FIGURES, *extra]
+        self.label = label
+        self.runs = runs
+        self._figures = [*FIGURES, *extra]
 
     @cached_property
     def requests(self) -> Requests | None:
@@ -87,7 +89,8 @@ class Side:
         return np.array([value for run in self.runs if (value := figure.of(run.summary)) is not None])
 
     def estimate(self, figure: Figure, confidence: float, other: "Side") -> Estimate | None:
-        values, others = self.values(figure), other.values(figure)
+        values = self.values(figure)
+        others = other.values(figure)
         if len(values) > 1:
             return intervals.over_repeats(values, confidence, others if len(others) > 1 else None)
         if not self.requests or not (found := _within_run(self.runs[0], self.requests, figure, confidence)):
@@ -97,13 +100,15 @@ class Side:
 
 def _rate(run: Run, requests: Requests, figure: Figure, confidence: float) -> Estimate | None:
     """A rate is an amount over a time, and both add up request by request."""
-    ok, tag = requests.ok, RATES[figure.tag]
+    ok = requests.ok
+    tag = RATES[figure.tag]
     amounts: Floats = np.nan_to_num(requests.metrics[tag][ok]) if tag else np.ones(ok.sum())
     if run.closed_loop:  # by Little's law, the latencies are what takes the time
         times = (requests.end - requests.due)[ok]
     else:
         order = requests.end[ok].argsort()
-        times, amounts = np.diff(requests.end[ok][order]), amounts[order][1:]
+        times = np.diff(requests.end[ok][order])
+        amounts = amounts[order][1:]
     if len(times) < FEWEST_VALUES or times.mean() <= 0 or not amounts.any():
         return None
     shares = intervals.mean_of(amounts / amounts.mean() - times / times.mean(), confidence)
@@ -124,13 +129,15 @@ def _within_run(run: Run, requests: Requests, figure: Figure, confidence: float)
 
 
 def _spread(base: Side, new: Side, figure: Figure, confidence: float) -> Estimate | None:
-    before, after = base.estimate(figure, confidence, new), new.estimate(figure, confidence, base)
+    before = base.estimate(figure, confidence, new)
+    after = new.estimate(figure, confidence, base)
     return intervals.difference(before, after) if before and after else None
 
 
 def _change(base: Side, new: Side, figure: Figure, confidence: float) -> Change:
     before, after = (float(side.values(figure).mean()) for side in (base, new))
-    spread, scale = _spread(base, new, figure, confidence), 1 if figure.unit == "%" else abs(before)
+    spread = _spread(base, new, figure, confidence)
+    scale = 1 if figure.unit == "%" else abs(before)
     verdict: Any = "unknown"
     if spread:
         detected = (spread.low > 0 or spread.high < 0) and abs(after - before) >= SMALLEST_CHANGE * abs(before)
@@ -160,14 +167,16 @@ def _clearly(spread: Estimate, change: float) -> bool:
 
 
 def _gate(base: Side, new: Side, target: Target) -> Check:
-    figure, (before, after) = target.figure, (side.values(target.figure) for side in (base, new))
+    figure = target.figure
+    (before, after) = (side.values(target.figure) for side in (base, new))
     if not len(after) or (target.of != "value" and not len(before)):
         return Check(
             target.text, False, f"the {figure.title} was not measured in {base.label if len(after) else new.label}"
         )
     if target.of == "value":
         return Check(target.text, not target.holds(after.mean()), f"the {figure.title} is {figure.show(after.mean())}")
-    was, now = float(before.mean()), float(after.mean())
+    was = float(before.mean())
+    now = float(after.mean())
     moved = now - was if target.of == "difference" else (now - was) / (abs(was) or 1e-12)
     detail = f"the {figure.title} went from {number(was)} to {figure.show(now)}" + (
         f" ({now / was - 1:+.1%})" if was else ""
@@ -185,7 +194,8 @@ def _answer(changes: list[Change], new: str, base: str) -> str:
     def largest(verdict: str) -> str:
         found = [change for change in changes if change.verdict == verdict]
         top = max(found, key=lambda row: (row.statistic != "p99", min(abs(row.low or 0), abs(row.high or 0))))
-        figure, more = Figure(top.metric, top.statistic), f", and {len(found) - 1} more" if found[1:] else ""
+        figure = Figure(top.metric, top.statistic)
+        more = f", and {len(found) - 1} more" if found[1:] else ""
         went = f"went from {number(top.base)} to {figure.show(top.new)}"
         return f"the {figure.title} {went} ({signed(top, top.change)}){more}"
 

@@ -11,7 +11,8 @@ from prony_analysis.timeline import Floats
 
 FEWEST_VALUES = 8
 MOST_VALUES = 1 << 16
-FEWEST_WAVES, MOST_WAVES = 3, 48
+FEWEST_WAVES = 3
+MOST_WAVES = 48
 # The fastest wave that is used lasts this many correlation times.
 WAVE_LENGTH_FACTOR = 12
 TAIL_DEVIATIONS = 3
@@ -35,11 +36,13 @@ def standard_error(series: Floats) -> tuple[float, int]:
     """
     if block := len(series) // MOST_VALUES:
         series = series[: len(series) // block * block].reshape(-1, block).mean(axis=1)
-    power, variance = dct(series - series.mean(), norm="ortho")[1 : MOST_WAVES + 1] ** 2, series.var()
+    power = dct(series - series.mean(), norm="ortho")[1 : MOST_WAVES + 1] ** 2
+    variance = series.var()
     waves = len(power)
     while variance and waves > FEWEST_WAVES:
         correlation_time = max(1, power[:waves].mean() / variance)
-        slow, fast = power[: waves // 2].mean(), power[waves // 2 : waves].mean()
+        slow = power[: waves // 2].mean()
+        fast = power[waves // 2 : waves].mean()
         if waves * correlation_time * WAVE_LENGTH_FACTOR <= 2 * len(series) and slow <= 2 * fast:
             break
         waves = max(FEWEST_WAVES, waves * 3 // 4)
@@ -48,14 +51,16 @@ def standard_error(series: Floats) -> tuple[float, int]:
 
 def mean_of(series: Floats, confidence: float) -> Estimate:
     error, freedom = standard_error(series)
-    mean, reach = float(series.mean()), error * critical(confidence, freedom)
+    mean = float(series.mean())
+    reach = error * critical(confidence, freedom)
     return Estimate(mean, mean - reach, mean + reach)
 
 
 def quantile_of(series: Floats, share: float, confidence: float) -> Estimate:
     """Woodruff's method: an interval for the share of values below it, turned back into values."""
     value, median = np.quantile(series, [share, 0.5]).tolist()
-    variance, spreads = share * (1 - share), []
+    variance = share * (1 - share)
+    spreads = []
     # A tail's few values may hide how long the series remembers, so its halves are asked too.
     for below in (series <= median, series <= value):
         error, freedom = standard_error(below.astype(np.float64))
@@ -79,7 +84,8 @@ def over_repeats(values: Floats, confidence: float, others: Floats | None = None
     parts = [(each.var(ddof=1) / len(each), len(each) - 1) for each in (values, others) if each is not None]
     total = sum(variance for variance, _ in parts)
     freedom = total**2 / sum(variance**2 / count for variance, count in parts) if total else 1
-    mean, reach = float(values.mean()), math.sqrt(parts[0][0]) * critical(confidence, freedom)
+    mean = float(values.mean())
+    reach = math.sqrt(parts[0][0]) * critical(confidence, freedom)
     return Estimate(mean, mean - reach, mean + reach)
 
 

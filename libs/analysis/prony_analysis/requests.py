@@ -85,7 +85,11 @@ def read_requests(
     metrics = defstruct("Metrics", fields, gc=False)
     shape = [("metadata", _Metadata), ("metrics", metrics | None, None), ("error", dict[str, Any] | None, None)]
     decode, empty = msgspec.json.Decoder(defstruct("Record", shape, gc=False)).decode, metrics()  # type: ignore[arg-type]
-    times, values, gaps, counts, position = array("q"), array("d"), array("d"), array("q"), 0
+    times = array("q")
+    values = array("d")
+    gaps = array("d")
+    counts = array("q")
+    position = 0
     try:
         with path.open("rb") as file:
             size = path.stat().st_size
@@ -93,7 +97,8 @@ def read_requests(
                 record: Any = decode(line)
                 if (about := record.metadata).benchmark_phase == "warmup":
                     continue
-                ok, start = not record.error and not about.was_cancelled, about.request_start_ns
+                ok = not record.error and not about.was_cancelled
+                start = about.request_start_ns
                 found = (ok and record.metrics) or empty
                 times.extend((about.credit_issued_ns or start, start, about.request_end_ns, ok))
                 for tag in scalars:
@@ -111,10 +116,12 @@ def read_requests(
     if not counts:
         return None
     table = np.frombuffer(times, np.int64).reshape(-1, 4)
-    order, origin = table[:, 1].argsort(kind="stable"), int(table[:, 0].min())
+    order = table[:, 1].argsort(kind="stable")
+    origin = int(table[:, 0].min())
     due, starts, ends = ((table[order, column] - origin) / SECOND for column in range(3))
     columns = dict(zip(scalars, np.frombuffer(values).reshape(len(table), len(scalars))[order].T, strict=True))
     owners = np.repeat(order.argsort(), counts)
-    by_owner, whole = owners.argsort(kind="stable"), not budget_bytes or size <= budget_bytes
+    by_owner = owners.argsort(kind="stable")
+    whole = not budget_bytes or size <= budget_bytes
     ok_column = table[order, 3] > 0
     return Requests(origin, due, starts, ends, ok_column, columns, np.array(gaps)[by_owner], owners[by_owner], whole)

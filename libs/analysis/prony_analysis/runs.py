@@ -21,8 +21,10 @@ from prony_common.files import PHASES, SUMMARY_FORMAT, FileNames, file_names
 T = TypeVar("T")
 Summary = dict[str, Any]
 
-MAX_SUMMARY_BYTES, MAX_TIMELINE_BYTES = 64 << 20, 1 << 30
-MAX_DEPTH, MAX_FOLDERS = 4, 100_000
+MAX_SUMMARY_BYTES = 64 << 20
+MAX_TIMELINE_BYTES = 1 << 30
+MAX_DEPTH = 4
+MAX_FOLDERS = 100_000
 STANDARD_SUMMARY = file_names().summary
 NOT_RUNS = ("earlier", "logs", PHASES)
 NOT_SUMMARIES = re.compile(

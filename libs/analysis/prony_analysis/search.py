@@ -10,10 +10,14 @@ from prony_analysis.requests import Requests
 from prony_analysis.runs import Summary
 from prony_analysis.targets import Figure, Target, number
 
-HISTORY_FILE, SEARCH_FORMAT = "search_history.json", 1
-GROWTH, PRECISION, MOST_TRIALS = 4, 1.06, 20
+HISTORY_FILE = "search_history.json"
+SEARCH_FORMAT = 1
+GROWTH = 4
+PRECISION = 1.06
+MOST_TRIALS = 20
 BACKLOG_SHARE = 0.03
-LATE_MS, IDLE_SHARE = 100, 0.05
+LATE_MS = 100
+IDLE_SHARE = 0.05
 WAITING_TAGS = ("time_to_first_token", "time_to_first_output_token", "request_latency", "effective_latency")
 
 
@@ -52,7 +56,8 @@ class Search(Struct, kw_only=True):
 
 def backlog_growth(requests: Requests) -> float:
     """Requests a second by which the number in flight grew, once the first replies were in. 0 if that may be chance."""
-    due, ends = np.sort(requests.due), np.sort(requests.end)
+    due = np.sort(requests.due)
+    ends = np.sort(requests.end)
     first_replies = (requests.end - requests.due)[: max(3, len(due) // 20)]
     settled = due[0] + max(np.ptp(due) / 5, 1.5 * float(np.median(first_replies)))
     if (later := due >= settled).sum() < 10 or (seconds := due[-1] - settled) < np.ptp(due) / 4 or seconds <= 0:
@@ -77,7 +82,8 @@ def _client_fell_short(summary: Summary) -> bool:
 
 
 def _client_explains(summary: Summary, missed: Target) -> bool:
-    value, lag = missed.figure.of(summary), Figure("loop_lag_ms", "p99").of(summary["client"]) or 0
+    value = missed.figure.of(summary)
+    lag = Figure("loop_lag_ms", "p99").of(summary["client"]) or 0
     blurred = any("own." in reason or "read together" in reason for reason in summary["verdict_reasons"])
     return blurred and value is not None and missed.figure.unit == "ms" and value - lag < missed.limit
 
@@ -86,7 +92,8 @@ def judge(load: float, summary: Summary, requests: Requests | None, targets: lis
     def figure(tag: str) -> float:
         return Figure(tag).of(summary) or 0
 
-    paced, ledger = summary["client"]["idle_slot_share"] is None, summary["ledger"]
+    paced = summary["client"]["idle_slot_share"] is None
+    ledger = summary["ledger"]
     growth = backlog_growth(requests) if requests and paced else 0
     served = _served_rate(requests) if requests and paced else 0
     missed = next((target for target in targets if not target.check(summary).passed), None)
@@ -102,7 +109,8 @@ def judge(load: float, summary: Summary, requests: Requests | None, targets: lis
         latency_seconds=figure("request_latency") / 1000,
     )
     if _client_fell_short(summary) or (missed and _client_explains(summary, missed)):
-        trial.outcome, trial.reason = "client", "the client was the limit"
+        trial.outcome = "client"
+        trial.reason = "the client was the limit"
     elif missed:
         trial.reason = missed.check(summary).detail
     elif growth:
@@ -114,9 +122,11 @@ def judge(load: float, summary: Summary, requests: Requests | None, targets: lis
     ):
         trial.reason = f"{ledger['cancelled'] + ledger['unsent']:,} requests did not finish in time"
     else:
-        trial.outcome, trial.reason = "passed", targets[0].check(summary).detail
+        trial.outcome = "passed"
+        trial.reason = targets[0].check(summary).detail
     if trial.outcome == "failed" and 0 < served < 0.85 * load and (growth or stopped or ledger["failed"]):
-        trial.overloaded, trial.requests_per_second = True, served
+        trial.overloaded = True
+        trial.requests_per_second = served
     return trial
 
 
@@ -166,14 +176,16 @@ def _explore(trials: list[Trial], space: Range) -> float | None:
 
 def next_load(trials: list[Trial], space: Range) -> float | None:
     """None when the search is over. Its last trial repeats the answer."""
-    tried, low = [trial.load for trial in trials], bracket(trials)[0]
+    tried = [trial.load for trial in trials]
+    low = bracket(trials)[0]
     if len(trials) < MOST_TRIALS - 1 and (guess := _explore(trials, space)) and space.rounded(guess) not in tried:
         return space.rounded(guess)
     return low.load if low and tried.count(low.load) < 2 and len(trials) < MOST_TRIALS else None
 
 
 def conclude(trials: list[Trial], space: Range, targets: list[Target], folder: str) -> Search:
-    (low, high), unit = bracket(trials), "{} req/s" if space.over == "rate" else "a concurrency of {}"
+    (low, high) = bracket(trials)
+    unit = "{} req/s" if space.over == "rate" else "a concurrency of {}"
     confirmed = bool(low) and sum(trial.load == (low and low.load) for trial in trials) > 1
     limit = (
         "client"

@@ -9,7 +9,9 @@ from prony_analysis.runs import Run
 from prony_common.masking import is_secret, mask
 
 LOADS = ("concurrency", "rate", "users")
-MOST_SETTINGS, DEEPEST, LONGEST = 300, 8, 300
+MOST_SETTINGS = 300
+DEEPEST = 8
+LONGEST = 300
 NOT_SETTINGS = ("artifacts", "runtime.ui", "datasets.random_seed", "datasets.name", "phases.name", "phases.kind")
 LENGTH_TOLERANCE = 0.25
 

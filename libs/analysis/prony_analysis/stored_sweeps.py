@@ -27,16 +27,20 @@ def read_sweep(path: Path, found: dict[str, list[Run]]) -> StoredSweep:
     history = path / HISTORY_FILE
     if search := read_json(history, Search) if history.exists() and not history.is_symlink() else None:
         tried = {Path(trial.folder).name for trial in search.trials if trial.load}
-        found, load = {label: runs for label, runs in found.items() if runs[0].folder.name in tried}, search.over
-    of_the_load, points = re.compile(rf"(request.|user_|num.)?{re.escape(str(load))}_[\d.]+$|search_iter"), []
+        found = {label: runs for label, runs in found.items() if runs[0].folder.name in tried}
+        load = search.over
+    of_the_load = re.compile(rf"(request.|user_|num.)?{re.escape(str(load))}_[\d.]+$|search_iter")
+    points = []
     for label, runs in found.items():
         own = [part for part in label.split("__") if not of_the_load.match(part)]
         named = bool(load) and len(own) < len(label.split("__"))
         rest = {"": " ".join(own)} if any(own) and (named or not load) else {}
         parameters = rest | ({load: load_of(runs[0], load) or 0} if load else {})
         points.append(sweeps.point_of(label, parameters, {str(run.folder): run.summary for run in runs}, []))
-    sweep, curves = sweeps.conclude(str(path), points, load), sweeps.curves_of(points, load)
+    sweep = sweeps.conclude(str(path), points, load)
+    curves = sweeps.curves_of(points, load)
     if not points[1:]:
         return StoredSweep(sweep, search, [])
-    knees, across = [] if search else sweep.knees, load if curves else None
+    knees = [] if search else sweep.knees
+    across = load if curves else None
     return StoredSweep(sweep, search, charts.sweep_curves(curves or [points], across, knees, sweep.pareto_front))

@@ -106,14 +106,16 @@ def describe(point: Point) -> str:
 def _knee(curve: list[Point], throughput: Figure) -> tuple[Point | None, str]:
     """Where throughput over latency peaks: past it, latency grows faster than throughput."""
     knee = max(curve, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
-    rate, latency = throughput.of(knee.metrics) or 0, latency_of(knee)
+    rate = throughput.of(knee.metrics) or 0
+    latency = latency_of(knee)
     figures = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
     if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
         return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {figures}."
     if knee is curve[-1]:
         return None, f"No knee up to {describe(knee)}, which gives {figures}: try a higher load."
     after = curve[curve.index(knee) + 1]
-    gain, cost = (throughput.of(after.metrics) or 0) / rate - 1, latency_of(after) / latency - 1
+    gain = (throughput.of(after.metrics) or 0) / rate - 1
+    cost = latency_of(after) / latency - 1
     beyond = f"the next point changes throughput by {gain:+.0%} and latency by {cost:+.0%}"
     where = "at or below" if knee is curve[0] else "at"
     return (

@@ -130,7 +130,8 @@ class Board:
         return self._orders
 
     def ledger(self, phase: int, succeeded: int, failed: int, cancelled: int) -> Ledger:
-        leased, planned = self.leased[phase], self.phases[phase]
+        leased = self.leased[phase]
+        planned = self.phases[phase]
         scheduled = leased if planned.open_ended else planned.requests or 0
         lost = leased - succeeded - failed - cancelled
         return Ledger(scheduled, succeeded, failed, cancelled, lost, unsent=scheduled - leased)
@@ -181,7 +182,9 @@ class Board:
         if not tenure or tenure.seat.tenure != claim.tenure or claim.number != tenure.claims or self.stop:
             return
         tenure.claims += 1
-        wanted, seat, phase = claim.wanted, tenure.seat, self.phases[tenure.phase]
+        wanted = claim.wanted
+        seat = tenure.seat
+        phase = self.phases[tenure.phase]
         if not phase.paced and len(self.seats) > 1 and seat.slots and phase.concurrency:
             # Stock shrinks with what is left, so that no worker idles at the end while another holds some.
             fair_stock = len(seat.pool) * seat.slots // (2 * phase.concurrency)

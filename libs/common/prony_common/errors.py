@@ -9,7 +9,8 @@ class PronyError(Exception):
 
     def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(cause)
-        self.cause, self.fix = cause, fix
+        self.cause = cause
+        self.fix = fix
 
     def __str__(self) -> str:
         return f"{self.cause} {self.fix}".rstrip()

@@ -12,7 +12,8 @@ import msgspec
 SUMMARY_FORMAT = 1
 READY_MARKER = ".aiperf_results_ready.json"
 SERIES_FILE = "series_state.json"
-PHASES, PHASE_MANIFEST = "phases", "phase_manifest.json"
+PHASES = "phases"
+PHASE_MANIFEST = "phase_manifest.json"
 
 
 class FileNames(NamedTuple):
@@ -31,7 +32,8 @@ class FileNames(NamedTuple):
 
 
 def file_names(prefix: str | None = None) -> FileNames:
-    totals, lines = prefix or "profile_export_aiperf", prefix or "profile_export"
+    totals = prefix or "profile_export_aiperf"
+    lines = prefix or "profile_export"
     slices = f"{totals}_timeslices"
     server, gpus = (f"{prefix}_{name}" if prefix else f"{name}_export" for name in ("server_metrics", "gpu_telemetry"))
     return FileNames(

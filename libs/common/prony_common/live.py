@@ -12,8 +12,12 @@ from msgspec import Struct
 
 from prony_common.events import ClusterFinding, RunProgress
 
-WORK, LIVE_FILE, LIVE_FORMAT = ".run", "live.json", 1
-MOST_MOMENTS, MOST_STAGES, MAX_LIVE_BYTES = 400, 200, 4 << 20
+WORK = ".run"
+LIVE_FILE = "live.json"
+LIVE_FORMAT = 1
+MOST_MOMENTS = 400
+MOST_STAGES = 200
+MAX_LIVE_BYTES = 4 << 20
 Phase = Literal["Pending", "Running", "Completed", "Failed", "Cancelled"]
 ACTIVE = ("Pending", "Running")
 
@@ -74,7 +78,9 @@ class Live(Struct, kw_only=True):
             earlier.fraction_done = 1
         name = now.phase[:64]
         stages[name] = Stage(name, now.fraction_done, now.succeeded, now.failed, now.planned_requests)
-        self.run, self.stages, history = now.run[:64], [*stages.values()][-MOST_STAGES:], self.history
+        self.run = now.run[:64]
+        self.stages = [*stages.values()][-MOST_STAGES:]
+        history = self.history
         # Old moments thin out evenly, and the newest is always there.
         if history[2:] and history[-1].time - history[-2].time < (time - history[0].time) / MOST_MOMENTS:
             history.pop()

@@ -76,7 +76,8 @@ class Masker:
 
     def __init__(self, opaque: Iterable[str] = ()) -> None:
         """What is under an `opaque` key holds no free text, and is left as it is."""
-        self._opaque, self._known = frozenset(opaque), set[str]()
+        self._opaque = frozenset(opaque)
+        self._known = set[str]()
         self._patterned: dict[str, str] = {}
         self._public = ""
         self._starts: dict[str, list[str]] | None = None
@@ -91,12 +92,16 @@ class Masker:
 
     def spare(self, names: Iterable[str]) -> None:
         """A password that is also an object's name would give itself away by being struck from that name."""
-        self._public, self._starts = "\n".join({self._public, *names}), None
+        self._public = "\n".join({self._public, *names})
+        self._starts = None
 
     def share(self, other: "Masker") -> None:
         """From now on both know what either has learned."""
         other._known |= self._known
-        self._known, other._public, self._starts, other._starts = other._known, self._public, None, None
+        self._known = other._known
+        other._public = self._public
+        self._starts = None
+        other._starts = None
 
     def _shaped(self, match: re.Match[str]) -> str:
         group = match.lastgroup or 0
@@ -106,9 +111,13 @@ class Masker:
         return match[0][:start] + self.hide(match[group].strip()) + match[0][end:]
 
     def _named(self, text: str) -> str:
-        parts, done, at = [], 0, 0
+        parts = []
+        done = 0
+        at = 0
         while found := _NAMED.search(text, at):
-            name, gap, at = found["paired"] or found["name"], found["gap"], found.end()
+            name = found["paired"] or found["name"]
+            gap = found["gap"]
+            at = found.end()
             if not _secrecy(name) or (gap.isspace() and not name.startswith("-")):
                 continue
             if not (value := _VALUE.match(text, at)):
@@ -157,7 +166,8 @@ class Masker:
 
     def _words(self, words: list[Any], key: str, depth: int, within: bool, strike: bool) -> list[Any]:
         """In a command line, a flag and its value are two items."""
-        masked, before = [], ""
+        masked = []
+        before = ""
         for word in words:
             name = "password" if before in ("-u", "--user") and re.fullmatch(r"[^\d:]+:.+", str(word)) else before
             named = isinstance(word, str) and not word.startswith("--") and is_secret(name, word)
@@ -181,7 +191,8 @@ class Masker:
             return REDACTED if isinstance(value, int) and is_secret(key, str(value)) else value
         within = within or (bool(_secrecy(key)) and key not in _REFERENCES)
         label = value.get("name", value.get("key") if "effect" not in value and "operator" not in value else None)
-        is_pair, masked = isinstance(label, str) and "value" in value, {}
+        is_pair = isinstance(label, str) and "value" in value
+        masked = {}
         for name, inner in value.items():
             if (name in self._opaque and key != "annotations" and not within) or (is_pair and name in ("name", "key")):
                 masked[name] = inner

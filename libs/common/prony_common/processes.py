@@ -59,7 +59,8 @@ class Forker:
         """Runs a process to its end and returns its exit status, or raises the PronyError that ended it."""
         loop = asyncio.get_running_loop()
         self._count += 1
-        number, self._exits[self._count] = self._count, loop.create_future()
+        number = self._count
+        self._exits[self._count] = loop.create_future()
         try:
             self._pipe.send((number, title, target))
         except OSError:

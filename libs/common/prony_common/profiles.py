@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-PROFILE_FORMAT, PROFILE_FILE = 1, "profile.json"
+PROFILE_FORMAT = 1
+PROFILE_FILE = "profile.json"
 Bound = Literal["compute-bound", "memory-bound", "latency-bound", "balanced", "unknown"]
 HEADINGS = {
     "smThroughput": "compute",

@@ -9,7 +9,8 @@ from opentelemetry import trace
 from prony_common.observe import is_exporting
 
 MAX_SAMPLED = 500
-_MIXER, _WHOLE = 0x9E3779B97F4A7C15, (1 << 64) - 1
+_MIXER = 0x9E3779B97F4A7C15
+_WHOLE = (1 << 64) - 1
 
 
 class RequestTraces(NamedTuple):
@@ -31,7 +32,8 @@ class RequestTraces(NamedTuple):
 
 def request_traces(run: str) -> RequestTraces | None:
     """Within the run's span, in a process that exports."""
-    context, given = trace.get_current_span().get_span_context(), os.environ.get("PRONY_TRACE_EVERY", "")
+    context = trace.get_current_span().get_span_context()
+    given = os.environ.get("PRONY_TRACE_EVERY", "")
     if not is_exporting() or not context.trace_flags.sampled:
         return None
     return RequestTraces(

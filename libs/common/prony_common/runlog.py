@@ -17,7 +17,8 @@ _decode = msgpack.Decoder(AnyEntry).decode
 
 class RunLog:
     def __init__(self, bus: Bus, plan: Plan) -> None:
-        self.bus, self.plan = bus, plan
+        self.bus = bus
+        self.plan = plan
         self.subjects = Subjects(plan.namespace, plan.run)
 
     async def append(self, entry: AnyEntry) -> None:

@@ -83,7 +83,8 @@ class Background:
 
 class Service:
     def __init__(self, name: str, bus: Bus) -> None:
-        self.name, self.bus = name, bus
+        self.name = name
+        self.bus = bus
         self.log: structlog.typing.FilteringBoundLogger = structlog.get_logger(service=name)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -183,7 +184,8 @@ class Service:
             self.runs.discard(run)
 
     async def _postings(self, owner: str | None) -> AsyncGenerator[Posting]:
-        posted, seen = asyncio.Event(), set[str]()
+        posted = asyncio.Event()
+        seen = set[str]()
 
         async def wake(_: Message) -> None:
             posted.set()

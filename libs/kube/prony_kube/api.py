@@ -26,7 +26,9 @@ from prony_kube.names import Json, Kind
 
 T = TypeVar("T")
 
-CALL_LIMIT_S, CONNECT_LIMIT_S, LOGIN_RETRY_S = 30, 5, 2
+CALL_LIMIT_S = 30
+CONNECT_LIMIT_S = 5
+LOGIN_RETRY_S = 2
 PAGE = 250
 OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 LOGGED_OUT = re.compile(r"log(ged)? ?(in|out)|expired|reauthenticat|unauthorized|invalid_grant", re.I)
@@ -65,9 +67,12 @@ class Api(AsyncExitStack):
     ) -> None:
         """With `on_logout`, a call that meets a 401 tells it so and waits for a new login."""
         super().__init__()
-        self._kubeconfig, self._context, self._on_logout = kubeconfig, context, on_logout
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._on_logout = on_logout
         self._client: RESTClientObject | None = None
-        self.namespace, self.context = "default", ""
+        self.namespace = "default"
+        self.context = ""
 
     async def __aenter__(self) -> "Api":
         logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # it logs what it also raises
@@ -86,7 +91,8 @@ class Api(AsyncExitStack):
             if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
                 loader = await load_kube_config(files, self._context, settings)
                 current = loader.current_context or {}
-                self.namespace, self.context = current["context"].get("namespace") or "default", current["name"]
+                self.namespace = current["context"].get("namespace") or "default"
+                self.context = current["name"]
             elif "KUBERNETES_SERVICE_HOST" in os.environ and not self._kubeconfig:
                 load_incluster_config(settings)
                 self.namespace = OWN_NAMESPACE.read_text().strip()

@@ -15,7 +15,8 @@ from prony_kube.api import NETWORK_ERRORS, Api, ApiError, unless
 from prony_kube.names import SERVICE, Json
 from prony_kube.objects import dig, name_of
 
-QUERY_LIMIT_S, MAX_REPLY_BYTES = 30, 64 << 20
+QUERY_LIMIT_S = 30
+MAX_REPLY_BYTES = 64 << 20
 PROMETHEUS_SELECTORS = (
     "operated-prometheus=true",
     "app.kubernetes.io/name=prometheus,app.kubernetes.io/component=server",
@@ -45,7 +46,9 @@ def is_url(address: str) -> bool:
 class Backend:
     def __init__(self, name: str, address: str, api: Api | None) -> None:
         """`address` is a URL, or NAMESPACE/SERVICE:PORT. A URL's token is in PRONY_ and the name, and _TOKEN."""
-        self.name, self._address, self._api = name, address.rstrip("/"), api
+        self.name = name
+        self._address = address.rstrip("/")
+        self._api = api
         self._token_variable = f"PRONY_{name.upper().replace(' ', '_')}_TOKEN"
         try:
             valid = urlsplit(address).port != 0 and urlsplit(address).hostname if is_url(address) else None
@@ -74,7 +77,8 @@ class Backend:
             async with self._api.open("GET", SERVICE.path(namespace, service, "proxy") + path, query) as reply:
                 return reply.status, await self._read(reply)
         token = "" if "@" in self._address else os.environ.get(self._token_variable, "").strip()
-        headers, limit = {"Authorization": f"Bearer {token}"} if token else {}, aiohttp.ClientTimeout(QUERY_LIMIT_S, 5)
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        limit = aiohttp.ClientTimeout(QUERY_LIMIT_S, 5)
         async with (
             aiohttp.ClientSession(timeout=limit, headers=headers) as session,
             session.get(self._address + path, params=query, allow_redirects=False) as reply,
@@ -86,7 +90,8 @@ class Backend:
         try:
             status, data = await self._fetch(path, query)
         except ApiError as error:
-            status, data = error.status, error.cause.encode()
+            status = error.status
+            data = error.cause.encode()
         except (*NETWORK_ERRORS, ValueError) as error:
             raise BackendError(
                 f"{where} does not answer: {mask(str(error)) or 'timed out'}.", "Check its address."

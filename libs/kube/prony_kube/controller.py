@@ -8,8 +8,11 @@ from prony_common.events import Finding, RunProgress
 from prony_kube.resources import Spec
 
 WORK = "/work"
-SPEC_FOLDER, SPEC_FILE = "/etc/prony", "benchmark.json"
-UPLOADS, RESULTS, SIGNALS = f"{WORK}/uploads", f"{WORK}/results", f"{WORK}/signals"
+SPEC_FOLDER = "/etc/prony"
+SPEC_FILE = "benchmark.json"
+UPLOADS = f"{WORK}/uploads"
+RESULTS = f"{WORK}/results"
+SIGNALS = f"{WORK}/signals"
 CONTROL_PLANE = "control-plane"
 SWEEP_FILE = "sweep.json"
 MAX_FILES = 50_000

@@ -24,7 +24,11 @@ def expiry(lease: Json) -> datetime:
 
 class Lease:
     def __init__(self, api: Api, namespace: str, name: str, holder: str, seconds: int) -> None:
-        self._api, self._namespace, self._name, self._holder, self.seconds = api, namespace, name, holder, seconds
+        self._api = api
+        self._namespace = namespace
+        self._name = name
+        self._holder = holder
+        self.seconds = seconds
         self._path = LEASE.path(namespace, name)
         self._held: Json | None = None
         self._seen = "", 0.0
@@ -39,7 +43,8 @@ class Lease:
 
     async def take(self) -> bool:
         """Or renews it, which is one call."""
-        lease, self._held = self._held or await self._api.get(self._path), None
+        lease = self._held or await self._api.get(self._path)
+        self._held = None
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         spec = {"holderIdentity": self._holder, "leaseDurationSeconds": self.seconds, "renewTime": now}
         if not lease:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
-GROUP, VERSION = "prony.dev", "v1alpha1"
+GROUP = "prony.dev"
+VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 
 
@@ -50,7 +51,8 @@ JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 
 UID_LABEL, NAME_LABEL, ID_LABEL, ROLE_LABEL = (f"{GROUP}/{key}" for key in ("uid", "name", "job-id", "role"))
-CONTROLLER, WORKERS = "controller", "workers"
+CONTROLLER = "controller"
+WORKERS = "workers"
 RESULTS_SELECTOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=results"
 ADMIN_SECRET_ANNOTATION = f"{GROUP}/admin-secret"
 GPU_FAULT = "GpuFault"
@@ -61,7 +63,9 @@ CLAIM = "prony-operator"
 RESULTS_SECRET = "prony-results"
 """In each namespace that has had a benchmark: its `token`, and the `namespace` and `service` of the results."""
 
-BUS_PORT, CONTROLLER_PORT, RESULTS_PORT = 4222, 9090, 8081
+BUS_PORT = 4222
+CONTROLLER_PORT = 9090
+RESULTS_PORT = 8081
 TOKEN_HEADER = "X-Prony-Token"
 """The API server's proxy takes the Authorization header for itself."""
 

@@ -98,7 +98,8 @@ def requests_of(spec: Json, side: str = "requests") -> Amounts:
     def own(holder: Json) -> Amounts:
         return amounts(dig(holder, "resources.limits", {}) | dig(holder, f"resources.{side}", {}))
 
-    sidecars, peak = Amounts(), Amounts()
+    sidecars = Amounts()
+    peak = Amounts()
     for container in dig(spec, "initContainers", []):
         peak |= sidecars + own(container)
         sidecars += own(container) if container.get("restartPolicy") == "Always" else Amounts()
@@ -111,7 +112,8 @@ def gpus_in(held: Mapping[str, int]) -> int:
 
 
 def meets(labels: Mapping[str, str], requirement: Json) -> bool:
-    value, values = labels.get(requirement["key"]), requirement.get("values") or []
+    value = labels.get(requirement["key"])
+    values = requirement.get("values") or []
     match str(requirement["operator"]):
         case "In" | "NotIn" as operator:
             return (value in values) == (operator == "In")
@@ -127,7 +129,8 @@ def requirements(labels: Mapping[str, str] | None, expressions: Iterable[Json] =
 
 
 def parse_selector(text: str) -> list[Json]:
-    found, at = [], 0
+    found = []
+    at = 0
     while at < len(text):
         if not (match := _REQUIREMENT.match(text, at)) or (match[1] and (match[3] or match[5])):
             raise UsageError(f"{text!r} is not a label selector.", "Write it like app=llm,tier!=test.")

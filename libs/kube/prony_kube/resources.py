@@ -10,7 +10,8 @@ from prony_common.events import ClusterFinding, Ledger
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, Json, Kind, children_name, run_id
 
 MAX_WORKERS = 10_000
-MAX_UPLOADS, MAX_UPLOAD_BYTES = 64, 8 << 30
+MAX_UPLOADS = 64
+MAX_UPLOAD_BYTES = 8 << 30
 FINISHED = ("Completed", "Succeeded", "PartiallyFailed", "Failed", "Cancelled")
 # For Python and for the API server's RE2 alike.
 SECRET_HEADER = r"(?i)auth|cookie|secret|password|credential|api[-_]?key|(^|[-_])(key|token)$"

@@ -22,8 +22,12 @@ from prony_kube.controller import File, Report
 from prony_kube.resources import Figures, Resource
 
 STORE_FORMAT = 1
-MANIFEST, FILES, DRAFT = "manifest.json", "files", "draft"
-UPLOADED, EXPECTED_UPLOADS, LOGS = "uploads", "uploads.json", "log"
+MANIFEST = "manifest.json"
+FILES = "files"
+DRAFT = "draft"
+UPLOADED = "uploads"
+EXPECTED_UPLOADS = "uploads.json"
+LOGS = "log"
 NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
@@ -117,7 +121,9 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 class Store:
     def __init__(self, root: Path) -> None:
-        self.root, self._results, self._incoming = root, root / "results", root / "incoming"
+        self.root = root
+        self._results = root / "results"
+        self._incoming = root / "incoming"
 
     def incoming(self, namespace: str, uid: str) -> Path:
         return self._incoming / namespace / uid
@@ -155,7 +161,8 @@ class Store:
 
     def keep(self, incoming: Path, manifest: Manifest) -> None:
         """One rename makes the results appear."""
-        draft, place = incoming / DRAFT, self._results / manifest.place
+        draft = incoming / DRAFT
+        place = self._results / manifest.place
         (draft / FILES).mkdir(parents=True, exist_ok=True)
         write_atomically(draft / MANIFEST, pretty_json(manifest))
         place.parent.mkdir(parents=True, exist_ok=True)

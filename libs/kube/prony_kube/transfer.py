@@ -29,7 +29,8 @@ def sha256_of(path: Path) -> str:
 
 async def receive(chunks: AsyncIterable[bytes], path: Path, size: int, sha256: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft_path, digest = path.with_name(f".{secrets.token_hex(4)}.partial"), hashlib.sha256()
+    draft_path = path.with_name(f".{secrets.token_hex(4)}.partial")
+    digest = hashlib.sha256()
     try:
         with draft_path.open("wb") as draft:
             async for chunk in chunks:
@@ -59,6 +60,7 @@ def result_files(root: Path, only_finished_runs: bool = False) -> list[File]:
         if not only_finished_runs or any((each / READY_MARKER).exists() for each in owners):
             for path in (folder / name for name in sorted(found)):
                 with suppress(msgspec.ValidationError, FileNotFoundError):
-                    name, stat = msgspec.convert(path.relative_to(root).as_posix(), FilePath), path.stat()
+                    name = msgspec.convert(path.relative_to(root).as_posix(), FilePath)
+                    stat = path.stat()
                     files.append(File(name, stat.st_size, _digest(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))))
     return files[:MAX_FILES]

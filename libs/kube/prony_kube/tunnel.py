@@ -13,7 +13,9 @@ from prony_kube.api import Api
 from prony_kube.names import POD, Json
 from prony_kube.transfer import CHUNK
 
-DATA, OUTPUT, STATUS = 0, 1, 3
+DATA = 0
+OUTPUT = 1
+STATUS = 3
 
 
 class Tunnel:
@@ -24,7 +26,10 @@ class Tunnel:
     """Why the last connection could not be made."""
 
     def __init__(self, api: Api, namespace: str, find: Callable[[], Awaitable[str]], port: int) -> None:
-        self._api, self._namespace, self._find, self._port = api, namespace, find, port
+        self._api = api
+        self._namespace = namespace
+        self._find = find
+        self._port = port
         self._carriers: set[asyncio.Task[None]] = set()
 
     async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -73,7 +78,8 @@ class Tunnel:
 
 async def output_of(api: Api, namespace: str, pod: str, container: str, command: list[str]) -> bytes:
     query = [("container", container), ("stdout", "true"), *(("command", word) for word in command)]
-    output, status = bytearray(), bytearray()
+    output = bytearray()
+    status = bytearray()
     async with api.channels(POD.path(namespace, pod, "exec"), query) as socket:
         async for message in socket:
             if message.type == aiohttp.WSMsgType.BINARY and message.data[0] in (OUTPUT, STATUS):

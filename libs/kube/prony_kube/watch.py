@@ -13,8 +13,11 @@ from prony_kube.names import Json, Kind
 
 Key = TypeVar("Key", bound=Hashable)
 
-WATCH_S, OUTAGE_TRIES = 600, 25
-FIRST_RETRY_S, LONGEST_RETRY_S, LONGEST_REWATCH_S = 0.2, 120, 10
+WATCH_S = 600
+OUTAGE_TRIES = 25
+FIRST_RETRY_S = 0.2
+LONGEST_RETRY_S = 120
+LONGEST_REWATCH_S = 10
 
 
 def back_off(failures: int, longest_s: float = LONGEST_RETRY_S) -> float:
@@ -44,13 +47,11 @@ class Mirror:
     def __init__(
         self, api: Api, kind: Kind, namespace: str | None, changed: Callable[[Json, bool], None], **selectors: str
     ) -> None:
-        self._api, self._kind, self._namespace, self._changed, self._selectors = (
-            api,
-            kind,
-            namespace,
-            changed,
-            selectors,
-        )
+        self._api = api
+        self._kind = kind
+        self._namespace = namespace
+        self._changed = changed
+        self._selectors = selectors
         self._known: dict[str, Json] = {}
         self.synced = asyncio.Event()
 
@@ -62,7 +63,8 @@ class Mirror:
         self._changed(item, present)
 
     async def _list(self) -> str:
-        gone, version = dict(self._known), ""
+        gone = dict(self._known)
+        version = ""
         async for page in self._api.pages(self._kind, self._namespace, **self._selectors):
             version = page["metadata"]["resourceVersion"]
             for item in page["items"]:
@@ -75,12 +77,14 @@ class Mirror:
 
     async def run(self, patient: bool = True) -> NoReturn:
         """Unless it is `patient`, a refusal ends it at once, and an outage after some minutes."""
-        version, failures = "", 0
+        version = ""
+        failures = 0
         while True:
             try:
                 version = version or await self._list()
                 async for what, item in changes(self._api, self._kind, self._namespace, version, **self._selectors):
-                    version, failures = item["metadata"]["resourceVersion"], 0
+                    version = item["metadata"]["resourceVersion"]
+                    failures = 0
                     if what != "BOOKMARK":
                         self._note(item, what != "DELETED")
             except ApiError as error:
@@ -98,9 +102,11 @@ class WorkQueue(Generic[Key]):
 
     def __init__(self, work: Callable[[Key], Awaitable[float | None]], at_once: int) -> None:
         """`work` returns the seconds after which it wants another turn. If it raises, it gets one after a back-off."""
-        self._work, self._at_once = work, at_once
+        self._work = work
+        self._at_once = at_once
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
-        self._wanted, self._busy = set[Key](), set[Key]()
+        self._wanted = set[Key]()
+        self._busy = set[Key]()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
 

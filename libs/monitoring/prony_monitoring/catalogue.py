@@ -2,8 +2,12 @@
 
 from prony_monitoring.promql import Query, either, of_gpu, on_node, series
 
-GPU, POD, SERVER, RUN = ("node", "gpu"), ("namespace", "pod"), ("namespace", "model_name"), ("namespace", "benchmark")
-PORT, DEVICE = ("node", "device", "port"), ("node", "device")
+GPU = ("node", "gpu")
+POD = ("namespace", "pod")
+SERVER = ("namespace", "model_name")
+RUN = ("namespace", "benchmark")
+PORT = ("node", "device", "port")
+DEVICE = ("node", "device")
 # Dense FP16, by a pattern for DCGM's modelName. The first that matches counts.
 PEAK_TFLOPS = {
     "GB200": 2500,
@@ -17,11 +21,10 @@ PEAK_TFLOPS = {
 }
 CRITICAL_XIDS = (48, 54, 62, 64, 74, 79, 95, 109, 119, 120, 136, 140, 143, 158)
 SLOWDOWNS = (0x8, 0x20, 0x40, 0x80)
-REAL_NICS, REAL_DISKS = (
-    'device!~"lo|veth.*|cali.*|lxc.*|cni.*|flannel.*|docker.*|br-.*"',
-    'device!~"(loop|ram|dm-|md).*"',
-)
-FILESYSTEMS, CONTAINERS = 'fstype!~"tmpfs|overlay|squashfs|ramfs"', 'container!="",container!="POD"'
+REAL_NICS = 'device!~"lo|veth.*|cali.*|lxc.*|cni.*|flannel.*|docker.*|br-.*"'
+REAL_DISKS = 'device!~"(loop|ram|dm-|md).*"'
+FILESYSTEMS = 'fstype!~"tmpfs|overlay|squashfs|ramfs"'
+CONTAINERS = 'container!="",container!="POD"'
 SHORT_CALLS = 'verb!~"WATCH|CONNECT",subresource!~"log|proxy|exec|portforward|attach"'
 
 

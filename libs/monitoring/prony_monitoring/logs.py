@@ -10,7 +10,8 @@ Level = Literal["debug", "info", "warning", "error"]
 LEVELS: tuple[Level, ...] = ("debug", "info", "warning", "error")
 Source = Literal["container", "kernel", "journal", "kubelet", "runtime"]
 SOURCES: tuple[Source, ...] = get_args(Source)
-MAX_LINES, LONGEST_LINE = 5000, 4000
+MAX_LINES = 5000
+LONGEST_LINE = 4000
 _SAID = re.compile(
     r"(?:^|\"?(?i:level|severity|lvl)\"?[=:] ?\"?|\[)(?P<word>(?i:debug|trace|info|warn|err|fatal|crit|panic))"
     r"|\b(?P<loud>DEBUG|INFO|WARN|ERROR|FATAL|CRITICAL)|^(?P<klog>[IWEF])\d{4} "

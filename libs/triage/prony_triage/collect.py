@@ -20,7 +20,8 @@ OPTIONAL = (names.JOB_SET, *names.BENCHMARKS.values())
 # Of the normal events, only these tell what something waits for.
 TELLING_EVENTS = ("type=Warning", "type=Normal,reason=Pulling", "type=Normal,involvedObject.kind=PersistentVolumeClaim")
 ACTIVE = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
-LOG_BYTES, LOGS_AT_ONCE = 2 << 20, 8
+LOG_BYTES = 2 << 20
+LOGS_AT_ONCE = 8
 
 
 def holders_of(pods: list[Json]) -> list[Holder]:
@@ -37,11 +38,13 @@ def waits_for_a_node(pod: Json) -> bool:
 
 class Collector:
     def __init__(self, api: Api, scope: Scope, thresholds: Thresholds | None = None) -> None:
-        self.api, self._namespace = api, scope.namespace or None
+        self.api = api
+        self._namespace = scope.namespace or None
         self.snapshot = Snapshot(taken_at=datetime.now(UTC), scope=scope, thresholds=thresholds or Thresholds())
         job = f",{names.NAME_LABEL}={scope.job}" if scope.job else ""
         self._selector = f"{scope.selector}{job}".lstrip(",")
-        self._wanted, self._log_slots = parse_selector(self._selector), asyncio.Semaphore(LOGS_AT_ONCE)
+        self._wanted = parse_selector(self._selector)
+        self._log_slots = asyncio.Semaphore(LOGS_AT_ONCE)
 
     async def attempt(self, what: str, call: Awaitable[T]) -> T | None:
         """None, and a gap, if it fails. Only an expired login is an error."""
@@ -127,7 +130,9 @@ class Collector:
 
     async def _say_why_it_is_empty(self) -> None:
         """A mistyped name must not read as health."""
-        objects, scope, gaps = self.snapshot.objects, self.snapshot.scope, self.snapshot.gaps
+        objects = self.snapshot.objects
+        scope = self.snapshot.scope
+        gaps = self.snapshot.gaps
         if "Pod" not in objects or any(objects.get(kind.name) for kind in (names.POD, *MAKERS, *OPTIONAL)):
             return
         path = names.NAMESPACE.path(None, scope.namespace)

@@ -66,7 +66,8 @@ def reference(item: Json) -> str:
 
 class _Examiner:
     def __init__(self, scene: Scene) -> None:
-        self._scene, self.gaps = scene, dict.fromkeys(scene.snapshot.gaps)
+        self._scene = scene
+        self.gaps = dict.fromkeys(scene.snapshot.gaps)
 
     def _ask(self, subject: Subject, about: Any, item: Json, container: str = "") -> Iterator[Hit]:
         for each in RULES[subject]:
@@ -85,7 +86,8 @@ class _Examiner:
             yield from self._ask("claim", claim, item)
 
     def _pod(self, pod: Json) -> list[Hit]:
-        scene, phase = self._scene, dig(pod, "status.phase")
+        scene = self._scene
+        phase = dig(pod, "status.phase")
         if phase == "Succeeded" or holds(scene.named("Job", owner_of(pod).get("name", ""), pod), "Complete"):
             return []
         if (hits := [*self._ask("pod", pod, pod)]) or dig(pod, "metadata.deletionTimestamp"):
@@ -105,7 +107,8 @@ class _Examiner:
         return [hit for claim in used for hit in self._claim(claim, pod)] or [*self._ask("unscheduled", pod, pod)]
 
     def hits(self) -> Iterator[Hit]:
-        scene, scope = self._scene, self._scene.snapshot.scope
+        scene = self._scene
+        scope = self._scene.snapshot.scope
         for pod in scene.all("Pod"):
             yield from self._pod(pod)
         for maker in (item for kind in MAKERS for item in scene.all(kind.name)):
@@ -129,7 +132,8 @@ class _Examiner:
 
 
 def finding_of(hits: list[Hit]) -> ClusterFinding:
-    first, objects = hits[0], list(dict.fromkeys(reference(hit.item) for hit in hits))
+    first = hits[0]
+    objects = list(dict.fromkeys(reference(hit.item) for hit in hits))
     return ClusterFinding(
         id=first.rule.id,
         severity=first.cause.severity or first.rule.severity,
@@ -144,7 +148,8 @@ def finding_of(hits: list[Hit]) -> ClusterFinding:
 
 
 def diagnose(snapshot: Snapshot) -> Diagnosis:
-    examiner, groups = _Examiner(Scene(snapshot)), dict[Hashable, list[Hit]]()
+    examiner = _Examiner(Scene(snapshot))
+    groups = dict[Hashable, list[Hit]]()
     for hit in examiner.hits():
         key = hit.cause.key or (reference(hit.item) if hit.subject == "benchmark" else hit.cause.evidence)
         groups.setdefault((hit.rule.id, key), []).append(hit)

@@ -10,7 +10,8 @@ from prony_kube.objects import Amounts, amounts, condition, dig, meets, requests
 from prony_triage.snapshot import Holder
 
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "CriticalAddonsOnly")
-CORDONED, NOT_READY = "node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready"
+CORDONED = "node.kubernetes.io/unschedulable"
+NOT_READY = "node.kubernetes.io/not-ready"
 AFFINITY = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
 
 
@@ -49,7 +50,8 @@ def terms_of(spec: Json) -> list[list[Json]]:
 
 
 def _node(item: Json, holders: list[Holder]) -> Node:
-    name, taints = item["metadata"]["name"], list(dig(item, "spec.taints", []))
+    name = item["metadata"]["name"]
+    taints = list(dig(item, "spec.taints", []))
     # The taints for these states follow them a little later.
     implied = {CORDONED: dig(item, "spec.unschedulable"), NOT_READY: condition(item, "Ready").get("status") == "False"}
     known = {taint["key"] for taint in taints}
@@ -71,7 +73,8 @@ class Capacity:
 
     def fit(self, spec: Json) -> Fit:
         """Pods that ask alike share one answer."""
-        needs, terms = requests_of(spec), terms_of(spec)
+        needs = requests_of(spec)
+        terms = terms_of(spec)
         key = msgspec.json.encode([dict(needs), terms, spec.get("tolerations")])
         if key not in self._fits:
             matching = [

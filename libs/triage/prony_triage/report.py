@@ -15,7 +15,10 @@ from prony_triage.rules.nodes import pressures
 from prony_triage.scene import Scene, containers
 from prony_triage.snapshot import Gap, Scope, Snapshot, masked_for_rules
 
-MAX_EVENTS, MAX_LOGGED_PODS, PODS_A_FINDING, LOG_LINES = 50, 20, 2, 50
+MAX_EVENTS = 50
+MAX_LOGGED_PODS = 20
+PODS_A_FINDING = 2
+LOG_LINES = 50
 
 
 class PodRow(Struct):
@@ -103,7 +106,8 @@ def _nodes(scene: Scene) -> list[NodeRow]:
 
 
 def _event(event: Json) -> EventRow:
-    about, count = event.get("involvedObject", {}), dig(event, "series.count") or event.get("count") or 1
+    about = event.get("involvedObject", {})
+    count = dig(event, "series.count") or event.get("count") or 1
     subject = reference({"kind": about.get("kind", ""), "metadata": about})
     message = printable(event.get("message", "")[:1000])
     return EventRow(last_seen(event), event.get("type", ""), event.get("reason", ""), subject, message, count)
@@ -123,7 +127,8 @@ def _event_rows(events: list[Json]) -> list[EventRow]:
 
 
 def _events(scene: Scene, everything: bool) -> list[Json]:
-    scope, events = scene.snapshot.scope, scene.all("Event")
+    scope = scene.snapshot.scope
+    events = scene.all("Event")
     if scope.selector or scope.job:
         kinds = ("Pod", "Job", "ReplicaSet", "StatefulSet", "DaemonSet", "JobSet", "BenchmarkJob", "BenchmarkSweep")
         events = [event for kind in kinds for item in scene.all(kind) for event in scene.events(item)]
@@ -131,7 +136,8 @@ def _events(scene: Scene, everything: bool) -> list[Json]:
 
 
 def report_of(snapshot: Snapshot, verbose: bool = False, diagnosis: Diagnosis | None = None) -> Report:
-    scene, (findings, hits, gaps) = Scene(snapshot), diagnosis or diagnose(snapshot)
+    scene = Scene(snapshot)
+    (findings, hits, gaps) = diagnosis or diagnose(snapshot)
     issues: dict[str, int] = {}
     for hit in hits:
         issues[reference(hit.item)] = issues.get(reference(hit.item), 0) + 1
@@ -147,7 +153,8 @@ def report_of(snapshot: Snapshot, verbose: bool = False, diagnosis: Diagnosis | 
         for pod in scene.all("Pod")
     ]
     events = _events(scene, verbose)
-    running, troubled = sum(pod.status == "Running" for pod in pods), sum(pod.issues > 0 for pod in pods)
+    running = sum(pod.status == "Running" for pod in pods)
+    troubled = sum(pod.issues > 0 for pod in pods)
     return Report(
         scope=snapshot.scope,
         taken_at=snapshot.taken_at,

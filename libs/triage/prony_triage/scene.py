@@ -62,9 +62,11 @@ def listing(words: Iterable[str], most: int = 3) -> str:
 
 class Scene:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.thresholds = snapshot, snapshot.thresholds
+        self.snapshot = snapshot
+        self.thresholds = snapshot.thresholds
         self._named = {_key(kind, item["metadata"]): item for kind, items in snapshot.objects.items() for item in items}
-        self._events, self._owned = defaultdict(list), defaultdict(list)
+        self._events = defaultdict(list)
+        self._owned = defaultdict(list)
         for event in sorted(self.all("Event"), key=last_seen, reverse=True):
             about = event.get("involvedObject", {})
             self._events[_key(about.get("kind", ""), about)].append(event)

@@ -109,7 +109,8 @@ def masked(snapshot: Snapshot, masker: Masker | None = None) -> Snapshot:
 def masked_for_rules(snapshot: Snapshot) -> Snapshot:
     """Not to be stored. Nothing quotes a pod that is well and has no event, so those, most of all, stay raw."""
     told_of = {dig(event, "involvedObject.name") for event in snapshot.objects.get("Event", [])}
-    quiet, others = list[Json](), list[Json]()
+    quiet = list[Json]()
+    others = list[Json]()
     for pod in snapshot.objects.get("Pod", []):
         restarted = any(each.get("restartCount") for each in dig(pod, "status.containerStatuses", []))
         (others if restarted or pod["metadata"]["name"] in told_of or not holds(pod, "Ready") else quiet).append(pod)

@@ -7,12 +7,14 @@ from prony_kube.api import Api
 from prony_triage.collect import Collector
 from prony_triage.snapshot import Holder, Scope, Snapshot, masked
 
-FRESH_S, READING_SHARE = 8, 0.02
+FRESH_S = 8
+READING_SHARE = 0.02
 
 
 class Surroundings:
     def __init__(self, api: Api) -> None:
-        self._api, self._lock = api, asyncio.Lock()
+        self._api = api
+        self._lock = asyncio.Lock()
         self._read: dict[str, tuple[float, Snapshot]] = {}
 
     async def of(self, namespace: str) -> Snapshot:

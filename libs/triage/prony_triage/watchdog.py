@@ -21,7 +21,8 @@ class Watched(NamedTuple):
 
 
 def _issue(hit: Hit, now: datetime) -> StartupIssue:
-    finding, name = finding_of([hit]), hit.item["metadata"]["name"]
+    finding = finding_of([hit])
+    name = hit.item["metadata"]["name"]
     return StartupIssue(
         fingerprint=f"{name}/{hit.category}",
         pod_name=name if hit.item["kind"] == "Pod" else "",

@@ -26,9 +26,12 @@ class Schedule:
     """A rate. The first request is due after one gap. `smoothness` is as in a Phase."""
 
     def __init__(self, rate: float, smoothness: float | None, seed: int, phase: int, ramp_s: float = 0) -> None:
-        self._gap_ns, self._shape, self._seed = SECOND / rate, smoothness, [seed, Purpose.ARRIVALS, phase]
+        self._gap_ns = SECOND / rate
+        self._shape = smoothness
+        self._seed = [seed, Purpose.ARRIVALS, phase]
         self._ramp_ns = ramp_s * SECOND
-        self._steady_starts, self._starts = [0.0], [0]
+        self._steady_starts = [0.0]
+        self._starts = [0]
         self._block = lru_cache(maxsize=64)(self._draw_block)
 
     def _steady(self, block: int) -> NDArray[np.float64]:
@@ -66,7 +69,9 @@ class TraceSchedule:
     """Each conversation begins at the time of its first row."""
 
     def __init__(self, dataset: Dataset, first: int, replay: Replay) -> None:
-        self._dataset, self._numbers, self._replay = dataset, range(first, len(dataset)), replay
+        self._dataset = dataset
+        self._numbers = range(first, len(dataset))
+        self._replay = replay
 
     def _due(self, number: int) -> int:
         return round((self._dataset.start_time(number) - self._replay.origin_ns) / self._replay.speedup)
@@ -82,7 +87,9 @@ class UserSchedule:
     """The first users begin one gap apart. A newcomer follows for each conversation's worth of gaps."""
 
     def __init__(self, rate: float, users: int, mean_turns: float) -> None:
-        self._gap_ns, self._users, self._mean_turns = SECOND / rate, users, mean_turns
+        self._gap_ns = SECOND / rate
+        self._users = users
+        self._mean_turns = mean_turns
 
     def due(self, index: int) -> int:
         return round(self._gap_ns * (min(index, self._users) + max(0, index - self._users) * self._mean_turns))
@@ -95,7 +102,8 @@ def timetable(workload: Workload, phase: Phase, number: int, dataset: Dataset | 
     if phase.replay and dataset:
         return TraceSchedule(dataset, phase.first, phase.replay)
     if phase.rate and phase.users:
-        info, turns = workload.dataset, workload.turns
+        info = workload.dataset
+        turns = workload.turns
         return UserSchedule(
             phase.rate, phase.users, info.requests / info.conversations if info else turns.mean if turns else 1
         )

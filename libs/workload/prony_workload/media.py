@@ -28,7 +28,8 @@ def image(settings: Images, random: Generator) -> str:
 
 
 def audio(settings: Audio, random: Generator) -> str:
-    rate, file = int(random.choice(settings.sample_rates)), io.BytesIO()
+    rate = int(random.choice(settings.sample_rates))
+    file = io.BytesIO()
     frames = max(1, rate * int(draw(settings.milliseconds, random, 1)[0]) // 1000)
     with wave.open(file, "wb") as sound:
         sound.setparams((settings.channels, 2, rate, frames, "NONE", ""))

@@ -43,9 +43,11 @@ class Prompts:
             return ""
         if kind or variant:
             number += scramble(kind, variant) >> 8
-        words, firsts = self._words, self._openers if opens else self._words
+        words = self._words
+        firsts = self._openers if opens else self._words
         rest, digit = divmod(number, len(firsts))
-        text, choices = firsts[digit], len(words)
+        text = firsts[digit]
+        choices = len(words)
         for _ in range(min(tokens, HEAD_WORDS) - 1):
             digit = (rest + 31 * digit + 7) % choices
             rest //= choices

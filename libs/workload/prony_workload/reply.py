@@ -68,7 +68,8 @@ class Reply:
 
     def __init__(self) -> None:
         self.stamps = array("q")
-        self.answer, self.reasoning = bytearray(), bytearray()
+        self.answer = bytearray()
+        self.reasoning = bytearray()
         self.answer_event = UNKNOWN
         self.first_tokens = 1
         self.tape: list[tuple[int, bytes]] | None = None  # for the raw export
@@ -112,7 +113,8 @@ class Reply:
             return None
         # Learning costs several parses, and some servers' events never repeat, so it is rationed.
         if len(self.stamps) > 1 + self._lessons * EVENTS_A_LESSON and (text := _TEXT.search(piece)):
-            before, after = piece[: text.start(1)], piece[text.end(1) :]
+            before = piece[: text.start(1)]
+            after = piece[text.end(1) :]
             if self._shape and self._shape[:2] == (before, after + trailer):
                 return self._shape
             self._lessons += 1
@@ -136,7 +138,8 @@ class Reply:
         if self._events is None and self._document is None:
             data = self._opening + data
             if not (start := data.removeprefix(BOM_UTF8).lstrip()[:1]) or BOM_UTF8.startswith(data):
-                self._opening, self._plain = data[:64], False
+                self._opening = data[:64]
+                self._plain = False
                 return None
             if start in b"{[" and not self.stamps:
                 self._document = bytearray()

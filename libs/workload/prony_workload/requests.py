@@ -30,7 +30,8 @@ class Target(NamedTuple):
 
 
 def target_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Target:
-    parts, secrets = urlsplit(url), credentials.values
+    parts = urlsplit(url)
+    secrets = credentials.values
     headers = {
         "Host": parts.netloc,
         "User-Agent": "prony",
@@ -59,7 +60,8 @@ def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     # Python 3.13 would refuse private CAs that curl and earlier Pythons accept.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if endpoint.insecure:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     return context
 
 
@@ -83,7 +85,11 @@ class Conversation:
     __slots__ = ("history", "index", "kept", "model", "phase", "target", "tokens", "turn", "turns")
 
     def __init__(self, phase: int, index: int, turns: int, target: int, model: int) -> None:
-        self.phase, self.index, self.turns, self.target, self.model = phase, index, turns, target, model
+        self.phase = phase
+        self.index = index
+        self.turns = turns
+        self.target = target
+        self.model = model
         self.turn = self.tokens = 0
         self.history: list[Json] = []
         self.kept: Any = None  # its own connection, where it has one
@@ -99,8 +105,11 @@ Request = tuple[bytes, int, int | None]
 
 class Requests:
     def __init__(self, plan: Plan, credentials: Credentials, dataset: Dataset | None = None) -> None:
-        workload, endpoint = plan.workload, plan.endpoint
-        self._plan, self._endpoint, self.api = plan, endpoint, api_of(endpoint)
+        workload = plan.workload
+        endpoint = plan.endpoint
+        self._plan = plan
+        self._endpoint = endpoint
+        self.api = api_of(endpoint)
         self._extra = extra_inputs(endpoint, credentials)
         self._script = Script(workload, dataset)
         self._keeps_history = not workload.dataset or workload.dataset.history
@@ -147,11 +156,13 @@ class Requests:
             messages = conversation.history + (content.messages or [message_of(content)])
             tokens += conversation.tokens
             if self._keeps_history and not content.messages:
-                conversation.history, conversation.tokens = messages, tokens
+                conversation.history = messages
+                conversation.tokens = tokens
             body = self.api.body(self._endpoint, model, messages, content, None if self._fixed_limit else limit)
         if self._extra or content.extra:
             body = merged(body, self._extra | (content.extra or {}))
-        payload, id_format = encode(body), self._id_formats[conversation.phase]
+        payload = encode(body)
+        id_format = self._id_formats[conversation.phase]
         session = id_format % (0, conversation.index)
         own = id_format % (conversation.turn, conversation.index) if conversation.turn else session
         parent = self._traces.header(conversation.phase, conversation.index, conversation.turn) if self._traces else b""

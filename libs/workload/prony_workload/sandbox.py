@@ -58,7 +58,9 @@ def compile_template(source: str, what: str) -> Callable[[Mapping[str, Any]], st
         raise UsageError(f"{what} is not valid Jinja: {error}.", "Correct the template.") from None
 
     def render(variables: Mapping[str, Any]) -> str:
-        steps, text, outer = iter(range(MAX_STEPS)), "", sys.gettrace()
+        steps = iter(range(MAX_STEPS))
+        text = ""
+        outer = sys.gettrace()
 
         def count(frame: FrameType, _event: str, _argument: object) -> Any:
             if next(steps, None) is None:

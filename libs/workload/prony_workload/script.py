@@ -23,7 +23,9 @@ class Turn(NamedTuple):
 
 class Script:
     def __init__(self, workload: Workload, dataset: Dataset | None) -> None:
-        self._workload, self._dataset, self._seed = workload, dataset, workload.seed
+        self._workload = workload
+        self._dataset = dataset
+        self._seed = workload.seed
         info = workload.dataset
         self._entries = min(info.conversations, workload.entries or info.conversations) if info else workload.entries
         self._turn_counts = workload.turns and Draws(workload.turns, self._seed, Purpose.TURNS)
@@ -69,10 +71,13 @@ class Script:
 
     def pause(self, number: int, turn: int) -> tuple[int, int | None]:
         """The think time before a turn, and the turn's own time in a trace."""
-        entry, delay, at = self.entry(number), NO_TIME, NO_TIME
+        entry = self.entry(number)
+        delay = NO_TIME
+        at = NO_TIME
         if self._dataset:
             row = self._dataset.row(entry, turn)
-            delay, at = row.delay, row.at
+            delay = row.delay
+            at = row.at
         if delay == NO_TIME:
             delay = self._delays(entry, turn) * MILLISECOND if self._delays else 0
         return delay, None if at == NO_TIME else at
@@ -85,7 +90,8 @@ class Script:
         return system or None, context or None, workload.system_tokens + workload.context_tokens
 
     def _draw_lengths(self, block: int, turn: int) -> list[tuple[int, int | None]]:
-        workload, random = self._workload, default_rng([self._seed, Purpose.LENGTHS, block, turn])
+        workload = self._workload
+        random = default_rng([self._seed, Purpose.LENGTHS, block, turn])
         pairs: list[tuple[float, Length, Length | None]] = [*workload.mixture] or [(1.0, workload.isl, workload.osl)]
         chosen = pick([weight for weight, _, _ in pairs], random, BLOCK), np.arange(BLOCK)
         inputs = np.array([draw(isl, random, BLOCK) for _, isl, _ in pairs])[chosen] - workload.template_tokens
@@ -102,7 +108,8 @@ class Script:
         return self._with_media(self._synthetic(entry, turn, tokens, limit), entry, turn)
 
     def _synthetic(self, entry: int, turn: int, tokens: int, limit: int | None) -> Turn:
-        workload, text = self._workload, self.prompts.text
+        workload = self._workload
+        text = self.prompts.text
         if rankings := workload.rankings:
             random = default_rng([self._seed, Purpose.PASSAGES, entry])
             query = int(draw(rankings.query_tokens, random, 1)[0])
@@ -123,14 +130,16 @@ class Script:
         return self.prompts.text(member, tokens, Kind.PREFIX)
 
     def _with_prefix(self, made: Turn, entry: int, turn: int) -> Turn:
-        content, tokens = made.content, self._workload.prefix_tokens
+        content = made.content
+        tokens = self._workload.prefix_tokens
         if turn or not tokens or not content.texts:
             return made
         texts = [f"{self._prefix(entry, tokens)} {content.texts[0]}", *content.texts[1:]]
         return Turn(replace(content, texts=texts), made.input_tokens + tokens, made.output_tokens)
 
     def _with_media(self, made: Turn, entry: int, turn: int) -> Turn:
-        images, audio = self._workload.images, self._workload.audio
+        images = self._workload.images
+        audio = self._workload.audio
         if images or audio:
             random = default_rng([self._seed, Purpose.MEDIA, entry, turn])
             made.content.images = [media.image(images, random) for _ in range(images.count)] if images else []
@@ -149,7 +158,9 @@ class Script:
             return Turn(content, row.input_tokens, limit)
         # Another lap of the file, or its use in a warm-up, must not find its blocks in the server's cache.
         lap = 2 * (number // (self._entries or 1)) + (phase.kind == "warmup")
-        tokens, size, text = max(1, row.input_tokens), info.block_size, self.prompts.text
+        tokens = max(1, row.input_tokens)
+        size = info.block_size
+        text = self.prompts.text
         ids = dataset.hash_ids(row)[: ceil(tokens / size)]
         blocks = [text(block, min(size, tokens - n * size), Kind.BLOCK, lap, not n) for n, block in enumerate(ids)]
         blocks.append(text(number, tokens - len(ids) * size, variant=turn + lap * MAX_TURNS, opens=not ids))
@@ -157,11 +168,13 @@ class Script:
         return Turn(content, tokens, limit)
 
     def _from_pools(self, dataset: Dataset, pools: list[tuple[str, int, int]], number: int, limit: int | None) -> Turn:
-        merged, tokens = Content(), 0
+        merged = Content()
+        tokens = 0
         number = number % self._workload.entries if self._workload.entries else number
         for place, (name, first, count) in enumerate(pools):
             row = dataset.row(first + scramble(self._seed, Purpose.ORDER, number, place) % count, 0)
-            drawn, tokens = dataset.content(row) or Content(), tokens + row.input_tokens
+            drawn = dataset.content(row) or Content()
+            tokens = tokens + row.input_tokens
             merged.query = " ".join(drawn.texts) if name in ("query", "queries") else drawn.query or merged.query
             merged.passages += drawn.passages + (drawn.texts if name in ("passage", "passages") else [])
             for field in ("texts", "images", "audios", "videos"):

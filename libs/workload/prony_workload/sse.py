@@ -23,7 +23,8 @@ class EventParser:
         self._data: list[bytes] = []
         self._name = self._comment = b""
         self._size = 0
-        self._after_cr, self._first_line = False, True
+        self._after_cr = False
+        self._first_line = True
 
     @property
     def between_events(self) -> bool:
@@ -31,7 +32,8 @@ class EventParser:
 
     def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
         if self._after_cr and data:
-            data, self._after_cr = data.removeprefix(b"\n"), False
+            data = data.removeprefix(b"\n")
+            self._after_cr = False
         if not data:
             return []
         lines = data.splitlines()
@@ -40,9 +42,12 @@ class EventParser:
         events = []
         if lines and self._tail:
             begun = b"".join(self._tail)
-            lines[0], self._tail, self._size = begun + lines[0], [], self._size - len(begun)
+            lines[0] = begun + lines[0]
+            self._tail = []
+            self._size = self._size - len(begun)
         if lines and self._first_line:
-            lines[0], self._first_line = lines[0].removeprefix(BOM_UTF8), False
+            lines[0] = lines[0].removeprefix(BOM_UTF8)
+            self._first_line = False
         for line in lines:
             if line:
                 self._take(line)
@@ -51,7 +56,10 @@ class EventParser:
                 events.append(
                     (self._name, b"\n".join(self._data) or (self._comment if self._name == b"error" else b""))
                 )
-            self._data, self._name, self._comment, self._size = [], b"", b"", 0
+            self._data = []
+            self._name = b""
+            self._comment = b""
+            self._size = 0
         if unfinished:
             self._tail.append(unfinished)
             self._size += len(unfinished)

@@ -68,7 +68,8 @@ def common_words() -> Vocabulary:
 
 
 def exact_vocabulary(name: str, count: TokenCounter) -> Vocabulary:
-    common, letters = common_words(), list(string.ascii_letters)
+    common = common_words()
+    letters = list(string.ascii_letters)
     # Chat templates trim a message, so a prompt opens with no space. Letters serve tokenizers that know no words.
     for openers, words in (([*common.openers, *map(str.capitalize, common.openers)], common.words), (letters, letters)):
         openers = [piece for piece, tokens in zip(openers, count(openers), strict=True) if tokens == 1]

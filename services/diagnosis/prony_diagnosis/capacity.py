@@ -8,10 +8,14 @@ from prony_common.events import Finding
 from prony_common.records import CLIENT_FAILURE
 from prony_diagnosis.evidence import FEWEST_SAMPLES, INPUT, ITL, TTFT, Evidence, finding, known, middle
 
-WAITING_SHARE, QUEUED_SAMPLES = 0.1, 0.25
+WAITING_SHARE = 0.1
+QUEUED_SAMPLES = 0.25
 DYNAMO_WAITING_SHARE = 0.3  # its queue counts requests in prefill too
 KV_FULL = 0.9
-STALL_FACTOR, STALL_MS, STALL_SHARE, LONG_PROMPT = 4, 50, 0.15, 1024
+STALL_FACTOR = 4
+STALL_MS = 50
+STALL_SHARE = 0.15
+LONG_PROMPT = 1024
 BATCH_FLAGS = {
     "vllm": "--max-num-seqs",
     "sglang": "--max-running-requests",
@@ -29,12 +33,14 @@ def _queued(evidence: Evidence, track: Track) -> np.ndarray:
 
 
 def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
-    queued, wait_ms = _queued(evidence, track), evidence.server_mean_ms("queue", [track])
+    queued = _queued(evidence, track)
+    wait_ms = evidence.server_mean_ms("queue", [track])
     just_a_step = wait_ms is not None and 0 < wait_ms < max(2 * evidence.figure(ITL), 0.2 * evidence.figure(TTFT))
     if queued.mean() < QUEUED_SAMPLES or queued.sum() < 2 or just_a_step:
         return None
     waiting, running = (evidence.timeline.during(track, name) for name in ("waiting", "running"))
-    level, most = middle(running[queued]), middle(running, 1)
+    level = middle(running[queued])
+    most = middle(running, 1)
     at_limit = not level < 0.8 * most
     steady = at_limit and queued.mean() >= 2 * QUEUED_SAMPLES
     if not steady and wait_ms is not None and 0 < wait_ms < 0.2 * evidence.figure("request_latency"):
@@ -57,7 +63,8 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
 def _queueing_in_streams(evidence: Evidence) -> Finding | None:
     """However many requests are in flight, only so many ever stream at once."""
     most, usual = (evidence.figure("effective_decode_concurrency", name) for name in ("p99", "p50"))
-    in_flight, first = evidence.figure("effective_concurrency", "p50"), evidence.figure(TTFT, "p50")
+    in_flight = evidence.figure("effective_concurrency", "p50")
+    first = evidence.figure(TTFT, "p50")
     quickest = evidence.figure(TTFT, "min")
     if not most or usual < 0.7 * most or in_flight < max(most + 1, 1.15 * most) or first < 2 * quickest:
         return None
@@ -85,10 +92,8 @@ def queueing(evidence: Evidence) -> Finding | None:
 
 
 def kv_cache_full(evidence: Evidence) -> Finding | None:
-    preemptions, tracks = (
-        evidence.timeline.increase(evidence.timeline.servers, "preemptions") or 0,
-        evidence.servers_with("kv_usage"),
-    )
+    preemptions = evidence.timeline.increase(evidence.timeline.servers, "preemptions") or 0
+    tracks = evidence.servers_with("kv_usage")
     usages = [np.nan_to_num(evidence.timeline.during(track, "kv_usage")) for track in tracks]
     blocked = max(
         (((usage >= KV_FULL) & _queued(evidence, track)).mean() for usage, track in zip(usages, tracks, strict=True)),
@@ -114,11 +119,13 @@ def prefill_stall(evidence: Evidence) -> Finding | None:
     requests = evidence.requests
     if not requests or len(gaps := requests.gaps) < 20 or (usual := middle(gaps, 0.25)) < 0.5:
         return None
-    stalled, long = gaps >= max(STALL_MS, STALL_FACTOR * usual), requests.metrics[INPUT] >= LONG_PROMPT
+    stalled = gaps >= max(STALL_MS, STALL_FACTOR * usual)
+    long = requests.metrics[INPUT] >= LONG_PROMPT
     first_token = requests.start + requests.metrics[TTFT] / 1000
     if not stalled.any() or not (long := long & ~np.isnan(first_token)).any():
         return None
-    elapsed, owners = gaps.cumsum(), requests.gap_owner
+    elapsed = gaps.cumsum()
+    owners = requests.gap_owner
     before = (elapsed - gaps)[owners.searchsorted(owners)]
     halfway = (first_token[owners] + (elapsed - before - gaps / 2) / 1000)[stalled]
     prefilling = requests.start[long].searchsorted(halfway) > np.sort(first_token[long]).searchsorted(halfway)

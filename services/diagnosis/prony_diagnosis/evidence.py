@@ -11,8 +11,11 @@ from prony_analysis.runs import Run
 from prony_analysis.timeline import Floats, Timeline, Track
 from prony_common.events import Finding
 
-TTFT, ITL, LATENCY = "time_to_first_token", "inter_token_latency", "request_latency"
-INPUT, OUTPUT = "input_sequence_length", "output_sequence_length"
+TTFT = "time_to_first_token"
+ITL = "inter_token_latency"
+LATENCY = "request_latency"
+INPUT = "input_sequence_length"
+OUTPUT = "output_sequence_length"
 RECORDS_BUDGET_BYTES = 16 << 20
 FEWEST_SAMPLES = 6
 THIN_FACTOR = 0.6

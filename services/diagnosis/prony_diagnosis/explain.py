@@ -12,7 +12,8 @@ FEWEST_REQUESTS = 30
 
 
 def _caveats(evidence: Evidence) -> Iterator[str]:
-    timeline, succeeded = evidence.timeline, evidence.figure("request_count")
+    timeline = evidence.timeline
+    succeeded = evidence.figure("request_count")
     if not timeline.servers:
         yield "The run has no timeline of server metrics, so this is the client's view alone."
     elif max(len(timeline.during(track, "waiting")) for track in timeline.servers) < FEWEST_SAMPLES:

@@ -8,8 +8,12 @@ from prony_common.events import Finding
 from prony_diagnosis.evidence import Evidence, finding, known, middle
 
 # Bits of NVML's clock event reasons.
-POWER_CAP, POWER_BRAKE, THERMAL = 0x04, 0x80, 0x20 | 0x40
-THROTTLED_SHARE, CLOCK_DROP, BUSY_PERCENT = 0.1, 0.9, 50
+POWER_CAP = 0x04
+POWER_BRAKE = 0x80
+THERMAL = 0x20 | 0x40
+THROTTLED_SHARE = 0.1
+CLOCK_DROP = 0.9
+BUSY_PERCENT = 50
 HOT_C = {"nvidia": 83, "amd": 100}  # AMD reports the junction, which runs hotter
 XIDS = {
     13: "a fault in a program",
@@ -28,7 +32,8 @@ XIDS = {
 
 def _flagged(evidence: Evidence, gpu: Track, bits: int, counter: str) -> float | None:
     """The share of the run in which the driver gave this reason. None if it reports no reasons."""
-    timeline, shares = evidence.timeline, []
+    timeline = evidence.timeline
+    shares = []
     if len(reasons := known(timeline.during(gpu, "clock_reasons"))):
         shares.append(float((reasons.astype(np.int64) & bits > 0).mean()))
     if counter and (seconds := timeline.increase([gpu], counter)) is not None:
@@ -53,7 +58,8 @@ def _worst(findings: list[Finding]) -> Finding | None:
 def thermal_throttling(evidence: Evidence) -> Finding | None:
     found = []
     for gpu in evidence.timeline.gpus:
-        share, (clock, slowed) = _flagged(evidence, gpu, THERMAL, "thermal_violation_seconds"), _clock(evidence, gpu)
+        share = _flagged(evidence, gpu, THERMAL, "thermal_violation_seconds")
+        (clock, slowed) = _clock(evidence, gpu)
         hottest = middle(evidence.timeline.during(gpu, "temperature_c"), 1)
         if (hottest >= HOT_C.get(gpu.kind, 83) and clock < CLOCK_DROP) if share is None else share >= THROTTLED_SHARE:
             text = f"{gpu.name} was slowed for heat during {share:.0%} of the run." if share else f"{gpu.name} is hot."
@@ -72,7 +78,8 @@ def power_throttling(evidence: Evidence) -> Finding | None:
     """A busy GPU often touches its cap, so this takes a clock that really fell, or the power brake."""
     found = []
     for gpu in evidence.timeline.gpus:
-        share, (clock, slowed) = _flagged(evidence, gpu, POWER_CAP, "power_violation_seconds"), _clock(evidence, gpu)
+        share = _flagged(evidence, gpu, POWER_CAP, "power_violation_seconds")
+        (clock, slowed) = _clock(evidence, gpu)
         braked = (_flagged(evidence, gpu, POWER_BRAKE, "") or 0) >= THROTTLED_SHARE
         power, limit = (middle(evidence.timeline.during(gpu, name), 0.75) for name in ("power_w", "power_limit_w"))
         capped = power >= 0.97 * limit if share is None else share >= THROTTLED_SHARE
@@ -95,7 +102,8 @@ def power_throttling(evidence: Evidence) -> Finding | None:
 
 
 def slow_gpu(evidence: Evidence) -> Finding | None:
-    timeline, found = evidence.timeline, []
+    timeline = evidence.timeline
+    found = []
     busy = [gpu for gpu in timeline.gpus if middle(timeline.during(gpu, "utilization")) >= BUSY_PERCENT]
     clocks = [middle(timeline.during(gpu, "clock_mhz"), 0.25) for gpu in busy]
     for gpu, clock in zip(busy, clocks, strict=True):
@@ -123,7 +131,9 @@ def slow_gpu(evidence: Evidence) -> Finding | None:
 
 def gpu_errors(evidence: Evidence) -> Finding | None:
     """The Xid field keeps its last value for ever, so only one that changed counts."""
-    timeline, grave, mild = evidence.timeline, list[str](), list[str]()
+    timeline = evidence.timeline
+    grave = list[str]()
+    mild = list[str]()
     for gpu in timeline.gpus:
         xids = gpu.values("xid")
         xids = known(np.append(np.nan_to_num(xids[:1]), xids))

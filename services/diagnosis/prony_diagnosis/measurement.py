@@ -5,7 +5,9 @@ from prony_common.events import Finding
 from prony_common.records import CLIENT_FAILURE
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, middle
 
-CACHED_SHARE, SHORT_SHARE, BURST_SHARE = 0.2, 0.1, 0.45
+CACHED_SHARE = 0.2
+SHORT_SHARE = 0.1
+BURST_SHARE = 0.45
 
 
 def client_limited(evidence: Evidence) -> Finding | None:
@@ -15,19 +17,24 @@ def client_limited(evidence: Evidence) -> Finding | None:
     lag = max(Figure(name, "p99").of(summary.get("client", {})) or 0 for name in ("send_lag_ms", "loop_lag_ms"))
     failed = any(group["error_details"].get("type") == CLIENT_FAILURE for group in summary.get("error_summary") or [])
     harm = lag / (evidence.figure(TTFT, "p50") or evidence.figure(LATENCY, "p50") or 1)
-    title, strength = "The client, not the server, was the limit", 1 if failed else 2 * harm
+    title = "The client, not the server, was the limit"
+    strength = 1 if failed else 2 * harm
     return finding("client-limited", title, " ".join(reasons[:-1]), reasons[-1], rank=(0.5, 0.99), strength=strength)
 
 
 def buffering_proxy(evidence: Evidence) -> Finding | None:
-    latency, tokens, requests = evidence.figure(LATENCY, "p50"), evidence.figure(OUTPUT, "p50"), evidence.requests
+    latency = evidence.figure(LATENCY, "p50")
+    tokens = evidence.figure(OUTPUT, "p50")
+    requests = evidence.requests
     if not evidence.figure(TTFT) or tokens < 8 or latency < 20:
         return None
-    own_itl, own_ttft = evidence.server_mean_ms("itl"), evidence.server_mean_ms("ttft")
+    own_itl = evidence.server_mean_ms("itl")
+    own_ttft = evidence.server_mean_ms("ttft")
     decoding = latency - evidence.figure(TTFT, "p50")
     if decoding < min(0.03 * latency, 0.25 * tokens):
         text = f"Replies of {number(tokens)} tokens came all at once, after {number(evidence.figure(TTFT, 'p50'))} ms."
-        share, firm = 1.0, own_ttft is None or own_ttft < 0.8 * evidence.figure(TTFT)
+        share = 1.0
+        firm = own_ttft is None or own_ttft < 0.8 * evidence.figure(TTFT)
     elif requests and len(gaps := requests.gaps) >= 20 and gaps.mean() >= 1:
         share = float((gaps < min(1, 0.1 * gaps.mean())).mean())
         pause = number(middle(gaps, (1 + share) / 2))
@@ -55,24 +62,22 @@ def buffering_proxy(evidence: Evidence) -> Finding | None:
 
 def prefix_cache(evidence: Evidence) -> Finding | None:
     """A chat template is always cached, and so is a conversation's past: neither flatters."""
-    timeline, inputs = evidence.timeline, evidence.figure(INPUT) * evidence.figure("request_count")
+    timeline = evidence.timeline
+    inputs = evidence.figure(INPUT) * evidence.figure("request_count")
     if not inputs or "by_turn" in evidence.run.summary:
         return None
     hits, queries = (timeline.increase(timeline.servers, f"cache_{name}") for name in ("hits", "queries"))
     rates = [timeline.around(track, "cache_hit_rate") for track in timeline.servers]
-    share, source, firm = (
-        evidence.figure("usage_prompt_cache_read_tokens") / evidence.figure(INPUT),
-        "The replies' usage shows",
-        True,
-    )
+    share = evidence.figure("usage_prompt_cache_read_tokens") / evidence.figure(INPUT)
+    source = "The replies' usage shows"
+    firm = True
     if not share and hits is not None and queries:
-        share, source = hits / queries, "The server's counters show"
+        share = hits / queries
+        source = "The server's counters show"
     elif not share and (last := [values[-1] for values in rates if len(values) and values[-1] >= values[0]]):
-        share, source, firm = (
-            min(1, max(last)),
-            "The server's hit rate, which may include earlier traffic, shows",
-            False,
-        )
+        share = min(1, max(last))
+        source = "The server's hit rate, which may include earlier traffic, shows"
+        firm = False
     template = max(0, 1 - (evidence.figure("prompt_token_count") or evidence.figure(INPUT)) / evidence.figure(INPUT))
     if share - template < CACHED_SHARE:
         return None
@@ -92,7 +97,8 @@ def prefix_cache(evidence: Evidence) -> Finding | None:
 
 
 def short_outputs(evidence: Evidence) -> Finding | None:
-    shortfall, succeeded = -evidence.figure("osl_mismatch_diff_pct") / 100, evidence.figure("request_count")
+    shortfall = -evidence.figure("osl_mismatch_diff_pct") / 100
+    succeeded = evidence.figure("request_count")
     count = evidence.figure(
         "short_output_count" if "short_output_count" in evidence.run.summary else "osl_mismatch_count"
     )

@@ -10,9 +10,13 @@ from prony_analysis.targets import Figure, number
 from prony_common.events import Finding
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, known, middle
 
-COLD_FACTOR, COLD_FIRST_TOKEN_MS = 1.4, 250
-DRIFT_FACTOR, DRIFT_PARTS, SMALLEST_MS = 1.15, 4, 1
-REPLICA_FACTOR, FEWEST_PER_REPLICA = 1.25, 8
+COLD_FACTOR = 1.4
+COLD_FIRST_TOKEN_MS = 250
+DRIFT_FACTOR = 1.15
+DRIFT_PARTS = 4
+SMALLEST_MS = 1
+REPLICA_FACTOR = 1.25
+FEWEST_PER_REPLICA = 8
 
 
 def _pace(requests: Requests) -> Figure:
@@ -28,16 +32,22 @@ def _alike(requests: Requests, one: np.ndarray, other: np.ndarray, *tags: str) -
 def cold_start(evidence: Evidence) -> Finding | None:
     if not (requests := evidence.requests) or not evidence.steady_load or requests.ok.sum() < 8:
         return None
-    good, pace = np.flatnonzero(requests.ok), _pace(requests)
-    early, later = good[requests.start[good] < requests.end[good].min()], good[len(good) // 2 :]
+    good = np.flatnonzero(requests.ok)
+    pace = _pace(requests)
+    early = good[requests.start[good] < requests.end[good].min()]
+    later = good[len(good) // 2 :]
     if not 0 < len(early) <= len(good) // 2:
         return None
-    values, first_tokens = requests.metrics[pace.tag], requests.metrics[TTFT]
-    at_first, then = middle(values[early]), middle(values[later])
+    values = requests.metrics[pace.tag]
+    first_tokens = requests.metrics[TTFT]
+    at_first = middle(values[early])
+    then = middle(values[later])
     slow = at_first >= max(COLD_FACTOR * then, 1.2 * middle(values[later], 0.9), then + SMALLEST_MS)
     if not slow or not _alike(requests, early, later, INPUT, *([OUTPUT] * (pace.tag == LATENCY))):
         # A first wave of prompts delays its own first tokens, but not the quickest of them by this much.
-        pace, at_first, then = Figure(TTFT, "p50"), middle(first_tokens[early], 0), middle(first_tokens[later])
+        pace = Figure(TTFT, "p50")
+        at_first = middle(first_tokens[early], 0)
+        then = middle(first_tokens[later])
         burst = len(early) * middle(first_tokens[later], 0)
         slow = at_first >= max(
             3 * then, then + max(COLD_FIRST_TOKEN_MS, burst), 1.5 * middle(first_tokens[later], 0.95)
@@ -59,7 +69,8 @@ def cold_start(evidence: Evidence) -> Finding | None:
 def drift(evidence: Evidence) -> Finding | None:
     if not (requests := evidence.requests) or not evidence.steady_load:
         return None
-    good, pace = np.flatnonzero(requests.ok), _pace(requests)
+    good = np.flatnonzero(requests.ok)
+    pace = _pace(requests)
     good = good[requests.start[good] >= requests.end[good].min(initial=np.inf)]  # the first wave finds an empty server
     if len(good) < 5 * DRIFT_PARTS:
         return None
@@ -116,11 +127,13 @@ def _two_speeds(evidence: Evidence) -> Finding | None:
     timed = np.flatnonzero(~np.isnan(requests.metrics[ITL]))
     if len(values := np.sort(requests.metrics[ITL][timed])) < 40 or values[0] < SMALLEST_MS:
         return None
-    edge, skip = len(values) // 10, len(values) // 50 + 1
+    edge = len(values) // 10
+    skip = len(values) // 50 + 1
     jumps = (values[skip:] / values[:-skip])[edge:-edge]
     cut = values[edge + int(jumps.argmax()) + skip]
     slow = requests.metrics[ITL][timed] >= cut
-    fast_ms, slow_ms = middle(values[values < cut]), middle(values[values >= cut])
+    fast_ms = middle(values[values < cut])
+    slow_ms = middle(values[values >= cut])
     mixed = all(0.05 < part.mean() < 0.95 for part in np.array_split(slow, 4))
     if jumps.max() < REPLICA_FACTOR or not mixed or not _alike(requests, timed[slow], timed[~slow], INPUT, OUTPUT):
         return None

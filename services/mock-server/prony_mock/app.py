@@ -60,10 +60,13 @@ class Bucket:
     """Lets through `rate` requests a second, and a second's worth at once."""
 
     def __init__(self, rate: float) -> None:
-        self._rate, self._tokens, self._filled = rate, max(1, rate), time.monotonic()
+        self._rate = rate
+        self._tokens = max(1, rate)
+        self._filled = time.monotonic()
 
     def take(self) -> bool:
-        before, self._filled = self._filled, time.monotonic()
+        before = self._filled
+        self._filled = time.monotonic()
         self._tokens = min(max(1, self._rate), self._tokens + (self._filled - before) * self._rate)
         self._tokens -= (allowed := self._tokens >= 1)
         return allowed or not self._rate
@@ -92,11 +95,15 @@ class Answer:
     def __init__(
         self, model: Model, settings: Settings, sequence: Sequence, chat: bool, may_stop: bool, dice: random.Random
     ) -> None:
-        self._model, self._sequence, self._chat = model, sequence, chat
+        self._model = model
+        self._sequence = sequence
+        self._chat = chat
         self._stall = settings.stall_seconds if dice.random() < settings.stall_rate else 0
-        self._cut, self._finish = dice.random() < settings.cut_rate, "length"
+        self._cut = dice.random() < settings.cut_rate
+        self._finish = "length"
         if may_stop and dice.random() < settings.short_rate:
-            sequence.limit, self._finish = dice.randint(1, 1 + sequence.limit // 2), "stop"
+            sequence.limit = dice.randint(1, 1 + sequence.limit // 2)
+            self._finish = "stop"
         self._envelope = {"id": f"cmpl-{uuid4().hex}", "created": int(time.time()), "model": settings.model}
 
     async def _words(self) -> AsyncIterator[tuple[str, str | None]]:
@@ -139,8 +146,10 @@ class Answer:
 
 
 def create_app(model: Model, settings: Settings) -> FastAPI:
-    app, dice = FastAPI(openapi_url=None), random.Random(settings.seed)
-    gpus, bucket = Gpus(settings, model.batcher), Bucket(settings.rate_limit)
+    app = FastAPI(openapi_url=None)
+    dice = random.Random(settings.seed)
+    gpus = Gpus(settings, model.batcher)
+    bucket = Bucket(settings.rate_limit)
     logging.getLogger("uvicorn.error").addFilter(lambda log: not (log.exc_info and log.exc_info[0] is Cut))
 
     @app.get("/health")

@@ -49,7 +49,8 @@ class Batcher:
 
     def step(self) -> tuple[float, list[Sequence]]:
         """The step's length in seconds, and the requests that have one more token after it."""
-        settings, used = self._settings, self.kv_used
+        settings = self._settings
+        used = self.kv_used
         while len(self.running) > 1 and used + len(self.running) > settings.kv_tokens:
             self.waiting.appendleft(self.running.pop())
             used -= self.waiting[0].size
@@ -59,10 +60,12 @@ class Batcher:
                 break
             used += self.waiting[0].size
             self._admit(self.waiting.popleft())
-        budget, served = settings.prefill_chunk, []
+        budget = settings.prefill_chunk
+        served = []
         for sequence in self.running:
             prefilled = min(budget, sequence.to_prefill)
-            budget, sequence.to_prefill = budget - prefilled, sequence.to_prefill - prefilled
+            budget = budget - prefilled
+            sequence.to_prefill = sequence.to_prefill - prefilled
             if not sequence.to_prefill:
                 sequence.generated += 1
                 served.append(sequence)

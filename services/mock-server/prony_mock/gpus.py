@@ -5,7 +5,9 @@ from time import monotonic
 from prony_mock.batcher import Batcher
 from prony_mock.settings import Settings
 
-IDLE_W, BUSY_W, LIMIT_W = 70, 520, 700
+IDLE_W = 70
+BUSY_W = 520
+LIMIT_W = 700
 CLOCK_MHZ = 1980
 REASONS = {"thermal": 0x20, "power": 0x04}
 COUNTERS = ("TOTAL_ENERGY_CONSUMPTION", "POWER_VIOLATION", "THERMAL_VIOLATION", "ECC_DBE_VOL_TOTAL")
@@ -15,11 +17,15 @@ class Gpus:
     """A fault hits the first of them."""
 
     def __init__(self, settings: Settings, batcher: Batcher) -> None:
-        self._settings, self._batcher, self._born = settings, batcher, monotonic()
+        self._settings = settings
+        self._batcher = batcher
+        self._born = monotonic()
 
     def _fields(self, number: int) -> dict[str, float]:
-        settings, batcher = self._settings, self._batcher
-        busy, faulty_s = bool(batcher.running), 0 if number else max(0, batcher.busy_s - settings.fault_after)
+        settings = self._settings
+        batcher = self._batcher
+        busy = bool(batcher.running)
+        faulty_s = 0 if number else max(0, batcher.busy_s - settings.fault_after)
         fault = settings.gpu_fault if faulty_s else "none"
         slowed = busy and fault in ("thermal", "power", "clock")
         power = BUSY_W + len(batcher.running) % 7 + int(10 * batcher.busy_s) % 5 if busy else IDLE_W
@@ -41,7 +47,8 @@ class Gpus:
         }
 
     def metrics(self) -> str:
-        readings, lines = [self._fields(number) for number in range(self._settings.gpus)], []
+        readings = [self._fields(number) for number in range(self._settings.gpus)]
+        lines = []
         for field in readings[0]:
             lines.append(f"# TYPE DCGM_FI_DEV_{field} {'counter' if field in COUNTERS else 'gauge'}")
             for number, fields in enumerate(readings):

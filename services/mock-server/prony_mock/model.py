@@ -46,7 +46,8 @@ class Model:
             )
 
     async def run(self) -> None:
-        batcher, clock = self.batcher, monotonic()
+        batcher = self.batcher
+        clock = monotonic()
         while True:
             if not batcher.waiting and not batcher.running:
                 self._work.clear()

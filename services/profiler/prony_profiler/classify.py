@@ -7,8 +7,12 @@ from typing import NamedTuple
 from prony_common.profiles import Bound, Kernel, Problem, Profile
 from prony_profiler.metrics import DURATION, LIMITS, MEMORY, PERCENTAGES, SM, WAVES
 
-LOW, GAP, SATURATED = 60, 10, 80
-MAX_KERNELS, MAX_NAME, OTHERS = 20_000, 1000, "(further kernels)"
+LOW = 60
+GAP = 10
+SATURATED = 80
+MAX_KERNELS = 20_000
+MAX_NAME = 1000
+OTHERS = "(further kernels)"
 UNTIMED = 1e-9  # the weight of a launch with no duration: it counts only where none has one
 LEVELS = {"dramThroughput": "DRAM", "l2Throughput": "L2", "l1Throughput": "L1"}
 LEVEL_STEPS = {
@@ -71,7 +75,10 @@ def next_step(bound: Bound, means: dict[str, float], longest: dict[str, float]) 
 
 class _Sums:
     def __init__(self) -> None:
-        self.launches, self.unclassified, self.timed_us, self.weight = 0, 0, 0.0, 0.0
+        self.launches = 0
+        self.unclassified = 0
+        self.timed_us = 0.0
+        self.weight = 0.0
         self.classes: dict[Bound, float] = defaultdict(float)
         self.longest: dict[str, float] = {}
         # By whether the launch has a class, and by metric.
@@ -79,7 +86,8 @@ class _Sums:
         self._weights: dict[tuple[bool, str], float] = defaultdict(float)
 
     def add(self, launch: Launch, bound: Bound) -> None:
-        values, known = launch.values, bound != "unknown"
+        values = launch.values
+        known = bound != "unknown"
         weight = (values.get(DURATION) or UNTIMED) * launch.times
         self.launches += launch.times
         self.unclassified += launch.times * (not known)
@@ -106,10 +114,13 @@ class _Sums:
 
 class Tally:
     def __init__(self) -> None:
-        self.whole, self._kernels, self._lacking = _Sums(), dict[str, _Sums](), Counter[str]()
+        self.whole = _Sums()
+        self._kernels = dict[str, _Sums]()
+        self._lacking = Counter[str]()
 
     def add(self, launch: Launch) -> None:
-        name, bound = launch.kernel, class_of(launch.values)
+        name = launch.kernel
+        bound = class_of(launch.values)
         if len(name) > MAX_NAME:
             name = f"{name[:MAX_NAME]}… #{sha256(name.encode()).hexdigest()[:8]}"
         name = name if name in self._kernels or len(self._kernels) < MAX_KERNELS else OTHERS
@@ -131,7 +142,8 @@ class Tally:
         return f"{shares[whole.bound]:.0%} of {measure} is in {whole.bound} launches.{left_out}"
 
     def profile(self, device: str, problems: list[Problem]) -> Profile:
-        whole, ranked = self.whole, sorted(self._kernels.items(), key=lambda each: -each[1].weight)
+        whole = self.whole
+        ranked = sorted(self._kernels.items(), key=lambda each: -each[1].weight)
         classes = sorted(whole.classes.items(), key=lambda each: -each[1])
         shares: dict[str, float] = {name: round(weight / sum(whole.classes.values()), 4) for name, weight in classes}
         kernels = [

@@ -4,8 +4,12 @@ import math
 import re
 from functools import lru_cache
 
-DURATION, SM, MEMORY, WAVES = "duration", "smThroughput", "memoryThroughput", "waves"
-_ELAPSED, _ACTIVE = ".avg.pct_of_peak_sustained_elapsed", ".avg.pct_of_peak_sustained_active"
+DURATION = "duration"
+SM = "smThroughput"
+MEMORY = "memoryThroughput"
+WAVES = "waves"
+_ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
+_ACTIVE = ".avg.pct_of_peak_sustained_active"
 PERCENTAGES = {
     SM: ("Compute (SM) Throughput", "Compute (SM) [%]", "SM [%]", "SOL SM", f"sm__throughput{_ELAPSED}", "sm__sol_pct"),
     MEMORY: (
@@ -59,7 +63,8 @@ _GROUPING = re.compile(r"[\s'’]")
 @lru_cache(8192)
 def key_of(name: str, unit: str) -> str | None:
     """ "Memory Throughput" is also a rate in bytes."""
-    name, unit = name.strip().lower(), unit.strip().lower()
+    name = name.strip().lower()
+    unit = unit.strip().lower()
     key = _KEYS.get(name) or _KEYS.get(name.rpartition(" (")[2].removesuffix(")"))
     return None if (key in PERCENTAGES and unit != "%") or (key == DURATION and unit not in _MICROSECONDS) else key
 

@@ -20,7 +20,8 @@ from prony_profiler.reader import Reader
 
 SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
 USUAL_PLACES = ("usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu", "usr/local/NVIDIA-Nsight-Compute*/ncu")
-REPORT, LOG = "profile", "ncu.log"
+REPORT = "profile"
+LOG = "ncu.log"
 MAX_PROFILE_BYTES = 64 << 20
 Echo = Callable[[str], object]
 
@@ -48,7 +49,8 @@ def start(command: list[str], **options: object) -> "subprocess.Popen[bytes]":
 
 
 def import_report(ncu: str, report: Path, more: list[Problem] | None = None, echo: Echo = len) -> Profile:
-    reader, more = Reader(), list(more or [])
+    reader = Reader()
+    more = list(more or [])
     command = [ncu, "--import", str(report.absolute()), "--page", "raw", "--csv", "--print-units", "base"]
     with start(command, env=os.environ | {"LC_ALL": "C"}, stdin=subprocess.DEVNULL) as process:
         assert process.stdout
@@ -103,7 +105,8 @@ def is_profile(path: Path) -> bool:
 
 def read_profile(path: Path, ncu: str | None = None) -> Profile:
     """Of a .ncu-rep, of a page that ncu printed, or as Prony stored it."""
-    path, reader = path / PROFILE_FILE if path.is_dir() else path, Reader()
+    path = path / PROFILE_FILE if path.is_dir() else path
+    reader = Reader()
     try:
         with path.open("rb") as file:
             head = file.peek(200)[:200]

@@ -11,8 +11,10 @@ from prony_kube.experiments import Profiling
 from prony_monitoring.checks import Check
 from prony_profiler.ncu import LOG, REPORT, conclude_run, find_ncu, profiling_arguments
 
-TRIVIAL_KERNEL, LIMIT_S = Path(__file__).with_name("trivial_kernel.py"), 120
-KEY, TITLE = "gpu_counters", "GPU counters can be read without root"
+TRIVIAL_KERNEL = Path(__file__).with_name("trivial_kernel.py")
+LIMIT_S = 120
+KEY = "gpu_counters"
+TITLE = "GPU counters can be read without root"
 
 
 def prove_counters(driver_allows_all: bool | None) -> Check:

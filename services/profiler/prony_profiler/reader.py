@@ -31,18 +31,23 @@ class _Open:
 
 class Reader:
     def __init__(self) -> None:
-        self._tally, self._problems, self._device, self._mark = Tally(), list[Problem](), "", "."
+        self._tally = Tally()
+        self._problems = list[Problem]()
+        self._device = ""
+        self._mark = "."
         self._launch: _Open | None = None
         self._earlier_keys = set[str]()
         self._columns: dict[str, int] = {}
-        self._delimiter, self._metrics = ",", list[tuple[int, str, str]]()
+        self._delimiter = ","
+        self._metrics = list[tuple[int, str, str]]()
         self._awaits_units = self._in_table = self._ends_badly = self._has_pages = self._lost_a_row = False
         self._announced = self._connected = 0
 
     def _close(self) -> None:
         if not (launch := self._launch):
             return
-        texts, self._launch = launch.texts, None
+        texts = launch.texts
+        self._launch = None
         self._earlier_keys = set(texts)
         self._device = self._device or texts.get(DEVICE, ("", ""))[0][:100]
         texts.pop(DEVICE, None)
@@ -73,14 +78,17 @@ class Reader:
 
     def _header(self, line: str, delimiter: str) -> None:
         self._close()
-        self._delimiter, self._has_pages, self._earlier_keys = delimiter, True, set()
+        self._delimiter = delimiter
+        self._has_pages = True
+        self._earlier_keys = set()
         names = [name.strip().lower() for name in self._cells(line)]
         self._columns = {name if "__" in name else name.replace("_", " "): at for at, name in enumerate(names)}
         self._awaits_units = "metric name" not in self._columns
 
     def _row(self, line: str) -> bool:
         """Whether the line is a whole row."""
-        columns, cells = self._columns, self._cells(line)
+        columns = self._columns
+        cells = self._cells(line)
         at_value = columns.get("metric value", columns.get("average"))
         last = max(columns.values()) if at_value is None else at_value
         cut_at_a_comma = len(cells) == last + 1 and line.endswith(f'"{self._delimiter}') and line[0] == '"'
@@ -119,7 +127,8 @@ class Reader:
 
     def feed(self, raw: str) -> None:
         """One line, with its line end if it has one."""
-        line, ended = (_COLOUR.sub("", raw) if "\x1b" in raw else raw).strip("\ufeff \r\n"), raw.endswith("\n")
+        line = (_COLOUR.sub("", raw) if "\x1b" in raw else raw).strip("\ufeff \r\n")
+        ended = raw.endswith("\n")
         if not line:
             return
         self._ends_badly = False
@@ -132,7 +141,8 @@ class Reader:
         elif self._columns and self._row(line):
             return
         elif kernel := _KERNEL.search(line):
-            self._columns, self._has_pages = {}, True
+            self._columns = {}
+            self._has_pages = True
             self._open(None, _AFTER_THE_NAME.sub("", line[: kernel.start()]), kernel[1])
         elif self._columns:
             self._ends_badly = bool(re.match(r'"\d*("|$)|\d+' + self._delimiter, line))
@@ -167,7 +177,8 @@ class Reader:
         return self._has_pages or bool(self._problems or self._announced or self._connected)
 
     def profile(self, more: list[Problem] | None = None) -> Profile:
-        sign, found = self._sign_of_a_cut(), self._problems + (more or [])
+        sign = self._sign_of_a_cut()
+        found = self._problems + (more or [])
         self._close()
         found += [problems.cut_off(sign)] if sign else []
         found = found or ([] if self._tally.whole.launches else [problems.NO_KERNEL])

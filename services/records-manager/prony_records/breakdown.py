@@ -32,7 +32,8 @@ class Breakdown:
     """Keeps a few columns on disk, and reads them back one at a time."""
 
     def __init__(self, plan: Plan, scratch: Path) -> None:
-        self._plan, self._origin_ns = plan, 0
+        self._plan = plan
+        self._origin_ns = 0
         endpoint = plan.endpoint
         wanted = {"turn": plan.workload.multi_turn, "target": endpoint.urls[1:], "model": endpoint.models[1:]}
         self._keys = [key for key, several in wanted.items() if several]
@@ -86,7 +87,8 @@ class Breakdown:
         """Requests go by when they began. Slices grow, by whole multiples, if there would be too many."""
         if not (asked := self._plan.export.slice_seconds) or not self._columns["began"].count:
             return []
-        began, length = self._columns["began"].values().clip(0), round(asked * SECOND)
+        began = self._columns["began"].values().clip(0)
+        length = round(asked * SECOND)
         length *= int(began.max() // (length * MAX_SLICES)) + 1
         bounds = {
             number: (start := self._origin_ns + number * length, min(start + length, max(end_ns, start + 1)))

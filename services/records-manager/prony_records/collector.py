@@ -36,7 +36,9 @@ class Collector:
     def __init__(self, plan: Plan, dataset: Dataset | None, scratch: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)  # a predecessor's
         scratch.mkdir(parents=True)
-        self.plan, self.scratch, script = plan, scratch, Script(plan.workload, dataset)
+        self.plan = plan
+        self.scratch = scratch
+        script = Script(plan.workload, dataset)
         self.board = Board(plan.phases, lambda phase, indices: script.count_requests(plan.phases[phase], indices))
         self.measured = [number for number, phase in enumerate(plan.phases) if phase.kind == "profiling"]
         self.warmups = [number for number, phase in enumerate(plan.phases) if phase.kind == "warmup"]
@@ -45,7 +47,9 @@ class Collector:
         self.records = (scratch / "records.jsonl").open("wb")
         self._totals: dict[tuple[int, ...], PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
-        self.batches, self.samples, self.slowest = Assembler(), Samples(plan.telemetry), Slowest()
+        self.batches = Assembler()
+        self.samples = Samples(plan.telemetry)
+        self.slowest = Slowest()
         self.spans = RequestSpans(plan, traces) if (traces := request_traces(plan.run)) else None
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
@@ -87,7 +91,9 @@ class Collector:
         return Ledger(*map(sum, zip(*ledgers, strict=True)))
 
     def digest(self) -> None:
-        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        pending = self._pending
+        self._pending = []
+        self._pending_bytes = 0
         if not pending:
             return
         rows = np.frombuffer(bytearray().join(batch.rows for _, batch in pending), ROW)

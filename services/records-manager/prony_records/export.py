@@ -17,9 +17,11 @@ COLUMNS = ("avg", "min", "max", "sum", *(f"p{percent}" for percent in PERCENTILE
 
 
 def summary_csv(summary: dict[str, Any]) -> str:
-    distributions, scalars = [], []
+    distributions = []
+    scalars = []
     for tag in sorted(METRICS.keys() & summary.keys()):
-        (title, unit), figures = METRICS[tag], summary[tag]
+        (title, unit) = METRICS[tag]
+        figures = summary[tag]
         title = title if unit == "requests" else f"{title} ({unit})"
         if figures.keys() == {"unit", "avg"}:
             scalars.append([title, f"{figures['avg']:.2f}"])
@@ -43,7 +45,9 @@ def slices_csv(slices: list[dict[str, Any]]) -> str:
 
 def write_results(collector: Collector, folder: Path, bus: str) -> Written:
     """The summary comes last, so a folder that has one has the other files."""
-    plan, measured, names = collector.plan, collector.measured, file_names(collector.plan.export.prefix)
+    plan = collector.plan
+    measured = collector.measured
+    names = file_names(collector.plan.export.prefix)
     files: dict[str, bytes] = {}
     parts = {number: summarize(collector, bus, [number], []) for number in measured if measured[1:]}
     for number, part in parts.items():

@@ -56,8 +56,10 @@ def readings_jsonl(devices: list[Device]) -> Iterator[bytes]:
 def by_endpoint(devices: list[Device], period: Period) -> Figures:
     endpoints: Figures = {}
     for track, index, uuid, model, host in devices[:MAX_GPUS_IN_SUMMARY]:
-        times, metrics = np.array(track.time_ns), {}
-        around, inside = bracket(times, *period), (times >= period[0]) & (times <= period[1])
+        times = np.array(track.time_ns)
+        metrics = {}
+        around = bracket(times, *period)
+        inside = (times >= period[0]) & (times <= period[1])
         for signal, name, unit, values in _fields(track):
             known = values[inside if inside.any() else around]
             if COUNTER.fullmatch(signal):
@@ -73,15 +75,19 @@ def by_endpoint(devices: list[Device], period: Period) -> Figures:
 
 def joules(track: Track, period: Period) -> float | None:
     """From the energy counter if it moved often enough to be timed, or else from the power."""
-    times, (start, end) = np.array(track.time_ns), period
-    seconds, length = (times - start) / SECOND, (end - start) / SECOND
-    energy, power = track.values("energy_j"), track.values("power_w")
+    times = np.array(track.time_ns)
+    (start, end) = period
+    seconds = (times - start) / SECOND
+    length = (end - start) / SECOND
+    energy = track.values("energy_j")
+    power = track.values("power_w")
     updates = np.flatnonzero(np.diff(energy, prepend=energy[:1]) > 0)
     if len(updates := updates[(times[updates] >= start) & (times[updates] <= end)]) >= FEWEST_UPDATES:
         first, last = updates[[0, -1]]
         if seconds[last] - seconds[first] > length / 2:
             return float((energy[last] - energy[first]) / (seconds[last] - seconds[first]) * length)
-    known, inside = ~np.isnan(power), (times >= start) & (times <= end)
+    known = ~np.isnan(power)
+    inside = (times >= start) & (times <= end)
     if not (known := known & inside if (known & inside).any() else known).any():
         return None
     return float(np.interp(np.linspace(0, length, 4 * len(times)), seconds[known], power[known]).mean() * length)

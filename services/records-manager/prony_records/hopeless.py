@@ -8,8 +8,11 @@ MARGIN = 1.5  # where the count of requests can only be guessed
 
 
 def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
-    plan, number = collector.plan, len(collector.board.starts) - 1
-    phase, completed, limit = plan.phases[number], now.succeeded + now.failed, plan.abort_error_rate
+    plan = collector.plan
+    number = len(collector.board.starts) - 1
+    phase = plan.phases[number]
+    completed = now.succeeded + now.failed
+    limit = plan.abort_error_rate
     if phase.kind != "profiling" or completed < max(FEWEST_COMPLETED, phase.concurrency or 0):
         return None
     if limit is not None and now.failed > limit * completed:

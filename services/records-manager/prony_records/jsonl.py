@@ -27,7 +27,9 @@ def lines(
     plan: Plan, phase: int, measured: Measured, workers: list[bytes], failures: dict[int, Failure]
 ) -> Iterator[bytes]:
     """`workers` gives each row's worker as a JSON string."""
-    rows, kind, name = measured.rows, plan.phases[phase].kind, plan.phases[phase].title
+    rows = measured.rows
+    kind = plan.phases[phase].kind
+    name = plan.phases[phase].title
     request_id = f'"{plan.request_id_format(phase)}"'
     metadata = (
         f'{{"metadata":{{"session_num":%d,"x_request_id":{request_id},"x_correlation_id":{request_id},'
@@ -43,8 +45,11 @@ def lines(
     gaps = measured.gaps.tolist()
     for shape in set(shapes.tolist()):
         chosen = np.flatnonzero(shapes == shape)
-        some, numbers, example = rows[chosen], chosen.tolist(), chosen[0]
-        indices, turns = some["index"].tolist(), some["turn"].tolist()
+        some = rows[chosen]
+        numbers = chosen.tolist()
+        example = chosen[0]
+        indices = some["index"].tolist()
+        turns = some["turn"].tolist()
         columns: list[list[Any]] = [
             *(indices, turns, indices, [0] * len(some), indices, indices, turns),
             _column(some["due"]),

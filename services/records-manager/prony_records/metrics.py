@@ -58,14 +58,17 @@ def _ms(start: NDArray[Any], end: NDArray[Any], where: NDArray[np.bool_] | bool 
 
 def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats) -> Measured:
     """`tokenized` has two columns: the answer's and the reasoning's length, for replies that had no usage."""
-    events, sent = rows["events"].astype(np.int64), rows["sent"]
-    offsets, padded = events.cumsum() - events, np.append(stamps, 0)
+    events = rows["events"].astype(np.int64)
+    sent = rows["sent"]
+    offsets = events.cumsum() - events
+    padded = np.append(stamps, 0)
 
     def event(number: NDArray[Any] | int) -> NDArray[np.int64]:
         return np.asarray(padded.take(offsets + number, mode="clip"))
 
     streamed = rows["streamed"] & (events > 0)
-    first, last = event(0), np.where(events > 0, event(events - 1), rows["end"])
+    first = event(0)
+    last = np.where(events > 0, event(events - 1), rows["end"])
     gaps = np.maximum(np.delete(np.diff(padded), (offsets + events - 1)[events > 0]), 0)
     gap_counts = np.maximum(events - 1, 0)
     coalesced = np.bincount(np.repeat(np.arange(len(rows)), gap_counts)[gaps == 0], minlength=len(rows))
@@ -75,11 +78,14 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats) -> Measure
     usage_output = np.where(events > 0, _known(rows["usage_output"], 1), _known(rows["usage_output"]))
     counts = [usage_output, tokenized.sum(axis=1), np.where(rows["streamed"], events, np.nan)]
     token_source = np.argmax(~np.isnan([*counts, np.zeros(len(rows))]), axis=0)
-    osl, isl = _either(counts[0], _either(counts[1], counts[2])), _either(usage_input, rows["asked_input"])
+    osl = _either(counts[0], _either(counts[1], counts[2]))
+    isl = _either(usage_input, rows["asked_input"])
     reasoning = np.minimum(_either(_known(rows["usage_reasoning"], 1), _known(tokenized[:, 1], 1)), osl)
     asked_output = _known(rows["asked_output"])
 
-    ttft, latency, decode = _ms(sent, first, streamed), _ms(sent, last), _ms(first, last, streamed)
+    ttft = _ms(sent, first, streamed)
+    latency = _ms(sent, last)
+    decode = _ms(first, last, streamed)
     itl = np.where(events > 1, _ratio(decode, osl - np.maximum(rows["first_tokens"], 1)), np.nan)
     connecting = np.where(rows["reused"], 0, _ms(rows["began"], sent))
     duration = _ms(sent, rows["end"])

@@ -20,7 +20,8 @@ _decode = msgspec.msgpack.Decoder(AnyEntry).decode
 def salvage(copy: Path, results: Path, reason: str) -> tuple[Written, Path] | None:
     """None if the copy has no run, or the run has its results already."""
     with copy.open("rb") as file:
-        frames, head = logcopy.read_copy(file, copy.stat().st_size), dict[int, bytes]()
+        frames = logcopy.read_copy(file, copy.stat().st_size)
+        head = dict[int, bytes]()
         for kind, data in frames:
             head[kind] = data
             if kind == logcopy.ENTRY:

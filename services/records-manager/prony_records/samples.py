@@ -30,14 +30,19 @@ class Readings:
     """Of one source. A telemetry service that was restarted is a new sampler, with its own numbers for the series."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.url = source, source.urls[0]
+        self.source = source
+        self.url = source.urls[0]
         self.series: list[SeriesName] = []
         self.errors: Counter[str] = Counter()
         self.latencies = array("q")
-        self._times, self._rows, self._ids, self._values = array("q"), array("I"), array("I"), array("d")
+        self._times = array("q")
+        self._rows = array("I")
+        self._ids = array("I")
+        self._values = array("d")
         self._known: dict[bytes, int] = {}
         self._samplers: dict[str, int] = {}
-        self._current, self._own_ids = "", list[int]()
+        self._current = ""
+        self._own_ids = list[int]()
 
     def add(self, scrape: Scrape) -> None:
         if scrape.number != self._samplers.get(scrape.sampler, 0):
@@ -49,7 +54,8 @@ class Readings:
         if scrape.sampler != self._current:
             if not scrape.new_series and scrape.changed:
                 return  # the late word of a sampler that has been replaced
-            self._current, self._own_ids = scrape.sampler, []
+            self._current = scrape.sampler
+            self._own_ids = []
             self._change(list(range(len(self.series))), np.full(len(self.series), np.nan).tobytes())
         for name in (
             msgpack.decode(zlib.decompress(scrape.new_series), type=list[SeriesName]) if scrape.new_series else []

@@ -53,7 +53,8 @@ class Series:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._held = bytearray()
-        self.count, self.sum = 0, 0.0
+        self.count = 0
+        self.sum = 0.0
 
     def add(self, values: Floats) -> None:
         self._held += values.tobytes()
@@ -102,7 +103,8 @@ def _statistics(
     places = np.array([*PERCENTILES, 0, 100]) / 100 * (count - 1)
     below = np.floor(places).astype(np.int64)
     low, high = ranked(np.concatenate([below, np.minimum(below + 1, count - 1)])).reshape(2, -1)
-    names, mean = [*(f"p{percent}" for percent in PERCENTILES), "min", "max"], total / count
+    names = [*(f"p{percent}" for percent in PERCENTILES), "min", "max"]
+    mean = total / count
     squares = sum(float(np.square(chunk - mean).sum()) for chunk in chunks)
     return {
         "avg": mean,

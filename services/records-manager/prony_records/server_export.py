@@ -49,7 +49,8 @@ class Metric(NamedTuple):
 def metrics_of(readings: Readings) -> list[Metric]:
     found: dict[bytes, Metric] = {}
     for number, name in enumerate(readings.series):
-        labels, part = dict(name.labels), "value"
+        labels = dict(name.labels)
+        part = "value"
         if name.type in ("histogram", "summary"):
             part = labels.pop("le", name.name.removeprefix(f"{name.family}_"))
             if part not in ("sum", "count") and not _is_bound(part):
@@ -74,7 +75,9 @@ def _buckets(values: dict[str, float]) -> dict[str, float]:
 def _estimates(buckets: dict[str, float], count: float) -> dict[str, float]:
     """Linear within a bucket, as Prometheus has it."""
     finite = {0.0: 0.0} | {float(bound): total for bound, total in buckets.items() if np.isfinite(float(bound))}
-    bounds, totals, found = list(finite), np.maximum.accumulate(list(finite.values())), {}
+    bounds = list(finite)
+    totals = np.maximum.accumulate(list(finite.values()))
+    found = {}
     for percent in PERCENTILES if bounds[1:] else ():
         above = min(int(totals.searchsorted(rank := count * percent / 100)), len(bounds) - 1)
         pair = slice(max(0, above - 1), above + 1)
@@ -83,8 +86,10 @@ def _estimates(buckets: dict[str, float], count: float) -> dict[str, float]:
 
 
 def _figures(metric: Metric, columns: dict[str, Floats], period: Period) -> Figures:
-    times, (start, end) = metric.readings.times, period
-    around, seconds = bracket(times, start, end), max(end - start, 1) / SECOND
+    times = metric.readings.times
+    (start, end) = period
+    around = bracket(times, start, end)
+    seconds = max(end - start, 1) / SECOND
     if metric.type in ("gauge", "unknown"):
         inside = (times >= start) & (times <= end)
         values = columns["value"][inside if inside.any() else around]
@@ -95,14 +100,17 @@ def _figures(metric: Metric, columns: dict[str, Floats], period: Period) -> Figu
         rates = np.diff(columns["value"][around]) / np.diff(times[around]).clip(1) * SECOND
         spread = {f"rate_{name}": statistics_of(rates)[name] for name in ("avg", "min", "max", "std") if len(rates)}
         return {"stats": {"total": risen["value"], "rate": risen["value"] / seconds, **spread}}
-    count, total, buckets = round(risen["count"]), risen["sum"], _buckets(risen)
+    count = round(risen["count"])
+    total = risen["sum"]
+    buckets = _buckets(risen)
     stats = {"count": count, "sum": total, "count_rate": count / seconds, "sum_rate": total / seconds}
     stats |= {"avg": total / count, **_estimates(buckets, count)} if count else {}
     return {"stats": stats, "buckets": {bound: round(value) for bound, value in buckets.items()}}
 
 
 def _slices(metric: Metric, columns: dict[str, Floats], period: Period, slice_s: float) -> Iterator[Figures]:
-    times, length = metric.readings.times, round(slice_s * SECOND)
+    times = metric.readings.times
+    length = round(slice_s * SECOND)
     length *= (period[1] - period[0]) // (length * MAX_SLICES) + 1
     for start in range(*period, length):
         end = min(start + length, period[1])
@@ -123,7 +131,8 @@ def statistics(metrics: list[Metric], period: Period, slice_s: float | None) -> 
     families: dict[str, Figures] = {}
     for metric in sorted(metrics, key=lambda metric: metric.name.family):
         head = {"type": metric.type, "description": metric.name.help} | ({"unit": metric.unit} if metric.unit else {})
-        columns, series = metric.columns(), {"endpoint_url": metric.readings.url, "labels": metric.labels}
+        columns = metric.columns()
+        series = {"endpoint_url": metric.readings.url, "labels": metric.labels}
         slices = {"timeslices": list(_slices(metric, columns, period, slice_s))} if slice_s else {}
         family = families.setdefault(metric.name.family, head | {"series": []})
         family["series"].append(series | _figures(metric, columns, period) | slices)
@@ -178,7 +187,8 @@ def scrapes_parquet(metrics: list[Metric], period: Period) -> bytes:
     schema = arrow.schema(labels | texts | numbers | {"timestamp_ns": arrow.int64()})
     tables = [schema.empty_table()]
     for metric in metrics:
-        around, rising = bracket(metric.readings.times, *period), metric.type in ("counter", "histogram")
+        around = bracket(metric.readings.times, *period)
+        rising = metric.type in ("counter", "histogram")
         parts = {
             part: column[around] - (column[around][0] if rising else 0) for part, column in metric.columns().items()
         }

@@ -23,7 +23,8 @@ from prony_workload.datasets.packed import fetch_dataset
 from prony_workload.tokenizer import token_counter
 
 PROGRESS_S = 0.5
-LAST_SAMPLE_LIMIT_S, HURRIED_SAMPLE_LIMIT_S = 2.5, 0.2
+LAST_SAMPLE_LIMIT_S = 2.5
+HURRIED_SAMPLE_LIMIT_S = 0.2
 SCRATCH = ".records"
 
 
@@ -72,7 +73,9 @@ async def collect(
 
 class Keeper:
     def __init__(self, log: RunLog, collector: Collector, count: Callable[[int], None]) -> None:
-        self._log, self._collector, self._count = log, collector, count
+        self._log = log
+        self._collector = collector
+        self._count = count
         self._counted = 0
 
     async def _digest(self) -> None:
@@ -107,7 +110,8 @@ class Keeper:
                             collector.samples.read(entry)
 
     async def report(self) -> None:
-        collector, log = self._collector, self._log
+        collector = self._collector
+        log = self._log
         while True:
             await asyncio.sleep(PROGRESS_S)
             await self._digest()
@@ -123,8 +127,10 @@ class Keeper:
 
 
 def progress(collector: Collector, now_ns: int) -> RunProgress:
-    plan, number = collector.plan, len(collector.board.starts) - 1
-    phase, totals = plan.phases[number], collector.totals(number)
+    plan = collector.plan
+    number = len(collector.board.starts) - 1
+    phase = plan.phases[number]
+    totals = collector.totals(number)
     elapsed = max(0, now_ns - totals.start_ns) / SECOND
     measured = (totals.end_ns - totals.start_ns) / SECOND or 1
     by_count = sum(totals.outcomes) / phase.requests if phase.requests else 0

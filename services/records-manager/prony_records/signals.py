@@ -226,7 +226,8 @@ def gpu_devices(readings: Readings) -> Iterator[Device]:
         for place, (key, members) in enumerate(groups.items()):
             if signals := dict(_signals(readings, members, names, True)):
                 first = readings.series[next(iter(members.values()))[0]]
-                number, host = _label(first, "gpu", "gpu_id"), _label(first, "hostname")
+                number = _label(first, "gpu", "gpu_id")
+                host = _label(first, "hostname")
                 index = int(number) if re.fullmatch(r"[0-9]{1,4}", number) else place
                 track = _track(f"GPU {index} on {host or readings.url.split('/')[2]}", platform, readings, signals)
                 uuid = _label(first, "uuid", "gpu_uuid") or f"{readings.url}#{key}"

@@ -36,7 +36,8 @@ class Slowest:
         self._heap: list[tuple[float, Key, Picked]] = []
 
     def add(self, measured: Measured, failures: dict[int, Failure]) -> None:
-        rows, latency = measured.rows, measured.metrics["request_latency"]
+        rows = measured.rows
+        latency = measured.metrics["request_latency"]
         took = np.where(np.isnan(latency), np.where(rows["began"] > 0, rows["end"] - rows["began"], 0) / 1e6, latency)
         slow = np.flatnonzero(took > (self._heap[0][0] if len(self._heap) == SLOWEST else 0))
         for number in slow[np.argsort(took[slow])[-SLOWEST:]].tolist():

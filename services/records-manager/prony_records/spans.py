@@ -13,30 +13,33 @@ from prony_common.service import WORKER_GROUP_MANAGER
 from prony_records.metrics import Measured
 from prony_records.slowest import Key, Picked, pick
 
-MAX_FAILED, MAX_SPANS = 100, 1500
+MAX_FAILED = 100
+MAX_SPANS = 1500
 OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings"}
 TOKENS = {"gen_ai.usage.input_tokens": "input_sequence_length", "gen_ai.usage.output_tokens": "output_sequence_length"}
 
 
 class RequestSpans:
     def __init__(self, plan: Plan, traces: RequestTraces) -> None:
-        self._plan, self._traces = plan, traces
+        self._plan = plan
+        self._traces = traces
         self._kept: dict[str, dict[Key, Picked]] = {"sampled": {}, "failed": {}}
 
     def add(self, measured: Measured, failures: dict[int, Failure]) -> None:
-        rows, every = measured.rows, self._traces.every
+        rows = measured.rows
+        every = self._traces.every
         sampled = (rows["index"] % (every or 1) == 0) & (rows["index"] < every * MAX_SAMPLED)
         for why, which, most in (("sampled", sampled, MAX_SPANS), ("failed", rows["outcome"] == FAILED, MAX_FAILED)):
             numbers = np.flatnonzero(which)[: most - len(self._kept[why])].tolist()
             self._kept[why].update(pick(measured, failures, number) for number in numbers)
 
     def _send(self, key: Key, each: Picked, reasons: list[str]) -> None:
-        row, endpoint, (phase, index, turn) = each.row, self._plan.endpoint, key
-        model, url, operation = (
-            endpoint.models[row["model"]],
-            urlsplit(endpoint.urls[row["target"]]),
-            OPERATIONS.get(endpoint.type, "chat"),
-        )
+        row = each.row
+        endpoint = self._plan.endpoint
+        (phase, index, turn) = key
+        model = endpoint.models[row["model"]]
+        url = urlsplit(endpoint.urls[row["target"]])
+        operation = OPERATIONS.get(endpoint.type, "chat")
         attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": "anthropic" if endpoint.type == "messages" else "openai",
@@ -53,10 +56,8 @@ class RequestSpans:
             "prony.request_id": self._plan.request_id_format(phase) % (turn, index),
             "prony.kept_as": ",".join(reasons),
         }
-        known, began = (
-            {name: value for name, value in attributes.items() if value is not None},
-            row["began"] or row["end"],
-        )
+        known = {name: value for name, value in attributes.items() if value is not None}
+        began = row["began"] or row["end"]
         span = past_span(
             WORKER_GROUP_MANAGER, f"{operation} {model}", self._traces.span_id(*key), began, SpanKind.CLIENT, known
         )

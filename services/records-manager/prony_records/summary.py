@@ -36,7 +36,8 @@ OCCUPANCIES = {
 
 def window(collector: Collector, *numbers: int) -> tuple[int, int]:
     """From the start, which without a timetable is the first request, to the end of the last reply."""
-    phase, totals = collector.plan.phases[numbers[0]], collector.totals(*numbers)
+    phase = collector.plan.phases[numbers[0]]
+    totals = collector.totals(*numbers)
     return totals.start_ns if phase.paced else min(totals.first_due_ns, totals.end_ns), totals.end_ns
 
 
@@ -50,8 +51,10 @@ def occupancy(starts: Floats, ends: Floats, period: tuple[float, float]) -> dict
     order = times.argsort(kind="stable")
     levels = np.concatenate([[0], np.where(order < len(starts), 1, -1).cumsum()]).clip(0)
     time_at = np.bincount(levels, np.diff(times[order].clip(*period), prepend=period[0], append=period[1]))
-    shares, level = time_at / time_at.sum(), np.arange(len(time_at))
-    mean, seen = float(shares @ level), np.flatnonzero(time_at)
+    shares = time_at / time_at.sum()
+    level = np.arange(len(time_at))
+    mean = float(shares @ level)
+    seen = np.flatnonzero(time_at)
     return {
         "avg": mean,
         **{f"p{percent}": float(np.searchsorted(shares.cumsum(), percent / 100)) for percent in (50, 90, 95, 99)},
@@ -69,7 +72,8 @@ def _error_adjusted(series: Series, errors: int) -> dict[str, float]:
 
 
 def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, Any]]:
-    totals, seconds = collector.totals(*numbers), _seconds(collector, numbers)
+    totals = collector.totals(*numbers)
+    seconds = _seconds(collector, numbers)
     succeeded, failed, _ = totals.outcomes
     start_ns, end_ns = window(collector, *numbers)
     figures = {tag: totals[tag].statistics() for tag in (*PER_REQUEST, "inter_chunk_latency", "error_isl")}
@@ -102,7 +106,9 @@ def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, An
 
 
 def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -> dict[str, Any]:
-    workers, lag, events = collector.workers.describe(), totals["send_lag"], max(1, totals.counts["events"])
+    workers = collector.workers.describe()
+    lag = totals["send_lag"]
+    events = max(1, totals.counts["events"])
     return {
         "bus": bus,
         "clock_source": "+".join(sorted({worker["clock_source"] for worker in workers})) or None,
@@ -118,7 +124,8 @@ def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -
 
 
 def _token_sources(totals: PhaseTotals, tokenizer: str | None) -> dict[str, Any]:
-    from_usage, all_inputs = totals["usage_prompt_tokens"].count, totals["input_sequence_length"].count
+    from_usage = totals["usage_prompt_tokens"].count
+    all_inputs = totals["input_sequence_length"].count
     inputs = {"usage": from_usage, "tokenizer" if tokenizer else "words": all_inputs - from_usage}
     return {
         "input": "+".join(source for source, count in inputs.items() if count) or None,
@@ -133,8 +140,11 @@ def local_time(nanoseconds: int) -> str:
 
 def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[dict[str, Any]]) -> dict[str, Any]:
     """Of one phase, or of several that have the summaries `parts`."""
-    plan, board = collector.plan, collector.board
-    phase, totals, ledger = plan.phases[numbers[0]], collector.totals(*numbers), collector.ledger(*numbers)
+    plan = collector.plan
+    board = collector.board
+    phase = plan.phases[numbers[0]]
+    totals = collector.totals(*numbers)
+    ledger = collector.ledger(*numbers)
     start_ns, end_ns = window(collector, *numbers)
     summary: dict[str, Any] = {
         "schema_version": AIPERF_SCHEMA_VERSION,

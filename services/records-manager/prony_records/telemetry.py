@@ -44,7 +44,9 @@ def _overview(sources: list[Readings], summary: Figures) -> Figures:
 
 
 def _server_files(plan: Plan, sources: list[Readings], period: Period, summary: Figures) -> dict[str, bytes]:
-    names, formats, read = file_names(plan.export.prefix), plan.telemetry.formats, [s for s in sources if s.series]
+    names = file_names(plan.export.prefix)
+    formats = plan.telemetry.formats
+    read = [s for s in sources if s.series]
     if not read:
         return {}
     metrics = [metric for readings in read for metric in server_export.metrics_of(readings)]
@@ -73,7 +75,8 @@ def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary
     """Also adds to the summary."""
     if not (periods := [(start, end) for start, end in periods if end > start]):
         return {}
-    names, period = file_names(plan.export.prefix), (periods[0][0], periods[-1][1])
+    names = file_names(plan.export.prefix)
+    period = (periods[0][0], periods[-1][1])
     servers = [each for each in samples.sources if not each.source.gpus]
     # Triton reports its GPUs too; an exporter's word on the same GPU comes later, and so prevails.
     found = (device for each in sorted(samples.sources, key=lambda s: s.source.gpus) for device in gpu_devices(each))

@@ -21,7 +21,8 @@ NUMBERS = re.compile(r"\b[\w-]*\d[\w-]*")
 class PhaseTotals:
     def __init__(self, scratch: Path, start_ns: int) -> None:
         scratch.mkdir()
-        self._scratch, self.start_ns = scratch, start_ns
+        self._scratch = scratch
+        self.start_ns = start_ns
         self._series: dict[str, Series] = {}
         self.sketches = {tag: Sketch() for tag in LIVE_TAGS}
         self.outcomes = [0, 0, 0]
@@ -68,7 +69,8 @@ class PhaseTotals:
         self.first_due_ns = min(self.first_due_ns, int(rows["due"].min()))
         self.end_ns = max(self.end_ns, int(rows["end"].max()))
         if succeeded.any():
-            sent, last = rows["sent"][succeeded], measured.last[succeeded]
+            sent = rows["sent"][succeeded]
+            last = measured.last[succeeded]
             first = np.where(rows["events"][succeeded] > 0, measured.first[succeeded], last)
             for name, times in (("sent_at", sent), ("first_at", np.maximum(first, sent)), ("last_at", last)):
                 self[name].add(self._since_start(times))

@@ -9,11 +9,15 @@ from prony_common.records import CLIENT_FAILURE
 
 Figures = dict[str, Any]
 
-LATE_P95_MS, LATE_P99_MS = 10, 50
-IDLE_SHARE, IDLE_FLOOR_MS = 0.05, 100
+LATE_P95_MS = 10
+LATE_P99_MS = 50
+IDLE_SHARE = 0.05
+IDLE_FLOOR_MS = 100
 COALESCED_SHARE = 0.05
-LAG_SHARE_OF_FIGURE, LAG_FLOOR_MS = 0.05, 2
-BUSY_SHARE, STARVED_SHARE = 0.8, 0.1
+LAG_SHARE_OF_FIGURE = 0.05
+LAG_FLOOR_MS = 2
+BUSY_SHARE = 0.8
+STARVED_SHARE = 0.1
 MATERIAL_SHARE = 0.1
 IGNORE_EOS = "Add --extra-inputs ignore_eos:true."
 FIXES_FOR_SHORT_REPLIES = {
@@ -40,7 +44,8 @@ def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
         yield f"Requests went out late: by {late_p95:,.0f} ms at p95 and {late_p99:,.0f} ms at p99."
     idle_ms = _figure(client, "send_lag_ms", "sum") / (phase.concurrency or 1)
     if not phase.paced and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
-        idle, slots = client["idle_slot_share"], phase.concurrency or 1
+        idle = client["idle_slot_share"]
+        slots = phase.concurrency or 1
         yield f"Slots stood empty {idle:.0%} of the time, so the server saw a concurrency of {slots * (1 - idle):,.1f}."
     if client["coalesced_share"] > COALESCED_SHARE and _read_too_late(summary):
         yield (
@@ -63,7 +68,8 @@ def _most(client: Figures, share: str) -> float:
 def _read_too_late(summary: Figures) -> bool:
     """A proxy that buffers also merges events, and shortens the gaps. So a worker that had CPU to spare, and only woke
     late, is held against the reply's whole time for each token."""
-    client, gap = summary["client"], _figure(summary, "inter_chunk_latency")
+    client = summary["client"]
+    gap = _figure(summary, "inter_chunk_latency")
     held_back = max(_most(client, "cpu_wait_share"), _most(client, "throttled_share"))
     if _most(client, "cpu_share") <= BUSY_SHARE and held_back <= STARVED_SHARE:
         if _figure(client, "loop_lag_ms", "p90") <= LAG_FLOOR_MS:
@@ -101,7 +107,9 @@ def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int, de
 
 def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
     """What a reader should know about figures that are right."""
-    client, ledger, succeeded = summary["client"], summary["ledger"], max(1, summary["ledger"]["succeeded"])
+    client = summary["client"]
+    ledger = summary["ledger"]
+    succeeded = max(1, summary["ledger"]["succeeded"])
     for gap in client["load_gaps"][:3]:
         yield f"The load had a gap of {gap['seconds']:.1f} s, {gap['at_seconds']:.1f} s in: a worker had no lease."
     if counts["too_short"] > MATERIAL_SHARE * succeeded:

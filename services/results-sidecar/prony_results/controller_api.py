@@ -31,13 +31,11 @@ LIVE_S = 0.5
 
 class ControllerApi:
     def __init__(self, service: Service, brief: Brief, signals: Signals, results: Path, uploads: Path) -> None:
-        self._service, self._brief, self._signals, self._results, self._uploads = (
-            service,
-            brief,
-            signals,
-            results,
-            uploads,
-        )
+        self._service = service
+        self._brief = brief
+        self._signals = signals
+        self._results = results
+        self._uploads = uploads
         self._progress: RunProgress | None = None
         self._trace_id = ""
         service.registry.register(self)
@@ -104,10 +102,8 @@ class ControllerApi:
             if not is_forwarded(request) and not has_token(request, token):
                 raise HTTPException(401, "This needs the run's token, or a port-forward.")
 
-        app, routes = (
-            monitoring_app(self._service.health, self._service.metrics),
-            APIRouter(dependencies=[Depends(admit)]),
-        )
+        app = monitoring_app(self._service.health, self._service.metrics)
+        routes = APIRouter(dependencies=[Depends(admit)])
 
         def signal(name: Signal) -> Response:
             self._signals.give(name)

@@ -27,8 +27,10 @@ def host_name(address: str) -> str:
 
 def is_forwarded(request: HTTPConnection) -> bool:
     """Whether it came through a port-forward: not from some page in the browser at its other end, nor by a proxy."""
-    headers, names = request.headers, ("localhost", *LOOPBACK)
-    host, senders = headers.get("host", ""), ",".join(headers.getlist("x-forwarded-for")).replace(",", " ").split()
+    headers = request.headers
+    names = ("localhost", *LOOPBACK)
+    host = headers.get("host", "")
+    senders = ",".join(headers.getlist("x-forwarded-for")).replace(",", " ").split()
     local = request.client and {request.client.host, *senders} <= {*LOOPBACK} and host_name(host) in names
     own_page = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
     return bool(local) and own_page and headers.get("origin") in (None, f"http://{host}")

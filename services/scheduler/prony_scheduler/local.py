@@ -14,7 +14,8 @@ from prony_common.runlog import RunLog
 
 MAX_RESTARTS = 5
 DISK_CHECK_S = 0.1
-LOW_DISK_BYTES, FULL_DISK_BYTES = 16 << 20, 64 << 10
+LOW_DISK_BYTES = 16 << 20
+FULL_DISK_BYTES = 64 << 10
 
 
 async def keep_alive(forker: Forker, title: str, target: Callable[[str | None], Target]) -> None:

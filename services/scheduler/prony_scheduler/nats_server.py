@@ -33,7 +33,9 @@ def new_token() -> str:
 class NatsServer:
     def __init__(self, program: str, store: Path, group: int) -> None:
         """It joins the process `group`, and ends with it."""
-        self._program, self._store, self._group = Path(program).absolute(), store, group
+        self._program = Path(program).absolute()
+        self._store = store
+        self._group = group
         self._port = -1
         self._process: subprocess.Popen[bytes] | None = None
 

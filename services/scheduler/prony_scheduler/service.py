@@ -46,7 +46,10 @@ class Scheduler:
         owner: str | None = None,
     ) -> None:
         """`open_to` names the services that the launcher does not start, and that join from elsewhere."""
-        self._service, self._launcher, self._open_to, self._owner = service, launcher, open_to, owner
+        self._service = service
+        self._launcher = launcher
+        self._open_to = open_to
+        self._owner = owner
         self._finished = service.counter("runs", "Runs that have ended", "verdict")
         self._jobs = Background()
         self._outcomes: dict[str, Outcome] = {}
@@ -56,7 +59,8 @@ class Scheduler:
             await self._jobs.watch()
 
     async def _submit(self, submit: Submit, message: Message) -> Outcome | None:
-        log, run = RunLog(self._service.bus, submit.plan), submit.plan.run
+        log = RunLog(self._service.bus, submit.plan)
+        run = submit.plan.run
         if run not in self._service.runs and run not in self._outcomes:
             self._service.runs.add(run)
             self._jobs.start(self._manage(log, submit, message))

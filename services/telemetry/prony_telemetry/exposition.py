@@ -12,7 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from prony_common.messages import SeriesName
 
-MAX_SERIES, MAX_NAME_CHARS, MAX_NAMES_BYTES = 20_000, 4096, 500_000
+MAX_SERIES = 20_000
+MAX_NAME_CHARS = 4096
+MAX_NAMES_BYTES = 500_000
 SUFFIX = re.compile(r"_(bucket|sum|count|total|created)$")
 
 

@@ -56,7 +56,8 @@ def _labels(**labels: object) -> str:
 
 def _nvidia(nvml: Any) -> list[tuple[Any, str]]:
     nvml.nvmlInit()
-    gpus, host = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())), _host_name()
+    gpus = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
+    host = _host_name()
     return [
         (gpu, _labels(gpu=n, UUID=nvml.nvmlDeviceGetUUID(gpu), modelName=nvml.nvmlDeviceGetName(gpu), Hostname=host))
         for n, gpu in enumerate(gpus)
@@ -85,7 +86,9 @@ def open_library(name: str) -> tuple[Any, list[tuple[Any, str]]]:
 
 def read_local_gpus(name: str) -> str:
     """A field that a GPU does not support is left out."""
-    (library, gpus), (_, prefix, fields), lines = open_library(name), LIBRARIES[name], []
+    (library, gpus) = open_library(name)
+    (_, prefix, fields) = LIBRARIES[name]
+    lines = []
     for field, read in fields.items():
         for gpu, labels in gpus:
             with suppress(Exception):

@@ -21,7 +21,8 @@ from prony_telemetry.sources import Reader
 INTERVAL_S = 0.333
 SAMPLES_AT_FULL_RATE = 3000  # then the interval grows with the run, so that a day makes 16,000 samples
 REST_FACTOR, LONGEST_REST_S = 3, 5  # a source that is slow to answer is asked less often
-FIRST_LIMIT_S, LAST_LIMIT_S = 0.9, 2
+FIRST_LIMIT_S = 0.9
+LAST_LIMIT_S = 2
 
 
 async def clock_offset(log: RunLog) -> int:
@@ -36,20 +37,30 @@ async def clock_offset(log: RunLog) -> int:
 
 class Sampler:
     def __init__(self, log: RunLog, source: int, offset: "asyncio.Task[int]", count: Callable[[str], None]) -> None:
-        self._log, self._source, self._offset, self._count = log, source, offset, count
+        self._log = log
+        self._source = source
+        self._offset = offset
+        self._count = count
         self._reader = Reader(log.plan.telemetry.sources[source], log.plan.endpoint)
-        self._name, self._number = secrets.token_hex(4), 0
+        self._name = secrets.token_hex(4)
+        self._number = 0
         self._thread = ThreadPoolExecutor(1)
-        self.begun, self.wake, self.ending = asyncio.Event(), asyncio.Event(), False
+        self.begun = asyncio.Event()
+        self.wake = asyncio.Event()
+        self.ending = False
 
     async def _sample(self) -> tuple[float, bool]:
         """How long it took, and whether there is any use in another."""
-        asked, error, changes = monotonic_ns(), None, (b"", b"", b"")
+        asked = monotonic_ns()
+        error = None
+        changes = (b"", b"", b"")
         try:
             changes = await asyncio.get_running_loop().run_in_executor(self._thread, self._reader.read)
         except Unreadable as unreadable:
             error = unreadable
-        latency, url, at = monotonic_ns() - asked, self._reader.urls[0], asked + await self._offset
+        latency = monotonic_ns() - asked
+        url = self._reader.urls[0]
+        at = asked + await self._offset
         self._count("failed" if error else "read")
         await self._log.append(
             Scrape(self._source, url, self._name, self._number, at, latency, str(error) if error else None, *changes)
@@ -78,7 +89,8 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
     async def sample(log: RunLog) -> None:
         if not log.plan.telemetry.sources:
             return
-        offset, jobs = asyncio.create_task(clock_offset(log)), Background()
+        offset = asyncio.create_task(clock_offset(log))
+        jobs = Background()
         sources = range(len(log.plan.telemetry.sources))
         samplers = [Sampler(log, source, offset, lambda outcome: scrapes.labels(outcome).inc()) for source in sources]
 

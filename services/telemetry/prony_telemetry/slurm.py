@@ -72,7 +72,8 @@ def rows_in(text: str, fields: tuple[str, ...]) -> Iterator[Row]:
     """A header, if there is one, names the columns."""
     lines = [line for line in text.splitlines() if "|" in line]
     if lines and {*fields} & {*(first := [cell.strip() for cell in lines[0].split("|")])} > {fields[0]}:
-        fields, lines = tuple(first), lines[1:]
+        fields = tuple(first)
+        lines = lines[1:]
     for line in lines:
         if len(cells := line.split("|", len(fields) - 1)) == len(fields):
             yield defaultdict(str, zip(fields, (printable(cell).strip(" |") for cell in cells), strict=True))
@@ -92,7 +93,9 @@ def nodes_in(text: str) -> list[Node]:
     """A node is listed once for each of its partitions."""
     nodes: dict[str, Node] = {}
     for row in rows_in(text, SINFO):
-        gpus, used, state = gpus_in_gres(row["Gres"]), gpus_in_gres(row["GresUsed"]), row["StateLong"]
+        gpus = gpus_in_gres(row["Gres"])
+        used = gpus_in_gres(row["GresUsed"])
+        state = row["StateLong"]
         free = max(0, gpus - used) if IN_SERVICE.fullmatch(state) else 0
         node = Node(
             row["NodeList"], state, [], gpus, used, free, row["Reason"].replace("none", "", row["Reason"] == "none")
@@ -121,7 +124,8 @@ def history_in(text: str, fields: tuple[str, ...] = SACCT) -> list[Usage]:
     found: dict[tuple[str, str, str], Usage] = {}
     for row in (row for row in rows_in(text, fields) if "." not in row["JobID"]):
         key = row["User"], row["Account"], row["State"].partition(" ")[0]
-        usage, seconds = found.setdefault(key, Usage(*key)), row["ElapsedRaw"]
+        usage = found.setdefault(key, Usage(*key))
+        seconds = row["ElapsedRaw"]
         usage.jobs += 1
         usage.gpu_seconds += gpus_in_tres(row["AllocTRES"]) * int(seconds if seconds.isdecimal() else 0)
     return sorted(found.values(), key=lambda usage: (-usage.gpu_seconds, -usage.jobs))

@@ -15,7 +15,8 @@ from prony_common.errors import PronyError
 from prony_telemetry.node.metrics import family
 from prony_telemetry.slurm import Slurm, read_slurm
 
-EVERY_S, HISTORY = 60, timedelta(days=1)
+EVERY_S = 60
+HISTORY = timedelta(days=1)
 
 
 class _Figures(Collector):
@@ -23,8 +24,10 @@ class _Figures(Collector):
         self._slurm = slurm
 
     def collect(self) -> Iterator[Metric]:
-        slurm, who = self._slurm, ["user", "account", "state"]
-        jobs, gpus = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        slurm = self._slurm
+        who = ["user", "account", "state"]
+        jobs = Counter[tuple[str, ...]]()
+        gpus = Counter[tuple[str, ...]]()
         for job in slurm.queue:
             jobs[key := (job.user, job.account, job.state, job.partition)] += 1
             gpus[key] += job.gpus

@@ -20,8 +20,10 @@ MAX_BODY_BYTES = 16 << 20
 
 class Reader:
     def __init__(self, source: Source, endpoint: Endpoint) -> None:
-        self._source, self._endpoint = source, endpoint
-        self.urls, self._differ = list(source.urls), Differ()
+        self._source = source
+        self._endpoint = endpoint
+        self.urls = list(source.urls)
+        self._differ = Differ()
         self._answered = False
 
     @cached_property
@@ -29,8 +31,10 @@ class Reader:
         return tls_context(self._endpoint)
 
     def _get(self, url: str) -> str:
-        parts, credentials = urlsplit(url), Credentials(self._source.secrets)
-        headers, path = {"Accept": "text/plain", "User-Agent": "prony"}, parts.path
+        parts = urlsplit(url)
+        credentials = Credentials(self._source.secrets)
+        headers = {"Accept": "text/plain", "User-Agent": "prony"}
+        path = parts.path
         for secret, value in credentials.values.items():
             if secret.place == "query":
                 path += f"?{value}"
@@ -43,7 +47,9 @@ class Reader:
         )
         with closing(connection):
             connection.request("GET", path, headers=headers)
-            response, body, deadline = connection.getresponse(), bytearray(), monotonic() + ANSWER_LIMIT_S
+            response = connection.getresponse()
+            body = bytearray()
+            deadline = monotonic() + ANSWER_LIMIT_S
             if response.status != 200:
                 passing = response.status in (408, 429) or (response.status >= 500 and response.status != 501)
                 raise Unreadable(f"it answered {response.status}", for_good=not passing)
@@ -74,7 +80,8 @@ class Reader:
                     raise Unreadable(str(error)) from None  # a server that restarts may answer anything for a while
                 if not error.for_good or not self.urls[1:]:
                     raise
-                self.urls, self._differ = self.urls[1:], Differ()
+                self.urls = self.urls[1:]
+                self._differ = Differ()
             else:
                 self._answered = True
                 return changes

@@ -29,13 +29,15 @@ NO_WORKER_TICKS = 120
 GATHERING_TICKS = 2400
 STOPPING_TICKS = FIRST_SAMPLE_TICKS = 4
 # Time for the first leases to reach the workers before anything is due.
-LEAD_NS, LEAD_PER_WORKER_NS = 30 * MILLISECOND, 2 * MILLISECOND
+LEAD_NS = 30 * MILLISECOND
+LEAD_PER_WORKER_NS = 2 * MILLISECOND
 REPLAY_LEAD_NS = 300 * MILLISECOND  # a trace's first burst is prepared in advance
 
 
 class Conductor:
     def __init__(self, plan: Plan) -> None:
-        self.board, self._wanted_workers = Board(plan.phases, sampling=not plan.telemetry.sources), plan.workers
+        self.board = Board(plan.phases, sampling=not plan.telemetry.sources)
+        self._wanted_workers = plan.workers
         self._undelivered: dict[tuple[str, int], AnyOrder] = {}
         self._silence: Counter[str] = Counter()
         self._ticks_unmanned = self._ticks_stopping = 0
@@ -51,7 +53,8 @@ class Conductor:
         """Call it only once the replay is over, or orders that are in the log already are given again."""
         entries: list[AnyEntry] = list(self._undelivered.values())
         self._undelivered.clear()
-        board, phase = self.board, len(self.board.starts)
+        board = self.board
+        phase = len(self.board.starts)
         between_phases = board.phase_over and not board.ended and not board.stop and self._phases_announced <= phase
         if between_phases and board.sampling and len(board.live) >= (1 if phase else self._wanted_workers):
             self._phases_announced = phase + 1
@@ -72,7 +75,8 @@ class Conductor:
         return [Joined(heartbeat.worker, heartbeat.replaces, heartbeat.cause)]
 
     def tick(self) -> list[AnyEntry]:
-        board, entries = self.board, list[AnyEntry]()
+        board = self.board
+        entries = list[AnyEntry]()
         for worker, presence in board.workers.items():
             self._silence[worker] += 1
             if presence == "live" and self._silence[worker] > SILENT_TICKS:

@@ -20,7 +20,9 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
     leases = service.counter("leases", "Leases handed out")
 
     async def conduct(log: RunLog) -> None:
-        conductor, appends, replayed = Conductor(log.plan), Background(), asyncio.Event()
+        conductor = Conductor(log.plan)
+        appends = Background()
+        replayed = asyncio.Event()
         clock = ClockSet(socket.gethostname(), time_ns() - monotonic_ns())
 
         first_measured = [phase.kind for phase in log.plan.phases].index("profiling")

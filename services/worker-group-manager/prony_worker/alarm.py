@@ -22,7 +22,8 @@ class Alarm:
     """Calls back at a monotonic time. On Linux it is good to microseconds; the loop's own timers, to a millisecond."""
 
     def __init__(self, callback: Callable[[], None]) -> None:
-        self._loop, self._callback = asyncio.get_running_loop(), callback
+        self._loop = asyncio.get_running_loop()
+        self._callback = callback
         self._at: int | None = None
         self._handle: asyncio.TimerHandle | None = None
         self._libc = ctypes.CDLL(None)
@@ -65,7 +66,9 @@ class Pacer:
     """
 
     def __init__(self, callback: Callable[[], None]) -> None:
-        self._loop, self._callback, self._alarm = asyncio.get_running_loop(), callback, Alarm(self._ring)
+        self._loop = asyncio.get_running_loop()
+        self._callback = callback
+        self._alarm = Alarm(self._ring)
         self._at: int | None = None
         self._awake_until = 0
         self._spinning = self._crowded = False
@@ -81,7 +84,8 @@ class Pacer:
 
     def look_around(self, now: int, woke_late_ns: int) -> None:
         if now - self._looked[0] > SECOND // 2:
-            before, self._looked = self._looked, (now, cpu_wait_ns())
+            before = self._looked
+            self._looked = (now, cpu_wait_ns())
             self._crowded = self._looked[1] - before[1] > CROWDED_SHARE * (now - before[0])
         if self._crowded:
             self._awake_until = 0

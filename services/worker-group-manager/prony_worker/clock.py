@@ -44,7 +44,8 @@ class Clock:
         if abs(time_ns() - monotonic_ns() - self.wall_offset) > STEP_NS:
             offset = wall_minus_monotonic()
             if abs(offset - self.wall_offset) > STEP_NS:
-                self.wall_offset, self.steps = offset, self.steps + 1
+                self.wall_offset = offset
+                self.steps = self.steps + 1
                 self._distrust_until = monotonic_ns() + DISTRUST_AFTER_STEP_NS
 
     def believes(self, stamp: int) -> bool:

@@ -48,7 +48,11 @@ class Exchange:
     def __init__(
         self, tenure: Tenure, conversation: Conversation, request: Request, reply: Reply, due: int, ready: int
     ) -> None:
-        self.tenure, self.conversation, self.reply, self.due, self.ready = tenure, conversation, reply, due, ready
+        self.tenure = tenure
+        self.conversation = conversation
+        self.reply = reply
+        self.due = due
+        self.ready = ready
         self.wire, self.asked_input, self.asked_output = request
         self.began = monotonic_ns()
 
@@ -92,8 +96,12 @@ class Connection:
     )
 
     def __init__(self, owner: Owner, address: Address) -> None:
-        self.idle_since, self.ready, self.closed = monotonic_ns(), False, False
-        self._owner, self._clock, self._address = owner, owner.clock, address
+        self.idle_since = monotonic_ns()
+        self.ready = False
+        self.closed = False
+        self._owner = owner
+        self._clock = owner.clock
+        self._address = address
         self._loop = asyncio.get_running_loop()
         self._socket = socket.socket(address[0], socket.SOCK_STREAM)
         self._socket.setblocking(False)
@@ -156,10 +164,13 @@ class Connection:
         return data
 
     def send(self, exchange: Exchange) -> None:
-        self._exchange, exchange.connection = exchange, self
+        self._exchange = exchange
+        exchange.connection = self
         self._reply = exchange.reply
         self._room = self._limit = MAX_HEAD_BYTES
-        self._status, self._complete, self._awaiting_output = 0, False, not self._instant
+        self._status = 0
+        self._complete = False
+        self._awaiting_output = not self._instant
         data = self._encode(exchange.wire)
         exchange.sent = monotonic_ns()
         self._write(data)
@@ -236,7 +247,8 @@ class Connection:
         return end.end() if end else 0
 
     def _parse(self, data: bytes) -> None:
-        reply, self._piece = self._reply, b""
+        reply = self._reply
+        self._piece = b""
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
@@ -258,7 +270,9 @@ class Connection:
     def on_message_begin(self) -> None:
         self._framed = False
         if self._complete or not self._exchange:  # a reply to nothing
-            self._sink, self._keep_alive, self._room = _ignore, False, -1
+            self._sink = _ignore
+            self._keep_alive = False
+            self._room = -1
         elif not self._exchange.first_byte:
             self._exchange.first_byte = self._arrived
 
@@ -270,9 +284,11 @@ class Connection:
         status = self._parser.get_status_code()
         if status >= 200 and self._exchange and not self._complete:
             self._exchange.status = status
-            self._status, self._keep_alive = status, self._parser.should_keep_alive()
+            self._status = status
+            self._keep_alive = self._parser.should_keep_alive()
             limit = MAX_REPLY_BYTES if status < 300 else MAX_ERROR_BYTES + READ_BYTES
-            self._room, self._limit = self._room + limit, self._limit + limit
+            self._room = self._room + limit
+            self._limit = self._limit + limit
             self._sink = self._reply.feed if status < 300 else self._keep_error
 
     def on_body(self, data: bytes) -> None:
@@ -301,7 +317,8 @@ class Connection:
         if self._status < 300:
             return self._reply.end(self._arrived, cut)
         phrase = next((status.phrase for status in HTTPStatus if status == self._status), f"HTTP {self._status}")
-        message, self._error_body = error_in_body(bytes(self._error_body)), bytearray()
+        message = error_in_body(bytes(self._error_body))
+        self._error_body = bytearray()
         return Failure(phrase, message or phrase, self._status)
 
     def _on_end(self, error: OSError | None) -> None:
@@ -331,15 +348,20 @@ class Connection:
         self._finish(monotonic_ns(), failure)
 
     def _finish(self, at: int, failure: Failure | None) -> None:
-        exchange, stamps = self._exchange, self._reply.stamps
-        self._shape, self._awaiting_output = None, False
+        exchange = self._exchange
+        stamps = self._reply.stamps
+        self._shape = None
+        self._awaiting_output = False
         if not exchange:
             return self.close()
-        exchange.received, self._instant = max(0, self._limit - self._room), at - exchange.sent < INSTANT_NS
+        exchange.received = max(0, self._limit - self._room)
+        self._instant = at - exchange.sent < INSTANT_NS
         if not self._keep_alive and stamps and stamps[-1] == self._arrived:
             exchange.doubtful += 1  # a FIN restamps data that is still unread
         if self._complete and self._keep_alive and not self._unsent:
-            self._exchange, self._sink, self.idle_since = None, _ignore, at
+            self._exchange = None
+            self._sink = _ignore
+            self.idle_since = at
             self._owner.release(self, exchange)
         else:
             self.close()
@@ -347,7 +369,8 @@ class Connection:
 
     def close(self) -> None:
         if not self.closed:
-            self.closed, self._exchange = True, None
+            self.closed = True
+            self._exchange = None
             self._owner.poller.forget(self._descriptor)
             self._watch_writes(None)
             self._socket.close()

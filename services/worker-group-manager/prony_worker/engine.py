@@ -22,10 +22,13 @@ from prony_workload.draws import Purpose, chance
 from prony_workload.requests import Conversation, Request, Requests
 
 TICK_NS = 20 * MILLISECOND
-BATCH_EVERY_NS, VITALS_EVERY_NS = 250 * MILLISECOND, 2 * SECOND
+BATCH_EVERY_NS = 250 * MILLISECOND
+VITALS_EVERY_NS = 2 * SECOND
 BATCH_ROWS = 4096
 SENDS_BETWEEN_READS = 16
-LOOK_AHEAD_NS, MOST_PREPARED, PREPARING_NS = 200 * MILLISECOND, 1024, 5 * MILLISECOND
+LOOK_AHEAD_NS = 200 * MILLISECOND
+MOST_PREPARED = 1024
+PREPARING_NS = 5 * MILLISECOND
 LINGER_NS = 250 * MILLISECOND
 # After a longer stall the seats may be someone else's, so the worker asks before it sends again.
 FROZEN_NS = 2 * SECOND
@@ -36,17 +39,22 @@ class Engine:
         self, plan: Plan, clock: Clock, dataset: Dataset | None, report: Callable[[Claim | Drained | Batch], None]
     ) -> None:
         credentials = Credentials(plan.endpoint.secrets)
-        self.clock, self._plan, self._dataset, self._report = clock, plan, dataset, report
+        self.clock = clock
+        self._plan = plan
+        self._dataset = dataset
+        self._report = report
         self._requests = Requests(plan, credentials, dataset)
         self._pools = [Pool(target, plan.endpoint) for target in self._requests.targets]
         self._new_reply = self._requests.api.reply
-        self._raw, self._sticky = plan.export.level == "raw", plan.endpoint.connection_reuse == "sticky-user-sessions"
+        self._raw = plan.export.level == "raw"
+        self._sticky = plan.endpoint.connection_reuse == "sticky-user-sessions"
         self._recorder = Recorder(
             clock, credentials, keep_texts=bool(plan.workload.vocabulary.tokenizer) and self._requests.api.generates
         )
         self._loop = asyncio.get_running_loop()
         self.poller = Poller()
-        self._pacer, self._ticker = Pacer(self._fire_all), Alarm(self._tick)
+        self._pacer = Pacer(self._fire_all)
+        self._ticker = Alarm(self._tick)
         self.tenures: dict[int, Tenure] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
         self._lingering: dict[Exchange, int] = {}
@@ -81,7 +89,8 @@ class Engine:
 
     def confirm_membership(self, asked: int) -> None:
         if self._thawed is not None and asked > self._thawed:
-            self._thawed, self._trusted_until = None, monotonic_ns() + FROZEN_NS
+            self._thawed = None
+            self._trusted_until = monotonic_ns() + FROZEN_NS
             self._fire_all()
 
     def _fire_all(self) -> None:
@@ -106,7 +115,8 @@ class Engine:
 
     def _prepare(self, tenure: Tenure, now: int) -> None:
         """A trace has bursts of large requests, so they are built and connected shortly before they are due."""
-        phase, until = tenure.order.phase, min(now + PREPARING_NS, (tenure.wake_at() or NEVER) - MILLISECOND)
+        phase = tenure.order.phase
+        until = min(now + PREPARING_NS, (tenure.wake_at() or NEVER) - MILLISECOND)
         for index in tenure.upcoming(now + LOOK_AHEAD_NS):
             if (phase, index) not in self._prepared:
                 if len(self._prepared) >= MOST_PREPARED or monotonic_ns() > until:
@@ -116,12 +126,14 @@ class Engine:
             self._pools[target].open_ahead(self, count)
 
     def _send(self, tenure: Tenure, what: int | Conversation, due: int, ready: int) -> None:
-        phase, number = tenure.phase, tenure.order.phase
+        phase = tenure.phase
+        number = tenure.order.phase
         if isinstance(what, int):
             prepared = self._prepared.pop((number, what), None)
             conversation, request = prepared or self._begin(number, what)
         else:
-            conversation, request = what, self._requests.build(what)
+            conversation = what
+            request = self._requests.build(what)
         exchange = Exchange(tenure, conversation, request, self._new_reply(), due, ready)
         self.in_flight[exchange] = None
         self.sent += 1
@@ -134,7 +146,8 @@ class Engine:
             if dice < phase.cancel_share:
                 self._doomed.append((exchange.began + int(phase.cancel_delay * SECOND), exchange))
                 self._canceller.set(self._doomed[0][0])
-        kept, conversation.kept = conversation.kept, None
+        kept = conversation.kept
+        conversation.kept = None
         if connection := kept if kept and not kept.closed else self._pools[conversation.target].reuse():
             exchange.reused = True
             connection.send(exchange)
@@ -143,7 +156,8 @@ class Engine:
 
     def _cancel_doomed(self) -> None:
         """The delay counts from when the request was wholly sent."""
-        now, waiting = monotonic_ns(), []
+        now = monotonic_ns()
+        waiting = []
         while self._doomed and self._doomed[0][0] <= now:
             _, exchange = self._doomed.popleft()
             at = exchange.written + int(exchange.tenure.phase.cancel_delay * SECOND)
@@ -179,7 +193,10 @@ class Engine:
             self.finish(exchange, monotonic_ns(), failure_of(error, "connecting"))
 
     def reopen(self, exchange: Exchange) -> None:
-        exchange.reused, exchange.reopened, exchange.sent, exchange.written = False, True, 0, 0
+        exchange.reused = False
+        exchange.reopened = True
+        exchange.sent = 0
+        exchange.written = 0
         self._pools[exchange.conversation.target].note_stale()
         self._connect(exchange)
 
@@ -199,7 +216,8 @@ class Engine:
         self._lingering.pop(exchange, None)
         exchange.connection = None
         self._recorder.record(exchange, at, outcome if failure else SUCCEEDED, failure)
-        tenure, conversation = exchange.tenure, exchange.conversation
+        tenure = exchange.tenure
+        conversation = exchange.conversation
         if exchange.prefilling:
             tenure.prefilled(at)
         if pause := self._requests.follow(conversation, None if failure else exchange.reply):
@@ -233,7 +251,8 @@ class Engine:
 
     def _send_batch(self, now: int) -> None:
         self._batched = now
-        spun_ns, self._pacer.spun_ns = self._pacer.spun_ns, 0
+        spun_ns = self._pacer.spun_ns
+        self._pacer.spun_ns = 0
         self._report(self._recorder.batch(spun_ns))
 
     def _schedule_tick(self, now: int) -> None:
@@ -250,7 +269,8 @@ class Engine:
         self._pacer.look_around(now, now - self._tick_due)
         stalled = now - self._tick_due > FROZEN_NS - TICK_NS
         if stalled:
-            self._thawed, self._trusted_until = now, 0
+            self._thawed = now
+            self._trusted_until = 0
         self._schedule_tick(now)
         self.clock.watch_for_step()
         if not stalled:  # replies that came during a stall are read first

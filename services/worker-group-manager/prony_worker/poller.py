@@ -26,7 +26,8 @@ class Poller:
             self._loop.add_reader(self._epolls[0].fileno(), self._turn, *self._epolls)
 
     def _turn(self, every: "select.epoll", urgent: "select.epoll") -> None:
-        now, reader_of = monotonic_ns(), self._readers.get
+        now = monotonic_ns()
+        reader_of = self._readers.get
         for poller in (urgent, every) if self._queued else (every,):
             ready = poller.poll(0, READS_A_TURN)
             for descriptor, _ in ready:

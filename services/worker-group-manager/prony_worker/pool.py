@@ -21,7 +21,9 @@ class Pool:
         self._context = tls_context(endpoint) if target.tls else None
         self._idle: list[Connection] = []
         self._opened_ahead: deque[Connection] = deque()
-        self._reusing, self._ever_reused, self._stale = endpoint.connection_reuse != "never", False, 0
+        self._reusing = endpoint.connection_reuse != "never"
+        self._ever_reused = False
+        self._stale = 0
         try:
             found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
         except OSError as error:

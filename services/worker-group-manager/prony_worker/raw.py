@@ -11,7 +11,8 @@ from prony_workload.sse import EventParser, EventTooLarge
 def _responses(exchange: Exchange, tape: list[tuple[int, bytes]]) -> list[dict[str, object]]:
     if not exchange.reply.streamed:
         return [{"perf_ns": tape[-1][0], "text": b"".join(data for _, data in tape).decode(errors="replace")}]
-    parser, responses = EventParser(), list[dict[str, object]]()
+    parser = EventParser()
+    responses = list[dict[str, object]]()
     try:
         for at, data in tape:
             for event in parser.feed(data):

@@ -19,7 +19,9 @@ def _meters() -> tuple[int, ...]:
 
 class Recorder:
     def __init__(self, clock: Clock, credentials: Credentials, keep_texts: bool) -> None:
-        self._clock, self._credentials, self._keep_texts = clock, credentials, keep_texts
+        self._clock = clock
+        self._credentials = credentials
+        self._keep_texts = keep_texts
         # The first packets after stamping is switched on have no stamp, so it is kept on from now.
         self._stamping = socket.socket()
         self._kernel_stamps = ask_for_stamps(self._stamping)
@@ -36,7 +38,8 @@ class Recorder:
         self._metered = _meters()
 
     def record(self, exchange: Exchange, end: int, outcome: int, failure: Failure | None) -> None:
-        reply, conversation = exchange.reply, exchange.conversation
+        reply = exchange.reply
+        conversation = exchange.conversation
         if failure:
             message = self._credentials.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
             self._failures[len(self.rows)] = Failure(
@@ -80,7 +83,9 @@ class Recorder:
 
     def batch(self, spun_ns: int) -> Batch:
         """Time spent spinning until a send was due does not count as work."""
-        before, self._metered, clock = self._metered, _meters(), self._clock
+        before = self._metered
+        self._metered = _meters()
+        clock = self._clock
         wall, cpu, cpu_wait, throttled = (new - old for new, old in zip(self._metered, before, strict=True))
         vitals = Vitals(
             host=socket.gethostname(),
@@ -98,8 +103,13 @@ class Recorder:
         batch = Batch(
             clock.shift, b"".join(self.rows), bytes(self._stamps), self._failures, self._texts, vitals, self._raw
         )
-        self.rows, self.loop_lags, self.load_gaps = [], [], []
-        self._stamps, self._failures, self._texts, self._raw = bytearray(), {}, {}, []
+        self.rows = []
+        self.loop_lags = []
+        self.load_gaps = []
+        self._stamps = bytearray()
+        self._failures = {}
+        self._texts = {}
+        self._raw = []
         return batch
 
     def close(self) -> None:

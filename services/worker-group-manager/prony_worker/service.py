@@ -51,7 +51,8 @@ async def serve(
 
     async def work(log: RunLog) -> None:
         nonlocal replaces
-        replaced, replaces = replaces, None
+        replaced = replaces
+        replaces = None
         if not owner or number < log.plan.workers:
             await Worker(log, await fetch_dataset(log, results), name, number, replaced).run()
             gc.collect()
@@ -63,7 +64,10 @@ class Worker:
     def __init__(
         self, log: RunLog, dataset: Dataset | None, name: str, number: int, replaces: tuple[str, str] | None
     ) -> None:
-        self._log, self._name, self._number, self._replaces = log, name, number, replaces or (None, "")
+        self._log = log
+        self._name = name
+        self._number = number
+        self._replaces = replaces or (None, "")
         self._claims = Background()
         self._outbox: asyncio.Queue[BatchPart | Drained] = asyncio.Queue()
         self._batches = self._buffered = 0
@@ -128,7 +132,8 @@ class Worker:
                         self.engine.obey(order)
 
     async def _keep_time(self) -> None:
-        readings, give_up = 0, monotonic() + JOIN_LIMIT_S
+        readings = 0
+        give_up = monotonic() + JOIN_LIMIT_S
         while monotonic() < give_up:
             ready = readings >= FIRST_CLOCK_READINGS
             heartbeat = msgspec.json.encode(Heartbeat(self._name, ready, *self._replaces))
@@ -138,12 +143,14 @@ class Worker:
             except NoAnswer:
                 await asyncio.sleep(0.1 if readings else 0.01)
                 continue
-            answered, pulse = monotonic_ns(), msgspec.json.decode(answer, type=Pulse)
+            answered = monotonic_ns()
+            pulse = msgspec.json.decode(answer, type=Pulse)
             self.engine.clock.compare(asked, pulse.now_ns, answered)
             if pulse.member:
                 self.engine.confirm_membership(asked)
             self._count()
-            readings, give_up = readings + 1, monotonic() + OUTAGE_LIMIT_S
+            readings = readings + 1
+            give_up = monotonic() + OUTAGE_LIMIT_S
             if ready:
                 await asyncio.sleep(HEARTBEAT_S)
         raise BusError(f"The timing-manager of the run {self._log.plan.run} does not answer, so this worker leaves it.")

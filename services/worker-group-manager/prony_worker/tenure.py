@@ -12,7 +12,8 @@ from prony_workload.arrivals import Timetable
 from prony_workload.requests import Conversation
 
 # A worker holds between these many seconds of work: enough to ride out a restart, and little to lose.
-LOW_STOCK_S, FULL_STOCK_S = 1.0, 1.5
+LOW_STOCK_S = 1.0
+FULL_STOCK_S = 1.5
 PACE_WINDOW_NS = 3 * SECOND
 NOTABLE_GAP_NS = 100 * MILLISECOND
 MOST_IN_A_BURST = 20_000
@@ -43,7 +44,9 @@ def _earliest(free: list[int] | None) -> int:
 
 class Tenure:
     def __init__(self, order: Seated, phase: Phase, timetable: Timetable | None, shift: int, now: int) -> None:
-        self.order, self.phase, self._timetable = order, phase, timetable
+        self.order = order
+        self.phase = phase
+        self._timetable = timetable
         self.set_shift(shift)
         began = max(self.start, now)
         # Heaps of the times since which each slot has been free, or from which a ramp allows it.
@@ -63,14 +66,17 @@ class Tenure:
         self._used = 0  # of the first range in stock
         self.in_flight = self._finished = self._skipped = 0
         self._pace = deque([(began, 0)])
-        self._claims, self._awaiting_lease, self._last_lease = 0, True, False
+        self._claims = 0
+        self._awaiting_lease = True
+        self._last_lease = False
         self._refused_at: int | None = None
         self._finished_at_claim = 0
         self.halted = self._expired = False
 
     def set_shift(self, shift: int) -> None:
         self.start = self.order.start_ns - shift
-        duration, grace = self.phase.duration, self.phase.grace
+        duration = self.phase.duration
+        grace = self.phase.grace
         self._deadline = NEVER if duration is None else self.start + int(duration * SECOND)
         self.cutoff = NEVER if grace is None else self._deadline + int(grace * SECOND)
 
@@ -139,7 +145,8 @@ class Tenure:
 
     def pause(self, conversation: Conversation, sent: int, at: int, think_ns: int, trace_ns: int | None) -> None:
         """A conversation keeps its slot until its next turn."""
-        phase, ready = self.phase, at + think_ns
+        phase = self.phase
+        ready = at + think_ns
         if phase.replay:
             own_time = (
                 0
@@ -154,12 +161,16 @@ class Tenure:
 
     def receive(self, lease: Lease, now: int) -> tuple[int, int] | None:
         """Returns the gap in the load, as its start and length, if this lease came too late."""
-        span, starved = range(*lease.span), not self._stock
-        self._awaiting_lease, self._last_lease = False, lease.last
+        span = range(*lease.span)
+        starved = not self._stock
+        self._awaiting_lease = False
+        self._last_lease = lease.last
         self._refused_at = None if span else self._finished_at_claim
         if span:
             self._stock = deque(sorted([*self._unused(), span], key=lambda stocked: stocked.start))
-            self._stocked, self._used, self._newest = self._stocked + len(span), 0, span[-1]
+            self._stocked = self._stocked + len(span)
+            self._used = 0
+            self._newest = span[-1]
         ready = self.wake_at() if starved else None
         return (ready, now - ready) if ready is not None and now - ready > NOTABLE_GAP_NS else None
 
@@ -184,7 +195,9 @@ class Tenure:
             wanted = self._wanted_by_time(self._timetable, now) if self._timetable else self._wanted_by_pace(now)
         if wanted <= 0:
             return None
-        self._awaiting_lease, self._claims, self._finished_at_claim = True, self._claims + 1, self._finished
+        self._awaiting_lease = True
+        self._claims = self._claims + 1
+        self._finished_at_claim = self._finished
         return Claim(self.order.tenure, self._claims - 1, wanted, self._spare)
 
     def _wanted_by_pace(self, now: int) -> int:
@@ -222,4 +235,5 @@ class Tenure:
 
     def unseat(self) -> None:
         """No lease follows the order to leave a seat."""
-        self.halted, self._awaiting_lease = True, False
+        self.halted = True
+        self._awaiting_lease = False

@@ -12,7 +12,8 @@ HANDSHAKES_A_TURN_NS = 2_000_000
 class TlsConnection(Connection):
     def __init__(self, owner: Owner, address: Address, context: ssl.SSLContext, host: str) -> None:
         super().__init__(owner, address)
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self._decrypt = self._plaintext
 

@@ -30,7 +30,8 @@ CONNECT_LIMIT_S = 1.5
 CALL_LIMIT_S = 1.0
 IDLE_HEARTBEAT_S = 1.0
 SLOWEST_BYTES_PER_S = 1 << 20
-STORAGE_EXCEEDED, STORE_FAILED = 10047, 10077
+STORAGE_EXCEEDED = 10047
+STORE_FAILED = 10077
 
 T = TypeVar("T")
 
@@ -190,7 +191,8 @@ class NatsBus:
     async def follow(self, name: str, subject: str) -> AsyncGenerator[Message | None]:
         # The client's ordered consumers stay silent for over 10 s after a server restart. This one starts
         # anew from its own position on every reconnection, silence or missed delivery.
-        position, caught_up = 0, False
+        position = 0
+        caught_up = False
         while True:
             inbox: asyncio.Queue[Msg | None] = asyncio.Queue()
             address = self._client.new_inbox()
@@ -205,7 +207,8 @@ class NatsBus:
                     yield None
                 delivered = 0
                 while message := await self._next_delivery(inbox, delivered):
-                    delivered, position = delivered + 1, message.metadata.sequence.stream
+                    delivered = delivered + 1
+                    position = message.metadata.sequence.stream
                     yield Message(message.subject, message.data, message.headers or {})
                     if not message.metadata.num_pending and not caught_up:
                         caught_up = True

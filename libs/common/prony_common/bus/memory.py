@@ -67,7 +67,8 @@ class MemoryBus:
             log.wake()
 
     async def follow(self, name: str, subject: str) -> AsyncGenerator[Message | None]:
-        position, caught_up = 0, False
+        position = 0
+        caught_up = False
         while log := self._logs.get(name):
             if position < len(log.messages):
                 position += 1

@@ -11,12 +11,15 @@ from prony_common.bus.jetstream import cancellable, login
 from nats import errors
 from nats.aio.client import Client
 
-RETRY_S, ANSWER_LIMIT_S = 1, 3
+RETRY_S = 1
+ANSWER_LIMIT_S = 3
 
 
 class Publisher:
     def __init__(self, url: str) -> None:
-        self._url, self.client, self._trouble = url, Client(), ""
+        self._url = url
+        self.client = Client()
+        self._trouble = ""
 
     async def complain(self, error: Exception) -> None:
         """Once for each kind of trouble."""

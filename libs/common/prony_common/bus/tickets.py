@@ -10,7 +10,9 @@ from prony_common.bus import MAX_MESSAGE_BYTES, Message
 from prony_common.errors import PronyError
 
 PART_BYTES = MAX_MESSAGE_BYTES - 1000
-MOST_OPEN, FORGOTTEN_S, PATIENCE_S = 8, 15, 0.05
+MOST_OPEN = 8
+FORGOTTEN_S = 15
+PATIENCE_S = 0.05
 
 
 class Ticket(Struct):
@@ -63,7 +65,9 @@ class Desk:
 
 
 async def collect(request: Callable[[bytes], Awaitable[bytes]], question: bytes) -> bytes:
-    ticket, answer, part = secrets.token_hex(16), bytearray(), Part()
+    ticket = secrets.token_hex(16)
+    answer = bytearray()
+    part = Part()
     while not part.is_last:
         part = msgpack.decode(await request(msgpack.encode(Ticket(ticket, question, len(answer)))), type=Part)
         if part.error:

@@ -32,7 +32,8 @@ class Rule(NamedTuple):
     check: Callable[[Any, Any], Cause | None]
 
 
-RETRYABLE, NOT_BLOCKING = "SchedulingDelay", ""
+RETRYABLE = "SchedulingDelay"
+NOT_BLOCKING = ""
 RULES: dict[Subject, list[Rule]] = defaultdict(list)
 
 

@@ -18,7 +18,8 @@ def _logs(benchmark: Json) -> str:
 def benchmark_failed(benchmark: Json, scene: Scene) -> Cause | None:
     if dig(benchmark, "status.phase") not in ("Failed", "PartiallyFailed"):
         return None
-    reason, fix = condition(benchmark, "Failed").get("reason", "Failed"), f"Read its logs: {_logs(benchmark)}"
+    reason = condition(benchmark, "Failed").get("reason", "Failed")
+    fix = f"Read its logs: {_logs(benchmark)}"
     if reason == "EndpointUnreachable":
         fix = "Test the URL from inside the cluster: prony kube preflight --probe --endpoint-url URL"
     elif reason in ("JobTimeout", "PodStartupBlocked", "SpecInvalid"):
@@ -38,7 +39,8 @@ def high_error_rate(benchmark: Json, scene: Scene) -> Cause | None:
 
 @rule("benchmark", "The slowest requests are far slower than the rest", "warning", category=NOT_BLOCKING)
 def high_latency(benchmark: Json, scene: Scene) -> Cause | None:
-    mean, p99 = _figure(benchmark, "request_latency.avg"), _figure(benchmark, "request_latency.p99")
+    mean = _figure(benchmark, "request_latency.avg")
+    p99 = _figure(benchmark, "request_latency.p99")
     if mean and p99 > mean * scene.thresholds.high_latency_p99_multiplier:
         evidence = f"The p99 latency, {p99:,.0f} ms, is {p99 / mean:.0f} times the mean of {mean:,.0f} ms."
         return Cause(evidence, "Look for a cold start, a slow replica or preemption: prony explain, on its results.")
@@ -47,7 +49,8 @@ def high_latency(benchmark: Json, scene: Scene) -> Cause | None:
 
 @rule("benchmark", "The benchmark has not begun", "warning", category=NOT_BLOCKING)
 def stalled_pending(benchmark: Json, scene: Scene) -> Cause | None:
-    phase, limit = dig(benchmark, "status.phase", ""), scene.thresholds.stalled_pending_threshold_seconds
+    phase = dig(benchmark, "status.phase", "")
+    limit = scene.thresholds.stalled_pending_threshold_seconds
     if (
         phase not in ("", "Pending")
         or scene.age(moment(dig(benchmark, "status.startTime") or created(benchmark))) <= limit

@@ -26,7 +26,8 @@ def storage_class_missing(claim: Json, scene: Scene) -> Cause | None:
 @rule("claim", "The claim's volume cannot be made")
 def provisioning_failed(claim: Json, scene: Scene) -> Cause | None:
     if said := scene.said(claim, "ProvisioningFailed", "VolumeMismatch"):
-        evidence, fix = f"The claim {name_of(claim)} is unbound: {said}.", "Mend what the provisioner names."
+        evidence = f"The claim {name_of(claim)} is unbound: {said}."
+        fix = "Mend what the provisioner names."
         return Cause(evidence, fix, "Unschedulable", (dig(claim, "metadata.namespace"), _class_of(claim, scene)[0]))
     return None
 
@@ -38,9 +39,12 @@ def claim_unbound(claim: Json, scene: Scene) -> Cause | None:
     chosen = "volume.kubernetes.io/selected-node" in dig(claim, "metadata.annotations", {})
     if (on_demand and not chosen) or not scene.overdue(created(claim)):
         return None
-    what, fix = "a volume that matches it, since it names no StorageClass", "Give it a storageClassName, or a volume."
+    what = "a volume that matches it, since it names no StorageClass"
+    fix = "Give it a storageClassName, or a volume."
     if volume := dig(claim, "spec.volumeName"):
-        what, fix = f"the volume {volume}", "Create that PersistentVolume, or free it."
+        what = f"the volume {volume}"
+        fix = "Create that PersistentVolume, or free it."
     elif name:
-        what, fix = f"the provisioner {found.get('provisioner', f'of {name}')}", "Check that the provisioner runs."
+        what = f"the provisioner {found.get('provisioner', f'of {name}')}"
+        fix = "Check that the provisioner runs."
     return Cause(f"The claim {name_of(claim)} is unbound: it waits for {what}.", fix, "Unschedulable", what)

@@ -10,21 +10,24 @@ from prony_triage.rules import NOT_BLOCKING, Cause, rule
 from prony_triage.scene import Container, Scene
 
 PULLING = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
-SETTLED_S, OLD_NEWS_S = 15, 86400
+SETTLED_S = 15
+OLD_NEWS_S = 86400
 
 
 def _pull_error(container: Container, scene: Scene) -> str:
     """Older kubelets leave the cause out of a back-off's message."""
     if container.waiting not in PULLING:
         return ""
-    image, message = container.spec.get("image", ""), dig(container.status, "state.waiting.message", "")
+    image = container.spec.get("image", "")
+    message = dig(container.status, "state.waiting.message", "")
     told = (event.get("message", "") for event in scene.events(container.pod, "Failed"))
     fuller = next((each for each in told if each.startswith(f'Failed to pull image "{image}"')), message)
     return str(fuller if message.endswith('"') or not message else message) or container.waiting
 
 
 def _pull_cause(container: Container, scene: Scene, pattern: str, fix: str) -> Cause | None:
-    error, image = _pull_error(container, scene), container.spec.get("image", "")
+    error = _pull_error(container, scene)
+    image = container.spec.get("image", "")
     if not error or not re.search(pattern, error.replace(image, ""), re.I):
         return None
     gist = re.split(r'failed to (?:resolve reference|pull and unpack image) "[^"]*": ', error)[-1]
@@ -134,7 +137,8 @@ def _is_down(container: Container, scene: Scene) -> bool:
 
 
 def _alike(container: Container) -> tuple[object, ...]:
-    spec, pod = container.spec, container.pod
+    spec = container.spec
+    pod = container.pod
     work = owner_of(pod).get("uid") or str([spec.get("command"), spec.get("args")])
     return dig(pod, "metadata.namespace"), spec.get("image"), work, container.end.get("exitCode"), container.is_init
 
@@ -178,7 +182,8 @@ def probe_kills_container(container: Container, scene: Scene) -> Cause | None:
 
 
 def _last_words(container: Container) -> str:
-    code, name = container.end.get("exitCode", 0), ""
+    code = container.end.get("exitCode", 0)
+    name = ""
     with suppress(ValueError):
         name = f" ({signal.Signals(code - 128).name})"
     said = " ".join(container.end.get("message", "").strip().splitlines()[-2:])
@@ -186,7 +191,8 @@ def _last_words(container: Container) -> str:
 
 
 def _read_the_log(container: Container) -> str:
-    pod, previous = container.pod["metadata"], " --previous" * (not dig(container.status, "state.terminated"))
+    pod = container.pod["metadata"]
+    previous = " --previous" * (not dig(container.status, "state.terminated"))
     command = f"kubectl logs {pod['name']} -n {pod.get('namespace')} -c {container.spec['name']}{previous}"
     return f"Mend what its log shows: {command}"
 

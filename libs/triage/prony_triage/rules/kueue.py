@@ -5,7 +5,8 @@ from prony_kube.objects import condition, created, dig, holds
 from prony_triage.rules import Cause, rule
 from prony_triage.scene import Scene, listing
 
-QUEUE_LABEL, QUEUED = "kueue.x-k8s.io/queue-name", "Queued"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+QUEUED = "Queued"
 
 
 def _workload(item: Json, scene: Scene) -> Json:
@@ -25,7 +26,8 @@ def is_queued(item: Json, scene: Scene) -> bool:
 
 @rule("queued", "The LocalQueue does not exist")
 def kueue_queue_missing(item: Json, scene: Scene) -> Cause | None:
-    queue, namespace = _queue(item, scene), item["metadata"]["namespace"]
+    queue = _queue(item, scene)
+    namespace = item["metadata"]["namespace"]
     if not scene.knows("LocalQueue") or scene.named("LocalQueue", queue, item):
         return None
     others = listing(q["metadata"]["name"] for q in scene.all("LocalQueue") if q["metadata"]["namespace"] == namespace)
@@ -40,7 +42,8 @@ def kueue_queue_inactive(item: Json, scene: Scene) -> Cause | None:
     if local and scene.knows("ClusterQueue") and not shared:
         return Cause(f"Kueue's ClusterQueue {name} does not exist.", "Create it, or use another LocalQueue.", QUEUED)
     for queue in (shared, local):
-        active, policy = condition(queue, "Active"), dig(queue, "spec.stopPolicy", "None")
+        active = condition(queue, "Active")
+        policy = dig(queue, "spec.stopPolicy", "None")
         if active.get("status") == "False" or policy != "None":
             why = active.get("message") if active.get("status") == "False" else f"its stopPolicy is {policy}"
             evidence = f"Kueue's {queue['kind']} {queue['metadata']['name']} admits nothing: {str(why).rstrip('.')}."
@@ -52,13 +55,16 @@ def kueue_queue_inactive(item: Json, scene: Scene) -> Cause | None:
 def kueue_not_admitted(item: Json, scene: Scene) -> Cause | None:
     if not (workload := _workload(item, scene)):
         return None
-    queue, reserved = _queue(item, scene), condition(workload, "QuotaReserved")
+    queue = _queue(item, scene)
+    reserved = condition(workload, "QuotaReserved")
     shared = dig(scene.named("LocalQueue", queue, item), "spec.clusterQueue")
-    why, key = reserved.get("message") or "it is waiting its turn", None
+    why = reserved.get("message") or "it is waiting its turn"
+    key = None
     fix = f"Wait, ask for less, or raise the quota of {f'the ClusterQueue {shared}' if shared else 'its ClusterQueue'}."
     checks = [each for each in dig(workload, "status.admissionChecks", []) if each.get("state") != "Ready"]
     if dig(workload, "spec.active") is False:
-        why, fix = "it was deactivated", "Set the Workload's spec.active to true."
+        why = "it was deactivated"
+        fix = "Set the Workload's spec.active to true."
     elif reserved.get("status") == "True" and checks:
         why = f"the admission check {checks[0]['name']} is {checks[0].get('state')}: {checks[0].get('message', '')}"
         fix = "Wait, or look at that check's controller."

@@ -19,7 +19,8 @@ def lacks_pods(maker: Json) -> bool:
         return False
     match maker["kind"]:
         case "Job":
-            done, wide = count("status.succeeded"), count("spec.parallelism", 1)
+            done = count("status.succeeded")
+            wide = count("spec.parallelism", 1)
             left = count("spec.completions", 0 if done else wide) - done
             ended = any(
                 each.get("status") == "True" and each["type"] != "Suspended"
@@ -48,7 +49,8 @@ def _refusal(maker: Json, scene: Scene) -> str:
 
 def quota_usage(spec: Json) -> Amounts:
     """Of one pod, by every name that a quota can have for it."""
-    requests, limits = requests_of(spec), requests_of(spec, "limits")
+    requests = requests_of(spec)
+    limits = requests_of(spec, "limits")
     usage = Amounts({name: amount for name, amount in requests.items() if "/" not in name})
     usage.update({f"requests.{name}": amount for name, amount in requests.items()}, **{"count/pods": 1000})
     usage.update({f"limits.{name}": amount for name, amount in limits.items() if name != "pods"})
@@ -57,7 +59,8 @@ def quota_usage(spec: Json) -> Amounts:
 
 def excesses(quota: Json, usage: Amounts) -> Iterator[str]:
     """A quota with scopes is left to the API server."""
-    hard, used = amounts(dig(quota, "status.hard") or dig(quota, "spec.hard")), amounts(dig(quota, "status.used"))
+    hard = amounts(dig(quota, "status.hard") or dig(quota, "spec.hard"))
+    used = amounts(dig(quota, "status.used"))
     for name in () if dig(quota, "spec.scopes") or dig(quota, "spec.scopeSelector") else hard:
         if usage[name] and used[name] + usage[name] > hard[name]:
             need, taken, most = (figure(name, each[name]) for each in (usage, used, hard))
@@ -70,7 +73,8 @@ def _raise_quota(name: str, namespace: str) -> str:
 
 @rule("maker", "A quota refuses the pods")
 def quota_exceeded(maker: Json, scene: Scene) -> Cause | None:
-    namespace, said = maker["metadata"]["namespace"], _refusal(maker, scene)
+    namespace = maker["metadata"]["namespace"]
+    said = _refusal(maker, scene)
     told = re.search(r"exceeded quota: ([\w.-]+)", said)
     if told or (not said and maker["kind"] != "JobSet" and scene.overdue(created(maker))):
         usage = quota_usage(dig(maker, "spec.template.spec", {}))

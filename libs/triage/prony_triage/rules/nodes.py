@@ -23,7 +23,8 @@ def node_not_ready(node: Json, scene: Scene) -> Cause | None:
 @rule("node", "A node's GPU has a fault", "warning", category=NOT_BLOCKING)
 def node_gpu_fault(node: Json, scene: Scene) -> Cause | None:
     if holds(node, GPU_FAULT):
-        said, name = condition(node, GPU_FAULT), node["metadata"]["name"]
+        said = condition(node, GPU_FAULT)
+        name = node["metadata"]["name"]
         fix = f"Do that, and keep the evidence first: prony node bug-report {name}"
         return Cause(f"{said.get('reason')}: {said.get('message')}", fix, GPU_FAULT)
     return None

@@ -87,7 +87,8 @@ def volume_not_mounted(pod: Json, scene: Scene) -> Cause | None:
     told = [each for each in events if not re.search("failed to sync|Unable to attach or mount", each["message"])]
     if not told:
         return None
-    message, reason = told[0]["message"], told[0]["reason"]
+    message = told[0]["message"]
+    reason = told[0]["reason"]
     fix = "Mend the volume that the message names. If another node holds it, stop the pod there."
     return missing_reference(message, pod["metadata"]["namespace"], reason) or Cause(f"{message}.", fix, reason)
 
@@ -96,7 +97,8 @@ def volume_not_mounted(pod: Json, scene: Scene) -> Cause | None:
 def sandbox_failed(pod: Json, scene: Scene) -> Cause | None:
     if not _has_no_sandbox(pod) or not (message := scene.said(pod, "FailedCreatePodSandBox", "NetworkNotReady")):
         return None
-    fix, gist = "Check the node's network plugin and container runtime.", message.rpartition("desc = ")[2]
+    fix = "Check the node's network plugin and container runtime."
+    gist = message.rpartition("desc = ")[2]
     if re.search(r"no runtime for|RuntimeClass|runtime handler", message):
         fix = (
             f"Set up the handler of the RuntimeClass {dig(pod, 'spec.runtimeClassName')} on the node, or name another."
@@ -143,7 +145,8 @@ def image_still_pulling(pod: Json, scene: Scene) -> Cause | None:
 def not_started(pod: Json, scene: Scene) -> Cause | None:
     if dig(pod, "status.phase", "Pending") != "Pending" or not scene.overdue(moment(_scheduled_at(pod))):
         return None
-    node, awaited = dig(pod, "spec.nodeName"), _awaited(pod)
+    node = dig(pod, "spec.nodeName")
+    awaited = _awaited(pod)
     if not awaited or not awaited.status:
         evidence = f"The pod waits for the kubelet on {node}, which has reported nothing about it."
         return Cause(evidence, "Check that the kubelet runs, and read its log.", "Pending")
@@ -153,7 +156,8 @@ def not_started(pod: Json, scene: Scene) -> Cause | None:
         for path, word in VOLUME_NAMES.items()
         if (name := dig(volume, path))
     ]
-    what, fix = f"the image {awaited.spec.get('image')}", "Check that the node can pull it; a large one takes minutes."
+    what = f"the image {awaited.spec.get('image')}"
+    fix = "Check that the node can pull it; a large one takes minutes."
     if _has_no_sandbox(pod):
         what = f"its volumes ({listing(volumes, 6)}), " * bool(volumes) + f"its network or {what}"
         fix = f"{'Check that its volumes exist, and r' if volumes else 'R'}ead the kubelet's log on that node."

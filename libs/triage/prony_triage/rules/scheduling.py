@@ -40,7 +40,9 @@ def _fit(pod: Json, scene: Scene) -> Fit | None:
 
 
 def _spelled(requirement: Json) -> str:
-    key, operator, values = requirement["key"], requirement["operator"], requirement.get("values") or []
+    key = requirement["key"]
+    operator = requirement["operator"]
+    values = requirement.get("values") or []
     return (
         f"{key}={values[0]}"
         if operator == "In" and len(values) == 1
@@ -85,7 +87,8 @@ def waiting_for_claim(pod: Json, scene: Scene) -> Cause | None:
 def unmatched(fit: Fit) -> Cause | None:
     if fit.matching:
         return None
-    nodes, term = fit.nodes, terms_of(fit.spec)[0]
+    nodes = fit.nodes
+    term = terms_of(fit.spec)[0]
     unmet = [each for each in term if nodes and not any(meets(node.labels, each) for node in nodes)]
     evidence = f"No node has {'all of ' * (len(unmet or term) > 1)}{listing(map(_spelled, unmet or term), 6)}"
     if unmet and (values := sorted({node.labels[key] for node in nodes if (key := unmet[0]["key"]) in node.labels})):
@@ -176,10 +179,12 @@ def too_full(fit: Fit) -> Cause | None:
     if fit.roomy or not fit.open:
         return None
     node = max(fit.open, key=lambda node: min(node.free[name] / need for name, need in fit.needs.items()))
-    name, holding = _shortfall(fit, node)[0], Counter[str]()
+    name = _shortfall(fit, node)[0]
+    holding = Counter[str]()
     for holder in node.holders:
         holding[holder.name or "pods of other namespaces"] += holder.requests.get(name, 0)
-    holders, free = [each for each, _ in (+holding).most_common()], max(0, node.free[name])
+    holders = [each for each, _ in (+holding).most_common()]
+    free = max(0, node.free[name])
     evidence = (
         f"The pod needs {in_words(name, fit.needs[name])}; the freest node has {figure(name, free)}, "
         f"the rest are held by {listing(holders)} on {node.name}."
@@ -228,6 +233,7 @@ def unschedulable(pod: Json, scene: Scene) -> Cause | None:
 def scheduler_silent(pod: Json, scene: Scene) -> Cause | None:
     if not scene.overdue(created(pod)):
         return None
-    name, said = dig(pod, "spec.schedulerName", "default-scheduler"), scene.said(pod, "FailedScheduling", UNSCHEDULABLE)
+    name = dig(pod, "spec.schedulerName", "default-scheduler")
+    said = scene.said(pod, "FailedScheduling", UNSCHEDULABLE)
     evidence = f"The pod waits for the scheduler {name}, which has {f'said only: {said}' if said else 'not answered'}."
     return Cause(evidence, "Check that this scheduler runs, or correct spec.schedulerName.", "Pending")

@@ -15,7 +15,8 @@ Json = dict[str, Any]
 
 MAX_MEDIA_BYTES = 256 << 20
 MAX_DEPTH = 64
-ASKERS, ANSWERERS = ("human", "user"), ("gpt", "assistant", "chatgpt", "bing", "bard", "model")
+ASKERS = ("human", "user")
+ANSWERERS = ("gpt", "assistant", "chatgpt", "bing", "bard", "model")
 
 
 class BadRow(Exception):
@@ -46,10 +47,8 @@ def _structured(value: Any) -> Any:
 def _sharegpt_turns(row: Json) -> Iterator[Json]:
     turn: Json = {}
     for message in _objects(row, "conversations"):
-        speaker, text = (
-            str(message.get("from") or message.get("role")).strip().lower(),
-            message.get("value", message.get("content")),
-        )
+        speaker = str(message.get("from") or message.get("role")).strip().lower()
+        text = message.get("value", message.get("content"))
         if not isinstance(text, str) or speaker not in (*ASKERS, *ANSWERERS, "system"):
             raise BadRow("a message needs a value, and must be from human, gpt or system")
         if speaker in ASKERS:
@@ -85,7 +84,8 @@ def rows_of(block: Block) -> Iterator[Json]:
 
 def flatten(block: Block, turns_of: Callable[[Json], Iterator[Json]]) -> Block:
     """For formats in which a row is a whole conversation."""
-    rows, lines = [], []
+    rows = []
+    lines = []
     for number, row in enumerate(rows_of(block)):
         try:
             turns = [turn | {"sessionid": block.lines[number]} for turn in turns_of(row)]

@@ -18,7 +18,8 @@ def _distribution(values: np.ndarray) -> dict[str, float]:
 
 def _reuse(dataset: Dataset, block_size: int) -> dict[str, Any]:
     """The share of input tokens in leading blocks that an earlier request had: what an endless cache would serve."""
-    seen, reused = set[int](), 0
+    seen = set[int]()
+    reused = 0
     for row in map(Row._make, map(np.void.item, dataset.rows[np.argsort(dataset.rows["at"], kind="stable")])):
         ids = dataset.hash_ids(row)
         known = next((number for number, block in enumerate(ids) if block not in seen), len(ids))

@@ -19,7 +19,8 @@ def fetch(name: str) -> tuple[Path, int]:
     parts = KNOWN.get(name.lower(), name).removeprefix("hf://datasets/").split("/", 2)
     if len(parts) < 2:
         raise PronyError(f"Prony does not know the data set {name}.", FIX)
-    repository, files = "/".join(parts[:2]), parts[2:]
+    repository = "/".join(parts[:2])
+    files = parts[2:]
     try:
         listed = files or [file for file in list_repo_files(repository, repo_type="dataset") if DATA_FILE.search(file)]
         if not (

@@ -48,10 +48,14 @@ class Findings:
 
 class Packer:
     def __init__(self, source: Source, output: BinaryIO, count_tokens: TokenCounter | None) -> None:
-        self._source, self._output, self._count_tokens = source, output, count_tokens
+        self._source = source
+        self._output = output
+        self._count_tokens = count_tokens
         self._format = BY_NAME[source.format] if source.format else BY_NAME["columns"] if source.columns else None
         self.findings = Findings()
-        self._rows, self._day_first_times, self._sessions = bytearray(), bytearray(), bytearray()
+        self._rows = bytearray()
+        self._day_first_times = bytearray()
+        self._sessions = bytearray()
         self._session_numbers: dict[str, int] = {}
         self._hashed = False
         self._untimed: UsageError | None = None
@@ -62,7 +66,8 @@ class Packer:
         return bool(mapped & names) if mapped else bool(recognise(names))
 
     def _files(self) -> Iterator[tuple[str, Iterator[Block]]]:
-        where, plain = self._source.where, self._source.format == PLAIN_TEXT
+        where = self._source.where
+        plain = self._source.format == PLAIN_TEXT
         if isinstance(where, list):
             yield "records", row_blocks("records", where)
         elif where.is_dir():
@@ -123,14 +128,16 @@ class Packer:
 
     def _roots(self, block: Block) -> list[int]:
         """A chat that continues another belongs to that one's session."""
-        numbers, absent = self._session_numbers, [None] * len(block.lines)
+        numbers = self._session_numbers
+        absent = [None] * len(block.lines)
         pairs = zip(block.columns.get("chatid", absent), block.columns.get("parentchatid", absent), strict=True)
         return [
             numbers.setdefault(f"chat {chat}", numbers.get(f"chat {parent}", len(numbers))) for chat, parent in pairs
         ]
 
     def _add(self, block: Block) -> None:
-        columns, rows = block.columns, np.zeros(len(block.lines), ROW)
+        columns = block.columns
+        rows = np.zeros(len(block.lines), ROW)
         rows["at"] = rows["delay"] = NO_TIME
         for name, column in (("input_length", "input_tokens"), ("output_length", "output_tokens")):
             rows[column] = values.counts(block, name, columns[name]) if name in columns else -1
@@ -142,7 +149,8 @@ class Packer:
         if columns.keys() & {*CONTENT_FIELDS, "extra"} or (rows["input_tokens"] < 0).any():
             self._add_contents(block, rows)
         self.findings.empty_rows += int(((rows["output_tokens"] == 0) | (rows["input_tokens"] == 0)).sum())
-        numbers, first = self._session_numbers, self._count
+        numbers = self._session_numbers
+        first = self._count
         sessions = np.arange(first, first + len(rows))  # a session goes by the number of its first row
         for row, session in enumerate(columns.get("session_id", ())):
             if session is not None:
@@ -219,7 +227,8 @@ class Packer:
 
     def _settle_times(self, rows: np.ndarray) -> bool:
         """Chooses between the two readings of dates, and says whether the file has times."""
-        month_first, day_first = rows["at"], np.frombuffer(self._day_first_times, np.int64)
+        month_first = rows["at"]
+        day_first = np.frombuffer(self._day_first_times, np.int64)
         given = np.maximum(month_first, day_first) != NO_TIME
         if not given.any():
             return False
@@ -234,14 +243,16 @@ class Packer:
         return True
 
     def _finish(self, form: Format, pools: list[tuple[str, int, int]]) -> DatasetInfo:
-        rows, sessions = np.frombuffer(self._rows, ROW), np.frombuffer(self._sessions, np.int64)
+        rows = np.frombuffer(self._rows, ROW)
+        sessions = np.frombuffer(self._sessions, np.int64)
         timed = self._settle_times(rows) and not pools
         if pools:
             sessions = np.arange(len(rows))
         keys = [sessions]
         if timed:
             times = np.where(rows["at"] == NO_TIME, np.iinfo(np.int64).max, rows["at"])
-            starts, all_timed = times.copy(), np.ones(len(rows), bool)
+            starts = times.copy()
+            all_timed = np.ones(len(rows), bool)
             np.minimum.at(starts, sessions, times)
             all_timed[sessions[rows["at"] == NO_TIME]] = False
             if (rows["at"][sessions] == NO_TIME).any():

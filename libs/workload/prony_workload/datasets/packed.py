@@ -57,7 +57,8 @@ class Row(NamedTuple):
 _CODES = "qqqqiiii"
 ROW = np.dtype([(name, f"<{code}") for name, code in zip(Row._fields, _CODES, strict=True)])
 COUNTS = struct.Struct("<qq")
-_unpack_row, _decode = struct.Struct(f"<{_CODES}").unpack_from, msgpack.Decoder(Content).decode
+_unpack_row = struct.Struct(f"<{_CODES}").unpack_from
+_decode = msgpack.Decoder(Content).decode
 
 
 class Dataset:

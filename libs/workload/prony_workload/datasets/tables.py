@@ -20,7 +20,8 @@ from prony_common.errors import UsageError
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_DOCUMENT_CHARACTERS = 2 << 30
 MAX_ROWS = 20_000_000
-BLOCK_ROWS, BLOCK_CHARACTERS = 8192, 2 << 20
+BLOCK_ROWS = 8192
+BLOCK_CHARACTERS = 2 << 20
 TITLE_LINES = 30
 SEPARATORS = ",;\t|"
 PLAIN_TEXT = "text"
@@ -71,7 +72,9 @@ def _lines(text: TextIO, source: str) -> Iterator[str]:
 
 def _filled(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[list[int], list[str]]]:
     """The lines that are not blank, a block at a time, with their numbers."""
-    numbers, texts, size = list[int](), list[str](), 0
+    numbers = list[int]()
+    texts = list[str]()
+    size = 0
     for number, line in lines:
         if not line.isspace():
             numbers.append(number)
@@ -79,7 +82,9 @@ def _filled(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[list[int], list[
             size += len(line)
             if size > BLOCK_CHARACTERS or len(texts) == BLOCK_ROWS:
                 yield numbers, texts
-                numbers, texts, size = [], [], 0
+                numbers = []
+                texts = []
+                size = 0
     if texts:
         yield numbers, texts
 
@@ -170,7 +175,8 @@ def _parquet(source: str, file: IO[bytes]) -> Iterator[Block]:
 
 
 def _text_blocks(path: Path, text: TextIO, is_header: Callable[[set[str]], bool], plain: bool) -> Iterator[Block]:
-    source, suffixes = str(path), {suffix.lower() for suffix in path.suffixes}
+    source = str(path)
+    suffixes = {suffix.lower() for suffix in path.suffixes}
     opening = text.read(4096).lstrip()
     text.seek(0)
     if not plain and re.match(r"\[\s*[{\]]|\{\s*\n|\{\s*\"data\"\s*:\s*\[", opening):

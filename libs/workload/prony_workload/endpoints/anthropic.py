@@ -83,7 +83,8 @@ class MessagesReply(Reply):
         if event.error:
             self.fail("StreamError", stated_error(event.error))
         if usage := event.message.usage if isinstance(event.message, Event) else event.usage:
-            inputs, cached = self.usage[0], self.usage[3]
+            inputs = self.usage[0]
+            cached = self.usage[3]
             if usage.input_tokens is not None:  # which leaves out what the cache served or took
                 cached = token_count(usage.cache_read_input_tokens)
                 inputs = token_count(usage.input_tokens + max(0, cached) + (usage.cache_creation_input_tokens or 0))

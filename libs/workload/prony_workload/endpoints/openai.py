@@ -97,7 +97,8 @@ def _text(parts: str | list[Part] | None) -> str:
 
 
 def _answer_and_reasoning(delta: Delta) -> tuple[str, str]:
-    answer, reasoning = _text(delta.content) or delta.refusal or "", delta.reasoning_content or delta.reasoning or ""
+    answer = _text(delta.content) or delta.refusal or ""
+    reasoning = delta.reasoning_content or delta.reasoning or ""
     if isinstance(delta.content, list):
         reasoning += "".join(_text(part.thinking) for part in delta.content)
     if delta.tool_calls or delta.function_call:
@@ -115,9 +116,11 @@ class OpenAiReply(Reply):
         if chunk.choices:
             choice = chunk.choices[0]
             if (delta := choice.delta or choice.message) is None:
-                answer, reasoning = choice.text or "", ""
+                answer = choice.text or ""
+                reasoning = ""
             elif (content := delta.content) and type(content) is str and not delta.tool_calls:
-                answer, reasoning = content, delta.reasoning_content or delta.reasoning or ""
+                answer = content
+                reasoning = delta.reasoning_content or delta.reasoning or ""
             else:
                 answer, reasoning = _answer_and_reasoning(delta)
                 answer = answer or choice.text or ""
@@ -139,7 +142,8 @@ class OpenAiReply(Reply):
             return
         if len(self.stamps) == 1 and not self.finish_reason and self.usage[1] <= 0:
             self.first_tokens = max(1, token_count(usage.completion_tokens))
-        details, cache = usage.completion_tokens_details, usage.prompt_tokens_details
+        details = usage.completion_tokens_details
+        cache = usage.prompt_tokens_details
         self.usage = (
             token_count(usage.prompt_tokens),
             token_count(usage.completion_tokens),

@@ -93,7 +93,8 @@ class ResponsesReply(Reply):
             self._end(response, at)
 
     def _end(self, response: Event, at: int) -> None:
-        self.finish_reason, self.over = response.status, True
+        self.finish_reason = response.status
+        self.over = True
         if response.status in ("failed", "cancelled"):
             self.fail("StreamError", f"The server ended the response as {response.status}.")
         if not self.stamps:

@@ -24,8 +24,13 @@ from prony_triage.report import report_of
 from prony_triage.scene import Scene
 from prony_triage.snapshot import SNAPSHOT_FORMAT, Gap, Snapshot, masked, masker_for
 
-FOLDER, SUMMARY, SNAPSHOT = "prony-bundle", "SUMMARY.md", "snapshot.json"
-MAX_BYTES, MAX_SNAPSHOT_BYTES, MAX_HEADER_BYTES, MAX_FILES = 1 << 30, 256 << 20, 1 << 16, 20_000
+FOLDER = "prony-bundle"
+SUMMARY = "SUMMARY.md"
+SNAPSHOT = "snapshot.json"
+MAX_BYTES = 1 << 30
+MAX_SNAPSHOT_BYTES = 256 << 20
+MAX_HEADER_BYTES = 1 << 16
+MAX_FILES = 20_000
 
 
 def _yaml(value: Any) -> bytes:
@@ -36,7 +41,8 @@ def _yaml(value: Any) -> bytes:
 def _masked(evidence: Evidence, snapshot: Snapshot) -> tuple[Evidence, Snapshot]:
     """All of it is learned first, so that a token from a pod is struck from a recording too, and the other way."""
     objects = [item for items in (*snapshot.objects.values(), *evidence.pods.values()) for item in items]
-    masker, of_pages = masker_for([*objects, *(twin.pod for twin in evidence.twins.values())]), Masker()
+    masker = masker_for([*objects, *(twin.pod for twin in evidence.twins.values())])
+    of_pages = Masker()
     masker.learn([[*evidence.logs.values()], [*snapshot.logs.values()], [*evidence.owners.values()]])
     of_pages.learn([*evidence.answers.values()])
     for recording in evidence.recordings:
@@ -83,7 +89,8 @@ def write_bundle(path: Path, files: dict[str, bytes], time: float) -> None:
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6) as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(f"{FOLDER}/{name}")
-            member.size, member.mtime = len(data), int(time)
+            member.size = len(data)
+            member.mtime = int(time)
             archive.addfile(member, io.BytesIO(data))
     try:
         write_atomically(path, packed.getvalue())

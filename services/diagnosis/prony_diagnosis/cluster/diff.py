@@ -85,7 +85,8 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
 
 def _facts(twin: Twin, names: dict[str, str], with_node: bool) -> dict[str, str]:
     """`names` gives each container the name of its counterpart."""
-    pod, spec = twin.pod, dict(twin.pod["spec"])
+    pod = twin.pod
+    spec = dict(twin.pod["spec"])
     for key in ("initContainers", "containers"):
         spec[key] = [each | {"name": names.get(each["name"], each["name"])} for each in dig(spec, key, [])]
     found = {"GPU use": str(gpu_use(pod, twin.node)), "schedulerName": "default-scheduler"}
@@ -127,13 +128,16 @@ def _counterparts(working: Json, broken: Json) -> dict[str, str]:
 
 def compare(working: Twin, broken: Twin, masker: Masker | None = None) -> Comparison:
     """Secrets are compared as they are, and shown masked."""
-    masker, with_node = masker or masker_for([working.pod, broken.pod]), bool(working.node and broken.node)
+    masker = masker or masker_for([working.pod, broken.pod])
+    with_node = bool(working.node and broken.node)
     sides = ((working, dict[str, str]()), (broken, _counterparts(working.pod, broken.pod)))
     ours, theirs = (_facts(twin, names, with_node) for twin, names in sides)
     shown = [_facts(Twin(masker.value(twin.pod), twin.node), names, with_node) for twin, names in sides]
     differences = []
     for path in dict.fromkeys([*ours, *theirs]):
-        one, other, image = ours.get(path), theirs.get(path), path.removesuffix("ID")
+        one = ours.get(path)
+        other = theirs.get(path)
+        image = path.removesuffix("ID")
         if one == other or _neutral(path, one, working.pod) == _neutral(path, other, broken.pod):
             continue
         if (image != path and ours.get(image) != theirs.get(image)) or (

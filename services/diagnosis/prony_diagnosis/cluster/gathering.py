@@ -24,7 +24,8 @@ from prony_triage.report import add_logs
 from prony_triage.snapshot import Gap
 
 PROFILES = Path(__file__).with_name("profiles")
-MAX_PODS, MAX_OWNERS = 50, 5
+MAX_PODS = 50
+MAX_OWNERS = 5
 FileName = Annotated[str, Meta(pattern=r"^\w[\w.:-]{0,99}\Z")]
 
 
@@ -69,7 +70,9 @@ class Evidence:
 
 class Gatherer:
     def __init__(self, collector: Collector, evidence: Evidence) -> None:
-        self._api, self._collector, self._evidence = collector.api, collector, evidence
+        self._api = collector.api
+        self._collector = collector
+        self._evidence = evidence
         # Its gaps are the bundle's own, and must not change the snapshot's findings.
         self._side = Collector(collector.api, collector.snapshot.scope)
         self._side.snapshot.gaps = evidence.failures
@@ -82,7 +85,8 @@ class Gatherer:
             self._evidence.logs[f"logs/{folder}/{name_of(pod).replace('/', '_')}_{name}.log"] = text
 
     async def _component(self, component: Component) -> None:
-        own, what = self._collector.snapshot.scope.namespace or None, f"the component {component.name}"
+        own = self._collector.snapshot.scope.namespace or None
+        what = f"the component {component.name}"
         namespace = own if component.namespace == "." else component.namespace or None
 
         async def pods() -> list[Json]:
@@ -142,7 +146,8 @@ class Gatherer:
                     return None
 
     async def _versions(self) -> None:
-        evidence, server = self._evidence, await self._side.attempt("the version", self._api.call("GET", "/version"))
+        evidence = self._evidence
+        server = await self._side.attempt("the version", self._api.call("GET", "/version"))
         evidence.versions = {"prony": version("prony"), "kubernetes": dig(server, "gitVersion"), "components": {}}
         places = {each.namespace for each in evidence.profile.components} - {"", "."}
         for name, pods in evidence.pods.items():

@@ -13,8 +13,10 @@ from msgspec import Struct, field
 from prony_common.errors import UsageError
 from prony_common.masking import Masker
 
-MAX_BYTES, SLOW_MS = 256 << 20, 1000
-BINARY_FRAME, LEFT_OUT = 2, "(not text, so left out)"
+MAX_BYTES = 256 << 20
+SLOW_MS = 1000
+BINARY_FRAME = 2
+LEFT_OUT = "(not text, so left out)"
 
 
 class Pair(Struct):
@@ -115,7 +117,8 @@ def read_har(path: Path) -> Har:
             if body and body.text:
                 text = _as_text(body.text) if body.encoding == "base64" else body.text.encode(errors="replace").decode()
                 is_form = "multipart/" in (body.mime_type or "")  # its fields' names stand apart from their values
-                body.text, body.encoding = LEFT_OUT if is_form else text, None
+                body.text = LEFT_OUT if is_form else text
+                body.encoding = None
         for frame in entry.frames:
             frame.data = (
                 _as_text(frame.data) if frame.opcode == BINARY_FRAME else frame.data.encode(errors="replace").decode()
@@ -143,7 +146,8 @@ def strip_cookies(har: Har, masker: Masker) -> None:
                 kept.append(header)
         for cookie in message.cookies:
             masker.hide(cookie.value)
-        message.headers, message.cookies = kept, []
+        message.headers = kept
+        message.cookies = []
     masker.learn(msgspec.to_builtins(har))
 
 
@@ -153,9 +157,11 @@ def masked_har(har: Har, masker: Masker) -> Har:
 
 def troubled_calls(har: Har) -> list[Call]:
     """The failed ones, then the slow. A WebSocket's time is its life, so it is never slow."""
-    failed, slow = [], []
+    failed = []
+    slow = []
     for entry in har.log.entries:
-        response, took = entry.response, entry.time or 0
+        response = entry.response
+        took = entry.time or 0
         outcome = str(response.status) if response.status > 0 else response.error or "no answer"
         call = Call(entry.request.method, entry.request.url, outcome, took)
         if response.status >= 400 or response.status <= 0:

@@ -16,7 +16,8 @@ from prony_kube.api import ApiError
 from prony_kube.objects import dig, name_of
 from prony_triage.scene import listing
 
-OLDEST, OLDEST_FOR_THE_CHART = (1, 24), (1, 29)
+OLDEST = (1, 24)
+OLDEST_FOR_THE_CHART = (1, 29)
 REVIEW = names.Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 # The first four are needed to run a benchmark; the others by logs, debug and attach.
 RIGHTS = [

@@ -18,7 +18,10 @@ from prony_triage.collect import Collector
 from prony_triage.report import examine
 from prony_triage.snapshot import Scope, Thresholds
 
-LABEL, POLL_S, LOOK_S, REMOVAL_LIMIT_S = f"{names.GROUP}/probe", 0.5, 3, 20
+LABEL = f"{names.GROUP}/probe"
+POLL_S = 0.5
+LOOK_S = 3
+REMOVAL_LIMIT_S = 20
 KEPT = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "securityContext", "serviceAccountName")
 SIZE = {"cpu": "100m", "memory": "64Mi"}
 
@@ -67,11 +70,13 @@ async def _await_answer(api: Api, scope: Scope, limit_s: float) -> Probed:
         await asyncio.sleep(POLL_S)
         pods = await api.list(names.POD, scope.namespace, labelSelector=scope.selector)
         status: Json = next((each for pod in pods for each in dig(pod, "status.containerStatuses", [])), {})
-        pulled, late = bool(status.get("imageID")), time.monotonic() - began > limit_s
+        pulled = bool(status.get("imageID"))
+        late = time.monotonic() - began > limit_s
         with suppress(msgspec.DecodeError):
             return Probed(True, msgspec.json.decode(dig(status, "state.terminated.message", ""), type=Answer))
         if late or time.monotonic() - looked > LOOK_S:
-            looked, thresholds = time.monotonic(), Thresholds(pending_threshold_seconds=0 if late else limit_s)
+            looked = time.monotonic()
+            thresholds = Thresholds(pending_threshold_seconds=0 if late else limit_s)
             findings = (await examine(Collector(api, scope, thresholds))).findings
             if late or (findings and findings[0].severity == "critical"):
                 return Probed(pulled, None, next(iter(findings), None), f"It did not answer in {limit_s:g} s.")

@@ -18,7 +18,8 @@ def resolve(host: str) -> str:
 
 
 def call(url: str) -> "tuple[int, str]":
-    parts, outcome = urlsplit(url), (0, "")
+    parts = urlsplit(url)
+    outcome = (0, "")
     for path in ("/v1/models", "/health", "/v1/health", "/"):
         try:
             return urllib.request.urlopen(f"{parts.scheme}://{parts.netloc}{path}", timeout=5).status, path

@@ -106,10 +106,8 @@ async def _service(intent: Intent, name: str, namespace: str, port: int) -> Resu
     if not (service := await intent.api.get(names.SERVICE.path(namespace, name))):
         hint = f"Write the URL as http://SERVICE.NAMESPACE.svc:PORT; see kubectl get services -n {namespace}."
         return Result("fail", f"There is no Service {name} in {namespace}.", hints=[hint])
-    ports, is_plain = (
-        [each["port"] for each in dig(service, "spec.ports", [])],
-        dig(service, "spec.clusterIP", "None") != "None",
-    )
+    ports = [each["port"] for each in dig(service, "spec.ports", [])]
+    is_plain = dig(service, "spec.clusterIP", "None") != "None"
     if is_plain and port not in ports:
         return Result(
             "fail", f"The Service {namespace}/{name} has no port {port}.", hints=[f"Use {listing(map(str, ports))}."]
@@ -136,14 +134,17 @@ async def _is_namespace(api: Api, name: str) -> bool:
 async def endpoint_connectivity(intent: Intent) -> Result:
     if not intent.url:
         return Result("skip", "No --endpoint-url was given.")
-    url, answer = urlsplit(intent.url), intent.probed and intent.probed.answer
-    host, port = (url.hostname or "").rstrip("."), url.port or (443 if url.scheme == "https" else 80)
+    url = urlsplit(intent.url)
+    answer = intent.probed and intent.probed.answer
+    host = (url.hostname or "").rstrip(".")
+    port = url.port or (443 if url.scheme == "https" else 80)
     if answer and 0 < answer.status < 500:
         return Result("pass", f"From a pod, {answer.detail} answers with status {answer.status}.")
     is_local = host == "localhost"
     with suppress(ValueError):
         is_local = ip_address(host).is_loopback
-    (name, namespace, zone), looked = [*host.split("."), "", ""][:3], None
+    (name, namespace, zone) = [*host.split("."), "", ""][:3]
+    looked = None
     if is_local:
         looked = Result(
             "fail", f"In a pod, {host} is that pod itself.", hints=["Use http://SERVICE.NAMESPACE.svc:PORT."]

@@ -21,7 +21,11 @@ OTHER_OBJECTS = {"count/jobs.batch": 2, "services": 1, "configmaps": 1, "secrets
 
 async def try_admission(intent: Intent) -> Result:
     """Nothing is stored. The pods that come back have their defaults, which the other checks then count."""
-    api, namespace, refused, passed, unchecked = intent.api, intent.namespace, list(intent.refusals), [], []
+    api = intent.api
+    namespace = intent.namespace
+    refused = list(intent.refusals)
+    passed = []
+    unchecked = []
     named = {"generateName": "prony-preflight-"}
     attempts = [
         (f"the {role} pod", names.POD, pod | {"metadata": pod["metadata"] | named}, pod)
@@ -62,7 +66,8 @@ def _with_defaults(spec: Json, ranges: list[Json]) -> Json:
         requests, limits = (dig(container, f"resources.{side}", {}) for side in ("requests", "limits"))
         requests = limits | requests
         for bounds in (each for each in ranges if each.get("type") == "Container"):
-            requests, limits = dig(bounds, "defaultRequest", {}) | requests, dig(bounds, "default", {}) | limits
+            requests = dig(bounds, "defaultRequest", {}) | requests
+            limits = dig(bounds, "default", {}) | limits
         return container | {"resources": {"requests": requests, "limits": limits}}
 
     return spec | {key: [*map(filled, dig(spec, key, []))] for key in ("initContainers", "containers")}
@@ -92,7 +97,8 @@ async def resource_quotas(intent: Intent) -> Result:
         *(intent.api.list(kind, intent.namespace) for kind in (names.QUOTA, names.LIMIT_RANGE))
     )
     ranges = [bounds for each in limit_ranges for bounds in dig(each, "spec.limits", [])]
-    usage, problems = Amounts({name: count * 1000 for name, count in OTHER_OBJECTS.items()}), list[str]()
+    usage = Amounts({name: count * 1000 for name, count in OTHER_OBJECTS.items()})
+    problems = list[str]()
     required = {
         name for quota in quotas if not dig(quota, "spec.scopes") for name in dig(quota, "spec.hard", {})
     } & COMPUTE
@@ -120,15 +126,14 @@ async def node_resources(intent: Intent) -> Result:
     )
     if not nodes:
         return Result("fail", "The cluster has no node.", hints=["Add a node."])
-    capacity, details = Capacity(nodes, holders_of(pods or [])), list[str]()
+    capacity = Capacity(nodes, holders_of(pods or []))
+    details = list[str]()
     for role, spec, count in intent.pods:
         fit = capacity.fit(spec)
         if cause := unmatched(fit) or too_large(fit) or (barred(fit) or (False, None))[1] or too_full(fit):
             return Result("fail", f"No {role} pod fits. {cause.evidence}", details, [cause.fix])
-        room, each = (
-            sum(node.room_for(fit.needs) for node in fit.roomy),
-            listing(in_words(*need) for need in fit.needs.items() if need[0] != "pods"),
-        )
+        room = sum(node.room_for(fit.needs) for node in fit.roomy)
+        each = listing(in_words(*need) for need in fit.needs.items() if need[0] != "pods")
         details.append(
             f"{count} {role} pod(s) of {each or 'no requests'}: there is room for {room} on {len(fit.roomy)} node(s)."
         )

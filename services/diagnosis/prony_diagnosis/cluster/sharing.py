@@ -36,7 +36,8 @@ def node_facts(node: Json) -> dict[str, str]:
 
 
 def gpu_use(pod: Json, node: Json) -> GpuUse:
-    notes, facts = dig(pod, "metadata.annotations", {}), node_facts(node)
+    notes = dig(pod, "metadata.annotations", {})
+    facts = node_facts(node)
     devices = f", on each of {count} devices" if (count := notes.get("gpu-fraction-num-devices")) else ""
     if fraction := notes.get("gpu-fraction"):
         return GpuUse("fractional", f"gpu-fraction {fraction}{devices}")
@@ -44,7 +45,8 @@ def gpu_use(pod: Json, node: Json) -> GpuUse:
         return GpuUse("fractional", f"gpu-memory {memory} MiB{devices}")
     asked = {name: amount for name, amount in requests_of(dig(pod, "spec", {})).items() if GPU.fullmatch(name)}
     detail = ", ".join(f"{figure(name, amount)} × {name}" for name, amount in sorted(asked.items()))
-    product, strategy = facts.get("GPU product", ""), facts.get("sharing strategy", "none")
+    product = facts.get("GPU product", "")
+    strategy = facts.get("sharing strategy", "none")
     if profile := notes.get("runai-mig-device"):
         return GpuUse("MIG", f"runai-mig-device {profile}")
     if not asked:

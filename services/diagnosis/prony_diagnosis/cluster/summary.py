@@ -28,13 +28,15 @@ def _table(rows: list[list[str]]) -> str:
 
 def _questions(evidence: Evidence, scene: Scene) -> Iterator[str]:
     last = evidence.upgrades[0] if evidence.upgrades else None
-    upgraded, twins = evidence.upgraded_at or (last and last.time), dict(evidence.twins)
+    upgraded = evidence.upgraded_at or (last and last.time)
+    twins = dict(evidence.twins)
     if not twins:
         every = (Twin(pod, scene.named("Node", dig(pod, "spec.nodeName", ""))) for pod in scene.all("Pod"))
         twins = {name_of(twin.pod): twin for twin in every if gpu_use(*twin).kind != "none"}
     rows = [["Pod", "Created before or after the upgrade?", "Whole or fractional GPUs?", "MIG?", "GPU type"]]
     for role, (pod, node) in twins.items():
-        workload, use = [pod, *evidence.owners.get(role, [])][-1], gpu_use(pod, node)
+        workload = [pod, *evidence.owners.get(role, [])][-1]
+        use = gpu_use(pod, node)
         age = f"the {workload['kind']} was created {_when(created(workload))}"
         side = "unknown" if not upgraded else "before" if created(workload) < upgraded else "after"
         if upgraded and created(workload) < upgraded <= created(pod):
@@ -63,7 +65,8 @@ def _traces(evidence: Evidence) -> Iterator[str]:
         seen = {}
         for role, (pod, _) in evidence.twins.items():
             others = {name for other, names in called.items() if other != role for name in names}
-            names, own = called[role] - others, [each.har for each in evidence.recordings if each.role == role]
+            names = called[role] - others
+            own = [each.har for each in evidence.recordings if each.role == role]
             seen[role] = [
                 tracing.in_pod(value, pod),
                 tracing.in_metrics(value, names, pod["metadata"]["namespace"], answers),
@@ -79,7 +82,8 @@ def _traces(evidence: Evidence) -> Iterator[str]:
 
 def _recordings(evidence: Evidence) -> Iterator[str]:
     for role, file, har in evidence.recordings:
-        calls, frames = troubled_calls(har), sum(len(entry.frames) for entry in har.log.entries)
+        calls = troubled_calls(har)
+        frames = sum(len(entry.frames) for entry in har.log.entries)
         counts = f"{len(har.log.entries)} calls and {frames} WebSocket frames"
         yield readable(f"{file}, taken as {role}: {counts}; {len(calls)} failed or took over {SLOW_MS} ms.")
         if calls:

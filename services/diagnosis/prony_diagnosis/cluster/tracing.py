@@ -50,7 +50,8 @@ def in_pod(value: Value, pod: Json) -> Sighting:
 
 def in_metrics(value: Value, names: set[str], namespace: str, answers: dict[str, list[Series]]) -> Sighting:
     """Each of the value's metrics must have it, since the page reads only one of them."""
-    found, lacking = [], []
+    found = []
+    lacking = []
     for query, series in answers.items():
         if value.is_called(query):
             own = [

@@ -68,10 +68,12 @@ async def _findings(api: Api, question: Question) -> Findings:
 
 
 async def _profiles(api: Api, question: Question) -> list[NamedProfile]:
-    found, items = [], await unless(404, api.list(names.WORKLOAD_PROFILE, question.namespace or None)) or []
+    found = []
+    items = await unless(404, api.list(names.WORKLOAD_PROFILE, question.namespace or None)) or []
     for item in sorted(items, key=lambda item: item["metadata"]["creationTimestamp"], reverse=True):
         with suppress(ValueError):  # it has no status yet
-            status, metadata = msgspec.convert(item.get("status"), ProfileStatus), item["metadata"]
+            status = msgspec.convert(item.get("status"), ProfileStatus)
+            metadata = item["metadata"]
             metrics = {name: float(text) for name, text in status.metrics.items()}
             unclassified = sum(kernel.launches for kernel in status.kernels if kernel.bound_type == "unknown")
             rest = {"duration_us": metrics.pop("durationUs", None), "unclassified_launches": unclassified}

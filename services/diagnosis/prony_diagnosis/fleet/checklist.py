@@ -21,10 +21,8 @@ from prony_diagnosis.fleet.judges import (
 )
 
 STACK = "Install kube-prometheus-stack with deploy/monitoring/kube-prometheus-stack.yaml."
-AGENT, DCGM = (
-    "Set the chart's agent.enabled and monitoring.podMonitor.",
-    "Run dcgm-exporter with deploy/monitoring/dcgm-counters.csv, or AMD's exporter.",
-)
+AGENT = "Set the chart's agent.enabled and monitoring.podMonitor."
+DCGM = "Run dcgm-exporter with deploy/monitoring/dcgm-counters.csv, or AMD's exporter."
 SENSORS = "Load the hwmon drivers for node-exporter, or run ipmi_exporter."
 
 

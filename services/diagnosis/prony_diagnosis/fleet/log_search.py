@@ -22,7 +22,10 @@ from prony_monitoring.logs import LONGEST_LINE, MAX_LINES, SOURCES, Found, Line,
 from prony_triage.scene import containers
 from prony_triage.snapshot import masker_for
 
-MAX_CONTAINERS, TAIL_LINES, AT_ONCE, MAX_PAGES = 1000, 20_000, 16, 10
+MAX_CONTAINERS = 1000
+TAIL_LINES = 20_000
+AT_ONCE = 16
+MAX_PAGES = 10
 
 
 def _pattern(search: Search) -> str:
@@ -77,10 +80,8 @@ async def _loki_page(store: Backend, search: Search) -> list[Line]:
 
 async def _victoria_page(store: Backend, search: Search) -> list[Line]:
     filters = [f"{name}:in({','.join(map(json.dumps, values))})" for name, values in _labels(search).items()]
-    query, span = (
-        " ".join([*filters, f"_msg:~{_pattern(search)}"]),
-        {"start": search.since.isoformat(), "end": search.until.isoformat()},
-    )
+    query = " ".join([*filters, f"_msg:~{_pattern(search)}"])
+    span = {"start": search.since.isoformat(), "end": search.until.isoformat()}
     entries = map(
         msgspec.json.decode,
         (await store.get("/select/logsql/query", query=query, limit=search.limit, **span)).splitlines(),
@@ -100,7 +101,8 @@ def log_store(api: Api | None, given: dict[str, str | None]) -> Backend | None:
 
 async def search_store(store: Backend, search: Search) -> Found:
     """A level is told from each line's text, so pages are read back in time until there are enough of that level."""
-    lines, page = list[Line](), search if search.level == "debug" else replace(search, limit=MAX_LINES)
+    lines = list[Line]()
+    page = search if search.level == "debug" else replace(search, limit=MAX_LINES)
     masker = Masker()
     for _ in range(MAX_PAGES):
         try:
@@ -121,7 +123,10 @@ async def _search_container(
 ) -> list[Line]:
     query = {"container": container, "previous": str(previous).lower(), "timestamps": "true", "tailLines": TAIL_LINES}
     query["sinceTime"] = f"{search.since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    found, read, rest, where = deque[Line](maxlen=search.limit), 0, b"", f"{name_of(pod)}/{container}"
+    found = deque[Line](maxlen=search.limit)
+    read = 0
+    rest = b""
+    where = f"{name_of(pod)}/{container}"
     wanted = search.text.lower()
     try:
         async with api.open("GET", names.POD.path(*name_of(pod).split("/"), "log"), query) as reply:
@@ -151,7 +156,8 @@ async def _search_container(
 
 
 async def _search_containers(api: Api, search: Search, selector: str) -> Found:
-    found, slots = Found([], []), asyncio.Semaphore(AT_ONCE)
+    found = Found([], [])
+    slots = asyncio.Semaphore(AT_ONCE)
     chosen = {"labelSelector": selector, "fieldSelector": f"spec.nodeName={search.node}" * bool(search.node)}
     try:
         pods = await api.list(names.POD, search.namespace or None, **chosen)
@@ -180,7 +186,8 @@ async def _search_containers(api: Api, search: Search, selector: str) -> Found:
 
 
 async def _search_nodes(api: Api, search: Search) -> Found:
-    agents, gaps = await Agents.find(api), list[str]()
+    agents = await Agents.find(api)
+    gaps = list[str]()
     if not agents.pods:
         return Found(
             [],

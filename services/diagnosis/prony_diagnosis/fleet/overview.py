@@ -44,7 +44,9 @@ OF_NODES = (
 )
 OF_TEAMS = ("pod_cpu", "pod_memory", "pod_disk", "pod_network")
 CONTROL_PLANE = ("apiserver_latency", "apiserver_errors", "etcd_fsync", "scheduler_latency")
-NO_POOL, LATELY_S, MAX_PODS = "(no pool)", 3600, 50
+NO_POOL = "(no pool)"
+LATELY_S = 3600
+MAX_PODS = 50
 
 
 def _parts(name: str, by: tuple[str, ...], match: str) -> list[str]:
@@ -97,7 +99,8 @@ def _node_groups(nodes: list[Json], pods: list[Json] | None, sources: Sources) -
     """A sick or cordoned node's GPUs are not free."""
     groups = {}
     for item, node in zip(nodes, Capacity(nodes, holders_of(pods or [])).nodes, strict=True):
-        problems, known = _problems(item), pods is not None
+        problems = _problems(item)
+        known = pods is not None
         free = (0 if problems else gpus_in(+node.free)) if known else None
         held = len(node.holders) if known else None
         groups[node.name] = Group(
@@ -119,10 +122,8 @@ def _together(name: str, members: list[Group], readings: _Readings) -> Group:
         return sum(known) if known else None
 
     counts = Counter(problem for each in members for problem in each.problems)
-    problems, figures = (
-        [f"{count} {problem}" for problem, count in counts.items()],
-        readings.figures([each.name for each in members]),
-    )
+    problems = [f"{count} {problem}" for problem, count in counts.items()]
+    figures = readings.figures([each.name for each in members])
     return Group(
         name, "", total("nodes"), total("ready"), problems, total("pods"), total("gpus"), total("gpus_free"), figures
     )
@@ -132,37 +133,34 @@ def _teams(
     pods: list[Json], quotas: list[Json], readings: _Readings, now: datetime
 ) -> tuple[list[Team], list[Troubled]]:
     places = {item["metadata"]["namespace"] for item in (*pods, *quotas)} | readings.parts.keys() - {""}
-    teams, troubled, workloads = (
-        {name: Team(name, figures=readings.figures([name])) for name in sorted(places)},
-        [],
-        set(),
-    )
+    teams = {name: Team(name, figures=readings.figures([name])) for name in sorted(places)}
+    troubled = []
+    workloads = set()
     for pod in (pod for pod in pods if dig(pod, "status.phase") not in ("Succeeded", "Failed")):
-        team, pending, own = teams[pod["metadata"]["namespace"]], dig(pod, "status.phase") == "Pending", containers(pod)
+        team = teams[pod["metadata"]["namespace"]]
+        pending = dig(pod, "status.phase") == "Pending"
+        own = containers(pod)
         restarting = any(
             each.restarts and (now - moment(each.end.get("finishedAt"))).total_seconds() < LATELY_S for each in own
         )
         workload = owner_of(pod).get("uid") or pod["metadata"]["uid"]
         team.workloads += workload not in workloads
         workloads.add(workload)
-        team.running, team.pending, team.restarting = (
-            team.running + (not pending),
-            team.pending + pending,
-            team.restarting + restarting,
-        )
+        team.running = team.running + (not pending)
+        team.pending = team.pending + pending
+        team.restarting = team.restarting + restarting
         if dig(pod, "spec.nodeName"):
             requests = requests_of(pod["spec"])
-            team.gpus, team.cpu_requested = (
-                team.gpus + gpus_in(requests),
-                round(team.cpu_requested + requests["cpu"] / 1000, 3),
-            )
+            team.gpus = team.gpus + gpus_in(requests)
+            team.cpu_requested = round(team.cpu_requested + requests["cpu"] / 1000, 3)
         troubled += (
             [Troubled(name_of(pod), pod_state(pod), sum(each.restarts for each in own))]
             if pending or restarting
             else []
         )
     for quota in quotas:
-        team, hard = teams[quota["metadata"]["namespace"]], amounts(dig(quota, "spec.hard"))
+        team = teams[quota["metadata"]["namespace"]]
+        hard = amounts(dig(quota, "spec.hard"))
         asked = {name.removeprefix("requests."): amount for name, amount in hard.items()}
         if any(map(GPU.fullmatch, asked)):
             team.gpu_quota = min(gpus_in(asked), math.inf if team.gpu_quota is None else team.gpu_quota)  # type: ignore[assignment]
@@ -184,7 +182,8 @@ async def _round_trip(sources: Sources) -> Figures:
 
 async def take_overview(sources: Sources, namespace: str = "") -> Overview:
     """A `namespace` narrows the teams and their pods; nodes are everyone's."""
-    now, control_plane = datetime.now(UTC), await _round_trip(sources)
+    now = datetime.now(UTC)
+    control_plane = await _round_trip(sources)
     pool_label = re.sub(r"\W", "_", sources.pool_label or "nodepool")
     asked = {name: _parts(name, ("node", "gpu", pool_label), sources.match) for name in OF_NODES}
     asked |= {name: _parts(name, ("namespace",), sources.match) for name in OF_TEAMS}
@@ -211,7 +210,8 @@ async def take_overview(sources: Sources, namespace: str = "") -> Overview:
             (each.labels for parts in by_query.values() for each in parts[0] if pool_label in each.labels), {}
         )
         group = groups.setdefault(name, Group(name))
-        group.pool, group.figures = group.pool or labels.get(pool_label, ""), readings.figures([name])
+        group.pool = group.pool or labels.get(pool_label, "")
+        group.figures = readings.figures([name])
     pools: dict[str, list[Group]] = defaultdict(list)
     for group in groups.values():
         pools[group.pool or NO_POOL].append(group)

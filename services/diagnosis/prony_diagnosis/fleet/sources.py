@@ -23,8 +23,11 @@ POOL_LABELS = (
     *("cloud.google.com/gke-nodepool", "eks.amazonaws.com/nodegroup", "kubernetes.azure.com/agentpool"),
     *("karpenter.sh/nodepool", "crusoe.ai/nodepool.name", "nodepool", "node.kubernetes.io/instance-type"),
 )
-AGENTS, AGENT_PORT, AT_ONCE = "app.kubernetes.io/name=prony,app.kubernetes.io/component=agent", 9410, 8
-MAX_REPLY_BYTES, REPORT_LIMIT_S = 192 << 20, 900
+AGENTS = "app.kubernetes.io/name=prony,app.kubernetes.io/component=agent"
+AGENT_PORT = 9410
+AT_ONCE = 8
+MAX_REPLY_BYTES = 192 << 20
+REPORT_LIMIT_S = 900
 
 
 @dataclass
@@ -53,7 +56,8 @@ class Sources:
 
     async def series(self, queries: Iterable[str]) -> dict[str, list[Series]]:
         """A query that fails has no entry."""
-        found, slots = dict[str, list[Series]](), asyncio.Semaphore(AT_ONCE)
+        found = dict[str, list[Series]]()
+        slots = asyncio.Semaphore(AT_ONCE)
 
         async def ask(promql: str) -> None:
             async with slots:
@@ -71,7 +75,8 @@ class Agents:
     """Reached through the API server, with the token that their pods name."""
 
     def __init__(self, api: Api, pods: list[Json]) -> None:
-        self._api, self._token = api, os.environ.get("PRONY_AGENT_TOKEN", "")
+        self._api = api
+        self._token = os.environ.get("PRONY_AGENT_TOKEN", "")
         self.pods = {pod["spec"]["nodeName"]: pod for pod in pods if dig(pod, "status.phase") == "Running"}
         self._slots = asyncio.Semaphore(4 * AT_ONCE)
 
@@ -101,7 +106,8 @@ class Agents:
         if not self._token:
             raise PronyError("You may not read the agents' token.", "Ask an administrator, or set PRONY_AGENT_TOKEN.")
         place = names.POD.path(pod["metadata"]["namespace"], f"{pod['metadata']['name']}:{AGENT_PORT}", "proxy", path)
-        headers, data = {names.TOKEN_HEADER: self._token}, bytearray()
+        headers = {names.TOKEN_HEADER: self._token}
+        data = bytearray()
         async with self._slots, self._api.open("GET", place, query, headers=headers, quiet_s=quiet_s) as reply:
             async for chunk in reply.content.iter_any():
                 data += chunk

@@ -24,19 +24,25 @@ from prony_profiler.kube.settings import Settings
 from prony_triage.snapshot import Thresholds
 from prony_triage.surroundings import Surroundings
 
-AT_ONCE, BUS_LIMIT_S, CLAIM_RECHECK_S = 4, 3, 300
+AT_ONCE = 4
+BUS_LIMIT_S = 3
+CLAIM_RECHECK_S = 300
 Key = tuple[str, str]
 
 
 class Controller:
     def __init__(self, service: Service, api: Api, settings: Settings, limits: Thresholds) -> None:
-        self._service, self._api, self._settings, self._limits = service, api, settings, limits
+        self._service = service
+        self._api = api
+        self._settings = settings
+        self._limits = limits
         self._queue: WorkQueue[Key] = WorkQueue(self._turn, AT_ONCE)
         self._surroundings = Surroundings(api)
         self._turns = service.counter("reconciles", "Reconciles, by outcome", "outcome")
 
     def _changed(self, item: Json, _present: bool) -> None:
-        metadata, is_child = item["metadata"], item["kind"] != names.EXPERIMENT.name
+        metadata = item["metadata"]
+        is_child = item["kind"] != names.EXPERIMENT.name
         self._queue.add((metadata["namespace"], metadata["labels"][EXPERIMENT_LABEL] if is_child else metadata["name"]))
 
     async def run(self) -> None:
@@ -62,14 +68,16 @@ class Controller:
 
     async def _see(self, namespace: str, name: str) -> Seen:
         """The Jobs are read before the summary, which their runner writes before they end."""
-        wanted, found = children_of(name), {}
+        wanted = children_of(name)
+        found = {}
         for role in ("profiling", "execution", "summary", "profile"):
             if child := await self._api.get(wanted[role].kind.path(namespace, wanted[role].name)):
                 found[role] = child
         return Seen(found, await self._api.list(names.POD, namespace, labelSelector=f"{EXPERIMENT_LABEL}={name}"))
 
     async def _reconcile(self, namespace: str, name: str) -> float | None:
-        api, now = self._api, datetime.now(UTC)
+        api = self._api
+        now = datetime.now(UTC)
         if not (item := await api.get(names.EXPERIMENT.path(namespace, name))) or dig(
             item, "metadata.deletionTimestamp"
         ):
@@ -78,7 +86,8 @@ class Controller:
             live_holder(await api.get(names.LEASE.path(namespace, names.CLAIM)), now) or ""
         ) != self._settings.operator_id:
             return RECHECK_S if self._settings.operator_id else CLAIM_RECHECK_S
-        experiment, seen = msgspec.convert(item, Experiment), await self._see(namespace, name)
+        experiment = msgspec.convert(item, Experiment)
+        seen = await self._see(namespace, name)
         decision = decide(experiment, seen, self._settings, self._limits, now)
         if decision.status.startup_issue or (decision.recheck_s == RECHECK_S and not seen.pods and not decision.create):
             seen = seen._replace(around=await self._surroundings.of(namespace))
@@ -95,7 +104,9 @@ class Controller:
         return decision.recheck_s if announced else RECHECK_S
 
     async def _act(self, experiment: Experiment, seen: Seen, decision: Decision) -> None:
-        api, namespace, children = self._api, experiment.metadata.namespace, children_of(experiment.metadata.name)
+        api = self._api
+        namespace = experiment.metadata.namespace
+        children = children_of(experiment.metadata.name)
         for role in decision.remove:
             await api.delete(
                 children[role].kind.path(namespace, children[role].name), seen.children[role]["metadata"]["uid"]
@@ -124,11 +135,10 @@ class Controller:
         """Whether nothing is left to announce. The execution does not wait for the bus."""
         if status.announced or not status.holds("ProfilingCompleted") or not (profile := seen.children.get("profile")):
             return True
-        own, found = experiment.metadata, msgspec.convert(profile["status"], ProfileStatus)
-        metrics, run = (
-            {name: float(text) for name, text in found.metrics.items()},
-            names.run_id(profile["metadata"]["uid"]),
-        )
+        own = experiment.metadata
+        found = msgspec.convert(profile["status"], ProfileStatus)
+        metrics = {name: float(text) for name, text in found.metrics.items()}
+        run = names.run_id(profile["metadata"]["uid"])
         event = ProfileCompleted(
             run, own.namespace, own.name, profile["metadata"]["name"], found.bound_type, found.launches, metrics
         )

@@ -18,7 +18,8 @@ from prony_profiler.problems import NO_PERMISSION
 from prony_triage.snapshot import Snapshot, Thresholds
 from prony_triage.watchdog import watch
 
-RECHECK_S, PROFILE_KERNELS = 5, 50
+RECHECK_S = 5
+PROFILE_KERNELS = 50
 STAGES = ("ProfilingPending", "ProfilingRunning", "ProfilingCompleted", "ExecutionJobCreated", "Complete", "Failed")
 
 
@@ -64,8 +65,12 @@ class _Turn:
     def __init__(
         self, experiment: Experiment, seen: Seen, settings: Settings, limits: Thresholds, now: datetime
     ) -> None:
-        self._experiment, self._seen, self._settings, self._limits = experiment, seen, settings, limits
-        self._now, self._children = now.replace(microsecond=0), seen.children
+        self._experiment = experiment
+        self._seen = seen
+        self._settings = settings
+        self._limits = limits
+        self._now = now.replace(microsecond=0)
+        self._children = seen.children
         self._status = replace(experiment.status, observed_generation=experiment.metadata.generation)
 
     def _mark(self, kind: str, true: bool, reason: str, message: str = "") -> None:
@@ -75,7 +80,9 @@ class _Turn:
         )
 
     def fail(self, reason: str, message: str, suspend: str = "") -> Decision:
-        self._status.phase, self._status.error, self._status.startup_issue = "Failed", printable(message)[:2000], None
+        self._status.phase = "Failed"
+        self._status.error = printable(message)[:2000]
+        self._status.startup_issue = None
         for kind in ("ProfilingPending", "ProfilingRunning"):
             self._mark(kind, False, reason)
         self._mark("Failed", True, reason, message)
@@ -83,10 +90,8 @@ class _Turn:
 
     def _was_cleared(self) -> bool:
         """Deleting the profile, or the Job that failed, asks for another go."""
-        status, failed = (
-            self._status,
-            next((each.reason for each in self._status.conditions if each.type == "Failed"), ""),
-        )
+        status = self._status
+        failed = next((each.reason for each in self._status.conditions if each.type == "Failed"), "")
         if status.holds("ProfilingCompleted") and "profile" not in self._children:
             return True
         job = "execution" if status.execution_job_name else "profiling"
@@ -94,7 +99,8 @@ class _Turn:
 
     def _begin(self) -> Decision:
         """The revision is written before any child is made, so that a restart finds the same one."""
-        generation, count = self._experiment.metadata.generation, self._status.attempts + 1
+        generation = self._experiment.metadata.generation
+        count = self._status.attempts + 1
         revision = f"{fingerprint(self._experiment)}-{count}"
         self._status = ExperimentStatus(
             phase="Pending", observed_generation=generation, revision=revision, attempts=count
@@ -105,7 +111,8 @@ class _Turn:
 
     def _await(self, role: str) -> Decision:
         """Of a Job that has not succeeded."""
-        job, status = self._children[role], self._status
+        job = self._children[role]
+        status = self._status
         pods = [pod for pod in self._seen.pods if owner_of(pod).get("uid") == job["metadata"]["uid"]]
         issue, blocker, others = watch(
             {"Pod": pods, "Job": [job]}, self._seen.around, status.startup_issue, self._limits, self._now
@@ -151,7 +158,8 @@ class _Turn:
             return self.fail("InvalidProfileSummary", f"{SUMMARY_KEY} cannot be read: {error}.")
         if not profile.problems:
             return Decision(self._status, create=("profile",), profile=_profile_status(profile), recheck_s=0)
-        problem, place = profile.problems[0], self._experiment.metadata.namespace
+        problem = profile.problems[0]
+        place = self._experiment.metadata.namespace
         fix = problem.fix
         if problem.reason == NO_PERMISSION.reason and place not in self._settings.sys_admin_namespaces:
             fix = (
@@ -163,7 +171,8 @@ class _Turn:
         )
 
     def _profile(self) -> Decision:
-        summary, job = self._children.get("summary"), self._children.get("profiling")
+        summary = self._children.get("summary")
+        job = self._children.get("profiling")
         self._status.phase = "Profiling"
         data = dig(summary, "data", {})
         if job and data.get("revision") == self._status.revision and SUMMARY_KEY in data:
@@ -180,7 +189,8 @@ class _Turn:
         return self._await("profiling")
 
     def _execute(self) -> Decision:
-        status, job = self._status, self._children.get("execution")
+        status = self._status
+        job = self._children.get("execution")
         if not job and status.holds("Complete"):
             return Decision(status)
         if not job and status.execution_job_name and status.holds("ExecutionJobCreated"):
@@ -194,12 +204,15 @@ class _Turn:
         self._mark("ExecutionJobCreated", True, "Created")
         if not holds(job, "Complete"):
             return self._await("execution")
-        status.phase, status.startup_issue = "Completed", None
+        status.phase = "Completed"
+        status.startup_issue = None
         self._mark("Complete", True, "Completed")
         return Decision(status)
 
     def decide(self) -> Decision:
-        experiment, status, children = self._experiment, self._status, self._children
+        experiment = self._experiment
+        status = self._status
+        children = self._children
         if not status.revision.startswith(fingerprint(experiment)) or self._was_cleared():
             return self._begin()
         if experiment.metadata.namespace == self._settings.namespace:
@@ -222,7 +235,8 @@ class _Turn:
         if experiment.spec.profiling_enabled and "profile" not in children:
             return self._profile()
         if profile := children.get("profile"):
-            status.profile_name, status.bound_type = profile["metadata"]["name"], dig(profile, "status.boundType")
+            status.profile_name = profile["metadata"]["name"]
+            status.bound_type = dig(profile, "status.boundType")
         for kind in STAGES[:3]:
             self._mark(kind, bool(profile) and kind == "ProfilingCompleted", "Profiled" if profile else "NotAsked")
         return self._execute()

@@ -11,8 +11,12 @@ from prony_kube.pod_parts import API_ACCESS, API_ACCESS_MOUNT, RESTRICTED_CONTAI
 from prony_profiler.kube.settings import Settings
 from prony_profiler.ncu import LOG, REPORT, profiling_arguments
 
-INSTALLED, STAGED, OUTPUT, STATUS_FILE = "/opt/ncu", "/prony/ncu", "/prony/out", "status"
-WORKLOAD, RUNNER = "workload", "profiling-runner"
+INSTALLED = "/opt/ncu"
+STAGED = "/prony/ncu"
+OUTPUT = "/prony/out"
+STATUS_FILE = "status"
+WORKLOAD = "workload"
+RUNNER = "profiling-runner"
 # Run by the staged busybox, since the workload's image may have no shell. The user's words stay arguments.
 UNDER_NCU = f"""{{ {STAGED}/ncu "$@" 2>&1; echo $? >{OUTPUT}/{STATUS_FILE}; }} | {STAGED}/busybox tee {OUTPUT}/{LOG}"""
 SMALL = {"requests": {"cpu": "50m", "memory": "128Mi"}}
@@ -40,11 +44,12 @@ def children_of(name: str) -> dict[str, Child]:
 class Renderer:
     def __init__(self, experiment: Experiment, revision: str, settings: Settings, restricted: bool) -> None:
         """`restricted` is whether the namespace refuses a container that may be root."""
-        self._experiment, self._spec, self._revision, self._settings = experiment, experiment.spec, revision, settings
-        self._children, self._user = (
-            children_of(experiment.metadata.name),
-            self._spec.run_as_user or (UNPRIVILEGED_USER if restricted else None),
-        )
+        self._experiment = experiment
+        self._spec = experiment.spec
+        self._revision = revision
+        self._settings = settings
+        self._children = children_of(experiment.metadata.name)
+        self._user = self._spec.run_as_user or (UNPRIVILEGED_USER if restricted else None)
         # Nobody can have made an account of this name beforehand, and given it other rights.
         self._account = names.children_name(experiment.metadata.name, experiment.metadata.uid)
 
@@ -65,7 +70,8 @@ class Renderer:
         return {"metadata": self._metadata(self._children["summary"].name)}
 
     def account(self) -> list[tuple[Kind, Json]]:
-        metadata, summary = self._metadata(self._account), self._children["summary"].name
+        metadata = self._metadata(self._account)
+        summary = self._children["summary"].name
         rule = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [summary], "verbs": ["patch"]}
         binding = {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": self._account},
@@ -126,8 +132,10 @@ class Renderer:
 
     def profiling(self) -> Json:
         """The workload has ended before the only container with a token starts."""
-        spec, place = self._spec, self._experiment.metadata.namespace
-        staged, output = {"name": "ncu", "mountPath": STAGED}, {"name": "out", "mountPath": OUTPUT}
+        spec = self._spec
+        place = self._experiment.metadata.namespace
+        staged = {"name": "ncu", "mountPath": STAGED}
+        output = {"name": "out", "mountPath": OUTPUT}
         arguments = profiling_arguments(spec.profiling, f"{OUTPUT}/{REPORT}")
         workload = self._workload(WORKLOAD) | {
             "command": [
@@ -160,7 +168,8 @@ class Renderer:
         return self._job("execution", self._spec.replicas, pod, {BOUND_LABEL: bound} if bound else {})
 
     def profile(self, status: ProfileStatus) -> Json:
-        spec, name = self._spec, self._experiment.metadata.name
+        spec = self._spec
+        name = self._experiment.metadata.name
         source = {"workloadImage": spec.image, "command": spec.command, "arguments": spec.arguments}
         metadata = self._metadata(self._children["profile"].name, {BOUND_LABEL: status.bound_type})
         return {

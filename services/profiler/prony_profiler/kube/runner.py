@@ -15,7 +15,8 @@ from prony_kube.experiments import SUMMARY_KEY
 from prony_profiler.kube.render import INSTALLED, OUTPUT, STATUS_FILE
 from prony_profiler.ncu import LOG, conclude_run
 
-MAX_SUMMARY_BYTES, TRIES = 256 << 10, 30
+MAX_SUMMARY_BYTES = 256 << 10
+TRIES = 30
 # The kubelet keeps 10 MiB of a log, and the start must not be rotated away.
 OUTPUT_BYTES = RAW_BYTES = 3 << 20
 
@@ -52,7 +53,8 @@ async def _publish(name: str, data: dict[str, str]) -> None:
 
 
 def main(config_map: str, revision: str) -> int:
-    ncu, folder = f"{INSTALLED}/ncu", Path(OUTPUT)
+    ncu = f"{INSTALLED}/ncu"
+    folder = Path(OUTPUT)
     if any(path.is_symlink() for path in folder.iterdir()):  # which could point at this container's token
         sys.exit(f"The workload left a link in {OUTPUT}.")
     print("--- ncu --version", flush=True)

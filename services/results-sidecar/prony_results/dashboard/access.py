@@ -66,7 +66,8 @@ class Gate:
     prefix: str
 
     def _refusal(self, request: HTTPConnection) -> str:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
         if self.hosts is not None and host_name(host) not in ("localhost", *LOOPBACK, *self.hosts):
             return "This server does not go by that name. Start it with --allow-host."
         theirs = (origin or "").partition("://")[2]
@@ -80,7 +81,8 @@ class Gate:
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
-        app, path = self.app, scope["path"]
+        app = self.app
+        path = scope["path"]
         if refusal := self._refusal(HTTPConnection(scope)):
             if scope["type"] == "websocket":
                 return await send({"type": "websocket.close"})

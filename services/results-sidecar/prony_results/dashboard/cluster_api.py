@@ -25,7 +25,8 @@ from prony_results.dashboard.listing import Limit, Offset, Page, Text
 from prony_results.dashboard.routing import BYTES, Routes
 
 T = TypeVar("T")
-SHARED_S, MOST_KERNELS = 5, 50
+SHARED_S = 5
+MOST_KERNELS = 50
 NO_CLUSTER = "No cluster is connected. Start prony serve with --kube, or set the chart's diagnosis.enabled."
 Namespace = Annotated[str, Query(pattern=r"^[a-z0-9-]{0,63}$")]
 NODE = r"^[a-z0-9.-]{0,253}$"

@@ -22,8 +22,12 @@ from prony_common.live import Live
 from prony_kube.controller import SWEEP_FILE
 from prony_results.dashboard.jobs import Entry, Job
 
-RECORDS_BUDGET_BYTES, BLOCKS, MAX_TIMELINE_BYTES = 16 << 20, 200, 32 << 20
-SLOWEST, MOST_FILES, CONFIDENCE = 20, 2000, 0.95
+RECORDS_BUDGET_BYTES = 16 << 20
+BLOCKS = 200
+MAX_TIMELINE_BYTES = 32 << 20
+SLOWEST = 20
+MOST_FILES = 2000
+CONFIDENCE = 0.95
 TAGS = (*charts.LATENCIES, "input_sequence_length", "output_sequence_length")
 OTHER_FILES = (PHASE_MANIFEST, HISTORY_FILE, SWEEP_FILE, "inputs.json", "profile_export_console.txt", "report.html")
 FOLDERS = ("sweep_aggregate", "aggregate", PHASES)
@@ -138,7 +142,8 @@ def _slowest(requests: Requests) -> list[dict[str, Any]]:
 def run_charts(entry: Entry) -> Charts:
     run = open_run(entry)
     requests = read_requests(run.records_path, TAGS, RECORDS_BUDGET_BYTES, BLOCKS)
-    sampled, kept = bool(requests and not requests.whole), run.summary.get("slowest_requests")
+    sampled = bool(requests and not requests.whole)
+    kept = run.summary.get("slowest_requests")
     slowest = (
         [each for each in kept if isinstance(each, dict)]
         if isinstance(kept, list)
@@ -167,12 +172,14 @@ def run_charts(entry: Entry) -> Charts:
 def sweep_detail(entry: Entry, children: list[Entry]) -> SweepDetail:
     if not entry.folder or not children:
         return SweepDetail("", None, [], [])
-    found, labels = defaultdict[str, list[Run]](list), []
+    found = defaultdict[str, list[Run]](list)
+    labels = []
     for run in map(open_run, children):
         labels.append(point_label(run.folder.relative_to(entry.folder).parts))
         found[labels[-1]].append(run)
     stored = read_sweep(entry.folder, in_natural_order(found))
-    knees, front = [] if stored.search else stored.sweep.knees, stored.sweep.pareto_front if found.keys() - {""} else []
+    knees = [] if stored.search else stored.sweep.knees
+    front = stored.sweep.pareto_front if found.keys() - {""} else []
     marked = [Child(child.job, label in knees, label in front) for child, label in zip(children, labels, strict=True)]
     return SweepDetail(stored.answer, stored.search, stored.charts, marked)
 

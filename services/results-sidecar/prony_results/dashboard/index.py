@@ -35,7 +35,8 @@ SCHEMA = f"""
     CREATE INDEX others_by_place ON others (place);
 """
 VISIBLE = "(:scope = '' OR namespace = :scope)"
-QUICK_S, REST = 0.05, 10
+QUICK_S = 0.05
+REST = 10
 
 
 def _path(stored: bytes | None) -> Path | None:
@@ -47,12 +48,15 @@ class Index:
     that is left open takes little from a benchmark on the same machine."""
 
     def __init__(self, root: Path, places: Callable[[], Iterator[Place]]) -> None:
-        self._root, self._places = root, places
+        self._root = root
+        self._places = places
         self._database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
         self._database.executescript(SCHEMA)
-        self.steady, self._scanning = threading.RLock(), threading.Lock()
+        self.steady = threading.RLock()
+        self._scanning = threading.Lock()
         self._stamps: dict[str, Hashable] = {}
-        self._scanned_at, self._scan_s = -1e9, 0.0
+        self._scanned_at = -1e9
+        self._scan_s = 0.0
 
     def without_root(self, text: str) -> str:
         return printable(text.replace(f"{self._root}/", ""))
@@ -72,7 +76,8 @@ class Index:
             job.id = short_id(place, entry.summary_name, job.name, job.id)
         [(number,)] = self.rows("SELECT coalesce(max(number), 0) + 1 FROM jobs", {})
         text = " ".join([job.id, job.namespace, job.name, job.model, job.endpoint, job.load]).casefold()
-        words, figures = (getattr(job, key) for key in WORDS), map(job.figures.get, KEY_FIGURES)
+        words = (getattr(job, key) for key in WORDS)
+        figures = map(job.figures.get, KEY_FIGURES)
         self._insert("jobs", [(number, place, *words, job.started.timestamp(), text, *figures)])
         paths = (each and os.fsencode(each) for each in (entry.folder, entry.summary_name, entry.live))
         self._insert("details", [(number, msgspec.json.encode(job), *paths, msgspec.json.encode(entry.settings))])
@@ -88,7 +93,8 @@ class Index:
         self._insert("figures", measured)
 
     def _drop(self, name: str) -> None:
-        place, numbers = {"place": os.fsencode(name)}, "SELECT number FROM jobs WHERE place = :place"
+        place = {"place": os.fsencode(name)}
+        numbers = "SELECT number FROM jobs WHERE place = :place"
         if self._stamps.pop(name, self) is not self:
             metrics = ", ".join(map(str, METRIC_NUMBERS.values()))
             self.rows(f"DELETE FROM figures WHERE metric IN ({metrics}) AND number IN ({numbers})", place)
@@ -104,7 +110,8 @@ class Index:
             return [Damage(f"It cannot be read: {getattr(error, 'strerror', None) or repr(error)[:300]}.")]
 
     def _keep(self, place: Place, found: list[Found]) -> None:
-        key, about = os.fsencode(place.name), (place.namespace, printable(place.name) or ".")
+        key = os.fsencode(place.name)
+        about = (place.namespace, printable(place.name) or ".")
         for each in found:
             if isinstance(each, Entry):
                 self._add(key, each)
@@ -116,7 +123,8 @@ class Index:
 
     def _scan(self, anew: bool) -> None:
         """Old entries go as the new ones come, so that a run which ends or moves is never missing or twice there."""
-        began, places = monotonic(), {place.name: place for place in self._places()}
+        began = monotonic()
+        places = {place.name: place for place in self._places()}
         walked_s = monotonic() - began
         changed = [each for each in places.values() if anew or self._stamps.get(each.name, self) != each.stamp]
         stale = [*(self._stamps.keys() - places.keys()), *(each.name for each in changed)]
@@ -128,7 +136,8 @@ class Index:
                     self._drop(name)
                 for place, found in read:
                     self._keep(place, found)
-        self._scanned_at, self._scan_s = monotonic(), walked_s
+        self._scanned_at = monotonic()
+        self._scan_s = walked_s
 
     def scan(self, anew: bool = False) -> None:
         with self._scanning:

@@ -82,7 +82,8 @@ def _outcome(run: Run) -> tuple[Phase, str]:
 
 
 def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -> Entry:
-    settings, (phase, error) = settings_of(run), _outcome(run)
+    settings = settings_of(run)
+    (phase, error) = _outcome(run)
     job = Job(
         id=id,
         kind="run",

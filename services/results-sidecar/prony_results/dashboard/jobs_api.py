@@ -22,7 +22,10 @@ from prony_results.dashboard.jobs import Entry, Job
 from prony_results.dashboard.listing import JobPage, JobQuery, Limit, Offset, Page, Problem, Text, Totals
 from prony_results.dashboard.routing import API, BYTES, Routes
 
-LIVE_S, FIRST_MESSAGE_LIMIT_S, READERS, MOST_COMPARED = 0.5, 10, 2, 6
+LIVE_S = 0.5
+FIRST_MESSAGE_LIMIT_S = 10
+READERS = 2
+MOST_COMPARED = 6
 POLICY_VIOLATION = 1008
 Metric = Annotated[str, Query(max_length=100, description="As in --slo, such as ttft.p99 or goodput.")]
 
@@ -157,7 +160,8 @@ def add_job_routes(route: Routes, index: Index, access: Access, explain: Callabl
         with suppress(WebSocketDisconnect, TimeoutError, KeyError, RuntimeError):
             try:
                 token = await asyncio.wait_for(socket.receive_text(), FIRST_MESSAGE_LIMIT_S)
-                scope, update = (await asyncio.to_thread(access.viewer, socket, token)).scope, None
+                scope = (await asyncio.to_thread(access.viewer, socket, token)).scope
+                update = None
                 while not update or update.job.phase in ACTIVE:
                     await asyncio.sleep(LIVE_S * bool(update))
                     update = await asyncio.to_thread(update_of, id, scope)

@@ -18,7 +18,8 @@ Column = Literal[
     "started", "name", "namespace", "model", "phase", "verdict", "requests", "requests_per_second",
     "output_tokens_per_second", "time_to_first_token_p50_ms", "inter_token_latency_p50_ms", "request_latency_p99_ms",
 ]  # fmt: skip
-MOST_WORDS, MOST_CHOICES = 10, 500
+MOST_WORDS = 10
+MOST_CHOICES = 500
 
 
 class Page(Struct, Generic[T]):
@@ -77,7 +78,8 @@ def matching(scope: str, **exactly: str) -> tuple[str, dict[str, str]]:
 def list_jobs(index: Index, scope: str, asked: JobQuery) -> JobPage:
     where, given = matching(scope, **asked.model_dump(include={"namespace", "model", "endpoint", "workload"}))
     for number, word in enumerate(asked.q.casefold().split()[:MOST_WORDS]):
-        where, given[f"word{number}"] = f"{where} AND instr(text, :word{number})", word
+        where = f"{where} AND instr(text, :word{number})"
+        given[f"word{number}"] = word
     where += " AND parent = ''" * (not asked.children)
     where += f" AND kind IN ({', '.join(map(repr, set(asked.kind)))})" * bool(asked.kind)
     phases = dict(index.rows(f"SELECT phase, count(*) FROM jobs WHERE {where} GROUP BY phase", given))

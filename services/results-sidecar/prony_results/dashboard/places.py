@@ -21,7 +21,8 @@ from prony_kube.names import BENCHMARK_SWEEP
 from prony_kube.store import FILES, MANIFEST, Manifest, Store, read_manifest
 from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run
 
-DEEPEST, MOST_FOLDERS = 10, 200_000
+DEEPEST = 10
+MOST_FOLDERS = 200_000
 PASSED_OVER = ("logs", PHASES, "node_modules", "__pycache__")
 OF_A_SERIES = {SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"}
 STANDARD = file_names()
@@ -157,20 +158,20 @@ def _read_folder(folder: Folder, below: str, with_runs: list[Folder], running: b
 
 
 def folder_places(root: Path) -> Iterator[Place]:
-    waiting, marks = [(str(root), 0)], (SERIES_FILE, HISTORY_FILE, PROFILE_FILE, READY_MARKER, STANDARD.records)
+    waiting = [(str(root), 0)]
+    marks = (SERIES_FILE, HISTORY_FILE, PROFILE_FILE, READY_MARKER, STANDARD.records)
     for _ in range(MOST_FOLDERS):
         if not waiting:
             return
         path, depth = waiting.pop()
-        folder, below = _look(path), path[len(str(root)) :].strip("/")
+        folder = _look(path)
+        below = path[len(str(root)) :].strip("/")
         is_series = folder.is_series
         inside = [each for each in _inside(folder) if depth < DEEPEST and (not is_series or each.endswith("/earlier"))]
         waiting += ((each, depth + 1) for each in reversed(inside))
         with_runs = [*_with_runs(folder, depth if is_series else DEEPEST)]
-        work, present = (
-            Path(path, WORK) if WORK in folder.folders else None,
-            [each for each in marks if each in folder.files],
-        )
+        work = Path(path, WORK) if WORK in folder.folders else None
+        present = [each for each in marks if each in folder.files]
         if with_runs or present or work or is_series:
             running, reports = (is_held(work), (work / LIVE_FILE).exists()) if work else (False, False)
             stamp = (
@@ -200,14 +201,16 @@ def _in_progress(namespace: str, path: Path, live: Live) -> Job:
 
 def _read_benchmark(namespace: str, place: Path | None, path: Path | None) -> Iterator[Found]:
     """The operator's word on how it ended holds for as long as the resource is there."""
-    live, manifest = path and read_live(path), place and read_manifest(place)
+    live = path and read_live(path)
+    manifest = place and read_manifest(place)
     if place and not manifest:
         yield Damage(f"Its {MANIFEST} is damaged, or is from a newer Prony.")
     if not (place and manifest):
         yield from [Entry(_in_progress(namespace, path, live), live=path)] if path and live else []
         return
     phase, error = (live.phase, live.error) if live and live.phase not in ACTIVE else _stored_phase(manifest)
-    started, top = datetime.fromtimestamp(manifest.epoch, UTC), _look(str(place / FILES))
+    started = datetime.fromtimestamp(manifest.epoch, UTC)
+    top = _look(str(place / FILES))
     job = Job(
         id=manifest.run, kind="run", namespace=namespace, name=manifest.name, phase=phase, error=error, started=started
     )
@@ -223,7 +226,8 @@ def _read_benchmark(namespace: str, place: Path | None, path: Path | None) -> It
             entry = stored_run(run, job.id, namespace, job.name)
             entry.live = path
             if phase != "Completed" or entry.job.phase == phase:
-                entry.job.phase, entry.job.error = phase, error or entry.job.error
+                entry.job.phase = phase
+                entry.job.error = error or entry.job.error
     yield entry
 
 

@@ -10,7 +10,10 @@ from prony_results.dashboard.index import METRIC_NUMBERS, Index
 from prony_results.dashboard.jobs import Entry, Job
 from prony_results.dashboard.listing import Page, matching
 
-FEWEST_BEFORE, MOST_BEFORE, SMALLEST_SHIFT, DEVIATIONS = 3, 10, 0.1, 6
+FEWEST_BEFORE = 3
+MOST_BEFORE = 10
+SMALLEST_SHIFT = 0.1
+DEVIATIONS = 6
 
 
 class Measure(Struct):
@@ -85,10 +88,12 @@ def leaderboard(
     index: Index, scope: str, figure: Figure, top: int, limit: int, offset: int, **exactly: str
 ) -> Leaderboard:
     where, given = matching(scope, **exactly)
-    runs, best = _measured(figure, where), "DESC" if figure.larger_is_better else "ASC"
+    runs = _measured(figure, where)
+    best = "DESC" if figure.larger_is_better else "ASC"
     order = "count(*) = 1, min(parent != ''), max(started) DESC"  # contests first, and sweeps' points after
     groups = index.rows(f"SELECT workload, count(*) {runs} GROUP BY 1 ORDER BY {order}", given)
-    ranked, boards = f"{runs} AND workload = :own ORDER BY 2 {best}, started LIMIT {top}", []
+    ranked = f"{runs} AND workload = :own ORDER BY 2 {best}, started LIMIT {top}"
+    boards = []
     for workload, count in groups[offset : offset + limit]:
         found = _values(index, figure, ranked, given | {"own": workload})
         boards.append(Board(workload, count, [Rank(value, entry.job) for value, entry in found]))
@@ -111,10 +116,12 @@ def history(index: Index, scope: str, figure: Figure, children: bool, limit: int
     where, given = matching(scope, **exactly)
     runs = _measured(figure, where + " AND parent = ''" * (not children))
     trends: dict[tuple[str, str], list[Mark]] = defaultdict(list)
-    levels, settings = defaultdict[object, list[float]](list), dict[object, dict[str, str]]()
+    levels = defaultdict[object, list[float]](list)
+    settings = dict[object, dict[str, str]]()
     for value, entry in reversed(_values(index, figure, f"{runs} ORDER BY started DESC LIMIT {limit}", given)):
         job = entry.job
-        key, level = (job.model, job.endpoint), levels[job.model, job.endpoint, job.workload]
+        key = (job.model, job.endpoint)
+        level = levels[job.model, job.endpoint, job.workload]
         shift = shift_of(value, level[-MOST_BEFORE:])
         trends[key].append(Mark(job, value, changed_settings(settings.get(key, entry.settings), entry.settings), shift))
         level[:], settings[key] = [*([] if shift else level), value], entry.settings  # a new level is marked once

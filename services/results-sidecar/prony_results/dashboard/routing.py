@@ -16,7 +16,8 @@ from prony_results.replies import json_reply
 
 API = "/api/v1"
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-JSON, BYTES = "application/json", "application/octet-stream"
+JSON = "application/json"
+BYTES = "application/octet-stream"
 
 
 class Refusal(msgspec.Struct):
@@ -36,7 +37,8 @@ async def _explain_invalid(_: Request, error: Exception) -> Response:
 
 class Routes:
     def __init__(self, app: FastAPI) -> None:
-        self.app, self._replies = app, dict[tuple[str, str], Any]()
+        self.app = app
+        self._replies = dict[tuple[str, str], Any]()
         app.add_exception_handler(RequestValidationError, _explain_invalid)
         app.add_api_route(f"{API}/openapi.json", self.document, include_in_schema=False)
         app.add_api_route("/openapi.json", self.document, include_in_schema=False)

@@ -26,7 +26,8 @@ from prony_kube.resources import Resource, Status
 from prony_kube.store import Manifest, Store, StoredRun
 from prony_scheduler.kube.settings import Settings
 
-RETRY_S, REPEAT_WINDOW_S = 1, 3600
+RETRY_S = 1
+REPEAT_WINDOW_S = 3600
 MAX_SUMMARY_BYTES = 700_000  # a NATS message holds 1 MiB by default
 
 
@@ -51,7 +52,8 @@ def _summary(run: StoredRun, folder: Path) -> Json:
 
 
 def finished(resource: Resource, status: Status, stored: Manifest | None, store: Store) -> Iterator[events.AnyEvent]:
-    namespace, runs = resource.metadata.namespace, stored.runs if stored else []
+    namespace = resource.metadata.namespace
+    runs = stored.runs if stored else []
     summaries = (_summary(run, store.files(stored)) for run in runs if stored)
     if resource.is_sweep:
         yield from (last_event(run.run, namespace, summary) for run, summary in zip(runs, summaries, strict=True))
@@ -65,7 +67,10 @@ def finished(resource: Resource, status: Status, stored: Manifest | None, store:
 
 class Announcer:
     def __init__(self, url: str, outbox: Path, settings: Settings) -> None:
-        self._publisher, self._outbox, self._settings, self._waiting = Publisher(url), outbox, settings, asyncio.Event()
+        self._publisher = Publisher(url)
+        self._outbox = outbox
+        self._settings = settings
+        self._waiting = asyncio.Event()
 
     @property
     def connected(self) -> bool:
@@ -83,7 +88,8 @@ class Announcer:
         await self._publisher.tell(*announcement(replace(own, phase=own.phase[:64].encode("unicode_escape").decode())))
 
     async def _provide(self) -> None:
-        stream, settings = self._publisher.client.jetstream(), self._settings
+        stream = self._publisher.client.jetstream()
+        settings = self._settings
         seconds = settings.event_days * 86400
         config = api.StreamConfig(
             name=EVENT_STREAM,

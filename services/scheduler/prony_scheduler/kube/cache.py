@@ -16,7 +16,8 @@ from prony_scheduler.kube.settings import Settings
 class Cache:
     def __init__(self, api: Api, settings: Settings, changed: Callable[[str], None]) -> None:
         """`changed` is given the uid of each benchmark that needs another look."""
-        self._settings, self._changed = settings, changed
+        self._settings = settings
+        self._changed = changed
         self.benchmarks: dict[str, Json] = {}
         self.deleted: dict[str, Json] = {}
         self._children: dict[tuple[str, str, str], dict[str, Json]] = defaultdict(dict)

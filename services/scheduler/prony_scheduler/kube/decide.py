@@ -19,7 +19,10 @@ from prony_triage.snapshot import Snapshot
 from prony_triage.watchdog import watch
 
 RECHECK_S = 5
-SILENCE_LIMIT_S, STOPPING_SILENCE_LIMIT_S, STOP_LIMIT_S, UPLOAD_LIMIT_S = 180, 15, 180, 3600
+SILENCE_LIMIT_S = 180
+STOPPING_SILENCE_LIMIT_S = 15
+STOP_LIMIT_S = 180
+UPLOAD_LIMIT_S = 3600
 INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 
 
@@ -95,7 +98,9 @@ def _after_the_end(draft: Draft, spec: Spec, seen: Seen, now: datetime) -> Decis
 
 def _watch_pods(draft: Draft, resource: Resource, spec: Spec, seen: Seen, settings: Settings, now: datetime) -> bool:
     """Whether all the workers are up."""
-    status, size, workers = draft.status, size_of(spec), _in_role(seen.pods, WORKERS)
+    status = draft.status
+    size = size_of(spec)
+    workers = _in_role(seen.pods, WORKERS)
     indices = [str(pod["metadata"].get("annotations", {}).get(INDEX_LABEL)) for pod in workers if _is_up(pod)]
     up = {int(index) for index in indices if index.isdecimal() and int(index) < size.pods}
     report = seen.heard.report
@@ -117,7 +122,8 @@ def _watch_pods(draft: Draft, resource: Resource, spec: Spec, seen: Seen, settin
         and blocker
         and (now - issue.first_observed_time).total_seconds() >= settings.thresholds.pending_threshold_seconds
     ):
-        issue, findings = replace(issue, warning_emitted=True), [blocker, *findings]
+        issue = replace(issue, warning_emitted=True)
+        findings = [blocker, *findings]
     status.startup_issue = issue
     for finding in findings:
         if all(finding.id != each.id for each in status.findings):
@@ -140,7 +146,8 @@ def _watch_pods(draft: Draft, resource: Resource, spec: Spec, seen: Seen, settin
 
 
 def _reason_to_end(status: Status, spec: Spec, seen: Seen, settings: Settings, now: datetime) -> tuple[str, str] | None:
-    age, issue = (now - (status.start_time or now)).total_seconds(), status.startup_issue
+    age = (now - (status.start_time or now)).total_seconds()
+    issue = status.startup_issue
     if spec.cancel:
         return "Cancelled", "It was cancelled."
     if 0 < spec.timeout_seconds <= age:
@@ -164,7 +171,8 @@ def _reason_to_end(status: Status, spec: Spec, seen: Seen, settings: Settings, n
 
 
 def _follow(draft: Draft, seen: Seen, controllers: list[Json], now: datetime) -> Follow:
-    status, heard = draft.status, seen.heard
+    status = draft.status
+    heard = seen.heard
     pod = next((pod for pod in controllers if pod["metadata"]["uid"] == status.controller_pod_uid), None)
     lost = None
     if not pod or pod["status"].get("phase") != "Running":
@@ -209,7 +217,8 @@ def refuse(resource: Resource, why: str, now: datetime) -> Decision:
 
 
 def decide(resource: Resource, spec: Spec, seen: Seen, settings: Settings, now: datetime) -> Decision:
-    draft, namespace = Draft(resource, now), resource.metadata.namespace
+    draft = Draft(resource, now)
+    namespace = resource.metadata.namespace
     status = draft.status
     if status.finished:
         return _after_the_end(draft, spec, seen, now)
@@ -217,7 +226,8 @@ def decide(resource: Resource, spec: Spec, seen: Seen, settings: Settings, now: 
     if seen.stored:
         draft.conclude(seen.stored)
         return Decision(status)
-    begun, created = bool(status.controller_pod_uid), status.holds("ResourcesCreated")
+    begun = bool(status.controller_pod_uid)
+    created = status.holds("ResourcesCreated")
     queued = queue_of(spec, settings) and (len(seen.jobs) < 2 or any(job["spec"].get("suspend") for job in seen.jobs))
     if not begun:
         status.phase = "Queued" if queued else "Pending"
@@ -241,7 +251,8 @@ def decide(resource: Resource, spec: Spec, seen: Seen, settings: Settings, now: 
         if not pod["spec"].get("hostNetwork") or is_privileged(namespace, settings)
     ]
     if not begun and workers_up and (ready := next(filter(_is_up, controllers), None)):
-        status.controller_pod_uid, status.phase = ready["metadata"]["uid"], "Initializing"
+        status.controller_pod_uid = ready["metadata"]["uid"]
+        status.phase = "Initializing"
     if not status.controller_pod_uid:
         return Decision(status, recheck_s=RECHECK_S)
     if report := seen.heard.report:

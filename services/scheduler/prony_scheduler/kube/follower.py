@@ -26,8 +26,12 @@ from prony_scheduler.kube.decide import Follow, Heard
 
 T = TypeVar("T")
 
-POLL_S, EAGER_POLL_S, PROGRESS_S, RETRY_S = 0.5, 0.1, 2, 1
-MAX_REPORT_BYTES, MAX_LISTING_BYTES = 1 << 20, 16 << 20
+POLL_S = 0.5
+EAGER_POLL_S = 0.1
+PROGRESS_S = 2
+RETRY_S = 1
+MAX_REPORT_BYTES = 1 << 20
+MAX_LISTING_BYTES = 16 << 20
 TROUBLES = (*NETWORK_ERRORS, OSError, msgspec.DecodeError, Damaged)
 
 
@@ -43,14 +47,22 @@ class Follower:
     def __init__(
         self, resource: Resource, spec: Spec, token: str, archive: Archive, order: Follow, changed: Callable[[], None]
     ) -> None:
-        self._resource, self._spec, self._token, self._archive, self._changed = resource, spec, token, archive, changed
+        self._resource = resource
+        self._spec = spec
+        self._token = token
+        self._archive = archive
+        self._changed = changed
         self._folder = archive.store.incoming(resource.metadata.namespace, resource.metadata.uid)
-        self._order, self._given_up = order, asyncio.Event()
+        self._order = order
+        self._given_up = asyncio.Event()
         self._report: Report | None = None
         self._passed_on: RunProgress | None = None
-        self._trouble, self._awaits_uploads = "", False
+        self._trouble = ""
+        self._awaits_uploads = False
         self._heard_at = self._told_at = monotonic()
-        self._copied, self._runs_copied, self._log_run = set[File](), 0, ""
+        self._copied = set[File]()
+        self._runs_copied = 0
+        self._log_run = ""
 
     @property
     def heard(self) -> Heard:
@@ -59,7 +71,8 @@ class Follower:
     def take_progress(self) -> RunProgress | None:
         """Each is given once."""
         progress = self._report.progress if self._report else None
-        fresh, self._passed_on = progress is not self._passed_on, progress
+        fresh = progress is not self._passed_on
+        self._passed_on = progress
         return progress if fresh else None
 
     def obey(self, order: Follow) -> None:
@@ -126,10 +139,12 @@ class Follower:
 
     def _take(self, report: Report) -> None:
         """Mere progress is passed on at a rate that spares the API server."""
-        self._heard_at, last = monotonic(), self._report or Report()
+        self._heard_at = monotonic()
+        last = self._report or Report()
         news = replace(report, progress=None) != replace(last, progress=None) or not last.progress
         if report != self._report and (news or monotonic() - self._told_at >= PROGRESS_S):
-            self._report, self._told_at = report, monotonic()
+            self._report = report
+            self._told_at = monotonic()
             self._changed()
 
     async def _exchange(self) -> Report | None:
@@ -176,7 +191,8 @@ class Follower:
             await asyncio.sleep(RETRY_S if run and run == self._log_run else EAGER_POLL_S)
 
     async def _store(self, report: Report, recover_because: str) -> None:
-        archive, resource = self._archive, self._resource
+        archive = self._archive
+        resource = self._resource
         found = await archive.take_inventory(self._folder, recover_because)
         if not recover_because and not self._copied <= set(found.files):
             found.error = found.error or "The stored files are not those that the controller listed."

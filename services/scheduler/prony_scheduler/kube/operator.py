@@ -52,7 +52,8 @@ class Notice(NamedTuple):
 
 def news(old: Status, new: Status) -> list[Notice]:
     """What deserves an Event. A blocked pod gets one only once it has lasted, and so has become a finding."""
-    known, issue = {(each.type, each.reason) for each in old.conditions}, new.startup_issue
+    known = {(each.type, each.reason) for each in old.conditions}
+    issue = new.startup_issue
     found = [
         Notice(
             (each.status == "True") == (each.type == "Failed") and each.reason not in ("Queued", "Cancelled"),
@@ -72,12 +73,18 @@ def news(old: Status, new: Status) -> list[Notice]:
 
 class Operator:
     def __init__(self, api: Api, settings: Settings, key: str, archive: Archive, events: announcer.Announcer) -> None:
-        self._api, self._settings, self._key, self._archive, self._events = api, settings, key, archive, events
+        self._api = api
+        self._settings = settings
+        self._key = key
+        self._archive = archive
+        self._events = events
         self._queue: WorkQueue[str] = WorkQueue(self._turn, AT_ONCE)
-        self._cache, self._jobs = Cache(api, settings, self._queue.add), Background()
+        self._cache = Cache(api, settings, self._queue.add)
+        self._jobs = Background()
         self._surroundings = Surroundings(api)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
-        self._log, self.ready = structlog.get_logger(service="scheduler"), False
+        self._log = structlog.get_logger(service="scheduler")
+        self.ready = False
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         stem = "prony_operator_"
@@ -115,7 +122,8 @@ class Operator:
     async def _turn(self, uid: str) -> float | None:
         if not (item := self._cache.benchmarks.get(uid) or self._cache.deleted.get(uid)):
             return None
-        handler, outcome = item["kind"].lower(), "error"
+        handler = item["kind"].lower()
+        outcome = "error"
         log = self._log.bind(namespace=item["metadata"]["namespace"], name=item["metadata"]["name"])
         try:
             with self._durations.labels(handler).time():
@@ -132,8 +140,10 @@ class Operator:
             self._turns.labels(handler, outcome).inc()
 
     async def _reconcile(self, item: Json) -> tuple[str, float | None]:
-        resource, now = msgspec.convert(item, Resource), datetime.now(UTC)
-        namespace, uid = resource.metadata.namespace, resource.metadata.uid
+        resource = msgspec.convert(item, Resource)
+        now = datetime.now(UTC)
+        namespace = resource.metadata.namespace
+        uid = resource.metadata.uid
         if uid in self._cache.deleted or resource.metadata.deletion_timestamp:
             await self._forget(resource)
             return "success", None
@@ -158,7 +168,9 @@ class Operator:
         return "fatal" if refused else "success", decision.recheck_s
 
     async def _act(self, resource: Resource, spec: Spec, now: datetime) -> Decision:
-        namespace, uid, status = resource.metadata.namespace, resource.metadata.uid, resource.status
+        namespace = resource.metadata.namespace
+        uid = resource.metadata.uid
+        status = resource.status
         follower = self._followers[uid][0] if uid in self._followers else None
         seen = Seen(
             self._cache.children(names.JOB, namespace, uid),
@@ -167,7 +179,8 @@ class Operator:
             self._archive.store.of(resource) if status.controller_pod_uid and not status.finished else None,
         )
         decision = decide(resource, spec, seen, self._settings, now)
-        waited_s, issue = (now - resource.metadata.creation_timestamp).total_seconds(), decision.status.startup_issue
+        waited_s = (now - resource.metadata.creation_timestamp).total_seconds()
+        issue = decision.status.startup_issue
         if not status.finished and (issue or (not decision.status.controller_pod_uid and waited_s > RECHECK_S)):
             seen = seen._replace(around=await self._surroundings.of(namespace))
             decision = decide(resource, spec, seen, self._settings, now)
@@ -190,7 +203,10 @@ class Operator:
         return decision
 
     async def _create(self, resource: Resource, spec: Spec) -> Creation:
-        api, settings, namespace, uid = self._api, self._settings, resource.metadata.namespace, resource.metadata.uid
+        api = self._api
+        settings = self._settings
+        namespace = resource.metadata.namespace
+        uid = resource.metadata.uid
         job_set = settings.jobset == "always" or (settings.jobset == "auto" and bool(await api.get(names.JOB_SET.root)))
         if spec.uploads:
             (folder := self._archive.store.incoming(namespace, uid)).mkdir(parents=True, exist_ok=True)
@@ -231,10 +247,8 @@ class Operator:
             raise
         cached = self._cache.benchmarks.get(resource.metadata.uid)
         if cached and cached["metadata"]["resourceVersion"] == resource.metadata.resource_version:
-            cached["status"], cached["metadata"]["resourceVersion"] = (
-                written["status"],
-                written["metadata"]["resourceVersion"],
-            )
+            cached["status"] = written["status"]
+            cached["metadata"]["resourceVersion"] = written["metadata"]["resourceVersion"]
         if status.phase != old.phase:
             self._log.info(
                 status.phase or "",
@@ -300,10 +314,12 @@ class Operator:
 
     async def _forget(self, resource: Resource) -> None:
         """The garbage collector removes the children, so there is no finalizer to hold up a deletion."""
-        status, uid = resource.status, resource.metadata.uid
+        status = resource.status
+        uid = resource.metadata.uid
         if status.operator == self._settings.identity and status.announced != "finished":
             if not status.finished:
-                status.phase, status.error = "Cancelled", "It was deleted."
+                status.phase = "Cancelled"
+                status.error = "It was deleted."
             await self._announce_end(resource)
         self._archive.store.live(resource.metadata.namespace, resource.run).unlink(missing_ok=True)
         self._cache.deleted.pop(uid, None)

@@ -35,7 +35,8 @@ def queue_of(spec: Spec, settings: Settings) -> str:
 
 
 def child_paths(resource: Resource) -> list[str]:
-    namespace, name = resource.metadata.namespace, resource.children
+    namespace = resource.metadata.namespace
+    name = resource.children
     jobs = [names.JOB.path(namespace, f"{name}-{role}") for role in (WORKERS, CONTROLLER)]
     workloads = [names.JOB_SET.path(namespace, name)] if resource.status.job_set_name else jobs
     return [*workloads, *(kind.path(namespace, name) for kind in (names.SERVICE, names.CONFIG_MAP))]
@@ -46,8 +47,12 @@ class Renderer:
         self, resource: Resource, spec: Spec, settings: Settings, variables: dict[str, str] | None = None
     ) -> None:
         """`variables` are for every container, unless the spec has its own."""
-        self._resource, self._spec, self._settings, self._template = resource, spec, settings, spec.pod_template
-        self._name, self._size = resource.children, size_of(spec)
+        self._resource = resource
+        self._spec = spec
+        self._settings = settings
+        self._template = spec.pod_template
+        self._name = resource.children
+        self._size = size_of(spec)
         own = {each.get("name") for each in spec.pod_template.env}
         self._variables = [
             {"name": name, "value": value} for name, value in (variables or {}).items() if name not in own
@@ -116,7 +121,8 @@ class Renderer:
         ]
 
     def _worker_container(self) -> Json:
-        settings, pod = self._settings, self._spec.worker_pod
+        settings = self._settings
+        pod = self._spec.worker_pod
         millis = self._size.in_pod(0) * settings.worker_cpu_millis.get(self._spec.resource_mode, 0)
         resources = self._resources(
             {"cpu": settings.worker_pod_cpu or f"{millis}m", "memory": settings.worker_pod_memory}
@@ -126,7 +132,9 @@ class Renderer:
         return self._container("worker-group-manager", self._name, resources)
 
     def _pod(self, role: str) -> Json:
-        template, extra, is_worker = self._template, self._spec.child_metadata, role == WORKERS
+        template = self._template
+        extra = self._spec.child_metadata
+        is_worker = role == WORKERS
         given = {key: value for key, value in msgspec.to_builtins(template).items() if key not in OWN_KEYS}
         runtime_class = is_worker and self._spec.worker_pod.runtime_class_name
         volumes: list[Json] = [{"name": name, "emptyDir": {}} for name in ("prony-work", "prony-tmp")]
@@ -161,7 +169,8 @@ class Renderer:
         return {"completionMode": "Indexed", **counts, "template": self._pod(role)}
 
     def _workloads(self, job_set: bool) -> list[tuple[Kind, Json]]:
-        queue, priority = queue_of(self._spec, self._settings), self._spec.scheduling.priority_class
+        queue = queue_of(self._spec, self._settings)
+        priority = self._spec.scheduling.priority_class
         kueue = {"kueue.x-k8s.io/queue-name": queue} if queue else {}
         kueue |= {"kueue.x-k8s.io/priority-class": priority} if priority else {}
         roles = (CONTROLLER, WORKERS)
@@ -186,7 +195,8 @@ class Renderer:
         return [(names.JOB_SET, {"metadata": self._metadata(self._name, self._labels() | kueue), "spec": spec})]
 
     def children(self, token: str, job_set: bool) -> list[tuple[Kind, Json]]:
-        resource, metadata = self._resource, self._metadata(self._name, self._labels())
+        resource = self._resource
+        metadata = self._metadata(self._name, self._labels())
         brief = Brief(
             resource.kind, resource.metadata.namespace, resource.metadata.name, resource.run, *self._size, self._spec
         )

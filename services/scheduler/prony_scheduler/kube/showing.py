@@ -33,10 +33,15 @@ def show(
     path: Path, resource: Resource, status: Status, pods: tuple[Json, ...], progress: RunProgress | None, now: datetime
 ) -> None:
     live = read_live(path) or Live(started=resource.metadata.creation_timestamp)
-    before, issue = msgspec.json.encode(live), status.startup_issue
-    live.name, live.is_sweep, live.point = resource.metadata.name, resource.is_sweep, status.current_cell or ""
-    live.phase, live.findings = PHASES.get(status.phase, "Pending"), status.findings
-    live.model, live.endpoint = status.model or "", status.endpoint or ""
+    before = msgspec.json.encode(live)
+    issue = status.startup_issue
+    live.name = resource.metadata.name
+    live.is_sweep = resource.is_sweep
+    live.point = status.current_cell or ""
+    live.phase = PHASES.get(status.phase, "Pending")
+    live.findings = status.findings
+    live.model = status.model or ""
+    live.endpoint = status.endpoint or ""
     live.fraction_done = None if status.progress_percent is None else status.progress_percent / 100
     live.error = status.error or (f"{issue.message} {issue.fix}".strip() if issue else "")
     live.pods = sorted(map(_pod, pods), key=lambda pod: (pod.status == "Running", pod.name))[:MOST_PODS]

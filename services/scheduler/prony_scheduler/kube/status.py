@@ -11,14 +11,16 @@ from prony_kube.store import Manifest
 
 MAX_PHASES = 200
 STAGES = {"waiting": "initializing", "configuring": "configuring", "running": "profiling", "finished": "processing"}
-INTERRUPTED, GATE_FAILED = 130, 3
+INTERRUPTED = 130
+GATE_FAILED = 3
 
 
 class Draft:
     """The next status, begun as a copy of the last."""
 
     def __init__(self, resource: Resource, now: datetime) -> None:
-        self._resource, self._now = resource, now.replace(microsecond=0)
+        self._resource = resource
+        self._now = now.replace(microsecond=0)
         self.status: Status = replace(
             resource.status,
             observed_generation=resource.metadata.generation,
@@ -27,15 +29,18 @@ class Draft:
         )
 
     def mark(self, kind: str, holds: bool, reason: str, message: str = "") -> None:
-        status, generation = self.status, self._resource.metadata.generation
+        status = self.status
+        generation = self._resource.metadata.generation
         status.conditions = marked(status.conditions, kind, holds, reason, message, self._now, generation)
 
     def take_report(self, report: Report) -> None:
         status = self.status
         status.sub_phase = "stopping" if report.stopping and report.stage != "finished" else STAGES[report.stage]
         if self._resource.is_sweep:
-            status.total_variations, status.max_total_runs = report.points or None, report.runs_planned or None
-            status.completed_runs, status.failed_runs = report.runs_done, report.runs_failed
+            status.total_variations = report.points or None
+            status.max_total_runs = report.runs_planned or None
+            status.completed_runs = report.runs_done
+            status.failed_runs = report.runs_failed
             status.current_cell = printable(report.point)[:200] or None
         if report.run:
             status.model, status.endpoint = (printable(", ".join(each))[:300] for each in (report.models, report.urls))
@@ -44,15 +49,19 @@ class Draft:
             status.phase = "Running"
         if not (now := report.progress):
             return
-        name, completed = printable(now.phase)[:64], now.succeeded + now.failed
+        name = printable(now.phase)[:64]
+        completed = now.succeeded + now.failed
         fraction = max(0, min(1, now.fraction_done))
         runs = report.runs_done + report.runs_failed
         overall = min(1, (runs + fraction) / report.runs_planned) if report.runs_planned else fraction
-        status.current_phase, status.requests_completed, status.requests_total = name, completed, now.planned_requests
+        status.current_phase = name
+        status.requests_completed = completed
+        status.requests_total = now.planned_requests
         status.requests_per_second = round(now.requests_per_second, 2)
         status.progress_percent = int(100 * overall) if report.runs_planned or not self._resource.is_sweep else None
         if name in status.phases or len(status.phases) < MAX_PHASES:
-            rate, percent = status.requests_per_second, round(100 * fraction, 1)
+            rate = status.requests_per_second
+            percent = round(100 * fraction, 1)
             status.phases = status.phases | {
                 name: PhaseProgress(completed, now.failed, rate, percent, now.planned_requests)
             }
@@ -76,8 +85,11 @@ class Draft:
         status.live_metrics = LiveMetrics({tag: each for tag, each in known.items() if each})
 
     def finish(self, phase: str, reason: str, message: str = "", exit_code: int = 1) -> None:
-        status, whole = self.status, phase in ("Completed", "Succeeded")
-        status.phase, status.completion_time, status.exit_code = phase, self._now, exit_code
+        status = self.status
+        whole = phase in ("Completed", "Succeeded")
+        status.phase = phase
+        status.completion_time = self._now
+        status.exit_code = exit_code
         status.error = None if whole else printable(message)[:2000]
         status.current_phase = status.sub_phase = status.live_metrics = status.current_cell = None
         if status.holds("BenchmarkRunning"):
@@ -93,16 +105,20 @@ class Draft:
             self.finish("Failed", ending.reason, ending.message)
 
     def _take_results(self, stored: Manifest) -> None:
-        status, good = self.status, sum(run.succeeded for run in stored.runs)
+        status = self.status
+        good = sum(run.succeeded for run in stored.runs)
         status.results_path = stored.place if stored.files else None
         self.mark("ResultsAvailable", bool(stored.runs), "ResultsStored" if stored.runs else "NoResults")
         if self._resource.is_sweep:
             status.answer = printable(stored.report.answer) or None
             if stored.report.runs_planned:
-                status.completed_runs, status.failed_runs = good, len(stored.runs) - good
+                status.completed_runs = good
+                status.failed_runs = len(stored.runs) - good
         elif stored.runs:
             run = stored.runs[0]
-            status.summary, status.verdict, status.ledger = run.figures, run.verdict, run.ledger
+            status.summary = run.figures
+            status.verdict = run.verdict
+            status.ledger = run.ledger
             status.requests_completed = run.ledger.succeeded + run.ledger.failed
             status.requests_total = run.ledger.scheduled
             rate = run.figures.get("request_throughput", {}).get("avg")
@@ -111,14 +127,16 @@ class Draft:
 
     def conclude(self, stored: Manifest) -> None:
         """A benchmark that came to its own end before a stop reached it is whole."""
-        report, status = stored.report, self.status
+        report = stored.report
+        status = self.status
         self.take_report(replace(report, progress=None))
         self._take_results(stored)
         if report.reason in ("SpecInvalid", "EndpointUnreachable"):
             failed = "ConfigValid" if report.reason == "SpecInvalid" else "EndpointReachable"
             self.mark(failed, False, report.reason, report.error)
         if report.exit_status in (0, GATE_FAILED) and stored.runs and not report.reason:
-            status.progress_percent, status.ending = 100, None
+            status.progress_percent = 100
+            status.ending = None
             missed = report.exit_status == GATE_FAILED
             self.mark("TargetsMet", not missed, "TargetsMissed" if missed else "TargetsMet", report.error)
             self.finish("Succeeded" if self._resource.is_sweep else "Completed", "Completed", "", report.exit_status)
@@ -126,5 +144,6 @@ class Draft:
             self.end_early()
         else:
             partly = self._resource.is_sweep and any(run.succeeded for run in stored.runs)
-            message, code = report.error or "It left no results.", report.exit_status or 1
+            message = report.error or "It left no results."
+            code = report.exit_status or 1
             self.finish("PartiallyFailed" if partly else "Failed", report.reason or "Failed", message, code)

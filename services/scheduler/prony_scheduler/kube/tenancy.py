@@ -79,7 +79,8 @@ def refusals(spec: Spec, namespace: str, settings: Settings) -> Iterator[str]:
     def refused(what: str, value: str) -> str:
         return f"spec.podTemplate.{what} is not allowed; an administrator can allow it in tenants.allowed.{value}."
 
-    template, allowed = spec.pod_template, settings.allowed
+    template = spec.pod_template
+    allowed = settings.allowed
     leaves = list(_leaves(msgspec.to_builtins(template)))
     if not is_privileged(namespace, settings):
         annotations = [*template.annotations, *spec.child_metadata.annotations]

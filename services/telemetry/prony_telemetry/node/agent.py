@@ -34,7 +34,9 @@ from prony_telemetry.node.metrics import Hardware
 from prony_telemetry.node.watcher import Watcher
 from prony_telemetry.slurm_metrics import SlurmMetrics
 
-RETRY_S, HARDWARE_LIMIT_S, SENT_AT_A_TIME = 2, 8, 200
+RETRY_S = 2
+HARDWARE_LIMIT_S = 8
+SENT_AT_A_TIME = 200
 TOKEN_VARIABLE = "PRONY_AGENT_TOKEN"
 
 
@@ -64,9 +66,12 @@ def _condition(fault: Incident | None) -> Json:
 
 class Agent:
     def __init__(self, options: Options) -> None:
-        self._options, self._host, self._log = options, options.host, structlog.get_logger(service=TELEMETRY)
+        self._options = options
+        self._host = options.host
+        self._log = structlog.get_logger(service=TELEMETRY)
         self._watcher = Watcher(options.host, options.state, bool(options.bus))
-        self._own, self._hardware = CollectorRegistry(), CollectorRegistry()
+        self._own = CollectorRegistry()
+        self._hardware = CollectorRegistry()
         ProcessCollector(registry=self._own)
         self._own.register(self._watcher)
         self._hardware.register(Hardware(options.host))
@@ -76,7 +81,8 @@ class Agent:
 
     async def _send(self, url: str) -> NoReturn:
         """An event leaves the file only once the bus has it. Sent twice, it has one id, and is kept once."""
-        watcher, publisher = self._watcher, Publisher(url)
+        watcher = self._watcher
+        publisher = Publisher(url)
         await publisher.connect()
         while True:
             sent = 0
@@ -93,7 +99,8 @@ class Agent:
 
     async def _mark(self) -> NoReturn:
         """It only ever writes a condition. One that an administrator has cleared stays so until the next fault."""
-        watcher, kind = self._watcher, {"Content-Type": "application/strategic-merge-patch+json"}
+        watcher = self._watcher
+        kind = {"Content-Type": "application/strategic-merge-patch+json"}
         async with Api() as api:
             while True:
                 await wait_for_event(watcher.to_mark, 3600 if watcher.state.condition_written else RETRY_S)
@@ -109,7 +116,8 @@ class Agent:
                         headers=kind,
                     ):
                         if watcher.state.fault is fault:
-                            watcher.state.fault, watcher.state.condition_written = None, True
+                            watcher.state.fault = None
+                            watcher.state.condition_written = True
                             watcher.save()
                 except ApiError as error:
                     self._log.warning("cannot set the node's condition", error=error.cause)
@@ -163,7 +171,8 @@ class Agent:
         async def alive(_: web.Request) -> web.Response:
             return web.Response(text="ok")
 
-        app, options = web.Application(middlewares=[admit]), self._options
+        app = web.Application(middlewares=[admit])
+        options = self._options
         routes = {
             "healthz": alive,
             "metrics": self._metrics,

@@ -25,17 +25,16 @@ COMMANDS = {
     "lspci.txt": ("lspci", "-nn"),
     "uname.txt": ("uname", "-a"),
 }
-VENDOR_SCRIPT, VENDOR_FILE, VENDOR_LIMIT_S, MAX_VENDOR_BYTES = (
-    "nvidia-bug-report.sh",
-    "nvidia-bug-report.log.gz",
-    600,
-    128 << 20,
-)
+VENDOR_SCRIPT = "nvidia-bug-report.sh"
+VENDOR_FILE = "nvidia-bug-report.log.gz"
+VENDOR_LIMIT_S = 600
+MAX_VENDOR_BYTES = 128 << 20
 
 
 def _vendors_report(host: Host, scratch: Path, notes: list[str]) -> dict[str, bytes]:
     """`scratch` has the same path for the script, wherever its root is."""
-    stem, command = f"prony-{secrets.token_hex(6)}.log", host.command(VENDOR_SCRIPT) or [""]
+    stem = f"prony-{secrets.token_hex(6)}.log"
+    command = host.command(VENDOR_SCRIPT) or [""]
     inside = Path(command[1]) / "tmp" if command[0] == "chroot" and Path(command[1]) != host.root else scratch
     ran = host.run(
         VENDOR_SCRIPT,
@@ -56,7 +55,8 @@ def _vendors_report(host: Host, scratch: Path, notes: list[str]) -> dict[str, by
 
 def bug_report(host: Host, scratch: Path) -> bytes:
     """What fails is listed in its README, and the rest goes on. The vendor's own report is not masked."""
-    files, notes = dict[str, bytes](), list[str]()
+    files = dict[str, bytes]()
+    notes = list[str]()
     for name, words in COMMANDS.items():
         if (ran := host.run(*words)).status != NOT_FOUND:
             files[name] = mask(ran.output).encode()
@@ -76,6 +76,7 @@ def bug_report(host: Host, scratch: Path) -> bytes:
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(f"bug-report/{name}")
-            member.size, member.mtime = len(data), int(time.time())
+            member.size = len(data)
+            member.mtime = int(time.time())
             archive.addfile(member, io.BytesIO(data))
     return packed.getvalue()

@@ -57,9 +57,11 @@ OF_GPUS: dict[str, tuple[str, str, Callable[[str], bool], str]] = {
 
 def gpus_in(text: str) -> dict[str, Gpu]:
     """From nvidia-smi -q, by PCI address."""
-    gpus, headings = dict[str, Gpu](), list[tuple[int, str]]()
+    gpus = dict[str, Gpu]()
+    headings = list[tuple[int, str]]()
     for line in filter(str.strip, text.splitlines()):
-        depth, (name, colon, value) = len(line) - len(line.lstrip()), line.partition(" : ")
+        depth = len(line) - len(line.lstrip())
+        (name, colon, value) = line.partition(" : ")
         headings = [each for each in headings if each[0] < depth]
         if not depth and re.fullmatch(r"GPU [0-9A-Fa-f:.]+", line.strip()):
             gpus[line.split()[1]] = {}
@@ -80,8 +82,10 @@ def _judged(key: str, title: str, faults: list[str], checked: str, fix: str) -> 
 
 
 def _nvidia(host: Host, on_the_bus: int) -> Iterator[Check]:
-    ran, title = host.run("nvidia-smi", "-q", limit_s=60), "The NVIDIA driver answers for every GPU"
-    gpus, fix = gpus_in(ran.output), "Load or reinstall the driver, and read prony node xid. A lost GPU needs a reboot."
+    ran = host.run("nvidia-smi", "-q", limit_s=60)
+    title = "The NVIDIA driver answers for every GPU"
+    gpus = gpus_in(ran.output)
+    fix = "Load or reinstall the driver, and read prony node xid. A lost GPU needs a reboot."
     faults = [ran.gist] * bool(ran.status or not gpus) or [f"It has {len(gpus)} of the bus's {on_the_bus}"] * (
         len(gpus) < on_the_bus
     )
@@ -135,7 +139,8 @@ def _amd(host: Host) -> Iterator[Check]:
 
 
 def _kernel_log(host: Host) -> Check:
-    title, parser = "The kernel has logged no critical event", KernelParser()
+    title = "The kernel has logged no critical event"
+    parser = KernelParser()
     try:
         with closing(KernelLog(host.kernel_log)) as log:
             found = [*filter(None, (parser.parse(record.line) for record in log.read()))]
@@ -152,11 +157,9 @@ def _kernel_log(host: Host) -> Check:
 
 
 def _links(host: Host) -> Iterator[Check]:
-    errors, lanes, reseat = (
-        [*hardware.aer_errors(host)],
-        [*hardware.lanes_lost(host)],
-        "Reseat the card, its riser or its cable.",
-    )
+    errors = [*hardware.aer_errors(host)]
+    lanes = [*hardware.lanes_lost(host)]
+    reseat = "Reseat the card, its riser or its cable."
     faults = [
         f"{device}: {count} {severity}" for device, severity, count in errors if count and severity != "correctable"
     ]
@@ -187,10 +190,8 @@ def _links(host: Host) -> Iterator[Check]:
 
 
 def active_test(host: Host, level: int) -> Check:
-    ran, title = (
-        host.run("dcgmi", "diag", "-r", str(level), limit_s=DIAG_LIMITS_S[level]),
-        f"dcgmi diag passes at level {level}",
-    )
+    ran = host.run("dcgmi", "diag", "-r", str(level), limit_s=DIAG_LIMITS_S[level])
+    title = f"dcgmi diag passes at level {level}"
     if ran.status == NOT_FOUND:
         return Check("active_test", title, "fail", ran.gist, "Install DCGM, and start nv-hostengine.")
     failed = [
@@ -213,7 +214,8 @@ def has_nvidia(host: Host) -> bool:
 
 def check_host(host: Host) -> Iterator[Check]:
     vendors = [*map(host.gpu_vendor_of, host.pci_devices())]
-    nvidia, amd = has_nvidia(host), "amd" in vendors or bool(host.command("amd-smi"))
+    nvidia = has_nvidia(host)
+    amd = "amd" in vendors or bool(host.command("amd-smi"))
     # A container sees the whole bus, and only its own GPUs.
     yield from _nvidia(host, vendors.count("nvidia") * (host.root / "run/systemd").exists()) if nvidia else ()
     yield from _amd(host) if amd else ()

@@ -21,7 +21,8 @@ PROGRAM_FOLDERS = (
 )
 DRIVER_ROOT = "run/nvidia/driver"  # the GPU operator's driver container
 VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
-NOT_FOUND, TIMED_OUT = 127, 124
+NOT_FOUND = 127
+TIMED_OUT = 124
 
 
 class Ran(NamedTuple):

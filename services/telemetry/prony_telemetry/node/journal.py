@@ -83,7 +83,8 @@ def _journal(command: list[str], host: Host, search: Search, gaps: list[str]) ->
 
 
 def search_host(host: Host, search: Search) -> Found:
-    lines, gaps = list[Line](), list[str]()
+    lines = list[Line]()
+    gaps = list[str]()
     try:
         lines += deque(filter(search.admits, _kernel(host)), search.limit) if search.wants("kernel") else ()
     except OSError as error:

@@ -6,7 +6,8 @@ from prony_common.errors import printable
 from prony_common.events import Incident, IncidentKind
 from prony_telemetry.node.xids import Advice, advice_for
 
-MAX_GPUS, LONGEST = 1024, 2000
+MAX_GPUS = 1024
+LONGEST = 2000
 _PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
 _TELLING = re.compile(r"Xid \(|GPU at PCI|PCIe Bus Error|ut of memory: Kill|(?i:link (is )?down)")
 _GPU = re.compile(rf"NVRM: GPU at PCI:({_PCI})\S* (GPU-[0-9a-f-]+)")
@@ -50,29 +51,45 @@ class KernelParser:
         if not _TELLING.search(line):
             return None
         kind: IncidentKind
-        device, process = "", None
+        device = ""
+        process = None
         if (found := _GPU.search(line)) and len(self.gpus) < MAX_GPUS:
             self.gpus[found[1].lower()] = found[2]
             return None
         if found := _XID.search(line):
-            kind, device, code, text = "xid", found[1], found[2], found[3] or ""
-            advice, process = advice_for(int(code), text), _PROCESS.match(text)
+            kind = "xid"
+            device = found[1]
+            code = found[2]
+            text = found[3] or ""
+            advice = advice_for(int(code), text)
+            process = _PROCESS.match(text)
             text = text[process.end() :] if process else text
         elif found := _SXID.search(line):  # its Severity and Data lines are the same event
-            kind, device, code, text = "sxid", found[1], found[2], found[4]
+            kind = "sxid"
+            device = found[1]
+            code = found[2]
+            text = found[4]
             advice = Advice("NVSwitch error", "warning", "Watch the link; the switch has recovered.")
             if found[3] == "Fatal":
                 advice = Advice(
                     "Fatal NVSwitch error", "critical", "Drain the node, and reset all its GPUs and switches."
                 )
         elif found := _AER.search(line):
-            kind, device, text, (code, advice) = "aer", found[1], found[3], _aer(found[2])
+            kind = "aer"
+            device = found[1]
+            text = found[3]
+            (code, advice) = _aer(found[2])
         elif found := _OOM.search(line):
-            kind, code, text = "oom", "node" if found[1] == "O" else "cgroup", found[0].partition(": ")[2]
+            kind = "oom"
+            code = "node" if found[1] == "O" else "cgroup"
+            text = found[0].partition(": ")[2]
             advice = Advice("Out of memory", "warning" if code == "node" else "application", _OUT_OF_MEMORY)
         elif (found := _LINK.search(line)) and not re.search(r"SATA|SStatus|veth|cali|lxc", line):
             pci = re.search(rf"{_PCI}\.\d", line)
-            kind, device, code, text = "link", pci[0] if pci else found["name"], "down", found[0]
+            kind = "link"
+            device = pci[0] if pci else found["name"]
+            code = "down"
+            text = found[0]
             advice = Advice("A link went down", "warning", "Check its cable, its transceiver and the switch's port.")
         else:
             return None

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-KMSG, READ_BYTES = Path("/dev/kmsg"), 1 << 16
+KMSG = Path("/dev/kmsg")
+READ_BYTES = 1 << 16
 _RECORD = re.compile(r"(\d+),(\d+),(\d+),[^;]*;(.*)")
 
 
@@ -29,7 +30,9 @@ def _record(line: str, position: int | None) -> Record:
 
 class KernelLog:
     def __init__(self, path: Path, position: int = 0) -> None:
-        self.path, self.position, self.overruns = path, position, 0
+        self.path = path
+        self.position = position
+        self.overruns = 0
         self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         self.is_ring = stat.S_ISCHR(os.fstat(self.descriptor).st_mode)
 

@@ -14,8 +14,14 @@ from prony_telemetry.local_gpus import open_library
 from prony_telemetry.node import hardware
 from prony_telemetry.node.host import Host
 
-FABRIC_COMPLETED, FABRIC_UNHEALTHY = 3, (2, 3)
-NVLINK_TX_KIB, NVLINK_RX_KIB, C2C_LINKS, C2C_STATUS, RECOVERY_ACTION, EVERY_LINK = 138, 139, 170, 171, 230, 0xFFFFFFFF
+FABRIC_COMPLETED = 3
+FABRIC_UNHEALTHY = (2, 3)
+NVLINK_TX_KIB = 138
+NVLINK_RX_KIB = 139
+C2C_LINKS = 170
+C2C_STATUS = 171
+RECOVERY_ACTION = 230
+EVERY_LINK = 0xFFFFFFFF
 Row = tuple[Any, ...]
 
 

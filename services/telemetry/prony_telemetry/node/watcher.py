@@ -25,8 +25,14 @@ from prony_telemetry.node.kernel import KernelParser
 from prony_telemetry.node.kmsg import KernelLog, Record
 from prony_telemetry.node.metrics import family
 
-STATE_FORMAT, MAX_SERIES, MAX_UNSENT, RECENT, AT_A_TIME = 1, 500, 5000, 200, 5000
-POLL_S, PACE_S, REOPEN_S = 1, 0.2, 30
+STATE_FORMAT = 1
+MAX_SERIES = 500
+MAX_UNSENT = 5000
+RECENT = 200
+AT_A_TIME = 5000
+POLL_S = 1
+PACE_S = 0.2
+REOPEN_S = 30
 LABELS = ["kind", "code", "severity", "device", "gpu"]
 
 
@@ -58,9 +64,14 @@ def time_of(record: Record) -> datetime:
 
 class Watcher(Collector):
     def __init__(self, host: Host, folder: Path, announces: bool) -> None:
-        self._host, self._path, self._announces = host, folder / "agent.json", announces
-        self.readable, self.to_send, self.to_mark = False, asyncio.Event(), asyncio.Event()
-        boot, earlier = host.read("proc/sys/kernel/random/boot_id"), State()
+        self._host = host
+        self._path = folder / "agent.json"
+        self._announces = announces
+        self.readable = False
+        self.to_send = asyncio.Event()
+        self.to_mark = asyncio.Event()
+        boot = host.read("proc/sys/kernel/random/boot_id")
+        earlier = State()
         with suppress(OSError, msgspec.DecodeError):
             earlier = msgspec.json.decode(self._path.read_bytes(), type=State)
         self.state = earlier
@@ -83,12 +94,14 @@ class Watcher(Collector):
             structlog.get_logger().warning("cannot save the position", error=error.strerror)
 
     def _take(self, incident: Incident, record: Record) -> None:
-        state, when = self.state, time_of(record)
+        state = self.state
+        when = time_of(record)
         labels = [incident.kind, incident.code, incident.severity, incident.device, incident.gpu]
         if "/".join(labels) not in state.counts and len(state.counts) >= MAX_SERIES:
             labels = [incident.kind, "other", incident.severity, "", ""]
         count = state.counts.setdefault("/".join(labels), Count(labels, 0, 0))
-        count.events, count.last = count.events + 1, when.timestamp()
+        count.events = count.events + 1
+        count.last = when.timestamp()
         place = f"{self._host.name}/{state.boot}/{state.log}/{record.position}/{record.line}"
         event = NodeIncident(sha256(place.encode()).hexdigest()[:12], NODES, self._host.name, when, incident)
         state.recent = [*state.recent[1 - RECENT :], event]
@@ -97,16 +110,21 @@ class Watcher(Collector):
         elif self._announces:
             state.lost += 1
         if incident.severity == "critical" and not state.fault:
-            state.fault, state.condition_written = incident, False
+            state.fault = incident
+            state.condition_written = False
 
     def _catch_up(self, log: KernelLog) -> bool:
         """Whether there may be more. Lines that tell nothing need not be saved: reading them again is harmless."""
-        parser, found, records = KernelParser(self.state.gpus), False, list(islice(log.read(), AT_A_TIME))
+        parser = KernelParser(self.state.gpus)
+        found = False
+        records = list(islice(log.read(), AT_A_TIME))
         for record in records:
             if incident := parser.parse(record.line):
                 self._take(incident, record)
                 found = True
-        self.state.position, self.state.lost, log.overruns = log.position, self.state.lost + log.overruns, 0
+        self.state.position = log.position
+        self.state.lost = self.state.lost + log.overruns
+        log.overruns = 0
         if found:
             self.save()
             self.to_send.set()
@@ -114,9 +132,12 @@ class Watcher(Collector):
         return len(records) == AT_A_TIME
 
     async def _follow(self, log: KernelLog) -> None:
-        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        arrived = asyncio.Event()
         same = log.identity == self.state.log and (log.is_ring or log.path.stat().st_size >= self.state.position)
-        self.state.log, log.position, self.readable = log.identity, self.state.position * same, True
+        self.state.log = log.identity
+        log.position = self.state.position * same
+        self.readable = True
         while True:
             replaced = log.was_replaced
             while self._catch_up(log):
@@ -138,12 +159,14 @@ class Watcher(Collector):
                 with closing(KernelLog(self._host.kernel_log)) as log:
                     await self._follow(log)
             except OSError as error:
-                was_readable, self.readable = self.readable, False
+                was_readable = self.readable
+                self.readable = False
                 structlog.get_logger().error("cannot read the kernel log; it needs root", error=str(error))
                 await asyncio.sleep(POLL_S if was_readable else REOPEN_S)
 
     def collect(self) -> Iterator[Metric]:
-        state, counts = self.state, list(self.state.counts.values())
+        state = self.state
+        counts = list(self.state.counts.values())
         families = {
             "events_total": ("Since the boot", LABELS, [(*each.labels, each.events) for each in counts]),
             "event_timestamp_seconds": ("Of the last one", LABELS, [(*each.labels, each.last) for each in counts]),

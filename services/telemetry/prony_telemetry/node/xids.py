@@ -12,8 +12,10 @@ class Advice(NamedTuple):
     action: str
 
 
-_RESTART, _DEBUG = "Restart the application.", "Restart the application, and debug it with compute-sanitizer."
-_RESET, _VENDOR = "Drain the node and reset the GPU.", "Drain the node, reset the GPU, and call the vendor."
+_RESTART = "Restart the application."
+_DEBUG = "Restart the application, and debug it with compute-sanitizer."
+_RESET = "Drain the node and reset the GPU."
+_VENDOR = "Drain the node, reset the GPU, and call the vendor."
 _XIDS = {
     8: Advice("A channel hung", "application", _RESTART),
     13: Advice("Graphics engine exception", "application", _DEBUG),
