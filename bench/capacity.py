@@ -45,7 +45,7 @@ async def start(bus, url, folder, service, run, requests):
     )
     log = RunLog(bus, plan)
     await bus.create_log(log.subjects.log_name, log.subjects.log)
-    await bus.put(plan.run, msgspec.json.encode(messages.Posting(plan, [service], {})))
+    await bus.put(plan.run, msgspec.json.encode(messages.RunRegistration(plan, [service], {})))
     command = [sys.executable, "-m", "prony", "service", service, "--bus", url, "--results-dir", folder]
     process = await asyncio.create_subprocess_exec("taskset", "-c", str(SERVICE_CORE), *command, stderr=-1)
     while b"took up a run" not in await process.stderr.readline():
@@ -71,7 +71,7 @@ async def leases(bus, url, folder):
                     marks[:] = marks or [time.monotonic(), cpu_seconds(process.pid)]
                     if number == CLAIMS_EACH:
                         return beating
-                    await log.append(messages.Claim(order.tenure, number, 1000, 0))
+                    await log.append(messages.Claim(order.assignment, number, 1000, 0))
                     number += 1
 
     marks = []

@@ -75,7 +75,7 @@ def main():
             for _ in range(options.runs)
         ]
         results[scenario] = {name: medians([each[name] for each in rounds]) for name in taking_part}
-    print("| Scenario | Figure | Prony | AIPerf | C floor |\n|---|---|--:|--:|--:|")
+    print("| Scenario | Metric | Prony | AIPerf | C floor |\n|---|---|--:|--:|--:|")
     for scenario, figures in FIGURES.items():
         for figure in figures:
             cells = [shown(results[scenario].get(name, {}).get(figure)) for name in (*tools, "C floor")]

@@ -6,9 +6,9 @@ import msgspec
 import yaml
 from msgspec import inspect
 
+from prony._commands.kube.canonical import AT_THE_TOP, camel
 from prony._config import Config, LengthConfig, PhaseConfig
 from prony._config_file import SCALAR_PLACES
-from prony._kube.canonical import AT_THE_TOP, camel
 from prony._phases import TYPES as PHASE_TYPES
 from prony_kube import experiments, names, resources
 from prony_workload.endpoints import TYPES as ENDPOINT_TYPES
@@ -94,7 +94,7 @@ def schema(kind, place=None):
             return {"type": "string", "enum": list(kind.values)}
         case inspect.ListType() if place and isinstance(kind.item_type, inspect.StructType):
             return {"type": "array", "items": dict(OBJECT)}  # peaks hold peaks, and a CRD cannot refer to itself
-        case inspect.ListType():
+        case inspect.ListType() | inspect.VarTupleType():
             return present(type="array", items=schema(kind.item_type, place), maxItems=kind.max_length)
         case inspect.DictType() if isinstance(kind.value_type, inspect.AnyType):
             return dict(OBJECT)

@@ -7,7 +7,7 @@ from typing import get_args
 import msgspec
 
 from prony_common import events, messages, subjects
-from prony_common.bus import tickets
+from prony_common.bus import chunked_rpc
 from prony_triage.report import Refusal, Report
 from prony_triage.snapshot import Scope
 
@@ -22,12 +22,12 @@ PARAMETERS = {
     "service": "A service's name, such as timing-manager.",
 }
 EVENTS = {name: events.CloudEvent[kind] for kind, name in events.EVENT_NAMES.items()}
-RESULTS = [messages.Written, messages.Abandoned, messages.Outcome]
+RESULTS = [messages.Written, messages.Abandoned, messages.Finished]
 # name: subject, content type, what is sent, and what a request is answered with
 INTERNAL = {
-    "submit": (RUN.submit, JSON, [messages.Submit], messages.Outcome),
-    "outcome": (RUN.outcome, JSON, [messages.Outcome], None),
-    "heartbeat": (RUN.heartbeat, JSON, [messages.Heartbeat], messages.Pulse),
+    "submit": (RUN.submit, JSON, [messages.Submit], messages.Finished),
+    "outcome": (RUN.outcome, JSON, [messages.Finished], None),
+    "heartbeat": (RUN.heartbeat, JSON, [messages.Heartbeat], messages.HeartbeatReply),
     "progress": (RUN.progress, JSON, [events.RunProgress], None),
     "facts": (RUN.facts, MSGPACK, get_args(messages.Fact), None),
     "orders": (RUN.orders("{worker}"), MSGPACK, get_args(messages.AnyOrder), None),
@@ -35,7 +35,7 @@ INTERNAL = {
     "samples": (RUN.samples, MSGPACK, [messages.Scrape], None),
     "explain": (RUN.explain, JSON, [], events.Finding),
     "results": (RUN.results, MSGPACK, RESULTS, None),
-    "dashboard": (subjects.DASHBOARD, MSGPACK, [tickets.Ticket], tickets.Part),
+    "dashboard": (subjects.DASHBOARD, MSGPACK, [chunked_rpc.Ticket], chunked_rpc.Part),
     "health": (subjects.service("{service}", "health"), JSON, [], messages.Health),
 }
 QUESTIONS = {

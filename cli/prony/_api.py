@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 
-from prony._compare import compare_folders
+from prony._commands.compare import compare_folders
 from prony_analysis import runs
 from prony_analysis.compare import Comparison
 from prony_analysis.search import Search
 from prony_analysis.sweeps import Sweep
 from prony_common.errors import Interrupted, PronyError, UsageError
-from prony_common.events import Finding
+from prony_common.findings import Finding
 from prony_diagnosis.explain import explain
 
 if TYPE_CHECKING:

@@ -12,7 +12,9 @@ from prony_common.errors import Interrupted, PronyError, UsageError
 
 
 def _execute(command: str, arguments: list[str]) -> object:
-    from prony import _profile, _search, _sweep
+    from prony._commands import profile as _profile
+    from prony._commands import search as _search
+    from prony._commands import sweep as _sweep
     from prony._sweep_points import is_series
     from prony_common.files import file_names
 

@@ -54,7 +54,7 @@ class Benchmark:
 
     def check_targets(self, targets: list[Target]) -> None:
         for target in targets:
-            if target.figure.tag.startswith(_planning.NEEDS_STREAMING) and not self.endpoint.streaming:
+            if target.metric.tag.startswith(_planning.NEEDS_STREAMING) and not self.endpoint.streaming:
                 raise UsageError(
                     f"--slo limits {target.text}, which only a stream has.", "Drop it, or turn streaming on."
                 )

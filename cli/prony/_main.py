@@ -9,22 +9,22 @@ from prony_common.errors import Interrupted, PronyError, UsageError, nearest, pr
 
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start threads, and this process forks
 COMMANDS = {
-    "profile": ("_profile", "benchmark an LLM server"),
-    "sweep": ("_sweep", "benchmark it at several loads or settings"),
-    "search": ("_search", "find the highest load that meets your targets"),
-    "compare": ("_compare", "tell whether runs differ by more than noise"),
-    "explain": ("_explain", "say why a run was slow"),
-    "report": ("_report", "put runs into one HTML file"),
-    "serve": ("_serve", "browse runs in a dashboard, live ones too"),
-    "kube": ("_kube.main", "run benchmarks on Kubernetes"),
-    "cluster": ("_fleet.cluster", "see a cluster: overview, queries, logs, audit, Slurm"),
-    "node": ("_fleet.node", "check a GPU host, read its Xids, or watch it"),
-    "ncu": ("_ncu", "profile CUDA kernels with Nsight Compute"),
-    "dataset": ("_dataset", "inspect a trace or another input file"),
-    "recover": ("_recover", "build the results of a run that was cut off"),
-    "mock-server": ("_mock_server", "run a simulated LLM server"),
-    "service": ("_service", "run one service on a NATS bus"),
-    "pod": ("_pod.main", ""),  # internal: what the chart's and the operator's containers run
+    "profile": ("_commands.profile", "benchmark an LLM server"),
+    "sweep": ("_commands.sweep", "benchmark it at several loads or settings"),
+    "search": ("_commands.search", "find the highest load that meets your targets"),
+    "compare": ("_commands.compare", "tell whether runs differ by more than noise"),
+    "explain": ("_commands.explain", "say why a run was slow"),
+    "report": ("_commands.report", "put runs into one HTML file"),
+    "serve": ("_commands.serve", "browse runs in a dashboard, live ones too"),
+    "kube": ("_commands.kube.main", "run benchmarks on Kubernetes"),
+    "cluster": ("_commands.cluster.cluster", "see a cluster: overview, queries, logs, audit, Slurm"),
+    "node": ("_commands.cluster.node", "check a GPU host, read its Xids, or watch it"),
+    "ncu": ("_commands.ncu", "profile CUDA kernels with Nsight Compute"),
+    "dataset": ("_commands.dataset", "inspect a trace or another input file"),
+    "recover": ("_commands.recover", "build the results of a run that was cut off"),
+    "mock-server": ("_commands.mock_server", "run a simulated LLM server"),
+    "service": ("_commands.service", "run one service on a NATS bus"),
+    "pod": ("_launch.pod.main", ""),  # internal: what the chart's and the operator's containers run
 }
 
 

@@ -22,7 +22,7 @@ from prony_workload.datasets.packed import Content
 from prony_workload.endpoints import api_of
 from prony_workload.endpoints.api import LIMIT_FIELDS, message_of
 from prony_workload.reply import Reply, error_in_body
-from prony_workload.requests import extra_inputs, merged, target_of, tls_context
+from prony_workload.requests import destination_of, extra_inputs, merged, tls_context
 
 CONNECT_LIMIT_S = 2
 LOCAL_LIST_LIMIT_S = 2
@@ -46,7 +46,7 @@ class Probe:
         self._fewest = 1
         self.template_tokens: int | None = None
         self._credentials = Credentials(endpoint.secrets)
-        self._target = target_of(url, endpoint, self._credentials)
+        self._target = destination_of(url, endpoint, self._credentials)
         self._server = self._target.headers.get("Host", self._target.host)
 
     def _connect(self) -> http.client.HTTPConnection:

@@ -18,11 +18,12 @@ from prony._arguments import note
 from prony._benchmark import Benchmark, has_remote_workers
 from prony._probe import Probe, Probed, probe
 from prony_common.errors import PronyError
-from prony_common.events import Finding, RunProgress
+from prony_common.events import RunProgress
+from prony_common.findings import Finding
 from prony_common.live import LIVE_FILE, WORK, Live, hold, write_live
 from prony_common.plan import DatasetInfo, Plan
 from prony_common.subjects import Subjects
-from prony_workload.datasets.loader import Findings
+from prony_workload.datasets.loader import FileFacts
 from prony_workload.datasets.packed import PACKED_NAME, Dataset
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Rig(ExitStack):
         self._said = set[str]()
         self._probes: dict[bytes, tuple[Probed, list[str]]] = {}
         self._tokenizers: dict[bytes, _workload.Tokenizer] = {}
-        self._packed: tuple[bytes, Path, tuple[DatasetInfo, Findings]] | None = None
+        self._packed: tuple[bytes, Path, tuple[DatasetInfo, FileFacts]] | None = None
         self._definition: bytes | None = None
         self._session: Session
 
@@ -85,7 +86,7 @@ class Rig(ExitStack):
             benchmark.remember(text)
         return probed
 
-    def _pack(self, benchmark: Benchmark, tokenizer_key: bytes) -> tuple[DatasetInfo, Findings]:
+    def _pack(self, benchmark: Benchmark, tokenizer_key: bytes) -> tuple[DatasetInfo, FileFacts]:
         config = benchmark.config.dataset
         reading = [getattr(config, key) for key in ("path", "records", "dataset", *_workload.FILE_ONLY)]
         if not self._packed or self._packed[0] != encode(reading) + tokenizer_key:
@@ -178,7 +179,7 @@ class Rig(ExitStack):
             write_live(self._root / WORK / LIVE_FILE, live)
 
     def run(self, benchmark: Benchmark, plan: Plan) -> Result:
-        from prony._progress import progress_display
+        from prony._output.progress import progress_display
 
         blobs = self._hand_over(plan)
         profiler = benchmark.config.endpoint.server_profiler

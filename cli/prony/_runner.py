@@ -15,14 +15,14 @@ from typing import Self, cast
 import msgspec
 import uvloop
 
-from prony import _wiring as wiring
+from prony._launch import wiring
 from prony_common.bus import OUTAGE_LIMIT_S, Bus, Handler, Message, NoAnswer
 from prony_common.bus.jetstream import TOKEN_VARIABLE, connected
 from prony_common.bus.memory import MemoryBus
 from prony_common.errors import Interrupted, PronyError
 from prony_common.events import RunProgress
 from prony_common.live import WORK
-from prony_common.messages import Outcome, Submit
+from prony_common.messages import Finished, Submit
 from prony_common.observe import span, trace_headers
 from prony_common.plan import Plan
 from prony_common.processes import Forker
@@ -118,7 +118,7 @@ class Session:
 
     def run(
         self, plan: Plan, blobs: dict[str, bytes], show: Callable[[RunProgress], None], open_gate: Callable[[], None]
-    ) -> Outcome:
+    ) -> Finished:
         """`open_gate` runs in a thread, before the first profiling phase of a gated plan."""
         changed = asyncio.Event()
         insisted = asyncio.Event()
@@ -127,14 +127,14 @@ class Session:
             self.interrupts += 1
             (changed if self.interrupts == 1 else insisted).set()
 
-        async def be_interrupted_twice() -> Outcome:
+        async def be_interrupted_twice() -> Finished:
             await insisted.wait()
             raise Interrupted("Interrupted again, before the results were written.")
 
-        async def lose_a_service() -> Outcome:
+        async def lose_a_service() -> Finished:
             return await asyncio.shield(self._failure)
 
-        async def carry_out() -> Outcome:
+        async def carry_out() -> Finished:
             async with AsyncExitStack() as exits:
                 for number in self.stop_signals:
                     asyncio.get_running_loop().add_signal_handler(number, interrupt)
@@ -157,7 +157,7 @@ class Session:
         forker = self._place.forker
         keepers = self._keepers
         bus = self._bus = await self._exits.enter_async_context(self._place.bus(self._root or Path(), keepers))
-        self._failure: asyncio.Task[Outcome] = asyncio.create_task(keepers.watch())
+        self._failure: asyncio.Task[Finished] = asyncio.create_task(keepers.watch())
         self._exits.push_async_callback(self._stop)
         if self._root:
             if self._log_level:
@@ -179,7 +179,7 @@ class Session:
         if self._place.forker:
             await self._place.forker.terminate(0.3)
 
-    async def _schedule(self, bus: Bus, plan: Plan) -> Outcome:
+    async def _schedule(self, bus: Bus, plan: Plan) -> Finished:
         if root := self._root:
             if self._place.forker and not self._remote_workers and plan.workers > self._workers:
                 numbers = range(self._workers, plan.workers)
@@ -212,7 +212,7 @@ class Session:
 
         return {subjects.progress: on_progress, subjects.outcome: on_outcome, subjects.gate: on_gate}
 
-    async def _follow(self, bus: Bus, plan: Plan, blobs: dict[str, bytes], changed: asyncio.Event) -> Outcome:
+    async def _follow(self, bus: Bus, plan: Plan, blobs: dict[str, bytes], changed: asyncio.Event) -> Finished:
         while blobs:
             await bus.put_blob(*blobs.popitem())
         subject = Subjects(plan.namespace, plan.run).submit
@@ -222,7 +222,7 @@ class Session:
             submit = msgspec.json.encode(Submit(plan, again=accepted, interrupt=self.interrupts > 0))
             with suppress(NoAnswer):
                 answer = await bus.request(subject, submit, 1, trace_headers())
-                if outcome := msgspec.json.decode(answer, type=Outcome | None):
+                if outcome := msgspec.json.decode(answer, type=Finished | None):
                     return outcome
                 accepted = True
                 answered = monotonic()

@@ -15,7 +15,7 @@ from prony_common.errors import PronyError, UsageError
 from prony_common.plan import MAX_TURNS, Audio, DatasetInfo, Endpoint, Images, Length, Rankings, Vocabulary, Workload
 from prony_workload import tokenizer
 from prony_workload.datasets.formats import BY_NAME, FIELDS
-from prony_workload.datasets.loader import Findings, Packer, Source
+from prony_workload.datasets.loader import FileFacts, Packer, Source
 from prony_workload.datasets.values import NANOSECONDS_IN
 from prony_workload.endpoints import api_of
 
@@ -232,7 +232,7 @@ def draft_workload(request: Request, endpoint: Endpoint) -> Workload:
 
 def pack_dataset(
     config: DatasetConfig, output: BinaryIO, count: tokenizer.TokenCounter | None, note: Callable[[str], None]
-) -> tuple[DatasetInfo, Findings]:
+) -> tuple[DatasetInfo, FileFacts]:
     where: Path | list[object] = config.records if config.records is not None else Path(config.path or "")
     if config.dataset:
         from prony_workload.datasets import hub
@@ -249,7 +249,7 @@ def pack_dataset(
     )
     packer = Packer(source, output, count)
     try:
-        return packer.pack(), packer.findings
+        return packer.pack(), packer.facts
     except OSError as error:
         raise PronyError(f"Cannot keep a copy of the input: {error.strerror}.", "Make room, or set TMPDIR.") from None
 
@@ -259,21 +259,19 @@ def complete_workload(
     draft: Workload,
     endpoint: Endpoint,
     found: Tokenizer,
-    pack: Callable[[], tuple[DatasetInfo, Findings]],
+    pack: Callable[[], tuple[DatasetInfo, FileFacts]],
     note: Callable[[str], None],
 ) -> Workload:
     config = request.config.dataset
     info = None
     if request.first_given("dataset.path", "dataset.records", "dataset.dataset"):
-        info, findings = pack()
-        _check_kinds(findings.kinds, endpoint)
+        info, facts = pack()
+        _check_kinds(facts.kinds, endpoint)
         pooled = {name for name, _, _ in info.pools}
-        if api_of(endpoint).ranks and not (
-            {"query", "passages"} <= findings.kinds | pooled or "payload" in findings.kinds
-        ):
+        if api_of(endpoint).ranks and not ({"query", "passages"} <= facts.kinds | pooled or "payload" in facts.kinds):
             raise UsageError("A rankings endpoint needs a query and passages.", "Give each row those two fields.")
-        if findings.empty_rows:
-            note(f"{findings.empty_rows:,} rows have a length of 0, and are sent with a length of 1.")
+        if facts.empty_rows:
+            note(f"{facts.empty_rows:,} rows have a length of 0, and are sent with a length of 1.")
     if not found.counter:
         note("No tokenizer is in use, so a prompt's length is counted in common words. --tokenizer makes it exact.")
     if request.config.random_seed is not None or config.random_seed is not None:

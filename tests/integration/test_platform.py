@@ -16,10 +16,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from msgspec.structs import replace
 
-from prony._pod.inventory import take_inventory
-from prony._pod.results_server import platform_app
+from prony._launch.pod.inventory import take_inventory
+from prony._launch.pod.results_server import platform_app
+from prony_common.bus.chunked_rpc import PART_BYTES, ChunkedRpc, collect
 from prony_common.bus.memory import MemoryBus
-from prony_common.bus.tickets import PART_BYTES, Desk, collect
 from prony_common.errors import PronyError
 from prony_common.live import Live, write_live
 from prony_common.logcopy import copy_of
@@ -194,10 +194,10 @@ async def test_a_slow_and_large_answer_crosses_the_bus_in_parts_and_holds_up_no_
         await released.wait()
         return large
 
-    await bus.subscribe("desk", Desk(answer).handle)
-    slow = asyncio.create_task(collect(lambda data: bus.request("desk", data, 5), b"slow"))
+    await bus.subscribe("rpc", ChunkedRpc(answer).handle)
+    slow = asyncio.create_task(collect(lambda data: bus.request("rpc", data, 5), b"slow"))
     with pytest.raises(PronyError, match=r"No such node\. Check it"):
-        await collect(lambda data: bus.request("desk", data, 5), b"bad")
+        await collect(lambda data: bus.request("rpc", data, 5), b"bad")
     assert not slow.done()
     released.set()
     assert await slow == large

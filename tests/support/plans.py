@@ -6,9 +6,9 @@ import json
 import msgspec
 import uvloop
 
-from prony import _wiring as wiring
+from prony._launch import wiring
 from prony_common.bus.memory import MemoryBus
-from prony_common.messages import Outcome, Posting
+from prony_common.messages import Finished, RunRegistration
 from prony_common.plan import Endpoint, Length, Phase, Plan, Workload
 from prony_common.runlog import RunLog
 from prony_common.service import race
@@ -36,11 +36,11 @@ def run_here(plan, folder, tokenizer=None, bus=None):
     async def run():
         log = RunLog(bus, plan)
         await bus.create_log(log.subjects.log_name, log.subjects.log)
-        await bus.put(plan.run, msgspec.json.encode(Posting(plan, [], {}, "test")))
+        await bus.put(plan.run, msgspec.json.encode(RunRegistration(plan, [], {}, "test")))
         if tokenizer:
             await bus.put_blob(log.subjects.tokenizer_blob, tokenizer)
         services = wiring.run_services(folder, "test") | {"worker": wiring.new_worker("test")}
-        outcome = anext(entry async for entry in log.follow(log.subjects.results) if isinstance(entry, Outcome))
+        outcome = anext(entry async for entry in log.follow(log.subjects.results) if isinstance(entry, Finished))
         await race(asyncio.wait_for(outcome, 100), *(wiring.host(name, work, bus) for name, work in services.items()))
 
     uvloop.run(run())

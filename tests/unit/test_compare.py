@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import prony
-from prony._compare import main
+from prony._commands.compare import main
 from prony_analysis import intervals
 from prony_analysis.requests import read_requests
-from prony_analysis.targets import Figure, parse_targets
+from prony_analysis.targets import Metric, parse_targets
 from prony_common.errors import PronyError, UsageError
 from prony_common.markdown import markdown_text
 from support.processes import ROOT, SHARED
 from support.stored import store_run
 
 noise = runpy.run_path(str(ROOT / "bench" / "noise.py"))
-TTFT_P99 = Figure("time_to_first_token", "p99")
+TTFT_P99 = Metric("time_to_first_token", "p99")
 
 
 @pytest.mark.parametrize(

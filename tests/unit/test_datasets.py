@@ -33,7 +33,7 @@ def pack(where, **options):
     output = io.BytesIO()
     packer = Packer(Source(where, **options), output, None)
     info = packer.pack()
-    return Dataset(output.getvalue()), info, packer.findings
+    return Dataset(output.getvalue()), info, packer.facts
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 import shutil
 from functools import partial
 
-from prony_analysis.targets import parse_figure
+from prony_analysis.targets import parse_metric
+from prony_results.dashboard.discovery import Folder, folder_locations
 from prony_results.dashboard.index import Index
-from prony_results.dashboard.places import Folder, folder_places
 from prony_results.dashboard.rankings import history, leaderboard
 from support.stored import store_run
 
@@ -15,7 +15,7 @@ def steps_to_rank(root, runs):
     first = store_run(root / "0")
     for number in range(1, runs):
         shutil.copytree(first, root / str(number), ignore=shutil.ignore_patterns("*.jsonl"))
-    index, steps, figure = Index(root, partial(folder_places, root)), [], parse_figure("ttft.p99", "metric")
+    index, steps, figure = Index(root, partial(folder_locations, root)), [], parse_metric("ttft.p99", "metric")
     index.scan()
     index._database.set_progress_handler(lambda: steps.append(1), 10)
     assert leaderboard(index, "", figure, 5, 10, 0).items[0].runs == history(index, "", figure, False, 5).total == runs
@@ -31,5 +31,5 @@ def test_a_wide_folder_is_classed_once_and_not_for_each_folder_in_it(tmp_path, m
         (tmp_path / str(number)).mkdir()
     asked = []
     monkeypatch.setattr(Folder, "is_series", property(lambda folder: asked.append(folder.path)))
-    list(folder_places(tmp_path))
+    list(folder_locations(tmp_path))
     assert asked.count(str(tmp_path)) == 1

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from prony import _command_line
+from prony._commands.kube.main import main
 from prony._config_file import Given
-from prony._kube.main import main
 from prony._spec import given_of
 from prony._sweep_points import series_config, sweep_points
 from prony_common.errors import UsageError

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony._profile import read_options
-from prony._search import Searcher
+from prony._commands.profile import read_options
+from prony._commands.search import Searcher
 from prony_analysis import search
 from prony_analysis.requests import Requests
 from prony_analysis.search import Range, Trial

@@ -7,12 +7,12 @@ from collections import Counter
 
 import pytest
 
-from prony_common.board import Board
-from prony_common.messages import BatchPart, Dismissed, Fact, Heartbeat, Order, Seated, Stop, Unseated
+from prony_common.messages import Assigned, BatchPart, Dismissed, Fact, Heartbeat, Order, Revoked, Stop
 from prony_common.plan import MILLISECOND, SECOND, Phase
+from prony_common.run_state import RunState
 from prony_records.batches import Assembler
-from prony_timing.conductor import TICK_S, Conductor
-from prony_worker.tenure import Inbox, Tenure
+from prony_timing.coordinator import TICK_S, Coordinator
+from prony_worker.assignment import Assignment, Inbox
 from prony_workload.arrivals import timetable
 from prony_workload.requests import Conversation
 from support.plans import make_plan
@@ -24,8 +24,12 @@ class World:
         self.now, self.agenda, self.ties = 0, [], itertools.count()
         self.latency_ms, self.loss, self.bus_back_at = latency_ms, 0, 0
         self.log, self.sent, self.in_flight, self.peak = [], Counter(), 0, 0
-        self.conductor = Conductor(self.plan)
-        self.board, self.assembler, self.recorded = Board(self.plan.phases, self.count_requests), Assembler(), Counter()
+        self.coordinator = Coordinator(self.plan)
+        self.state, self.assembler, self.recorded = (
+            RunState(self.plan.phases, self.count_requests),
+            Assembler(),
+            Counter(),
+        )
         self.workers = []
         for _ in range(workers):
             self.workers.append(Worker(self))
@@ -59,32 +63,32 @@ class World:
         if isinstance(entry, Order):
             worker = self.workers[int(entry.worker)]
             worker.later(MILLISECOND, worker.obey, entry)
-        if self.conductor:
-            self.conductor.read(entry)
-            self.conduct(self.conductor.decide(self.now))
+        if self.coordinator:
+            self.coordinator.read(entry)
+            self.conduct(self.coordinator.decide(self.now))
         if isinstance(entry, Fact):
-            self.board.apply(entry)
-        elif isinstance(entry, BatchPart) and not self.board.ended and (data := self.assembler.add(entry)):
+            self.state.apply(entry)
+        elif isinstance(entry, BatchPart) and not self.state.ended and (data := self.assembler.add(entry)):
             self.recorded.update(data.split())
 
     def conduct(self, entries):
-        author = self.conductor
+        author = self.coordinator
         for entry in entries:
-            self.append(entry, sender=lambda: self.conductor is author)
+            self.append(entry, sender=lambda: self.coordinator is author)
 
     def tick(self):
-        if self.conductor and self.now >= self.bus_back_at:
-            self.conduct(self.conductor.tick())
+        if self.coordinator and self.now >= self.bus_back_at:
+            self.conduct(self.coordinator.tick())
         self.after(TICK_S * SECOND, self.tick)
 
-    def crash_conductor(self):
+    def crash_coordinator(self):
         def restart():
-            self.conductor = Conductor(self.plan)
+            self.coordinator = Coordinator(self.plan)
             for entry in self.log:
-                self.conductor.read(entry)
-            self.conduct(self.conductor.decide(self.now))
+                self.coordinator.read(entry)
+            self.conduct(self.coordinator.decide(self.now))
 
-        self.conductor = None
+        self.coordinator = None
         self.after(self.dice.uniform(0.01, 1) * SECOND, restart)
 
     def cut_bus(self):
@@ -103,18 +107,18 @@ class World:
         self.append(Stop("interrupted"))
 
     def run(self):
-        while not self.board.ended:
+        while not self.state.ended:
             self.now, _, action, arguments = heapq.heappop(self.agenda)
             assert self.now < 200 * SECOND, "the run hangs"
             action(*arguments)
         recorded = Counter(int(name.partition(b":")[0]) for name in self.recorded)
-        return [self.board.ledger(phase, recorded[phase], 0, 0) for phase in range(len(self.plan.phases))]
+        return [self.state.ledger(phase, recorded[phase], 0, 0) for phase in range(len(self.plan.phases))]
 
 
 class Worker:
     def __init__(self, world, replaces=None):
         self.world, self.name, self.replaces = world, str(len(world.workers)), replaces
-        self.inbox, self.tenures, self.finished, self.outbox = Inbox(), {}, [], []
+        self.inbox, self.assignments, self.finished, self.outbox = Inbox(), {}, [], []
         self.batches, self.thaw_at, self.dead, self.wakes = 0, 0, False, set()
         self.later(MILLISECOND, self.beat)
 
@@ -129,51 +133,51 @@ class Worker:
 
     def beat(self):
         world = self.world
-        if world.conductor and world.now >= world.bus_back_at and world.dice.random() >= world.loss:
-            world.conduct(world.conductor.hear(Heartbeat(self.name, True, self.replaces)))
+        if world.coordinator and world.now >= world.bus_back_at and world.dice.random() >= world.loss:
+            world.conduct(world.coordinator.hear(Heartbeat(self.name, True, self.replaces)))
         self.flush()
-        for tenure in list(self.tenures.values()):
-            self.drive(tenure)
+        for assignment in list(self.assignments.values()):
+            self.drive(assignment)
         self.later(SECOND / 4, self.beat)
 
     def obey(self, received):
         for order in self.inbox.accept(received):
-            if isinstance(order, Seated):
+            if isinstance(order, Assigned):
                 phase = self.world.plan.phases[order.phase]
                 times = timetable(self.world.plan.workload, phase, order.phase, None)
-                self.tenures[order.tenure] = Tenure(order, phase, times, 0, self.world.now)
-            elif not isinstance(order, Dismissed) and (tenure := self.tenures.get(order.tenure)):
-                tenure.unseat() if isinstance(order, Unseated) else tenure.receive(order, self.world.now)
-                self.drive(tenure)
+                self.assignments[order.assignment] = Assignment(order, phase, times, 0, self.world.now)
+            elif not isinstance(order, Dismissed) and (assignment := self.assignments.get(order.assignment)):
+                assignment.revoke() if isinstance(order, Revoked) else assignment.receive(order, self.world.now)
+                self.drive(assignment)
 
-    def drive(self, tenure):
+    def drive(self, assignment):
         world = self.world
-        while turn := tenure.take(world.now):
-            phase, talk = tenure.order.phase, turn[0]
+        while turn := assignment.take(world.now):
+            phase, talk = assignment.order.phase, turn[0]
             talk = Conversation(phase, talk, world.turns(phase, talk), 0, 0) if isinstance(talk, int) else talk
             name = b"%d:%d:%d" % (phase, talk.index, talk.turn)
             world.sent[name] += 1
             world.in_flight += 1
             world.peak = max(world.peak, world.in_flight)
-            self.later(world.dice.uniform(*world.latency_ms) * MILLISECOND, self.finish, tenure, talk, name)
-        if (wake_at := tenure.wake_at()) and (wake_at, tenure) not in self.wakes:
-            self.wakes.add((wake_at, tenure))
-            self.later(wake_at - world.now, self.drive, tenure)
-        if (drained := tenure.drained()) and self.tenures.pop(tenure.order.tenure, None):
+            self.later(world.dice.uniform(*world.latency_ms) * MILLISECOND, self.finish, assignment, talk, name)
+        if (wake_at := assignment.wake_at()) and (wake_at, assignment) not in self.wakes:
+            self.wakes.add((wake_at, assignment))
+            self.later(wake_at - world.now, self.drive, assignment)
+        if (drained := assignment.drained()) and self.assignments.pop(assignment.order.assignment, None):
             self.flush()
             self.post(drained)
-        elif claim := tenure.claim(world.now):
+        elif claim := assignment.claim(world.now):
             world.append(claim, sender=lambda: not self.dead)
 
-    def finish(self, tenure, talk, name):
+    def finish(self, assignment, talk, name):
         self.world.in_flight -= 1
         self.finished.append(name)
         talk.turn += 1
         if talk.remaining:
-            tenure.pause(talk, 0, self.world.now, 20 * MILLISECOND, None)
+            assignment.pause(talk, 0, self.world.now, 20 * MILLISECOND, None)
         else:
-            tenure.finish(self.world.now)
-        self.drive(tenure)
+            assignment.finish(self.world.now)
+        self.drive(assignment)
 
     def flush(self):
         if self.finished:
@@ -218,7 +222,7 @@ def test_the_ledger_holds_whatever_happens(first_seed):
         phases = [random_phase(dice, kind) for kind in dice.choice([["profiling"], ["warmup", "profiling"]])]
         world = World(seed, phases, dice.randint(1, 4), (50, 400))
         world.loss = dice.choice([0, 0.02, 0.1])
-        harmless = [world.crash_conductor, world.cut_bus]
+        harmless = [world.crash_coordinator, world.cut_bus]
         faults = dice.choices(
             [*harmless, *harmless, world.kill_worker, world.freeze_worker, world.interrupt], k=dice.randint(0, 3)
         )
@@ -235,7 +239,7 @@ def test_the_ledger_holds_whatever_happens(first_seed):
             if set(faults) <= set(harmless):
                 assert ledger.lost == 0, f"seed {seed}"
                 assert phase.duration or ledger.succeeded == phase.requests, f"seed {seed}"
-                assert not world.board.incidents, f"seed {seed}: a live worker was taken for dead"
+                assert not world.state.incidents, f"seed {seed}: a live worker was taken for dead"
         if set(faults) <= set(harmless) and all(phase.concurrency for phase in phases):
             assert world.peak <= max(phase.concurrency for phase in phases), f"seed {seed}"
 
@@ -253,7 +257,7 @@ def test_a_frozen_workers_late_records_replace_lost():
     world = World(1, [Phase(concurrency=8, requests=300)], 2, (190, 210))
     world.after(SECOND, lambda: setattr(world.workers[0], "thaw_at", 7 * SECOND))
     [ledger] = world.run()
-    assert (ledger.succeeded, len(world.board.incidents)) == (300, 1)
+    assert (ledger.succeeded, len(world.state.incidents)) == (300, 1)
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony._profile import read_options
+from prony._commands.profile import read_options
 from prony._sweep_points import series_config, sweep_points
 from prony_analysis import sweeps
 from prony_analysis.aggregates import spread

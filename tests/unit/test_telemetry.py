@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony._benchmark import Benchmark
-from prony._profile import read_options
+from prony._commands.profile import read_options
 from prony._telemetry import plan_telemetry
 from prony_analysis import charts
 from prony_analysis.timeline import Timeline, Track

@@ -227,7 +227,7 @@ CASES = {
         "nvidia",
         told(CREATING, "FailedCreatePodSandBox", 'desc = no runtime for "nvidia" is configured'),
     ),
-    "node_lost": ("stopped posting", [CREATING, node(conditions=marks(Ready="Kubelet stopped posting"))]),
+    "node_lost": ("stopped registration", [CREATING, node(conditions=marks(Ready="Kubelet stopped registration"))]),
     "init_container_waiting": ("init container fetch", [waiting("PodInitializing", status=INIT)]),
     "image_still_pulling": ("llm:1", told(CREATING, "Pulling", 'Pulling image "llm:1"')),
     "not_started": (

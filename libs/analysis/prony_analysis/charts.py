@@ -11,8 +11,8 @@ import numpy as np
 
 from prony_analysis.compare import Pair
 from prony_analysis.requests import Requests
-from prony_analysis.sweeps import Point, describe, speed_figure, throughput_figure
-from prony_analysis.targets import Figure
+from prony_analysis.sweeps import Point, describe, speed_metric, throughput_metric
+from prony_analysis.targets import Metric
 from prony_analysis.timeline import Floats, Timeline, Track
 from prony_common.plan import SECOND
 from prony_common.profiles import Profile
@@ -77,7 +77,7 @@ def distributions(runs: dict[str, Requests]) -> list[Chart]:
             if len(values := requests.known(tag))
         ]
         charts += (
-            [_chart(traces, "percentile", f"{Figure(tag).title.removeprefix('mean ')}, ms", showlegend=len(runs) > 1)]
+            [_chart(traces, "percentile", f"{Metric(tag).title.removeprefix('mean ')}, ms", showlegend=len(runs) > 1)]
             if traces
             else []
         )
@@ -109,7 +109,7 @@ def _client_rows(requests: Requests, shift_s: float) -> dict[str, list[Trace]]:
     starts = requests.start + shift_s
     for tag in LATENCIES[:2] if len(requests.known(LATENCIES[0])) else LATENCIES[2:]:
         shown = _extremes(requests.metrics[tag])
-        title = Figure(tag).title.removeprefix("mean ")
+        title = Metric(tag).title.removeprefix("mean ")
         rows[f"{title} ms"] = [
             _trace(title, starts[shown], requests.metrics[tag][shown], 0, "markers", showlegend=False)
         ]
@@ -171,13 +171,13 @@ def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
 def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], front: list[str]) -> list[Chart]:
     """With no `load`, there is one curve, whose points go by their labels."""
     points = [point for curve in curves for point in curve]
-    throughput = throughput_figure(points)
-    speed = speed_figure(points)
+    throughput = throughput_metric(points)
+    speed = speed_metric(points)
     waiting = next(
-        (f for f in (Figure(tag, "p99") for tag in LATENCIES[::2]) if any(f.of(p.metrics) for p in points)), throughput
+        (f for f in (Metric(tag, "p99") for tag in LATENCIES[::2]) if any(f.of(p.metrics) for p in points)), throughput
     )
 
-    def draw(x: Figure | None, y: Figure) -> Chart:
+    def draw(x: Metric | None, y: Metric) -> Chart:
         traces = []
         for colour, curve in enumerate(curves):
             others = {name: value for name, value in curve[0].parameters.items() if load and name != load}
@@ -218,7 +218,7 @@ def changes(pair: Pair) -> Chart:
     traces = [
         {
             "x": [100 * (amount := change.change or 0)],
-            "y": [Figure(change.metric, change.statistic).title],
+            "y": [Metric(change.metric, change.statistic).title],
             "name": change.verdict,
             "mode": "markers",
             "marker": {"size": 9, "color": (paint := VERDICT_COLOURS.get(change.verdict, COLOURS[-1]))},

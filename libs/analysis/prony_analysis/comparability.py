@@ -5,7 +5,7 @@ from typing import Any
 
 from prony_analysis.runs import Run
 from prony_analysis.settings import LOADS
-from prony_analysis.targets import Figure, number
+from prony_analysis.targets import Metric, number
 
 FEWEST_BEYOND = 5
 LENGTH_TOLERANCE = 0.1
@@ -42,7 +42,7 @@ def unlike(base: Run, new: Run) -> Iterator[str]:
         yield "One run is AIPerf's and one is Prony's, so a change includes the difference between their own errors."
 
 
-def doubts(label: str, runs: list[Run], figures: list[Figure], has_records: bool) -> Iterator[str]:
+def doubts(label: str, runs: list[Run], metrics: list[Metric], has_records: bool) -> Iterator[str]:
     for run in runs:
         cut_short = run.summary.get("was_cancelled") or run.summary.get("is_complete") is False
         if (verdict := run.summary.get("verdict", "incomplete" if cut_short else "valid")) != "valid":
@@ -50,7 +50,7 @@ def doubts(label: str, runs: list[Run], figures: list[Figure], has_records: bool
     count = min(run.figure("request_count") for run in runs)
     if not count:
         yield f"No request succeeded in {label}."
-    tails = {f.statistic: min(f.share_above, 1 - f.share_above) for f in figures if f.share_above and f.share_above < 1}
+    tails = {f.statistic: min(f.share_above, 1 - f.share_above) for f in metrics if f.share_above and f.share_above < 1}
     for statistic, tail in tails.items():
         if count * tail < FEWEST_BEYOND:
             needed = f"{count:,.0f}, where it takes {FEWEST_BEYOND / tail:,.0f}"

@@ -12,19 +12,20 @@ from prony_analysis.comparability import doubts, unlike
 from prony_analysis.intervals import FEWEST_VALUES, Estimate
 from prony_analysis.requests import Requests, read_requests
 from prony_analysis.runs import Run
-from prony_analysis.targets import Check, Figure, Target, number
+from prony_analysis.targets import Metric, Target, number
 from prony_analysis.timeline import Floats
+from prony_common.checks import Check, pass_or_fail
 from prony_common.errors import PronyError
 
-FIGURES = (
+COMPARED = (
     *(
-        Figure(tag, statistic)
+        Metric(tag, statistic)
         for tag in ("time_to_first_token", "inter_token_latency", "request_latency")
         for statistic in ("p50", "p99")
     ),
-    Figure("request_throughput"),
-    Figure("output_token_throughput"),
-    Figure("request_error_rate"),
+    Metric("request_throughput"),
+    Metric("output_token_throughput"),
+    Metric("request_error_rate"),
 )
 SMALLEST_CHANGE = 0.02
 GATE_CONFIDENCE = 0.90  # 95% on the one side that matters
@@ -38,7 +39,7 @@ RATES = {
 
 
 class Change(Struct, kw_only=True):
-    """`change`, `low` and `high` are shares of `base`; for a figure in percent they are points."""
+    """`change`, `low` and `high` are shares of `base`; for a metric in percent they are points."""
 
     metric: str
     statistic: str
@@ -71,37 +72,37 @@ class Comparison(Struct, kw_only=True):
 class Side:
     """One run, or its repeats."""
 
-    def __init__(self, label: str, runs: list[Run], extra: list[Figure]) -> None:
+    def __init__(self, label: str, runs: list[Run], extra: list[Metric]) -> None:
         self.label = label
         self.runs = runs
-        self._figures = [*FIGURES, *extra]
+        self._metrics = [*COMPARED, *extra]
 
     @cached_property
     def requests(self) -> Requests | None:
         tags = [
-            RATES.get(figure.tag) or figure.tag
-            for figure in self._figures
-            if figure.distributed or RATES.get(figure.tag)
+            RATES.get(metric.tag) or metric.tag
+            for metric in self._metrics
+            if metric.distributed or RATES.get(metric.tag)
         ]
         return read_requests(self.runs[0].records_path, tags)
 
-    def values(self, figure: Figure) -> Floats:
-        return np.array([value for run in self.runs if (value := figure.of(run.summary)) is not None])
+    def values(self, metric: Metric) -> Floats:
+        return np.array([value for run in self.runs if (value := metric.of(run.summary)) is not None])
 
-    def estimate(self, figure: Figure, confidence: float, other: "Side") -> Estimate | None:
-        values = self.values(figure)
-        others = other.values(figure)
+    def estimate(self, metric: Metric, confidence: float, other: "Side") -> Estimate | None:
+        values = self.values(metric)
+        others = other.values(metric)
         if len(values) > 1:
             return intervals.over_repeats(values, confidence, others if len(others) > 1 else None)
-        if not self.requests or not (found := _within_run(self.runs[0], self.requests, figure, confidence)):
+        if not self.requests or not (found := _within_run(self.runs[0], self.requests, metric, confidence)):
             return None
         return Estimate(*(float(values[0]) + each - found.value for each in found))
 
 
-def _rate(run: Run, requests: Requests, figure: Figure, confidence: float) -> Estimate | None:
+def _rate(run: Run, requests: Requests, metric: Metric, confidence: float) -> Estimate | None:
     """A rate is an amount over a time, and both add up request by request."""
     ok = requests.ok
-    tag = RATES[figure.tag]
+    tag = RATES[metric.tag]
     amounts: Floats = np.nan_to_num(requests.metrics[tag][ok]) if tag else np.ones(ok.sum())
     if run.closed_loop:  # by Little's law, the latencies are what takes the time
         times = (requests.end - requests.due)[ok]
@@ -112,32 +113,32 @@ def _rate(run: Run, requests: Requests, figure: Figure, confidence: float) -> Es
     if len(times) < FEWEST_VALUES or times.mean() <= 0 or not amounts.any():
         return None
     shares = intervals.mean_of(amounts / amounts.mean() - times / times.mean(), confidence)
-    return Estimate(*((1 + share) * run.figure(figure.tag) for share in shares))
+    return Estimate(*((1 + share) * run.figure(metric.tag) for share in shares))
 
 
-def _within_run(run: Run, requests: Requests, figure: Figure, confidence: float) -> Estimate | None:
-    if figure.tag in RATES:
-        return _rate(run, requests, figure, confidence)
-    if figure.tag == "request_error_rate" and len(requests) >= FEWEST_VALUES:
+def _within_run(run: Run, requests: Requests, metric: Metric, confidence: float) -> Estimate | None:
+    if metric.tag in RATES:
+        return _rate(run, requests, metric, confidence)
+    if metric.tag == "request_error_rate" and len(requests) >= FEWEST_VALUES:
         found = intervals.mean_of(np.where(requests.ok, 0.0, 100.0), confidence)
         return found._replace(high=max(found.high, -100 * np.log(1 - confidence) / len(requests)))
-    if not figure.distributed or len(series := requests.known(figure.tag)) < FEWEST_VALUES:
+    if not metric.distributed or len(series := requests.known(metric.tag)) < FEWEST_VALUES:
         return None
-    if figure.share_above is None:
+    if metric.share_above is None:
         return intervals.mean_of(series, confidence)
-    return intervals.quantile_of(series, 1 - figure.share_above, confidence) if 0 < figure.share_above < 1 else None
+    return intervals.quantile_of(series, 1 - metric.share_above, confidence) if 0 < metric.share_above < 1 else None
 
 
-def _spread(base: Side, new: Side, figure: Figure, confidence: float) -> Estimate | None:
-    before = base.estimate(figure, confidence, new)
-    after = new.estimate(figure, confidence, base)
+def _spread(base: Side, new: Side, metric: Metric, confidence: float) -> Estimate | None:
+    before = base.estimate(metric, confidence, new)
+    after = new.estimate(metric, confidence, base)
     return intervals.difference(before, after) if before and after else None
 
 
-def _change(base: Side, new: Side, figure: Figure, confidence: float) -> Change:
-    before, after = (float(side.values(figure).mean()) for side in (base, new))
-    spread = _spread(base, new, figure, confidence)
-    scale = 1 if figure.unit == "%" else abs(before)
+def _change(base: Side, new: Side, metric: Metric, confidence: float) -> Change:
+    before, after = (float(side.values(metric).mean()) for side in (base, new))
+    spread = _spread(base, new, metric, confidence)
+    scale = 1 if metric.unit == "%" else abs(before)
     verdict: Any = "unknown"
     if spread:
         detected = (spread.low > 0 or spread.high < 0) and abs(after - before) >= SMALLEST_CHANGE * abs(before)
@@ -145,12 +146,12 @@ def _change(base: Side, new: Side, figure: Figure, confidence: float) -> Change:
             "no detectable change"
             if not detected
             else "better"
-            if (after > before) == figure.larger_is_better
+            if (after > before) == metric.larger_is_better
             else "worse"
         )
     low, high = (max(spread.low, -before) / scale, spread.high / scale) if spread and scale else (None, None)
     return Change(
-        metric=figure.tag, statistic=figure.statistic, unit=figure.unit, base=before, new=after,
+        metric=metric.tag, statistic=metric.statistic, unit=metric.unit, base=before, new=after,
         change=(after - before) / scale if scale else None, low=low, high=high, verdict=verdict,
     )  # fmt: skip
 
@@ -167,37 +168,41 @@ def _clearly(spread: Estimate, change: float) -> bool:
 
 
 def _gate(base: Side, new: Side, target: Target) -> Check:
-    figure = target.figure
-    (before, after) = (side.values(target.figure) for side in (base, new))
+    metric = target.metric
+    (before, after) = (side.values(target.metric) for side in (base, new))
     if not len(after) or (target.of != "value" and not len(before)):
         return Check(
-            target.text, False, f"the {figure.title} was not measured in {base.label if len(after) else new.label}"
+            target.text, "unknown", f"the {metric.title} was not measured in {base.label if len(after) else new.label}"
         )
     if target.of == "value":
-        return Check(target.text, not target.holds(after.mean()), f"the {figure.title} is {figure.show(after.mean())}")
+        return Check(
+            target.text,
+            pass_or_fail(not target.holds(after.mean())),
+            f"the {metric.title} is {metric.show(after.mean())}",
+        )
     was = float(before.mean())
     now = float(after.mean())
     moved = now - was if target.of == "difference" else (now - was) / (abs(was) or 1e-12)
-    detail = f"the {figure.title} went from {number(was)} to {figure.show(now)}" + (
+    detail = f"the {metric.title} went from {number(was)} to {metric.show(now)}" + (
         f" ({now / was - 1:+.1%})" if was else ""
     )
     # A tail is noisy, so a median that clearly moved the same way vouches for it.
-    witnesses = {figure, Figure(figure.tag, "p50")} if figure.distributed else {figure}
+    witnesses = {metric, Metric(metric.tag, "p50")} if metric.distributed else {metric}
     spreads = [_spread(base, new, each, GATE_CONFIDENCE) for each in witnesses]
     real = any(not each or _clearly(each, now - was) for each in spreads)
     if target.holds(moved) and not target.holds(0) and not real:
-        return Check(target.text, True, f"{detail}, which is past the limit but within the noise; send more requests")
-    return Check(target.text, not target.holds(moved), detail)
+        return Check(target.text, "pass", f"{detail}, which is past the limit but within the noise; send more requests")
+    return Check(target.text, pass_or_fail(not target.holds(moved)), detail)
 
 
 def _answer(changes: list[Change], new: str, base: str) -> str:
     def largest(verdict: str) -> str:
         found = [change for change in changes if change.verdict == verdict]
         top = max(found, key=lambda row: (row.statistic != "p99", min(abs(row.low or 0), abs(row.high or 0))))
-        figure = Figure(top.metric, top.statistic)
+        metric = Metric(top.metric, top.statistic)
         more = f", and {len(found) - 1} more" if found[1:] else ""
-        went = f"went from {number(top.base)} to {figure.show(top.new)}"
-        return f"the {figure.title} {went} ({signed(top, top.change)}){more}"
+        went = f"went from {number(top.base)} to {metric.show(top.new)}"
+        return f"the {metric.title} {went} ({signed(top, top.change)}){more}"
 
     verdicts = {change.verdict for change in changes}
     if {"better", "worse"} <= verdicts:
@@ -210,17 +215,17 @@ def _answer(changes: list[Change], new: str, base: str) -> str:
 
 
 def compare_pair(base: Side, new: Side, gates: list[Target], confidence: float) -> Pair:
-    wanted = dict.fromkeys([*FIGURES, *(gate.figure for gate in gates)])
-    figures = [figure for figure in wanted if len(base.values(figure)) and len(new.values(figure))]
-    figures = [
-        figure for figure in figures if figure.unit != "%" or base.values(figure).any() or new.values(figure).any()
+    wanted = dict.fromkeys([*COMPARED, *(gate.metric for gate in gates)])
+    metrics = [metric for metric in wanted if len(base.values(metric)) and len(new.values(metric))]
+    metrics = [
+        metric for metric in metrics if metric.unit != "%" or base.values(metric).any() or new.values(metric).any()
     ]
     # Each interval is wider than asked, so that all of them together hold with that confidence.
-    changes = [_change(base, new, figure, 1 - (1 - confidence) / len(figures)) for figure in figures]
+    changes = [_change(base, new, metric, 1 - (1 - confidence) / len(metrics)) for metric in metrics]
     methods = dict.fromkeys("repeats" if side.runs[1:] else "requests" for side in (base, new))
     warnings = [*unlike(base.runs[0], new.runs[0])]
     for side in (base, new):
-        warnings += doubts(side.label, side.runs, figures, bool(side.runs[1:] or side.requests))
+        warnings += doubts(side.label, side.runs, metrics, bool(side.runs[1:] or side.requests))
     return Pair(
         base=base.label,
         new=new.label,
@@ -248,7 +253,7 @@ def compare(pairs: list[tuple[Side, Side]], gates: list[Target], confidence: flo
 
 
 def pair_up(
-    found: list[tuple[str, dict[str, list[Run]]]], extra: list[Figure], note: Callable[[str], None]
+    found: list[tuple[str, dict[str, list[Run]]]], extra: list[Metric], note: Callable[[str], None]
 ) -> list[tuple[Side, Side]]:
     """The first with each of the others; sweeps go point by point."""
     sides = [
@@ -271,13 +276,13 @@ def pair_up(
 def rows_of(pair: Pair) -> list[list[str]]:
     rows = [["", "base", "new", "change", "interval", ""]]
     for change in pair.changes:
-        figure = Figure(change.metric, change.statistic)
+        metric = Metric(change.metric, change.statistic)
         interval = "" if change.low is None else f"{signed(change, change.low)} to {signed(change, change.high)}"
         rows.append(
             [
-                figure.title,
-                figure.show(change.base),
-                figure.show(change.new),
+                metric.title,
+                metric.show(change.base),
+                metric.show(change.new),
                 signed(change, change.change),
                 interval,
                 change.verdict,

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from prony_common.events import Finding
+from prony_common.findings import Finding
 
 
 class Explanation(Struct):

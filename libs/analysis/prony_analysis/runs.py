@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct, defstruct
 
-from prony_analysis.targets import Figure
+from prony_analysis.targets import Metric
 from prony_analysis.timeline import TIMELINE_FORMAT, Timeline
 from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
@@ -126,7 +126,7 @@ class Run:
 
     def figure(self, tag: str, statistic: str = "avg") -> float:
         """0 if it was not measured."""
-        return Figure(tag, statistic).of(self.summary) or 0
+        return Metric(tag, statistic).of(self.summary) or 0
 
 
 def _is_summary(document: object) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from prony_analysis.requests import Requests
 from prony_analysis.runs import Summary
-from prony_analysis.targets import Figure, Target, number
+from prony_analysis.targets import Metric, Target, number
 
 HISTORY_FILE = "search_history.json"
 SEARCH_FORMAT = 1
@@ -76,21 +76,21 @@ def _served_rate(requests: Requests) -> float:
 def _client_fell_short(summary: Summary) -> bool:
     """A little lateness leaves the load as it was asked, and can only make a target harder to meet."""
     client = summary["client"]
-    late = (Figure("send_lag_ms", "p99").of(client) or 0) > LATE_MS
+    late = (Metric("send_lag_ms", "p99").of(client) or 0) > LATE_MS
     failed = any("on this side" in reason for reason in summary["verdict_reasons"])
     return failed or late or ((client["idle_slot_share"] or 0) > IDLE_SHARE and summary["verdict"] != "valid")
 
 
 def _client_explains(summary: Summary, missed: Target) -> bool:
-    value = missed.figure.of(summary)
-    lag = Figure("loop_lag_ms", "p99").of(summary["client"]) or 0
+    value = missed.metric.of(summary)
+    lag = Metric("loop_lag_ms", "p99").of(summary["client"]) or 0
     blurred = any("own." in reason or "read together" in reason for reason in summary["verdict_reasons"])
-    return blurred and value is not None and missed.figure.unit == "ms" and value - lag < missed.limit
+    return blurred and value is not None and missed.metric.unit == "ms" and value - lag < missed.limit
 
 
 def judge(load: float, summary: Summary, requests: Requests | None, targets: list[Target], folder: str) -> Trial:
     def figure(tag: str) -> float:
-        return Figure(tag).of(summary) or 0
+        return Metric(tag).of(summary) or 0
 
     paced = summary["client"]["idle_slot_share"] is None
     ledger = summary["ledger"]

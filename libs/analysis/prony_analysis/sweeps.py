@@ -7,16 +7,17 @@ from typing import Any
 from msgspec import Struct
 
 from prony_analysis.runs import Summary
-from prony_analysis.targets import Check, Figure, Target, number
+from prony_analysis.targets import Metric, Target, number
 from prony_common.catalogue import METRICS
+from prony_common.checks import Check
 
 VERDICTS = ("valid", "client-limited", "incomplete")
-SPEED = Figure("output_token_throughput_per_user")
+SPEED = Metric("output_token_throughput_per_user")
 SAME_SHARE = 0.02  # a point leaves the front if another beats it without being more than this behind
 
 
 class Point(Struct, kw_only=True):
-    """`metrics` has the summary's shape. With repeats, each figure is the mean over them."""
+    """`metrics` has the summary's shape. With repeats, each metric is the mean over them."""
 
     label: str
     parameters: dict[str, Any]
@@ -60,19 +61,19 @@ def point_of(label: str, parameters: dict[str, Any], summaries: dict[str, Summar
     )
 
 
-def throughput_figure(points: list[Point]) -> Figure:
-    tokens = Figure("output_token_throughput")
-    return tokens if any(tokens.of(point.metrics) for point in points) else Figure("request_throughput")
+def throughput_metric(points: list[Point]) -> Metric:
+    tokens = Metric("output_token_throughput")
+    return tokens if any(tokens.of(point.metrics) for point in points) else Metric("request_throughput")
 
 
 def latency_of(point: Point) -> float:
     """From the due time, so that a wait for a slot counts."""
-    return Figure("effective_latency").of(point.metrics) or Figure("request_latency").of(point.metrics) or 0
+    return Metric("effective_latency").of(point.metrics) or Metric("request_latency").of(point.metrics) or 0
 
 
-def speed_figure(points: list[Point]) -> Figure | None:
-    figures = (SPEED, Figure("e2e_output_token_throughput"))
-    return next((figure for figure in figures if all(figure.of(point.metrics) for point in points)), None)
+def speed_metric(points: list[Point]) -> Metric | None:
+    metrics = (SPEED, Metric("e2e_output_token_throughput"))
+    return next((metric for metric in metrics if all(metric.of(point.metrics) for point in points)), None)
 
 
 def undominated(scores: list[tuple[float, float]], tolerance: float = 0) -> list[int]:
@@ -103,16 +104,16 @@ def describe(point: Point) -> str:
     )
 
 
-def _knee(curve: list[Point], throughput: Figure) -> tuple[Point | None, str]:
+def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
     """Where throughput over latency peaks: past it, latency grows faster than throughput."""
     knee = max(curve, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
     latency = latency_of(knee)
-    figures = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
+    metrics = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
     if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
-        return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {figures}."
+        return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {metrics}."
     if knee is curve[-1]:
-        return None, f"No knee up to {describe(knee)}, which gives {figures}: try a higher load."
+        return None, f"No knee up to {describe(knee)}, which gives {metrics}: try a higher load."
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1
     cost = latency_of(after) / latency - 1
@@ -120,13 +121,13 @@ def _knee(curve: list[Point], throughput: Figure) -> tuple[Point | None, str]:
     where = "at or below" if knee is curve[0] else "at"
     return (
         knee,
-        f"The knee is {where} {describe(knee)}: {figures}; {beyond}.",
+        f"The knee is {where} {describe(knee)}: {metrics}; {beyond}.",
     )
 
 
 def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
     """`load` names the parameter that is a concurrency or a rate."""
-    throughput = throughput_figure(points)
+    throughput = throughput_metric(points)
     usable = [
         point
         for point in points
@@ -134,7 +135,7 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
     ]
     if not usable:
         return Sweep(folder=folder, points=points, knees=[], pareto_front=[], answer="No point was completed.")
-    speed = speed_figure(usable)
+    speed = speed_metric(usable)
     scores = [(throughput.of(p.metrics) or 0, (speed and speed.of(p.metrics)) or 1 / latency_of(p)) for p in usable]
     front = sorted(undominated(scores, SAME_SHARE), key=scores.__getitem__)
     knees = [_knee(curve, throughput) for curve in curves_of(usable, load)]

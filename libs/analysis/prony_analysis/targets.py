@@ -4,9 +4,8 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-
 from prony_common.catalogue import METRICS, PER_REQUEST
+from prony_common.checks import Check, pass_or_fail
 from prony_common.errors import UsageError, nearest
 
 SHORT_NAMES = {
@@ -40,7 +39,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else "0"
 
 
-class Figure(NamedTuple):
+class Metric(NamedTuple):
     tag: str
     statistic: str = "avg"
 
@@ -76,10 +75,10 @@ class Figure(NamedTuple):
         return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
 
 
-ERRORS = Figure("request_error_rate")
+ERRORS = Metric("request_error_rate")
 
 
-def parse_figure(text: str, flag: str) -> Figure:
+def parse_metric(text: str, flag: str) -> Metric:
     """`ttft.p99`, and also `ttft_p99`, `p99_ttft` and `ttft:p99`."""
     words = re.split(r"[._:-]", text.strip().lower())
     statistic = "avg"
@@ -92,29 +91,21 @@ def parse_figure(text: str, flag: str) -> Figure:
     name = "_".join(words)
     if (tag := SHORT_NAMES.get(name, (name,))[0]) not in METRICS:
         fix = nearest(name, [*SHORT_NAMES, *METRICS], f"Use {', '.join(SHORT_NAMES)}, or a tag from the summary.")
-        raise UsageError(f"{flag}: there is no figure called {name!r}.", fix)
+        raise UsageError(f"{flag}: there is no metric called {name!r}.", fix)
     if statistic not in STATISTICS:
         raise UsageError(f"{flag}: there is no statistic {statistic!r}.", f"Choose from {', '.join(STATISTICS)}.")
-    figure = Figure(tag, STATISTICS[statistic])
-    if not figure.distributed and figure.statistic != "avg" and not tag.startswith(("effective_", "adj_")):
+    metric = Metric(tag, STATISTICS[statistic])
+    if not metric.distributed and metric.statistic != "avg" and not tag.startswith(("effective_", "adj_")):
         raise UsageError(f"{flag}: {name} is one number for the whole run.", f"Leave out {statistic}.")
-    return figure
-
-
-class Check(Struct, frozen=True):
-    """One limit, and how it went."""
-
-    name: str
-    passed: bool
-    detail: str
+    return metric
 
 
 class Target(NamedTuple):
     text: str
-    figure: Figure
+    metric: Metric
     operator: str
     limit: float
-    """In the figure's unit, or for a relative change as a share."""
+    """In the metric's unit, or for a relative change as a share."""
     of: str = "value"
     """What is limited: the `value`, its `difference` from a base, or its `relative` change."""
 
@@ -122,9 +113,11 @@ class Target(NamedTuple):
         return bool(OPERATORS[self.operator](value, self.limit))
 
     def check(self, summary: dict[str, Any]) -> Check:
-        if (value := self.figure.of(summary)) is None:
-            return Check(self.text, False, f"the {self.figure.title} was not measured")
-        return Check(self.text, self.holds(value), f"the {self.figure.title} is {self.figure.show(value)}")
+        metric = self.metric
+        if (value := metric.of(summary)) is None:
+            return Check(self.text, "unknown", f"the {metric.title} was not measured", unit=metric.unit)
+        detail = f"the {metric.title} is {metric.show(value)}"
+        return Check(self.text, pass_or_fail(self.holds(value)), detail, value=value, unit=metric.unit)
 
 
 def _target(text: str, flag: str, changes: bool) -> Target:
@@ -132,19 +125,19 @@ def _target(text: str, flag: str, changes: bool) -> Target:
     if not (match := LIMIT.fullmatch(text.lower().replace("≤", "<=").replace("≥", ">="))):
         raise UsageError(f"{flag}: cannot read {text[:80]!r}.", f"Write it like {example}, in quotes.")
     name, relation, sign, amount, unit = match.groups()
-    figure = parse_figure(name, flag)
-    relative = changes and unit == "%" and figure.unit != "%"
-    scales = {"": 1.0, figure.unit: 1.0, SHORT_UNITS.get(figure.unit, ""): 1.0} | ({"%": 0.01} if relative else {})
-    scales |= OTHER_UNITS.get(figure.unit, {})
+    metric = parse_metric(name, flag)
+    relative = changes and unit == "%" and metric.unit != "%"
+    scales = {"": 1.0, metric.unit: 1.0, SHORT_UNITS.get(metric.unit, ""): 1.0} | ({"%": 0.01} if relative else {})
+    scales |= OTHER_UNITS.get(metric.unit, {})
     if unit not in scales or (sign and not changes):
-        raise UsageError(f"{flag}: {text!r} does not fit a figure in {figure.unit}.", f"Write it like {example}.")
-    if figure.unit == "%" and not unit and 0 < float(amount) < 1:
+        raise UsageError(f"{flag}: {text!r} does not fit a metric in {metric.unit}.", f"Write it like {example}.")
+    if metric.unit == "%" and not unit and 0 < float(amount) < 1:
         both = f"{float(amount):g}% or {100 * float(amount):g}%"
         raise UsageError(f"{flag}: {text!r} may mean {both}.", "Write it with a percent sign.")
     if relative and not sign and relation.startswith("<"):
         raise UsageError(f"{flag}: {text!r} does not say which way.", f"Write a fall as <-{amount}%.")
     kind = "relative" if relative else "difference" if sign else "value"
-    return Target(text, figure, relation, float(sign + amount) * scales[unit], kind)
+    return Target(text, metric, relation, float(sign + amount) * scales[unit], kind)
 
 
 def parse_targets(texts: list[str], flag: str, changes: bool = False) -> list[Target]:

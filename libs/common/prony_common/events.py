@@ -5,8 +5,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from prony_common.findings import Finding
+
 Verdict = Literal["valid", "client-limited", "incomplete"]
-Severity = Literal["critical", "warning"]
 NodeSeverity = Literal["critical", "warning", "application", "info"]
 IncidentKind = Literal["xid", "sxid", "aer", "oom", "link"]
 NODES = "_nodes"
@@ -75,17 +76,6 @@ class RunFailed(Event):
     summary: dict[str, Any] | None
 
 
-class Finding(Struct, frozen=True):
-    """A cause of slowness, or of figures that mislead. `score`, from 0 to 1, only ranks one run's findings."""
-
-    id: str
-    title: str
-    evidence: str
-    next_step: str
-    confidence: Literal["firm", "thin"]
-    score: float
-
-
 class RunExplained(Event):
     """Precedes a run's last event if anything was found. `finding` is the first of the ranked `findings`."""
 
@@ -95,26 +85,12 @@ class RunExplained(Event):
     findings: list[Finding]
 
 
-class ClusterFinding(Struct, kw_only=True):
-    """One cause of trouble in a cluster. `object` is the first of `objects`, each as KIND/NAMESPACE/NAME."""
-
-    id: str
-    severity: Severity
-    title: str
-    object: str
-    evidence: str
-    fix: str
-    reason: str = ""
-    container: str = ""
-    objects: list[str] = []
-
-
 class RunDiagnosed(Event):
     """The watchdog found something that holds a benchmark up, or spoils it. Sent once for each finding's id."""
 
     run: str
     namespace: str
-    finding: ClusterFinding
+    finding: Finding
 
 
 class SweepStarted(Event):

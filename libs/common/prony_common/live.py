@@ -10,7 +10,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from prony_common.events import ClusterFinding, RunProgress
+from prony_common.events import RunProgress
+from prony_common.findings import Finding
 
 WORK = ".run"
 LIVE_FILE = "live.json"
@@ -70,7 +71,7 @@ class Live(Struct, kw_only=True):
     stages: list[Stage] = []
     history: list[Moment] = []
     pods: list[Pod] = []
-    findings: list[ClusterFinding] = []
+    findings: list[Finding] = []
 
     def take(self, now: RunProgress, time: float) -> None:
         stages = {each.name: each for each in self.stages if now.run == self.run}

@@ -8,19 +8,19 @@ from typing import BinaryIO
 import msgspec
 
 from prony_common.bus import Bus, LogGone
-from prony_common.messages import Posting
+from prony_common.messages import RunRegistration
 from prony_common.subjects import Subjects
 
-POSTING, DATASET, TOKENIZER, ENTRY = range(4)
+REGISTRATION, DATASET, TOKENIZER, ENTRY = range(4)
 HEAD = struct.Struct("<BQ")
 
 
 async def _frames(bus: Bus, run: str) -> AsyncGenerator[tuple[int, bytes]]:
-    if not (posting := await bus.get(run)):
+    if not (registration := await bus.get(run)):
         raise LogGone(f"The run {run} is not on the bus.")
-    plan = msgspec.json.decode(posting, type=Posting).plan
+    plan = msgspec.json.decode(registration, type=RunRegistration).plan
     subjects = Subjects(plan.namespace, plan.run)
-    yield POSTING, posting
+    yield REGISTRATION, registration
     for kind, name, needed in (
         (DATASET, subjects.dataset_blob, plan.workload.dataset and plan.workload.multi_turn),
         (TOKENIZER, subjects.tokenizer_blob, plan.workload.vocabulary.tokenizer),

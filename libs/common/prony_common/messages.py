@@ -4,11 +4,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from prony_common.events import Finding
+from prony_common.findings import Finding
 from prony_common.plan import Plan
 
 Span = tuple[int, int, int]
 """Indices of conversations, as the start, stop and step of a range."""
+
+# Stored logs have these names, as they have each entry's tag. Neither may change.
+STORED_NAMES = {"assignment": "tenure", "shard": "seat", "shards": "seats"}
 
 
 class Entry(Struct, tag=True):
@@ -31,7 +34,7 @@ class Joined(Entry):
 
 
 class Missing(Entry):
-    """A worker is silent. Its seats move at once; its records are awaited until it is `given_up`."""
+    """A worker is silent. Its shards move at once; its records are awaited until it is `given_up`."""
 
     worker: str
     given_up: bool = False
@@ -42,19 +45,19 @@ class PhaseStarted(Entry):
     start_ns: int
 
 
-class Claim(Entry):
+class Claim(Entry, rename=STORED_NAMES):
     """A worker asks for requests. `spare` is its stock less its idle slots."""
 
-    tenure: int
+    assignment: int
     number: int
     wanted: int
     spare: int
 
 
-class Drained(Entry):
-    """A tenure is over, and all its records are in the log before this. `skipped` counts turns never sent."""
+class Drained(Entry, rename=STORED_NAMES):
+    """An assignment is over, and all its records are in the log before this. `skipped` counts turns never sent."""
 
-    tenure: int
+    assignment: int
     unused: list[Span]
     expired: bool = False
     leaving: bool = False
@@ -85,29 +88,29 @@ class Order(Entry):
     number: int
 
 
-class Seated(Order):
-    """Begins a tenure: the worker drives a share of a phase's load, one `seat` of `seats`."""
+class Assigned(Order, tag="Seated", rename=STORED_NAMES):
+    """Begins an assignment: the worker drives a share of a phase's load, one `shard` of `shards`."""
 
-    tenure: int
+    assignment: int
     phase: int
     start_ns: int
-    seat: int
-    seats: int
+    shard: int
+    shards: int
     slots: int | None
 
 
-class Lease(Order):
-    """Requests that only this tenure may send. None follow the `last`."""
+class Lease(Order, rename=STORED_NAMES):
+    """Requests that only this assignment may send. None follow the `last`."""
 
-    tenure: int
+    assignment: int
     span: Span
     last: bool
 
 
-class Unseated(Order):
-    """The tenure sends nothing more, and with `cancel` abandons what is in flight."""
+class Revoked(Order, tag="Unseated", rename=STORED_NAMES):
+    """The assignment sends nothing more, and with `cancel` abandons what is in flight."""
 
-    tenure: int
+    assignment: int
     cancel: bool
 
 
@@ -115,7 +118,7 @@ class Dismissed(Order):
     """The run is over."""
 
 
-AnyOrder = Seated | Lease | Unseated | Dismissed
+AnyOrder = Assigned | Lease | Revoked | Dismissed
 
 
 class BatchPart(Entry):
@@ -164,7 +167,7 @@ class Written(Entry):
     files: dict[str, int]
 
 
-class Outcome(Entry):
+class Finished(Entry, tag="Outcome"):
     """How a run ended: with verified results, or with an error."""
 
     summary: dict[str, Any] | None = None
@@ -181,7 +184,7 @@ class Abandoned(Entry):
     fix: str
 
 
-AnyEntry = Fact | AnyOrder | BatchPart | Scrape | Written | Abandoned | Outcome
+AnyEntry = Fact | AnyOrder | BatchPart | Scrape | Written | Abandoned | Finished
 
 
 class Submit(Struct, frozen=True):
@@ -192,7 +195,7 @@ class Submit(Struct, frozen=True):
     interrupt: bool = False
 
 
-class Posting(Struct, frozen=True):
+class RunRegistration(Struct, frozen=True):
     """A run in progress, as listed in the key-value store.
 
     It is taken up by the services that its `owner` started, and by any other that is named in `open_to`.
@@ -213,7 +216,7 @@ class Heartbeat(Struct, frozen=True):
     cause: str = ""
 
 
-class Pulse(Struct, frozen=True):
+class HeartbeatReply(Struct, frozen=True):
     """The answer to a heartbeat."""
 
     now_ns: int

@@ -19,7 +19,7 @@ from prony_common.errors import PronyError
 from prony_common.observe import flush_traces
 from prony_common.service import Job, race
 
-Target = Callable[[], Job]
+ProcessMain = Callable[[], Job]
 """What a process runs. It is pickled, so it is a module's function or a partial of one."""
 
 
@@ -55,7 +55,7 @@ class Forker:
         far_end.close()
         os.close(lifeline)
 
-    async def run(self, title: str, target: Target) -> int:
+    async def run(self, title: str, target: ProcessMain) -> int:
         """Runs a process to its end and returns its exit status, or raises the PronyError that ended it."""
         loop = asyncio.get_running_loop()
         self._count += 1
@@ -127,7 +127,7 @@ def _serve_forks(pipe: Connection, lifeline: int) -> NoReturn:
         os._exit(1)
 
 
-def _be_child(title: str, target: Target, lifeline: int, errors: Connection) -> NoReturn:
+def _be_child(title: str, target: ProcessMain, lifeline: int, errors: Connection) -> NoReturn:
     async def main() -> bool:
         async def finish() -> bool:
             await target()

@@ -7,7 +7,7 @@ from uuid import uuid4
 from msgspec import msgpack
 
 from prony_common.bus import Bus
-from prony_common.messages import Abandoned, AnyEntry, BatchPart, Order, Outcome, Scrape, Written
+from prony_common.messages import Abandoned, AnyEntry, BatchPart, Finished, Order, Scrape, Written
 from prony_common.observe import trace_headers
 from prony_common.plan import Plan
 from prony_common.subjects import Subjects
@@ -29,7 +29,7 @@ class RunLog:
             subject = self.subjects.records
         elif isinstance(entry, Scrape):
             subject = self.subjects.samples
-        elif isinstance(entry, Written | Abandoned | Outcome):
+        elif isinstance(entry, Written | Abandoned | Finished):
             subject = self.subjects.results
         else:
             subject = self.subjects.facts

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from prony_common import subjects
 from prony_common.bus import Bus, BusError, LogGone, Message
 from prony_common.errors import PronyError
-from prony_common.messages import Health, Posting
+from prony_common.messages import Health, RunRegistration
 from prony_common.observe import span
 from prony_common.runlog import RunLog
 
@@ -152,11 +152,11 @@ class Service:
         others = Background()
 
         async def take_up() -> None:
-            async with aclosing(self._postings(owner)) as postings:
-                async for posting in postings:
+            async with aclosing(self._registrations(owner)) as registrations:
+                async for registration in registrations:
                     if once:
-                        return await self._serve(serve, posting)
-                    job = (self._serve if owner else self._survive)(serve, posting)
+                        return await self._serve(serve, registration)
+                    job = (self._serve if owner else self._survive)(serve, registration)
                     if alone:
                         await job
                     else:
@@ -164,26 +164,26 @@ class Service:
 
         await race(take_up(), others.watch())
 
-    async def _survive(self, serve: Callable[[RunLog], Job], posting: Posting) -> None:
+    async def _survive(self, serve: Callable[[RunLog], Job], registration: RunRegistration) -> None:
         try:
-            await self._serve(serve, posting)
+            await self._serve(serve, registration)
         except PronyError as error:
-            self.log.error(error.cause, fix=error.fix, run=posting.plan.run)
+            self.log.error(error.cause, fix=error.fix, run=registration.plan.run)
         except Exception:
-            self.log.exception("a run failed; the others go on", run=posting.plan.run)
+            self.log.exception("a run failed; the others go on", run=registration.plan.run)
 
-    async def _serve(self, serve: Callable[[RunLog], Job], posting: Posting) -> None:
-        run = posting.plan.run
+    async def _serve(self, serve: Callable[[RunLog], Job], registration: RunRegistration) -> None:
+        run = registration.plan.run
         self.runs.add(run)
         try:
-            with span(self.name, self.name, posting.trace, run=run), suppress(LogGone):
+            with span(self.name, self.name, registration.trace, run=run), suppress(LogGone):
                 structlog.contextvars.bind_contextvars(run=run)
                 self.log.info("took up a run")
-                await serve(RunLog(self.bus, posting.plan))
+                await serve(RunLog(self.bus, registration.plan))
         finally:
             self.runs.discard(run)
 
-    async def _postings(self, owner: str | None) -> AsyncGenerator[Posting]:
+    async def _registrations(self, owner: str | None) -> AsyncGenerator[RunRegistration]:
         posted = asyncio.Event()
         seen = set[str]()
 
@@ -198,9 +198,9 @@ class Service:
                 for key in (key for key in keys if key not in seen):
                     if value := await self.bus.get(key):
                         seen.add(key)
-                        posting = msgspec.json.decode(value, type=Posting)
-                        if posting.owner == owner if owner else self.name in posting.open_to:
-                            yield posting
+                        registration = msgspec.json.decode(value, type=RunRegistration)
+                        if registration.owner == owner if owner else self.name in registration.open_to:
+                            yield registration
             except (BusError, msgspec.DecodeError) as error:
                 self.log.warning("cannot read the list of runs", error=str(error))
             await wait_for_event(posted, POLL_S)

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from prony_common.events import Finding, RunProgress
+from prony_common.events import RunProgress
+from prony_common.findings import Finding
 from prony_kube.resources import Spec
 
 WORK = "/work"
@@ -55,7 +56,7 @@ class Listing(Struct):
     files: Annotated[list[File], Meta(max_length=MAX_FILES)]
 
 
-class Brief(Struct):
+class ControllerConfig(Struct):
     """What a benchmark's pods are told, through its ConfigMap."""
 
     kind: str

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from prony_common.errors import printable
-from prony_common.events import ClusterFinding, Ledger
+from prony_common.events import Ledger
+from prony_common.findings import Finding
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, Json, Kind, children_name, run_id
 
 MAX_WORKERS = 10_000
@@ -214,7 +215,7 @@ class Status(Camel):
     workers: Workers | None = None
     controller_pod_uid: Annotated[str, meaning("The only controller pod that may ever send this load.")] | None = None
     startup_issue: StartupIssue | None = None
-    findings: Annotated[list[ClusterFinding], meaning("What the watchdog has announced, each id once.")] = []
+    findings: Annotated[list[Finding], meaning("What the watchdog has announced, each id once.")] = []
     ending: Ending | None = None
     phases: dict[str, PhaseProgress] = {}
     progress_percent: int | None = None

@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prony_common.events import ClusterFinding, NodeIncident
+from prony_common.events import NodeIncident
+from prony_common.findings import Finding
 from prony_common.profiles import Profile
 from prony_monitoring.checks import Check
 from prony_monitoring.logs import Search
@@ -35,7 +36,7 @@ class Audit(Struct):
 
 
 class Findings(Struct):
-    items: list[ClusterFinding]
+    items: list[Finding]
     not_checked: list[str]
 
 

@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
 from prony_common.errors import printable
-from prony_common.events import ClusterFinding
+from prony_common.findings import Finding
 from prony_kube.names import BENCHMARKS, Json
 from prony_kube.objects import dig, holds, name_of, owner_of
 from prony_triage import rules
@@ -50,7 +50,7 @@ class Hit(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    findings: list[ClusterFinding]
+    findings: list[Finding]
     hits: list[Hit]
     """In the findings' order."""
     gaps: list[Gap]
@@ -131,10 +131,10 @@ class _Examiner:
                 yield from self._ask("node", node, node)
 
 
-def finding_of(hits: list[Hit]) -> ClusterFinding:
+def finding_of(hits: list[Hit]) -> Finding:
     first = hits[0]
-    objects = list(dict.fromkeys(reference(hit.item) for hit in hits))
-    return ClusterFinding(
+    objects = tuple(dict.fromkeys(reference(hit.item) for hit in hits))
+    return Finding(
         id=first.rule.id,
         severity=first.cause.severity or first.rule.severity,
         title=first.rule.title,

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from prony_common.errors import printable
-from prony_common.events import ClusterFinding
+from prony_common.findings import Finding
 from prony_kube.names import Json
 from prony_kube.objects import Amounts, amounts, dig, gpus_in, holds, last_seen, name_of
 from prony_triage.collect import Collector
@@ -69,7 +69,7 @@ class Report(Struct, kw_only=True):
     scope: Scope
     taken_at: datetime
     healthy: bool
-    findings: list[ClusterFinding]
+    findings: list[Finding]
     not_checked: list[Gap]
     summary: Totals
     pods: list[PodRow]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prony_common.events import ClusterFinding
+from prony_common.findings import Finding
 from prony_kube.names import UID_LABEL, Json
 from prony_kube.resources import StartupIssue
 from prony_triage.engine import Hit, diagnose, finding_of
@@ -15,9 +15,9 @@ from prony_triage.snapshot import Scope, Snapshot, Thresholds, masked_for_rules
 
 class Watched(NamedTuple):
     issue: StartupIssue | None
-    blocker: ClusterFinding | None
+    blocker: Finding | None
     """The issue's finding."""
-    others: list[ClusterFinding]
+    others: list[Finding]
 
 
 def _issue(hit: Hit, now: datetime) -> StartupIssue:

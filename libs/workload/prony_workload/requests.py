@@ -19,7 +19,7 @@ from prony_workload.reply import Reply
 from prony_workload.script import Script
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where requests go. `path` includes the query."""
 
     host: str
@@ -29,7 +29,7 @@ class Target(NamedTuple):
     headers: dict[str, str]
 
 
-def target_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Target:
+def destination_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Destination:
     parts = urlsplit(url)
     secrets = credentials.values
     headers = {
@@ -51,7 +51,7 @@ def target_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Target:
             headers[secret.name] = value
     path = parts.path + (f"?{secrets[URL_QUERY]}" if URL_QUERY in secrets else "")
     tls = parts.scheme == "https"
-    return Target(parts.hostname or "", parts.port or (443 if tls else 80), tls, path, headers)
+    return Destination(parts.hostname or "", parts.port or (443 if tls else 80), tls, path, headers)
 
 
 def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
@@ -115,7 +115,7 @@ class Requests:
         self._keeps_history = not workload.dataset or workload.dataset.history
         self._has_preamble = bool(workload.system_prompt or workload.system_tokens or workload.context_tokens)
         self._id_formats = [plan.request_id_format(phase).encode() for phase in range(len(plan.phases))]
-        self.targets = [target_of(url, endpoint, credentials) for url in endpoint.urls]
+        self.targets = [destination_of(url, endpoint, credentials) for url in endpoint.urls]
         self._traces = request_traces(plan.run)
         self._heads = [self._head(target) for target in self.targets]
         self._model_cuts = list(accumulate(endpoint.model_weights or []))
@@ -123,7 +123,7 @@ class Requests:
         self._fixed_limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), None)
         self._script.turn(plan.phases[0], 0, 0)  # what is built on first use is built now, before anything is due
 
-    def _head(self, target: Target) -> bytes:
+    def _head(self, target: Destination) -> bytes:
         """A format for the request's head, given its own id, its conversation's id twice, its trace and its length."""
         given = {name.lower() for name in target.headers}
         lines = [f"POST {target.path} HTTP/1.1", *(f"{name}: {value}" for name, value in target.headers.items())]

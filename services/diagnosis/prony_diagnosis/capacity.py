@@ -4,7 +4,7 @@ import numpy as np
 
 from prony_analysis.targets import number
 from prony_analysis.timeline import Track
-from prony_common.events import Finding
+from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE
 from prony_diagnosis.evidence import FEWEST_SAMPLES, INPUT, ITL, TTFT, Evidence, finding, known, middle
 

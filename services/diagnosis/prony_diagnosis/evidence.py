@@ -9,7 +9,7 @@ import numpy as np
 from prony_analysis.requests import GAPS, Requests, read_requests
 from prony_analysis.runs import Run
 from prony_analysis.timeline import Floats, Timeline, Track
-from prony_common.events import Finding
+from prony_common.findings import Finding
 
 TTFT = "time_to_first_token"
 ITL = "inter_token_latency"

@@ -1,7 +1,7 @@
 """Rules for figures that do not mean what they seem to."""
 
-from prony_analysis.targets import Figure, number
-from prony_common.events import Finding
+from prony_analysis.targets import Metric, number
+from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, middle
 
@@ -14,7 +14,7 @@ def client_limited(evidence: Evidence) -> Finding | None:
     summary = evidence.run.summary
     if summary.get("verdict") != "client-limited" or len(reasons := summary.get("verdict_reasons", [])) < 2:
         return None
-    lag = max(Figure(name, "p99").of(summary.get("client", {})) or 0 for name in ("send_lag_ms", "loop_lag_ms"))
+    lag = max(Metric(name, "p99").of(summary.get("client", {})) or 0 for name in ("send_lag_ms", "loop_lag_ms"))
     failed = any(group["error_details"].get("type") == CLIENT_FAILURE for group in summary.get("error_summary") or [])
     harm = lag / (evidence.figure(TTFT, "p50") or evidence.figure(LATENCY, "p50") or 1)
     title = "The client, not the server, was the limit"
@@ -40,7 +40,7 @@ def buffering_proxy(evidence: Evidence) -> Finding | None:
         pause = number(middle(gaps, (1 + share) / 2))
         text = f"{share:.0%} of the events came together with the one before, between pauses of {pause} ms."
         limited = evidence.run.summary.get("verdict") == "client-limited"
-        lag = Figure("loop_lag_ms", "p99" if limited else "p90").of(evidence.run.summary.get("client", {})) or 0
+        lag = Metric("loop_lag_ms", "p99" if limited else "p90").of(evidence.run.summary.get("client", {})) or 0
         if share < BURST_SHARE or lag > gaps.mean():  # a client that reads late sees the same
             return None
         firm = len(gaps) >= 200

@@ -7,9 +7,9 @@ from pathlib import Path
 from prony_analysis.runs import load_run
 from prony_common.bus import Message
 from prony_common.errors import PronyError
-from prony_common.events import Finding
 from prony_common.files import file_names
-from prony_common.messages import Outcome
+from prony_common.findings import Finding
+from prony_common.messages import Finished
 from prony_common.runlog import RunLog
 from prony_common.service import Service
 from prony_diagnosis.explain import explain
@@ -38,6 +38,6 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
             service.handling(log.subjects.explain, type(None), answer),
             aclosing(log.follow(log.subjects.results)) as entries,
         ):
-            await anext(entry async for entry in entries if isinstance(entry, Outcome))
+            await anext(entry async for entry in entries if isinstance(entry, Finished))
 
     await service.serve_runs(attend, owner=owner)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from prony_analysis.requests import Requests
-from prony_analysis.targets import Figure, number
-from prony_common.events import Finding
+from prony_analysis.targets import Metric, number
+from prony_common.findings import Finding
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, known, middle
 
 COLD_FACTOR = 1.4
@@ -19,9 +19,9 @@ REPLICA_FACTOR = 1.25
 FEWEST_PER_REPLICA = 8
 
 
-def _pace(requests: Requests) -> Figure:
+def _pace(requests: Requests) -> Metric:
     """The figure that says how fast the server works, whatever waits before it."""
-    return Figure(ITL if len(requests.known(ITL)) > requests.ok.sum() / 2 else LATENCY, "p50")
+    return Metric(ITL if len(requests.known(ITL)) > requests.ok.sum() / 2 else LATENCY, "p50")
 
 
 def _alike(requests: Requests, one: np.ndarray, other: np.ndarray, *tags: str) -> bool:
@@ -45,7 +45,7 @@ def cold_start(evidence: Evidence) -> Finding | None:
     slow = at_first >= max(COLD_FACTOR * then, 1.2 * middle(values[later], 0.9), then + SMALLEST_MS)
     if not slow or not _alike(requests, early, later, INPUT, *([OUTPUT] * (pace.tag == LATENCY))):
         # A first wave of prompts delays its own first tokens, but not the quickest of them by this much.
-        pace = Figure(TTFT, "p50")
+        pace = Metric(TTFT, "p50")
         at_first = middle(first_tokens[early], 0)
         then = middle(first_tokens[later])
         burst = len(early) * middle(first_tokens[later], 0)
@@ -96,11 +96,11 @@ def drift(evidence: Evidence) -> Finding | None:
 
 def _replicas(evidence: Evidence) -> Iterator[tuple[str, dict[str, tuple[float, float]]]]:
     """Ways to tell them apart: a figure's name, and for each replica its value and its count of requests."""
-    for figure in (Figure(ITL, "p50"), Figure(TTFT, "p50"), Figure(LATENCY, "p50")):
+    for figure in (Metric(ITL, "p50"), Metric(TTFT, "p50"), Metric(LATENCY, "p50")):
         yield (
             figure.title,
             {
-                "/".join(str(group.get("url")).split("/")[2:3]): (value, Figure("request_count").of(group) or 0)
+                "/".join(str(group.get("url")).split("/")[2:3]): (value, Metric("request_count").of(group) or 0)
                 for group in evidence.run.summary.get("by_url", [])
                 if (value := figure.of(group))
             },

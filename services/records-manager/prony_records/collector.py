@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import json, msgpack
 from msgspec.structs import astuple
 
-from prony_common.board import Board
 from prony_common.events import Ledger
 from prony_common.messages import AnyEntry, BatchPart, Fact
 from prony_common.plan import Plan
 from prony_common.records import ROW, Batch, Failure
 from prony_common.request_traces import request_traces
+from prony_common.run_state import RunState
 from prony_records import jsonl
 from prony_records.batches import Assembler
 from prony_records.breakdown import Breakdown
@@ -39,7 +39,7 @@ class Collector:
         self.plan = plan
         self.scratch = scratch
         script = Script(plan.workload, dataset)
-        self.board = Board(plan.phases, lambda phase, indices: script.count_requests(plan.phases[phase], indices))
+        self.state = RunState(plan.phases, lambda phase, indices: script.count_requests(plan.phases[phase], indices))
         self.measured = [number for number, phase in enumerate(plan.phases) if phase.kind == "profiling"]
         self.warmups = [number for number, phase in enumerate(plan.phases) if phase.kind == "warmup"]
         self.breakdown = Breakdown(plan, scratch)
@@ -58,13 +58,13 @@ class Collector:
     def read(self, entry: AnyEntry) -> None:
         self.samples.read(entry)
         if isinstance(entry, Fact):
-            self.board.apply(entry)
+            self.state.apply(entry)
         elif isinstance(entry, BatchPart) and (data := self.batches.add(entry)):
             self._take(entry.worker, _decode_batch(data))
             self._pending_bytes += len(data)
 
     def _take(self, worker: str, batch: Batch) -> None:
-        if self.board.starts and self.plan.phases[len(self.board.starts) - 1].kind == "profiling":
+        if self.state.starts and self.plan.phases[len(self.state.starts) - 1].kind == "profiling":
             self.workers.add(worker, batch)
         self.raw.writelines(batch.raw)
         if batch.rows:
@@ -82,12 +82,12 @@ class Collector:
     def totals(self, *phases: int) -> PhaseTotals:
         """Of one phase, or of all those of one kind."""
         if phases not in self._totals:
-            start_ns = self.board.starts[phases[0]] if phases[0] < len(self.board.starts) else 0
+            start_ns = self.state.starts[phases[0]] if phases[0] < len(self.state.starts) else 0
             self._totals[phases] = PhaseTotals(self.scratch / f"totals-{len(self._totals)}", start_ns)
         return self._totals[phases]
 
     def ledger(self, *phases: int) -> Ledger:
-        ledgers = (astuple(self.board.ledger(phase, *self.totals(phase).outcomes)) for phase in phases)
+        ledgers = (astuple(self.state.ledger(phase, *self.totals(phase).outcomes)) for phase in phases)
         return Ledger(*map(sum, zip(*ledgers, strict=True)))
 
     def digest(self) -> None:

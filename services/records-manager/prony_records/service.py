@@ -11,14 +11,14 @@ import msgspec
 from prony_common.bus.memory import MemoryBus
 from prony_common.errors import PronyError
 from prony_common.events import RunProgress
-from prony_common.messages import Abandoned, Outcome, Stop, Written
+from prony_common.messages import Abandoned, Finished, Stop, Written
 from prony_common.observe import span, trace_headers
 from prony_common.plan import SECOND
 from prony_common.runlog import RunLog
 from prony_common.service import RECORDS_MANAGER, Service, race
 from prony_records.collector import Collector
+from prony_records.early_stop import reason_to_stop
 from prony_records.export import write_results
-from prony_records.hopeless import reason_to_stop
 from prony_workload.datasets.packed import fetch_dataset
 from prony_workload.tokenizer import token_counter
 
@@ -47,7 +47,7 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
 
 async def _already_written(log: RunLog) -> bool:
     async with aclosing(log.follow(log.subjects.results)) as entries:
-        return isinstance(await anext(entries), Written | Outcome)
+        return isinstance(await anext(entries), Written | Finished)
 
 
 async def collect(
@@ -98,11 +98,11 @@ class Keeper:
                     collector.read(
                         Stop("The run was cut off, and these results were recovered from its log.", now=True)
                     )
-                if collector.full or collector.board.ended:
+                if collector.full or collector.state.ended:
                     await self._digest()
-                if collector.board.ended:
+                if collector.state.ended:
                     break
-            hurried = recovering or (collector.board.stop and collector.board.stop.interrupted)
+            hurried = recovering or (collector.state.stop and collector.state.stop.interrupted)
             with suppress(TimeoutError):
                 async with asyncio.timeout(HURRIED_SAMPLE_LIMIT_S if hurried else LAST_SAMPLE_LIMIT_S):
                     while not collector.samples.over:
@@ -115,12 +115,12 @@ class Keeper:
         while True:
             await asyncio.sleep(PROGRESS_S)
             await self._digest()
-            if collector.board.starts:
+            if collector.state.starts:
                 now = progress(collector, time_ns())
                 await log.bus.publish(log.subjects.progress, msgspec.json.encode(now), trace_headers())
                 if (
-                    not collector.board.stop
-                    and not collector.board.ended
+                    not collector.state.stop
+                    and not collector.state.ended
                     and (reason := reason_to_stop(collector, now))
                 ):
                     await log.append(Stop(reason))
@@ -128,7 +128,7 @@ class Keeper:
 
 def progress(collector: Collector, now_ns: int) -> RunProgress:
     plan = collector.plan
-    number = len(collector.board.starts) - 1
+    number = len(collector.state.starts) - 1
     phase = plan.phases[number]
     totals = collector.totals(number)
     elapsed = max(0, now_ns - totals.start_ns) / SECOND

@@ -141,7 +141,7 @@ def local_time(nanoseconds: int) -> str:
 def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[dict[str, Any]]) -> dict[str, Any]:
     """Of one phase, or of several that have the summaries `parts`."""
     plan = collector.plan
-    board = collector.board
+    state = collector.state
     phase = plan.phases[numbers[0]]
     totals = collector.totals(*numbers)
     ledger = collector.ledger(*numbers)
@@ -161,7 +161,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         "client": _client(collector, totals, phase, bus),
         "input_config": plan.input_config,
         "run_info": {"benchmark_id": plan.run, "random_seed": plan.workload.seed, "cli_command": plan.command},
-        "was_cancelled": bool(board.stop and board.stop.interrupted),
+        "was_cancelled": bool(state.stop and state.stop.interrupted),
         "is_complete": True,
         "error_summary": [
             {"error_details": msgspec.to_builtins(failure), "count": count}
@@ -183,13 +183,13 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         summary["by_phase"] = [
             {"phase": each.title, **{k: v for k, v in part.items() if k in METRICS}} for each, part in named
         ]
-    stop_reason = board.stop.reason if board.stop else None
-    shortfalls = list(trust.shortfalls(ledger, stop_reason, collector.batches.missing, board.departures))
+    stop_reason = state.stop.reason if state.stop else None
+    shortfalls = list(trust.shortfalls(ledger, stop_reason, collector.batches.missing, state.departures))
     if distortions:
         summary |= {"verdict": "client-limited", "verdict_reasons": [*distortions, trust.remedy(summary)]}
     if shortfalls:
         summary |= {"verdict": "incomplete", "is_complete": False}
         summary["verdict_reasons"] = shortfalls + summary["verdict_reasons"]
-    summary["warnings"] = [*board.incidents, *trust.warnings(plan, phase, summary, totals.counts, bool(distortions))]
+    summary["warnings"] = [*state.incidents, *trust.warnings(plan, phase, summary, totals.counts, bool(distortions))]
     summary["notes"] = plan.notes
     return summary

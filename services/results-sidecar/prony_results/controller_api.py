@@ -21,7 +21,7 @@ from prony_common.observe import trace_id
 from prony_common.runlog import RunLog
 from prony_common.service import Service, race
 from prony_common.web import monitoring_app
-from prony_kube.controller import Brief, Listing, Report
+from prony_kube.controller import ControllerConfig, Listing, Report
 from prony_kube.signals import Signal, Signals
 from prony_kube.transfer import result_files
 from prony_results.replies import file_reply, has_token, is_forwarded, json_reply, take_upload
@@ -30,9 +30,11 @@ LIVE_S = 0.5
 
 
 class ControllerApi:
-    def __init__(self, service: Service, brief: Brief, signals: Signals, results: Path, uploads: Path) -> None:
+    def __init__(
+        self, service: Service, config: ControllerConfig, signals: Signals, results: Path, uploads: Path
+    ) -> None:
         self._service = service
-        self._brief = brief
+        self._config = config
         self._signals = signals
         self._results = results
         self._uploads = uploads
@@ -49,7 +51,7 @@ class ControllerApi:
     def collect(self) -> Iterator[Metric]:
         if not (now := self._progress):
             return
-        own = {"benchmark": self._brief.name, "phase": now.phase}
+        own = {"benchmark": self._config.name, "phase": now.phase}
 
         def family(name: str, meaning: str, values: dict[str, float | None], label: str = "") -> Metric:
             kind = CounterMetricFamily if label == "outcome" else GaugeMetricFamily
@@ -62,7 +64,7 @@ class ControllerApi:
         info = GaugeMetricFamily(
             "prony_benchmark_run_info", "The run in progress", labels=["benchmark", "run", "trace_id"]
         )
-        info.add_metric([self._brief.name, now.run, self._trace_id], 1)
+        info.add_metric([self._config.name, now.run, self._trace_id], 1)
         yield info
         yield family("requests", "In this phase", {"succeeded": now.succeeded, "failed": now.failed}, "outcome")
         yield family("progress_ratio", "Of this phase", {"": now.fraction_done})
@@ -129,7 +131,7 @@ class ControllerApi:
 
         @routes.put("/api/uploads/{path:path}")
         async def upload(path: str, request: Request) -> Response:
-            return await take_upload(request, self._brief.spec.uploads, path, self._uploads)
+            return await take_upload(request, self._config.spec.uploads, path, self._uploads)
 
         @routes.get("/api/results/list")
         def listing() -> Response:

@@ -7,8 +7,9 @@ import msgspec
 
 from prony_common.announcing import announcement, last_event
 from prony_common.bus import Message, NoAnswer
-from prony_common.events import EVENT_NAMES, AnyEvent, Finding, RunExplained, RunProgress, RunStarted
-from prony_common.messages import Abandoned, Outcome, Written
+from prony_common.events import EVENT_NAMES, AnyEvent, RunExplained, RunProgress, RunStarted
+from prony_common.findings import Finding
+from prony_common.messages import Abandoned, Finished, Written
 from prony_common.observe import trace_headers
 from prony_common.runlog import RunLog
 from prony_common.service import Service
@@ -37,7 +38,7 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
                     outcome = verify(entry, results / plan.folder)
                     break
                 if isinstance(entry, Abandoned):
-                    outcome = Outcome(error=entry.error, fix=entry.fix)
+                    outcome = Finished(error=entry.error, fix=entry.fix)
                     break
         if outcome.summary and not outcome.summary["was_cancelled"]:
             with suppress(NoAnswer):

@@ -9,7 +9,7 @@ import structlog
 
 from prony_common.errors import PronyError
 from prony_common.messages import Stop
-from prony_common.processes import Forker, Target, describe_exit
+from prony_common.processes import Forker, ProcessMain, describe_exit
 from prony_common.runlog import RunLog
 
 MAX_RESTARTS = 5
@@ -18,7 +18,7 @@ LOW_DISK_BYTES = 16 << 20
 FULL_DISK_BYTES = 64 << 10
 
 
-async def keep_alive(forker: Forker, title: str, target: Callable[[str | None], Target]) -> None:
+async def keep_alive(forker: Forker, title: str, target: Callable[[str | None], ProcessMain]) -> None:
     """Returns when the process has done its work. `target` is told how the one before it died."""
     death = None
     for _ in range(1 + MAX_RESTARTS):

@@ -9,7 +9,7 @@ import msgspec
 from prony_common import subjects
 from prony_common.bus import Message
 from prony_common.errors import PronyError
-from prony_common.messages import Outcome, Posting, Stop, Submit
+from prony_common.messages import Finished, RunRegistration, Stop, Submit
 from prony_common.observe import span, trace_headers
 from prony_common.runlog import RunLog
 from prony_common.service import (
@@ -52,13 +52,13 @@ class Scheduler:
         self._owner = owner
         self._finished = service.counter("runs", "Runs that have ended", "verdict")
         self._jobs = Background()
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, Finished] = {}
 
     async def serve(self, submissions: subjects.Subjects) -> None:
         async with self._service.handling(submissions.submit, Submit, self._submit):
             await self._jobs.watch()
 
-    async def _submit(self, submit: Submit, message: Message) -> Outcome | None:
+    async def _submit(self, submit: Submit, message: Message) -> Finished | None:
         log = RunLog(self._service.bus, submit.plan)
         run = submit.plan.run
         if run not in self._service.runs and run not in self._outcomes:
@@ -86,7 +86,7 @@ class Scheduler:
                 if outcome.summary:
                     await log.remove()
             except PronyError as error:
-                outcome = Outcome(error=error.cause, fix=error.fix)
+                outcome = Finished(error=error.cause, fix=error.fix)
             verdict = outcome.summary["verdict"] if outcome.summary else "error"
             self._service.log.info("run ended", run=run, verdict=verdict, error=outcome.error)
             self._finished.labels(verdict).inc()
@@ -97,14 +97,14 @@ class Scheduler:
     async def _post(self, log: RunLog) -> None:
         await log.bus.create_log(log.subjects.log_name, log.subjects.log)
         await log.bus.put(
-            log.plan.run, msgspec.json.encode(Posting(log.plan, self._open_to, trace_headers(), self._owner))
+            log.plan.run, msgspec.json.encode(RunRegistration(log.plan, self._open_to, trace_headers(), self._owner))
         )
         await log.bus.publish(subjects.POSTED, b"", trace_headers())
 
-    async def _launch(self, log: RunLog) -> Outcome:
+    async def _launch(self, log: RunLog) -> Finished:
         await self._launcher(log)
         return await asyncio.Future()
 
-    async def _await_outcome(self, log: RunLog) -> Outcome:
+    async def _await_outcome(self, log: RunLog) -> Finished:
         async with aclosing(log.follow(log.subjects.results)) as entries:
-            return await anext(entry async for entry in entries if isinstance(entry, Outcome))
+            return await anext(entry async for entry in entries if isinstance(entry, Finished))

@@ -9,10 +9,10 @@ from time import monotonic_ns
 
 import msgspec
 
-from prony_common.board import Board
 from prony_common.bus import NoAnswer
-from prony_common.messages import Fact, Heartbeat, PhaseStarted, Pulse, Sampling, Scrape
+from prony_common.messages import Fact, Heartbeat, HeartbeatReply, PhaseStarted, Sampling, Scrape
 from prony_common.plan import SECOND
+from prony_common.run_state import RunState
 from prony_common.runlog import RunLog
 from prony_common.service import Background, Service, race, wait_for_event
 from prony_telemetry.exposition import Unreadable
@@ -31,7 +31,7 @@ async def clock_offset(log: RunLog) -> int:
         with suppress(NoAnswer):
             asked = monotonic_ns()
             answer = await log.bus.request(log.subjects.heartbeat, msgspec.json.encode(Heartbeat("", False)), 1)
-            return msgspec.json.decode(answer, type=Pulse).now_ns - (asked + monotonic_ns()) // 2
+            return msgspec.json.decode(answer, type=HeartbeatReply).now_ns - (asked + monotonic_ns()) // 2
         await asyncio.sleep(0.01)
 
 
@@ -103,16 +103,16 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
             await log.append(Sampling())
 
         async def follow() -> None:
-            board = Board(log.plan.phases)
+            state = RunState(log.plan.phases)
             async with aclosing(log.follow(log.subjects.facts)) as entries:
                 async for entry in entries:
                     if isinstance(entry, Fact):
-                        board.apply(entry)
-                    if board.ended or (isinstance(entry, PhaseStarted) and entry.phase):
+                        state.apply(entry)
+                    if state.ended or (isinstance(entry, PhaseStarted) and entry.phase):
                         for sampler in samplers:
-                            sampler.ending = board.ended
+                            sampler.ending = state.ended
                             sampler.wake.set()
-                    if board.ended:
+                    if state.ended:
                         break
             await race(jobs.finish(), asyncio.sleep(LAST_LIMIT_S))
             await log.append(Sampling(over=True))

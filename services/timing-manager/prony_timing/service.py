@@ -8,10 +8,20 @@ from time import monotonic_ns, time_ns
 import msgspec
 
 from prony_common.bus import Message, NoAnswer
-from prony_common.messages import AnyEntry, ClockSet, Heartbeat, Joined, Lease, Missing, PhaseStarted, Pulse, Stop
+from prony_common.messages import (
+    AnyEntry,
+    ClockSet,
+    Heartbeat,
+    HeartbeatReply,
+    Joined,
+    Lease,
+    Missing,
+    PhaseStarted,
+    Stop,
+)
 from prony_common.runlog import RunLog
 from prony_common.service import Background, Service, race
-from prony_timing.conductor import TICK_S, Conductor
+from prony_timing.coordinator import TICK_S, Coordinator
 
 GATE_LIMIT_S = 10
 
@@ -20,7 +30,7 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
     leases = service.counter("leases", "Leases handed out")
 
     async def conduct(log: RunLog) -> None:
-        conductor = Conductor(log.plan)
+        coordinator = Coordinator(log.plan)
         appends = Background()
         replayed = asyncio.Event()
         clock = ClockSet(socket.gethostname(), time_ns() - monotonic_ns())
@@ -41,7 +51,7 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
                 with suppress(NoAnswer):
                     await service.bus.request(log.subjects.gate, b"", timeout=GATE_LIMIT_S)
                     now = monotonic_ns() + clock.epoch_minus_monotonic_ns
-                    return await log.append(PhaseStarted(phase, now + conductor.lead_ns(phase)))
+                    return await log.append(PhaseStarted(phase, now + coordinator.lead_ns(phase)))
                 await asyncio.sleep(TICK_S)
 
         async def follow() -> None:
@@ -49,21 +59,21 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
             async with aclosing(log.follow(log.subjects.control)) as entries:
                 async for entry in entries:
                     if entry:
-                        conductor.read(entry)
+                        coordinator.read(entry)
                     else:
-                        if (earlier := conductor.board.clock) and earlier.host == clock.host:
+                        if (earlier := coordinator.state.clock) and earlier.host == clock.host:
                             clock = earlier
                         append([clock])
                         replayed.set()
                     if replayed.is_set():
-                        append(conductor.decide(monotonic_ns() + clock.epoch_minus_monotonic_ns))
-                        if conductor.board.ended:
+                        append(coordinator.decide(monotonic_ns() + clock.epoch_minus_monotonic_ns))
+                        if coordinator.state.ended:
                             return await race(appends.finish(), asyncio.sleep(GATE_LIMIT_S))
 
-        async def hear(heartbeat: Heartbeat, _: Message) -> Pulse:
-            append(conductor.hear(heartbeat))
-            member = conductor.board.workers.get(heartbeat.worker) == "live"
-            return Pulse(monotonic_ns() + clock.epoch_minus_monotonic_ns, member)
+        async def hear(heartbeat: Heartbeat, _: Message) -> HeartbeatReply:
+            append(coordinator.hear(heartbeat))
+            member = coordinator.state.workers.get(heartbeat.worker) == "live"
+            return HeartbeatReply(monotonic_ns() + clock.epoch_minus_monotonic_ns, member)
 
         async def watch_workers() -> None:
             await replayed.wait()
@@ -73,7 +83,7 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
                     await asyncio.sleep(TICK_S)
                     with suppress(NoAnswer):
                         await service.bus.request(log.subjects.heartbeat, echo, timeout=1)
-                        append(conductor.tick())
+                        append(coordinator.tick())
 
         await race(follow(), watch_workers(), appends.watch())
 

@@ -17,9 +17,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from prony_common.plan import MILLISECOND, SECOND
 from prony_common.records import CLIENT_FAILURE, Failure
+from prony_worker.assignment import Assignment
 from prony_worker.clock import Clock, ask_for_stamps
 from prony_worker.poller import Poller
-from prony_worker.tenure import Tenure
 from prony_workload.reply import MAX_ERROR_BYTES, Reply, Shape, error_in_body, needs_escape
 from prony_workload.requests import Conversation, Request
 
@@ -46,9 +46,9 @@ class Exchange:
     reused = reopened = prefilling = False
 
     def __init__(
-        self, tenure: Tenure, conversation: Conversation, request: Request, reply: Reply, due: int, ready: int
+        self, assignment: Assignment, conversation: Conversation, request: Request, reply: Reply, due: int, ready: int
     ) -> None:
-        self.tenure = tenure
+        self.assignment = assignment
         self.conversation = conversation
         self.reply = reply
         self.due = due

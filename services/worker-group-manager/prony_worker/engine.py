@@ -1,4 +1,4 @@
-"""Drives a worker's seats: fires requests from its own clock, and refills a slot the moment it is free."""
+"""Drives a worker's shards: fires requests from its own clock, and refills a slot the moment it is free."""
 
 import asyncio
 from collections import Counter, deque
@@ -6,16 +6,16 @@ from collections.abc import Callable
 from time import monotonic_ns
 
 from prony_common.credentials import Credentials
-from prony_common.messages import Claim, Drained, Lease, Seated, Unseated
+from prony_common.messages import Assigned, Claim, Drained, Lease, Revoked
 from prony_common.plan import MILLISECOND, SECOND, Plan
 from prony_common.records import CANCELLED, FAILED, SUCCEEDED, Batch, Failure
 from prony_worker.alarm import Alarm, Pacer
+from prony_worker.assignment import NEVER, Assignment
 from prony_worker.clock import Clock
 from prony_worker.connection import Address, Connection, Exchange, failure_of
 from prony_worker.poller import Poller
 from prony_worker.pool import Pool
 from prony_worker.recorder import Recorder
-from prony_worker.tenure import NEVER, Tenure
 from prony_workload.arrivals import timetable
 from prony_workload.datasets.packed import Dataset
 from prony_workload.draws import Purpose, chance
@@ -30,7 +30,7 @@ LOOK_AHEAD_NS = 200 * MILLISECOND
 MOST_PREPARED = 1024
 PREPARING_NS = 5 * MILLISECOND
 LINGER_NS = 250 * MILLISECOND
-# After a longer stall the seats may be someone else's, so the worker asks before it sends again.
+# After a longer stall the shards may be someone else's, so the worker asks before it sends again.
 FROZEN_NS = 2 * SECOND
 
 
@@ -55,7 +55,7 @@ class Engine:
         self.poller = Poller()
         self._pacer = Pacer(self._fire_all)
         self._ticker = Alarm(self._tick)
-        self.tenures: dict[int, Tenure] = {}
+        self.assignments: dict[int, Assignment] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
         self._lingering: dict[Exchange, int] = {}
         self._doomed: deque[tuple[int, Exchange]] = deque()  # those to cancel, and when
@@ -67,25 +67,25 @@ class Engine:
         self.congested = False  # too many records await the bus
         self.sent = 0
 
-    def obey(self, order: Seated | Lease | Unseated) -> None:
+    def obey(self, order: Assigned | Lease | Revoked) -> None:
         now = monotonic_ns()
-        if isinstance(order, Seated):
-            if not self.tenures:
+        if isinstance(order, Assigned):
+            if not self.assignments:
                 self._recorder.restart_meters()
                 self._batched = now
                 self._schedule_tick(now)
             phase = self._plan.phases[order.phase]
             times = timetable(self._plan.workload, phase, order.phase, self._dataset)
-            self.tenures[order.tenure] = Tenure(order, phase, times, self.clock.shift, now)
-        elif tenure := self.tenures.get(order.tenure):
-            if isinstance(order, Unseated):
-                tenure.unseat()
+            self.assignments[order.assignment] = Assignment(order, phase, times, self.clock.shift, now)
+        elif assignment := self.assignments.get(order.assignment):
+            if isinstance(order, Revoked):
+                assignment.revoke()
                 if order.cancel:
-                    self._cancel(tenure, "The run was stopped.")
-            elif gap := tenure.receive(order, now):
+                    self._cancel(assignment, "The run was stopped.")
+            elif gap := assignment.receive(order, now):
                 self._recorder.load_gaps.append(gap)
-            self._fire(tenure)
-            self._review(tenure, now)
+            self._fire(assignment)
+            self._review(assignment, now)
 
     def confirm_membership(self, asked: int) -> None:
         if self._thawed is not None and asked > self._thawed:
@@ -94,30 +94,30 @@ class Engine:
             self._fire_all()
 
     def _fire_all(self) -> None:
-        for tenure in list(self.tenures.values()):
-            self._fire(tenure)
+        for assignment in list(self.assignments.values()):
+            self._fire(assignment)
 
-    def _fire(self, tenure: Tenure) -> None:
+    def _fire(self, assignment: Assignment) -> None:
         for _ in range(SENDS_BETWEEN_READS):
             if (now := monotonic_ns()) > self._trusted_until:
                 return
-            if (turn := tenure.take(now)) is None:
+            if (turn := assignment.take(now)) is None:
                 break
-            self._send(tenure, *turn)
-        if (wake_at := tenure.wake_at()) is not None:
+            self._send(assignment, *turn)
+        if (wake_at := assignment.wake_at()) is not None:
             self._pacer.set(wake_at)
-        elif tenure.out_of_stock or tenure.halted:
-            self._review(tenure, now)
+        elif assignment.out_of_stock or assignment.halted:
+            self._review(assignment, now)
 
     def _begin(self, phase: int, index: int) -> tuple[Conversation, Request]:
         conversation = self._requests.begin(phase, index)
         return conversation, self._requests.build(conversation)
 
-    def _prepare(self, tenure: Tenure, now: int) -> None:
+    def _prepare(self, assignment: Assignment, now: int) -> None:
         """A trace has bursts of large requests, so they are built and connected shortly before they are due."""
-        phase = tenure.order.phase
-        until = min(now + PREPARING_NS, (tenure.wake_at() or NEVER) - MILLISECOND)
-        for index in tenure.upcoming(now + LOOK_AHEAD_NS):
+        phase = assignment.order.phase
+        until = min(now + PREPARING_NS, (assignment.wake_at() or NEVER) - MILLISECOND)
+        for index in assignment.upcoming(now + LOOK_AHEAD_NS):
             if (phase, index) not in self._prepared:
                 if len(self._prepared) >= MOST_PREPARED or monotonic_ns() > until:
                     break
@@ -125,16 +125,16 @@ class Engine:
         for target, count in Counter(conversation.target for conversation, _ in self._prepared.values()).items():
             self._pools[target].open_ahead(self, count)
 
-    def _send(self, tenure: Tenure, what: int | Conversation, due: int, ready: int) -> None:
-        phase = tenure.phase
-        number = tenure.order.phase
+    def _send(self, assignment: Assignment, what: int | Conversation, due: int, ready: int) -> None:
+        phase = assignment.phase
+        number = assignment.order.phase
         if isinstance(what, int):
             prepared = self._prepared.pop((number, what), None)
             conversation, request = prepared or self._begin(number, what)
         else:
             conversation = what
             request = self._requests.build(what)
-        exchange = Exchange(tenure, conversation, request, self._new_reply(), due, ready)
+        exchange = Exchange(assignment, conversation, request, self._new_reply(), due, ready)
         self.in_flight[exchange] = None
         self.sent += 1
         if self._raw:
@@ -160,7 +160,7 @@ class Engine:
         waiting = []
         while self._doomed and self._doomed[0][0] <= now:
             _, exchange = self._doomed.popleft()
-            at = exchange.written + int(exchange.tenure.phase.cancel_delay * SECOND)
+            at = exchange.written + int(exchange.assignment.phase.cancel_delay * SECOND)
             if exchange.written and at <= now and not (exchange.connection and exchange.connection.sending):
                 self._abort(
                     exchange, Failure("RequestCancellationError", "It was cancelled on purpose.", 499), CANCELLED
@@ -173,7 +173,7 @@ class Engine:
 
     def prefilled(self, exchange: Exchange, at: int) -> None:
         exchange.prefilling = False
-        exchange.tenure.prefilled(at)
+        exchange.assignment.prefilled(at)
         self._pacer.set(at)
 
     def _connect(self, exchange: Exchange) -> None:
@@ -216,17 +216,17 @@ class Engine:
         self._lingering.pop(exchange, None)
         exchange.connection = None
         self._recorder.record(exchange, at, outcome if failure else SUCCEEDED, failure)
-        tenure = exchange.tenure
+        assignment = exchange.assignment
         conversation = exchange.conversation
         if exchange.prefilling:
-            tenure.prefilled(at)
+            assignment.prefilled(at)
         if pause := self._requests.follow(conversation, None if failure else exchange.reply):
-            tenure.pause(conversation, exchange.sent or exchange.began, at, *pause)
+            assignment.pause(conversation, exchange.sent or exchange.began, at, *pause)
         else:
-            tenure.finish(at, conversation.remaining)
+            assignment.finish(at, conversation.remaining)
             if conversation.kept:
                 conversation.kept.close()
-        self._fire(tenure)
+        self._fire(assignment)
 
     def _abort(self, exchange: Exchange, failure: Failure, outcome: int = FAILED) -> None:
         if exchange.connection:
@@ -234,19 +234,19 @@ class Engine:
         now = monotonic_ns()
         self.finish(exchange, now, exchange.reply.end(now) if exchange.reply.over else failure, outcome)
 
-    def _cancel(self, tenure: Tenure, reason: str) -> None:
-        for exchange in [exchange for exchange in self.in_flight if exchange.tenure is tenure]:
+    def _cancel(self, assignment: Assignment, reason: str) -> None:
+        for exchange in [exchange for exchange in self.in_flight if exchange.assignment is assignment]:
             self._abort(exchange, Failure("RequestCancellationError", reason, 499), CANCELLED)
 
-    def _review(self, tenure: Tenure, now: int) -> None:
-        if tenure.order.tenure not in self.tenures:
+    def _review(self, assignment: Assignment, now: int) -> None:
+        if assignment.order.assignment not in self.assignments:
             return
-        if drained := tenure.drained():
-            del self.tenures[tenure.order.tenure]
+        if drained := assignment.drained():
+            del self.assignments[assignment.order.assignment]
             self._prepared.clear()
             self._send_batch(now)
             self._report(drained)
-        elif not self.congested and (claim := tenure.claim(now)):
+        elif not self.congested and (claim := assignment.claim(now)):
             self._report(claim)
 
     def _send_batch(self, now: int) -> None:
@@ -263,7 +263,7 @@ class Engine:
 
     def _tick(self) -> None:
         now = monotonic_ns()
-        if not self.tenures:
+        if not self.assignments:
             return
         self._recorder.loop_lags.append(max(0, now - self._tick_due))
         self._pacer.look_around(now, now - self._tick_due)
@@ -275,12 +275,12 @@ class Engine:
         self.clock.watch_for_step()
         if not stalled:  # replies that came during a stall are read first
             self._enforce_limits(now)
-        for tenure in list(self.tenures.values()):
-            tenure.set_shift(self.clock.shift)
-            self._fire(tenure)
-            if tenure.phase.replay:
-                self._prepare(tenure, now)
-            self._review(tenure, now)
+        for assignment in list(self.assignments.values()):
+            assignment.set_shift(self.clock.shift)
+            self._fire(assignment)
+            if assignment.phase.replay:
+                self._prepare(assignment, now)
+            self._review(assignment, now)
         rows = len(self._recorder.rows)
         if rows >= (BATCH_ROWS if not self._raw else 1) or now - self._batched >= (
             BATCH_EVERY_NS if rows else VITALS_EVERY_NS
@@ -297,19 +297,19 @@ class Engine:
             overdue.append(exchange)
         for exchange in overdue:
             self._abort(exchange, timed_out)
-        for tenure in list(self.tenures.values()):
-            if now >= tenure.cutoff:
-                tenure.expire()
-                self._cancel(tenure, "The grace period ended.")
+        for assignment in list(self.assignments.values()):
+            if now >= assignment.cutoff:
+                assignment.expire()
+                self._cancel(assignment, "The grace period ended.")
         for pool in self._pools:
             pool.close_idle(now)
 
     def close(self) -> None:
-        """Cancels what is in flight, and gives up every seat."""
-        for tenure in list(self.tenures.values()):
-            tenure.unseat()
-            self._cancel(tenure, "The worker was shut down.")
-            self._review(tenure, monotonic_ns())
+        """Cancels what is in flight, and gives up every shard."""
+        for assignment in list(self.assignments.values()):
+            assignment.revoke()
+            self._cancel(assignment, "The worker was shut down.")
+            self._review(assignment, monotonic_ns())
         for pool in self._pools:
             pool.close_idle(NEVER)
         for part in (self._pacer, self._ticker, self._canceller, self._recorder, self.poller):

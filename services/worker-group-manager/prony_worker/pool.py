@@ -8,7 +8,7 @@ from prony_common.errors import PronyError
 from prony_common.plan import SECOND, Endpoint
 from prony_worker.connection import Address, Connection, Owner
 from prony_worker.tls import TlsConnection
-from prony_workload.requests import Target, tls_context
+from prony_workload.requests import Destination, tls_context
 
 # Most servers close an idle connection after 5 s. Leaving first avoids the race.
 MAX_IDLE_NS = 4 * SECOND
@@ -16,7 +16,7 @@ MOST_STALE = 3
 
 
 class Pool:
-    def __init__(self, target: Target, endpoint: Endpoint) -> None:
+    def __init__(self, target: Destination, endpoint: Endpoint) -> None:
         self._host = target.host
         self._context = tls_context(endpoint) if target.tls else None
         self._idle: list[Connection] = []

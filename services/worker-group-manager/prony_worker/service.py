@@ -13,14 +13,24 @@ import msgspec
 
 from prony_common.bus import MAX_MESSAGE_BYTES, OUTAGE_LIMIT_S, BusError, NoAnswer
 from prony_common.machine import raise_descriptor_limit
-from prony_common.messages import BatchPart, Claim, Dismissed, Drained, Heartbeat, Lease, Pulse, Seated, Unseated
+from prony_common.messages import (
+    Assigned,
+    BatchPart,
+    Claim,
+    Dismissed,
+    Drained,
+    Heartbeat,
+    HeartbeatReply,
+    Lease,
+    Revoked,
+)
 from prony_common.records import Batch
 from prony_common.runlog import RunLog
 from prony_common.service import Background, Service, race
 from prony_worker import counts
+from prony_worker.assignment import Inbox
 from prony_worker.clock import Clock
 from prony_worker.engine import Engine
-from prony_worker.tenure import Inbox
 from prony_workload.datasets.packed import Dataset, fetch_dataset
 
 HEARTBEAT_S = 0.5
@@ -125,7 +135,7 @@ class Worker:
         inbox = Inbox()
         async with aclosing(self._log.follow(self._log.subjects.orders(self._name))) as entries:
             async for entry in entries:
-                if isinstance(entry, Seated | Lease | Unseated | Dismissed):
+                if isinstance(entry, Assigned | Lease | Revoked | Dismissed):
                     for order in inbox.accept(entry):
                         if isinstance(order, Dismissed):
                             return
@@ -144,9 +154,9 @@ class Worker:
                 await asyncio.sleep(0.1 if readings else 0.01)
                 continue
             answered = monotonic_ns()
-            pulse = msgspec.json.decode(answer, type=Pulse)
-            self.engine.clock.compare(asked, pulse.now_ns, answered)
-            if pulse.member:
+            reply = msgspec.json.decode(answer, type=HeartbeatReply)
+            self.engine.clock.compare(asked, reply.now_ns, answered)
+            if reply.member:
                 self.engine.confirm_membership(asked)
             self._count()
             readings = readings + 1

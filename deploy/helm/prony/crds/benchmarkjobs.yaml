@@ -1578,22 +1578,30 @@ spec:
                 type: array
                 items:
                   type: object
-                  description: One cause of trouble in a cluster. `object` is the first of `objects`, each as KIND/NAMESPACE/NAME.
+                  description: "Why a run was slow or its figures mislead, or what is wrong in a cluster.\n\n    `next_step`\
+                    \ and `fix` hold the same text. `score`, from 0 to 1, only ranks the findings of one run. In a cluster,\n\
+                    \    `objects` are those that the finding is about, each as KIND/NAMESPACE/NAME, and `object` is the first\
+                    \ of them.\n    "
                   properties:
                     id: {type: string}
+                    title: {type: string}
+                    evidence: {type: string}
+                    next_step: {type: string}
+                    confidence:
+                      type: string
+                      enum: [firm, thin]
+                    score: {type: number}
                     severity:
                       type: string
                       enum: [critical, warning]
-                    title: {type: string}
-                    object: {type: string}
-                    evidence: {type: string}
                     fix: {type: string}
-                    reason: {type: string}
-                    container: {type: string}
+                    object: {type: string}
                     objects:
                       type: array
                       items: {type: string}
-                  required: [id, severity, title, object, evidence, fix]
+                    container: {type: string}
+                    reason: {type: string}
+                  required: [id, title, evidence]
                 description: What the watchdog has announced, each id once.
               ending:
                 type: object

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from prony_common.events import Severity
+from prony_common.findings import Severity
 
 Subject = Literal["pod", "unscheduled", "container", "slow pod", "claim", "maker", "queued", "benchmark", "node"]
 Check = TypeVar("Check", bound=Callable[[Any, Any], Any])

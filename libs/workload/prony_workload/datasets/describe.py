@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from prony_common.plan import SECOND, DatasetInfo
-from prony_workload.datasets.loader import Findings
+from prony_workload.datasets.loader import FileFacts
 from prony_workload.datasets.packed import NO_TIME, Dataset, Row
 
 
@@ -29,17 +29,17 @@ def _reuse(dataset: Dataset, block_size: int) -> dict[str, Any]:
     return {"prefix_reuse": share, "hash_ids": int(dataset.rows["hash_count"].sum()), "distinct_hash_ids": len(seen)}
 
 
-def describe(dataset: Dataset, info: DatasetInfo, findings: Findings) -> dict[str, Any]:
+def describe(dataset: Dataset, info: DatasetInfo, facts: FileFacts) -> dict[str, Any]:
     rows = dataset.rows
     figures: dict[str, Any] = {
         "format": info.format,
-        "rows": findings.rows,
+        "rows": facts.rows,
         "conversations": info.conversations,
         "requests": info.requests,
     }
     for side in ("input", "output"):
         lengths = rows[f"{side}_tokens"][rows[f"{side}_tokens"] >= 0]
-        in_words = f"{side}_tokens" in findings.estimated
+        in_words = f"{side}_tokens" in facts.estimated
         figures[f"{side}_tokens"] = int(lengths.sum()) if len(lengths) and not in_words else None
         figures[f"{side}_length"] = (
             {"unit": "words" if in_words else "tokens", **_distribution(lengths)} if len(lengths) else None
@@ -63,7 +63,7 @@ def describe(dataset: Dataset, info: DatasetInfo, findings: Findings) -> dict[st
             "span_seconds": span,
             "requests_per_second": len(times) / span if span else None,
             "peak_requests_per_second": int((np.searchsorted(times, times + SECOND) - np.arange(len(times))).max()),
-            "sorted_by_time": findings.in_order,
+            "sorted_by_time": facts.in_order,
             "distinct_times": 1 + int(np.count_nonzero(np.diff(times))),
         }
     return figures | (_reuse(dataset, info.block_size) if rows["hash_count"].any() else {})

@@ -34,7 +34,7 @@ class Source:
 
 
 @dataclass
-class Findings:
+class FileFacts:
     """What the packed form does not keep."""
 
     rows: int = 0
@@ -52,7 +52,7 @@ class Packer:
         self._output = output
         self._count_tokens = count_tokens
         self._format = BY_NAME[source.format] if source.format else BY_NAME["columns"] if source.columns else None
-        self.findings = Findings()
+        self.facts = FileFacts()
         self._rows = bytearray()
         self._day_first_times = bytearray()
         self._sessions = bytearray()
@@ -84,8 +84,8 @@ class Packer:
         for name, blocks in self._files():
             first = self._count
             for block in blocks:
-                self.findings.rows += len(block.lines)
-                if self.findings.rows > MAX_ROWS:
+                self.facts.rows += len(block.lines)
+                if self.facts.rows > MAX_ROWS:
                     raise UsageError(f"{block.source} has over {MAX_ROWS:,} rows.", "Split it.")
                 self._add(self._renamed(block))
             if self._count == first:
@@ -148,7 +148,7 @@ class Packer:
             self._add_hashes(rows, columns["hash_ids"])
         if columns.keys() & {*CONTENT_FIELDS, "extra"} or (rows["input_tokens"] < 0).any():
             self._add_contents(block, rows)
-        self.findings.empty_rows += int(((rows["output_tokens"] == 0) | (rows["input_tokens"] == 0)).sum())
+        self.facts.empty_rows += int(((rows["output_tokens"] == 0) | (rows["input_tokens"] == 0)).sum())
         numbers = self._session_numbers
         first = self._count
         sessions = np.arange(first, first + len(rows))  # a session goes by the number of its first row
@@ -197,7 +197,7 @@ class Packer:
 
     def _lengths(self, texts: list[str], name: str) -> list[int]:
         if not self._count_tokens and texts:
-            self.findings.estimated.add(name)
+            self.facts.estimated.add(name)
         return self._count_tokens(texts) if self._count_tokens and texts else [len(text.split()) for text in texts]
 
     def _add_contents(self, block: Block, rows: np.ndarray) -> None:
@@ -209,9 +209,9 @@ class Packer:
             except BadRow as error:
                 raise block.error(number, str(error), "Correct or remove that row.") from None
             if content is None:
-                self.findings.kinds.add("texts")
+                self.facts.kinds.add("texts")
                 continue
-            self.findings.kinds.update(name for name in content.__struct_fields__ if getattr(content, name))
+            self.facts.kinds.update(name for name in content.__struct_fields__ if getattr(content, name))
             rows["content_at"][number] = self._output.tell()
             rows["content_size"][number] = self._output.write(msgpack.encode(content))
             if rows["input_tokens"][number] < 0:
@@ -239,7 +239,7 @@ class Packer:
         if self._ambiguous and (not readings or np.ptp(readings[0][given] - readings[-1][given])):
             raise self._ambiguous
         rows["at"] = readings[0]
-        self.findings.in_order = bool((np.diff(rows["at"][given]) >= 0).all())
+        self.facts.in_order = bool((np.diff(rows["at"][given]) >= 0).all())
         return True
 
     def _finish(self, form: Format, pools: list[tuple[str, int, int]]) -> DatasetInfo:

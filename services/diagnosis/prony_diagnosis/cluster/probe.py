@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from prony_common.events import ClusterFinding
+from prony_common.findings import Finding
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless
 from prony_kube.names import Json
@@ -38,7 +38,7 @@ class Answer(msgspec.Struct):
 class Probed(NamedTuple):
     pulled: bool = False
     answer: Answer | None = None
-    obstacle: ClusterFinding | None = None
+    obstacle: Finding | None = None
     error: str = ""
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from prony_common import subjects
 from prony_common.bus import MAX_MESSAGE_BYTES, Message
-from prony_common.bus.tickets import Desk
+from prony_common.bus.chunked_rpc import ChunkedRpc
 from prony_common.errors import PronyError
 from prony_common.observe import span
 from prony_common.service import Service
@@ -25,8 +25,7 @@ def _within_a_message(report: Report) -> bytes:
     while len(data := msgspec.json.encode(report)) > MAX_MESSAGE_BYTES:
         most //= 2
         del report.pods[most:], report.nodes[most:], report.findings[most:]
-        for finding in report.findings:
-            del finding.objects[most:]
+        report.findings = [msgspec.structs.replace(each, objects=each.objects[:most]) for each in report.findings]
     return data
 
 
@@ -44,8 +43,8 @@ async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
             found.labels(finding.id).inc()
         return _within_a_message(report)
 
-    desk = Desk(lambda question: answers.answer(api, msgspec.json.decode(question, type=Question)))
+    rpc = ChunkedRpc(lambda question: answers.answer(api, msgspec.json.decode(question, type=Question)))
     async with AsyncExitStack() as exits:
-        for subject, handler in ((subjects.DEBUG, answer), (subjects.DASHBOARD, desk.handle)):
+        for subject, handler in ((subjects.DEBUG, answer), (subjects.DASHBOARD, rpc.handle)):
             exits.push_async_callback(await service.bus.subscribe(subject, handler))
         await asyncio.Future()

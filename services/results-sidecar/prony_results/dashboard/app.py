@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run
-from prony_analysis.targets import Figure
+from prony_analysis.targets import Metric
 from prony_common.catalogue import METRICS
 from prony_common.messages import Health
 from prony_common.service import RESULTS_SIDECAR
@@ -64,7 +64,7 @@ def create_dashboard(
     @route("GET", "/about")
     def about(request: Request) -> About:
         viewer = access.viewer(request)
-        metrics = {tag: Quantity(*metric, Figure(tag).distributed) for tag, metric in METRICS.items()}
+        metrics = {tag: Quantity(*metric, Metric(tag).distributed) for tag, metric in METRICS.items()}
         queries = {name: Quantity(query.title, query.unit) for name, query in QUERIES.items()}
         return About(version("prony"), viewer.scope, viewer.has_token, bool(access.key), bool(ask), metrics, queries)
 

@@ -16,8 +16,8 @@ from prony_analysis.targets import PERCENTILES
 from prony_common.catalogue import METRICS
 from prony_common.errors import printable
 from prony_common.live import ACTIVE
+from prony_results.dashboard.discovery import Damage, Found, KernelProfile, Location, short_id
 from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now
-from prony_results.dashboard.places import Damage, Found, KernelProfile, Place, short_id
 
 STATISTICS = ("avg", "min", "max", *PERCENTILES)
 METRIC_NUMBERS = {tag: number for number, tag in enumerate(METRICS)}
@@ -47,7 +47,7 @@ class Index:
     """The folders are looked at only when someone asks, and for at most a tenth of the time, so that a dashboard
     that is left open takes little from a benchmark on the same machine."""
 
-    def __init__(self, root: Path, places: Callable[[], Iterator[Place]]) -> None:
+    def __init__(self, root: Path, places: Callable[[], Iterator[Location]]) -> None:
         self._root = root
         self._places = places
         self._database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
@@ -102,14 +102,14 @@ class Index:
             for table in ("jobs", "others"):
                 self.rows(f"DELETE FROM {table} WHERE place = :place", place)
 
-    def _read(self, place: Place) -> list[Found]:
+    def _read(self, place: Location) -> list[Found]:
         try:
             return list(place.read())
         except Exception as error:  # a folder can hold anything, and must not hide the others
             structlog.get_logger().debug("cannot read", place=printable(place.name), exc_info=True)
             return [Damage(f"It cannot be read: {getattr(error, 'strerror', None) or repr(error)[:300]}.")]
 
-    def _keep(self, place: Place, found: list[Found]) -> None:
+    def _keep(self, place: Location, found: list[Found]) -> None:
         key = os.fsencode(place.name)
         about = (place.namespace, printable(place.name) or ".")
         for each in found:

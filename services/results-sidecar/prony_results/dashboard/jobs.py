@@ -12,17 +12,17 @@ from msgspec.structs import replace
 
 from prony_analysis.runs import Run, Summary
 from prony_analysis.settings import load_words, settings_of, workload_of
-from prony_analysis.targets import Figure
+from prony_analysis.targets import Metric
 from prony_common.live import Live, Phase, read_live
 
 Kind = Literal["run", "sweep", "search"]
 KEY_FIGURES = {
-    "requests": Figure("request_count"),
-    "requests_per_second": Figure("request_throughput"),
-    "output_tokens_per_second": Figure("output_token_throughput"),
-    "time_to_first_token_p50_ms": Figure("time_to_first_token", "p50"),
-    "inter_token_latency_p50_ms": Figure("inter_token_latency", "p50"),
-    "request_latency_p99_ms": Figure("request_latency", "p99"),
+    "requests": Metric("request_count"),
+    "requests_per_second": Metric("request_throughput"),
+    "output_tokens_per_second": Metric("output_token_throughput"),
+    "time_to_first_token_p50_ms": Metric("time_to_first_token", "p50"),
+    "inter_token_latency_p50_ms": Metric("inter_token_latency", "p50"),
+    "request_latency_p99_ms": Metric("request_latency", "p99"),
 }
 
 

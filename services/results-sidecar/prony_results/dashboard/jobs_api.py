@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run
-from prony_analysis.targets import Figure, parse_figure
+from prony_analysis.targets import Metric, parse_metric
 from prony_common.errors import PronyError
 from prony_common.live import ACTIVE, Live
 from prony_results.dashboard import details, listing, rankings
@@ -27,7 +27,7 @@ FIRST_MESSAGE_LIMIT_S = 10
 READERS = 2
 MOST_COMPARED = 6
 POLICY_VIOLATION = 1008
-Metric = Annotated[str, Query(max_length=100, description="As in --slo, such as ttft.p99 or goodput.")]
+MetricName = Annotated[str, Query(max_length=100, description="As in --slo, such as ttft.p99 or goodput.")]
 
 
 class Update(msgspec.Struct):
@@ -35,9 +35,9 @@ class Update(msgspec.Struct):
     live: Live | None
 
 
-def _figure(metric: str) -> Figure:
+def _metric(metric: str) -> Metric:
     try:
-        return parse_figure(metric, "metric")
+        return parse_metric(metric, "metric")
     except PronyError as error:
         raise HTTPException(422, str(error)) from None
 
@@ -125,19 +125,19 @@ def add_job_routes(route: Routes, index: Index, access: Access, explain: Callabl
     @route("GET", "/leaderboard")
     def leaderboard(
         scope: Scope,
-        metric: Metric = "output_token_throughput",
+        metric: MetricName = "output_token_throughput",
         model: Text = "",
         workload: Text = "",
         top: Annotated[int, Query(ge=1, le=100)] = 10,
         limit: Annotated[int, Query(ge=1, le=50)] = 10,
         offset: Offset = 0,
     ) -> rankings.Leaderboard:
-        return rankings.leaderboard(index, scope, _figure(metric), top, limit, offset, model=model, workload=workload)
+        return rankings.leaderboard(index, scope, _metric(metric), top, limit, offset, model=model, workload=workload)
 
     @route("GET", "/history")
     def history(
         scope: Scope,
-        metric: Metric = "output_token_throughput",
+        metric: MetricName = "output_token_throughput",
         model: Text = "",
         endpoint: Text = "",
         workload: Text = "",
@@ -145,7 +145,7 @@ def add_job_routes(route: Routes, index: Index, access: Access, explain: Callabl
         limit: Annotated[int, Query(ge=1, le=2000)] = 500,
     ) -> rankings.History:
         return rankings.history(
-            index, scope, _figure(metric), children, limit, model=model, endpoint=endpoint, workload=workload
+            index, scope, _metric(metric), children, limit, model=model, endpoint=endpoint, workload=workload
         )
 
     def update_of(id: str, scope: str) -> Update:

@@ -1,11 +1,11 @@
-"""One figure across runs: ranked within each workload, and over time."""
+"""One metric across runs: ranked within each workload, and over time."""
 
 from collections import defaultdict
 from statistics import median
 
 from msgspec import Struct
 
-from prony_analysis.targets import Figure
+from prony_analysis.targets import Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
 from prony_results.dashboard.jobs import Entry, Job
 from prony_results.dashboard.listing import Page, matching
@@ -69,35 +69,35 @@ class History(Page[Trend]):
     measure: Measure
 
 
-def measure_of(figure: Figure) -> Measure:
-    return Measure(figure.tag, figure.statistic, figure.title, figure.unit, figure.larger_is_better)
+def measure_of(metric: Metric) -> Measure:
+    return Measure(metric.tag, metric.statistic, metric.title, metric.unit, metric.larger_is_better)
 
 
-def _measured(figure: Figure, where: str) -> str:
-    chosen = f"metric = {METRIC_NUMBERS[figure.tag]} AND {figure.statistic} NOT NULL AND phase = 'Completed'"
+def _measured(metric: Metric, where: str) -> str:
+    chosen = f"metric = {METRIC_NUMBERS[metric.tag]} AND {metric.statistic} NOT NULL AND phase = 'Completed'"
     return f"FROM jobs CROSS JOIN figures USING (number) WHERE {chosen} AND {where}"
 
 
-def _values(index: Index, figure: Figure, chosen: str, given: dict[str, str]) -> list[tuple[float, Entry]]:
-    query = f"SELECT number, {figure.statistic} {chosen}"
+def _values(index: Index, metric: Metric, chosen: str, given: dict[str, str]) -> list[tuple[float, Entry]]:
+    query = f"SELECT number, {metric.statistic} {chosen}"
     with index.steady:
         return [(value, index.entry(number)) for number, value in index.rows(query, given)]
 
 
 def leaderboard(
-    index: Index, scope: str, figure: Figure, top: int, limit: int, offset: int, **exactly: str
+    index: Index, scope: str, metric: Metric, top: int, limit: int, offset: int, **exactly: str
 ) -> Leaderboard:
     where, given = matching(scope, **exactly)
-    runs = _measured(figure, where)
-    best = "DESC" if figure.larger_is_better else "ASC"
+    runs = _measured(metric, where)
+    best = "DESC" if metric.larger_is_better else "ASC"
     order = "count(*) = 1, min(parent != ''), max(started) DESC"  # contests first, and sweeps' points after
     groups = index.rows(f"SELECT workload, count(*) {runs} GROUP BY 1 ORDER BY {order}", given)
     ranked = f"{runs} AND workload = :own ORDER BY 2 {best}, started LIMIT {top}"
     boards = []
     for workload, count in groups[offset : offset + limit]:
-        found = _values(index, figure, ranked, given | {"own": workload})
+        found = _values(index, metric, ranked, given | {"own": workload})
         boards.append(Board(workload, count, [Rank(value, entry.job) for value, entry in found]))
-    return Leaderboard(boards, len(groups), measure_of(figure))
+    return Leaderboard(boards, len(groups), measure_of(metric))
 
 
 def shift_of(value: float, earlier: list[float]) -> float | None:
@@ -112,13 +112,13 @@ def changed_settings(before: dict[str, str], after: dict[str, str]) -> list[Chan
     return [ChangedSetting(*each) for each in pairs if each[1] != each[2]]
 
 
-def history(index: Index, scope: str, figure: Figure, children: bool, limit: int, **exactly: str) -> History:
+def history(index: Index, scope: str, metric: Metric, children: bool, limit: int, **exactly: str) -> History:
     where, given = matching(scope, **exactly)
-    runs = _measured(figure, where + " AND parent = ''" * (not children))
+    runs = _measured(metric, where + " AND parent = ''" * (not children))
     trends: dict[tuple[str, str], list[Mark]] = defaultdict(list)
     levels = defaultdict[object, list[float]](list)
     settings = dict[object, dict[str, str]]()
-    for value, entry in reversed(_values(index, figure, f"{runs} ORDER BY started DESC LIMIT {limit}", given)):
+    for value, entry in reversed(_values(index, metric, f"{runs} ORDER BY started DESC LIMIT {limit}", given)):
         job = entry.job
         key = (job.model, job.endpoint)
         level = levels[job.model, job.endpoint, job.workload]
@@ -127,4 +127,4 @@ def history(index: Index, scope: str, figure: Figure, children: bool, limit: int
         level[:], settings[key] = [*([] if shift else level), value], entry.settings  # a new level is marked once
     newest_first = sorted(trends.items(), key=lambda pair: pair[1][-1].job.started, reverse=True)
     [(total,)] = index.rows(f"SELECT count(*) {runs}", given)
-    return History([Trend(*key, points) for key, points in newest_first], total, measure_of(figure))
+    return History([Trend(*key, points) for key, points in newest_first], total, measure_of(metric))

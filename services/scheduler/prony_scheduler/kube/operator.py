@@ -20,7 +20,7 @@ from prony_kube.names import Json, derived_token
 from prony_kube.resources import Resource, Spec, Status
 from prony_kube.store import EXPECTED_UPLOADS
 from prony_kube.watch import WorkQueue
-from prony_scheduler.kube import announcer, showing
+from prony_scheduler.kube import announcer, live_status
 from prony_scheduler.kube.cache import Cache
 from prony_scheduler.kube.decide import RECHECK_S, Creation, Decision, Follow, Heard, Seen, decide, refuse
 from prony_scheduler.kube.follower import Archive, Follower
@@ -161,7 +161,7 @@ class Operator:
         progress = await self._follow(resource, spec, decision.follow) if decision.follow else None
         pods = self._cache.children(names.POD, namespace, uid)
         with suppress(OSError):
-            showing.show(
+            live_status.update(
                 self._archive.store.live(namespace, resource.run), resource, decision.status, pods, progress, now
             )
         refused = decision.status.exit_code == 2 and not resource.status.finished

@@ -4,7 +4,7 @@ import msgspec
 
 from prony_common.bus.jetstream import TOKEN_VARIABLE
 from prony_kube import names
-from prony_kube.controller import CONTROL_PLANE, SIGNALS, SPEC_FILE, SPEC_FOLDER, WORK, Brief
+from prony_kube.controller import CONTROL_PLANE, SIGNALS, SPEC_FILE, SPEC_FOLDER, WORK, ControllerConfig
 from prony_kube.names import BUS_PORT, CONTROLLER, CONTROLLER_PORT, WORKERS, Json, Kind
 from prony_kube.pod_parts import RESTRICTED_CONTAINER
 from prony_kube.resources import Resource, Spec
@@ -197,10 +197,10 @@ class Renderer:
     def children(self, token: str, job_set: bool) -> list[tuple[Kind, Json]]:
         resource = self._resource
         metadata = self._metadata(self._name, self._labels())
-        brief = Brief(
+        config = ControllerConfig(
             resource.kind, resource.metadata.namespace, resource.metadata.name, resource.run, *self._size, self._spec
         )
-        files = {SPEC_FILE: msgspec.json.encode(brief).decode(), "nats.conf": BUS_CONFIG}
+        files = {SPEC_FILE: msgspec.json.encode(config).decode(), "nats.conf": BUS_CONFIG}
         service = {
             "selector": {names.UID_LABEL: resource.metadata.uid, names.ROLE_LABEL: CONTROLLER},
             "ports": [{"name": "tcp-nats", "port": BUS_PORT}],

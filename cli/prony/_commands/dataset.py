@@ -1,0 +1,59 @@
+"""`prony dataset inspect`."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from prony import _command_line, _flags
+from prony._arguments import Parser, note
+from prony._config_file import Given
+from prony._workload import pack_dataset
+from prony_common.files import pretty_json
+from prony_workload.datasets.describe import describe
+from prony_workload.datasets.packed import Dataset
+from prony_workload.tokenizer import find_tokenizer, token_counter
+
+
+def _lines(figures: dict[str, Any]) -> dict[str, str]:
+    def spread(values: dict[str, Any]) -> str:
+        return f"{values['unit']}: " + "  ".join(
+            f"{name} {value:,.0f}" for name, value in values.items() if name != "unit"
+        )
+
+    lines = {"Format": figures["format"], "Requests": f"{figures['requests']:,}"}
+    if figures["conversations"] != figures["requests"]:
+        lines["Conversations"] = f"{figures['conversations']:,}; {spread(figures['turns'])}"
+    for side in ("input", "output"):
+        lengths = figures[f"{side}_length"]
+        total = figures[f"{side}_tokens"]
+        in_all = f"; {total:,} in all" if total is not None else "; --tokenizer counts tokens"
+        lines[side.title()] = spread(lengths) + in_all if lengths else "not given"
+    lines["Arrivals"] = "no timestamps"
+    if (span := figures["span_seconds"]) is not None:
+        mean = f"{figures['requests_per_second']:,.2f} a second on average, " if span else ""
+        lines["Arrivals"] = f"over {span:,.1f} s: {mean}{figures['peak_requests_per_second']:,} in the busiest second"
+    reuse = figures["prefix_reuse"]
+    lines["Prefix reuse"] = "no hash ids" if reuse is None else f"{reuse:.1%} of the input tokens were seen before"
+    return lines
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("dataset", "inspect FILE", "Shows an input file's format, lengths, arrival rate and prefix reuse.")
+    parser.add_argument("action", choices=["inspect"], metavar="inspect")
+    parser.add_argument("file", metavar="FILE", help="a file, a folder, or hf://datasets/OWNER/NAME")
+    for flag in _flags.READING:
+        _command_line.add_flag(parser, flag)
+    parser.add_argument("--tokenizer", metavar="NAME", help="to count the tokens of texts")
+    parser.add_argument("-o", "--output", choices=("table", "json"), help="json prints every figure")
+    options = parser.read(arguments)
+    config = Given(None, _command_line.given_flags(options)).request().config.dataset
+    config.path, config.dataset = (None, options.file) if options.file.startswith("hf://") else (options.file, None)
+    count = token_counter(find_tokenizer(options.tokenizer)) if options.tokenizer else None
+    with tempfile.NamedTemporaryFile() as packed:
+        info, facts = pack_dataset(config, packed.file, count, note)  # type: ignore[arg-type]
+        figures = describe(Dataset.open(Path(packed.name)), info, facts)
+    if options.output == "json":
+        print(pretty_json(figures).decode(), end="")
+    else:
+        print("\n".join(f"{title:<15}{text}" for title, text in _lines(figures).items()))
+    return 0

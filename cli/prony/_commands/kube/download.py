@@ -1,0 +1,184 @@
+"""A benchmark's files, from the platform's volume or from its controller pod, into a local folder."""
+
+import asyncio
+import base64
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from time import monotonic
+from typing import Self
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from prony import _folder
+from prony._arguments import note
+from prony._commands.kube.cluster import controller_of
+from prony_common.errors import PronyError
+from prony_kube import names
+from prony_kube.api import NETWORK_ERRORS, Api, ApiError, refusal, unless
+from prony_kube.controller import File, Listing
+from prony_kube.names import Json
+from prony_kube.resources import Resource, Upload
+from prony_kube.store import StoredResult
+from prony_kube.transfer import CHUNK, receive
+from prony_kube.tunnel import Tunnel
+
+RESTART_LIMIT_S = 90
+Opened = AbstractAsyncContextManager[aiohttp.ClientResponse]
+Source = Callable[[str | None], Opened]
+"""Opens the file at a path, or with None the listing."""
+
+
+async def find_platform(api: Api, namespace: str | None) -> Json:
+    """The results Service."""
+    found = await unless(403, api.list(names.SERVICE, namespace, labelSelector=names.RESULTS_SELECTOR))
+    if not found:
+        cause = "You may not look for Prony's platform." if found is None else "Prony's platform was not found."
+        raise PronyError(cause, "Name its namespace with --operator-namespace.")
+    if found[1:] and not namespace:
+        places = ", ".join(each["metadata"]["namespace"] for each in found)
+        raise PronyError(f"Prony is installed in {places}.", "Choose with --operator-namespace.")
+    return found[0]
+
+
+def _decoded(secret: Json | None) -> dict[str, str]:
+    return {
+        key: base64.b64decode(value).decode(errors="replace") for key, value in (secret or {}).get("data", {}).items()
+    }
+
+
+class Stored:
+    """The results server, through the API server's proxy: a tenant needs no way into the platform's pod."""
+
+    def __init__(self, api: Api, namespace: str, home: str, service: str, token: str) -> None:
+        self._api = api
+        self._namespace = namespace
+        self._headers = {names.TOKEN_HEADER: token}
+        self._root = names.SERVICE.path(quote(home, ""), f"{quote(service, '')}:http", "proxy/api/v1")
+
+    @classmethod
+    async def reach(cls, api: Api, namespace: str, operator_namespace: str | None) -> Self:
+        """With the namespace's token, or else the administrator's, which also serves a namespace that is gone."""
+        own = _decoded(await api.get(names.SECRET.path(namespace, names.RESULTS_SECRET)))
+        if own.keys() >= {"namespace", "service", "token"} and operator_namespace in (None, own["namespace"]):
+            return cls(api, namespace, own["namespace"], own["service"], own["token"])
+        try:
+            service = (await find_platform(api, operator_namespace))["metadata"]
+        except PronyError as error:
+            raise PronyError(
+                f"No benchmark has run in the namespace {namespace}.", "Choose another with -n."
+            ) from error
+        secret = await api.get(
+            names.SECRET.path(service["namespace"], service["annotations"][names.ADMIN_SECRET_ANNOTATION])
+        )
+        return cls(api, namespace, service["namespace"], service["name"], _decoded(secret).get("admin-token", ""))
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, body: Callable[[], object] = lambda: None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Waits out a restart of the platform."""
+        deadline = monotonic() + RESTART_LIMIT_S
+        opened = False
+        while not opened:
+            try:
+                async with self._api.open(
+                    method, f"{self._root}/{path}", body=body, headers=self._headers, quiet_s=300
+                ) as response:
+                    opened = True
+                    yield response
+            except ApiError as error:
+                if opened or error.status not in (502, 503) or monotonic() > deadline:
+                    raise
+                await asyncio.sleep(1)
+
+    async def runs(self, name: str) -> list[StoredResult]:
+        async with self._open("GET", f"results/{self._namespace}/{name}/runs") as response:
+            return msgspec.json.decode(await response.read(), type=dict[str, list[StoredResult]])["items"]
+
+    def run(self, name: str, run: str) -> Source:
+        files = f"results/{self._namespace}/{name}/runs/{run}/files"
+        return lambda path: self._open("GET", f"{files}/{quote(path)}" if path else files)
+
+    async def upload(self, resource: Resource, path: Path, upload: Upload) -> None:
+        place = f"uploads/{self._namespace}/{resource.metadata.uid}/{quote(upload.path)}"
+        async with self._open("PUT", place, lambda: path.open("rb")):
+            pass
+
+    async def import_archive(self, name: str, archive: Path) -> None:
+        async with self._open("PUT", f"imports/{self._namespace}/{name}", lambda: archive.open("rb")):
+            pass
+
+
+class Controller:
+    """A controller pod's own server, through a port-forward."""
+
+    def __init__(self, tunnel: Tunnel, http: aiohttp.ClientSession) -> None:
+        self.tunnel = tunnel
+        self.http = http
+
+    @classmethod
+    @asynccontextmanager
+    async def reach(cls, api: Api, resource: Resource, port: int = 0) -> AsyncIterator[Self]:
+        async def find() -> str:
+            if not (pod := await controller_of(api, resource)):
+                raise PronyError(f"{resource.metadata.name} has no running controller pod.")
+            return pod
+
+        tunnel = Tunnel(api, resource.metadata.namespace, find, names.CONTROLLER_PORT)
+        timeout = aiohttp.ClientTimeout(sock_read=300)
+        async with tunnel.listening(port), aiohttp.ClientSession(tunnel.url, timeout=timeout) as http:
+            yield cls(tunnel, http)
+
+    @asynccontextmanager
+    async def open(self, method: str, path: str) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with self.http.request(method, path, allow_redirects=False) as response:
+                if response.status != 200:
+                    raise refusal(response.status, await response.content.read(1 << 16))
+                yield response
+        except NETWORK_ERRORS:
+            raise self.tunnel.error or PronyError(
+                "The controller pod does not answer.", "See prony kube logs."
+            ) from None
+
+    def files(self, path: str | None) -> Opened:
+        return self.open("GET", f"/api/results/files/{quote(path)}" if path else "/api/results/list")
+
+
+async def read_listing(source: Source) -> list[File]:
+    async with source(None) as response:
+        try:
+            return msgspec.json.decode(await response.read(), type=Listing).files
+        except msgspec.DecodeError as error:
+            raise PronyError(f"The list of result files cannot be used: {error}.") from None
+
+
+@asynccontextmanager
+async def staging(folder: Path) -> AsyncIterator[Path]:
+    """What is put there replaces the folder's results only when all of it has come, and those are moved aside."""
+    with _folder.writing_in(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=".download-", dir=folder))
+        try:
+            yield draft
+            entries = sorted(path.name for path in draft.iterdir())
+            _folder.move_aside(folder, entries, note)
+            for name in entries:
+                (draft / name).rename(folder / name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+async def download(source: Source, folder: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[File]:
+    if not (files := [file for file in await read_listing(source) if wanted(file.path)]):
+        raise PronyError("There are no such result files.", "A run writes them when it ends.")
+    async with staging(folder) as draft:
+        for file in files:
+            async with source(file.path) as response:
+                await receive(response.content.iter_chunked(CHUNK), draft / file.path, file.size, file.sha256)
+    return files

@@ -1,0 +1,150 @@
+"""`prony kube list`, and kubectl's forms of output."""
+
+import argparse
+import asyncio
+import sys
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from prony._arguments import note
+from prony._commands.kube import cluster
+from prony._search_flags import amount
+from prony_common.errors import printable
+from prony_common.files import pretty_json
+from prony_kube import names
+from prony_kube.names import Json
+from prony_kube.resources import Resource
+
+if TYPE_CHECKING:
+    from prony_kube.api import Api
+
+FILTERS = {
+    "running": ("Pending", "Queued", "Initializing", "Running"),
+    "completed": ("Completed", "Succeeded"),
+    "failed": ("Failed", "PartiallyFailed"),
+}
+COLUMNS = ["NAME", "NAMESPACE", "OWNER", "PHASE", "WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "AGE"]
+WIDE_COLUMNS = ["KIND", "MODEL", "ENDPOINT", "ERROR"]
+AT_THE_RIGHT = ("WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "SIZE")
+
+
+def print_objects(value: object, form: str) -> None:
+    import yaml
+
+    print(pretty_json(value).decode() if form == "json" else yaml.safe_dump(value, sort_keys=False), end="")
+
+
+def print_columns(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, widths, rows[0], strict=True)
+        print(
+            printable(
+                "  ".join((cell.rjust if head in AT_THE_RIGHT else cell.ljust)(width) for cell, width, head in cells)
+            ).rstrip()
+        )
+
+
+def age(seconds: float) -> str:
+    units = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (60, 60, "m"))
+    return next(
+        (f"{seconds // size:.0f}{unit}" for least, size, unit in units if seconds >= least), f"{max(0, seconds):.0f}s"
+    )
+
+
+def row_of(resource: Resource, owner: str, now: datetime) -> list[str]:
+    status = resource.status
+    metadata = resource.metadata
+    figures = status.live_metrics.metrics if status.live_metrics else status.summary
+    rate = figures.get("request_throughput", {}).get("avg")
+    p99 = figures.get("request_latency", {}).get("p99")
+    cells = [
+        *(metadata.name, metadata.namespace, owner, status.phase or "Pending"),
+        status.workers and f"{status.workers.ready}/{status.workers.total}",
+        None if status.progress_percent is None else f"{status.progress_percent}%",
+        None if rate is None else f"{rate:.1f} rps",
+        None if p99 is None else f"{p99:.1f} ms",
+        age((now - metadata.creation_timestamp).total_seconds()),
+        *(resource.kind, status.model, status.endpoint, status.error and status.error[:200]),
+    ]
+    return [cell or "-" for cell in cells]
+
+
+async def _owners(api: "Api", namespaces: set[str], now: datetime) -> dict[str, str]:
+    """One call, where the user may list claims everywhere."""
+    from prony_kube.api import ApiError
+    from prony_kube.leases import live_holder
+
+    async def holders(namespace: str | None) -> dict[str, str] | None:
+        try:
+            claims = await api.list(names.LEASE, namespace, fieldSelector=f"metadata.name={names.CLAIM}")
+        except ApiError:
+            return None
+        return {claim["metadata"]["namespace"]: live_holder(claim, now) or "-" for claim in claims}
+
+    everywhere = await holders(None) if len(namespaces) > 1 else None
+    found = {namespace: everywhere if everywhere is not None else await holders(namespace) for namespace in namespaces}
+    return {namespace: "?" if held is None else held.get(namespace, "-") for namespace, held in found.items()}
+
+
+async def _matching(api: "Api", options: argparse.Namespace) -> list[Json]:
+    from prony_kube.api import unless
+
+    if options.all_namespaces or options.namespace:
+        items = await cluster.benchmarks(api, None if options.all_namespaces else options.namespace)
+    elif (everywhere := await unless(403, cluster.benchmarks(api, None))) is None:
+        items = await cluster.benchmarks(api, api.namespace)
+    else:
+        items = everywhere
+    phases = [phase for name, listed in FILTERS.items() if getattr(options, name) for phase in listed]
+    return [
+        item
+        for item in items
+        if options.name in (None, item["metadata"]["name"])
+        and (not phases or item.get("status", {}).get("phase", "Pending") in phases)
+    ]
+
+
+async def _show(api: "Api", options: argparse.Namespace) -> None:
+    items = await _matching(api, options)
+    now = datetime.now(UTC)
+    if options.output in ("json", "yaml"):
+        return print_objects({"apiVersion": "v1", "kind": "List", "items": items}, options.output)
+    resources = msgspec.convert(items, list[Resource])
+    owners = await _owners(api, {each.metadata.namespace for each in resources}, now)
+    head = COLUMNS + WIDE_COLUMNS * (options.wide or options.output == "wide")
+    if options.watch and sys.stdout.isatty():
+        print("\x1b[H\x1b[2J", end="", flush=True)
+    if resources:
+        print_columns([head, *(row_of(each, owners[each.metadata.namespace], now)[: len(head)] for each in resources)])
+    else:
+        note("No benchmarks were found.")
+
+
+def list_command(arguments: list[str]) -> int:
+    parser = cluster.cluster_parser("list", "[NAME] [FLAG ...]", "Shows benchmarks: without -n, all that you may see.")
+    add = parser.add_argument
+    add("name", metavar="NAME", nargs="?")
+    add("-A", "--all-namespaces", action="store_true")
+    for name in FILTERS:
+        add(f"--{name}", action="store_true", help=", ".join(FILTERS[name]))
+    add("--wide", "-w", action="store_true", help="also the kind, the model, the endpoint and the error")
+    add("-o", "--output", choices=("wide", "json", "yaml"), help="wide, json or yaml")
+    add("--watch", action="store_true", help="until Ctrl+C")
+    add("--interval", metavar="S", type=amount, default=5, help="(5)")
+    options = parser.read(arguments)
+
+    async def work(api: "Api") -> int:
+        await _show(api, options)
+        while options.watch:
+            print(flush=True)
+            await asyncio.sleep(options.interval)
+            await _show(api, options)
+        return 0
+
+    try:
+        return cluster.in_cluster(options, work)
+    except KeyboardInterrupt:
+        return 0

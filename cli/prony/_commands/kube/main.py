@@ -1,0 +1,36 @@
+"""`prony kube COMMAND`."""
+
+import sys
+
+from prony._arguments import dispatch
+
+COMMANDS = {
+    "profile": ("submit", "run a benchmark in the cluster, follow it and fetch its results"),
+    "sweep": ("submit", "submit a sweep or a search"),
+    "init": ("files", "write a resource to begin from"),
+    "validate": ("files", "check resources, with no cluster"),
+    "preflight": ("preflight", "check that a benchmark could run"),
+    "list": ("listing", "show benchmarks and their progress"),
+    "attach": ("forwarding", "show a running benchmark's live figures"),
+    "logs": ("logs", "show or save its pods' logs"),
+    "results": ("results", "download its results; list-runs lists the stored ones"),
+    "import": ("importing", "copy a result folder, AIPerf's too, to the platform"),
+    "cancel": ("ending", "stop it, and keep what it measured"),
+    "delete": ("ending", "delete it; stored results stay"),
+    "shutdown": ("ending", "let a finished benchmark's controller pod exit"),
+    "cleanup": ("ending", "delete finished benchmarks"),
+    "debug": ("debug", "name why pods do not start or stay up, and the fix"),
+    "diff": ("diff", "rank what differs between a working and a broken pod"),
+    "bundle": ("bundle", "collect a support bundle"),
+    "experiment": ("experiment", "profile a CUDA program in the cluster, then run it"),
+    "dashboard": ("forwarding", "open the dashboard, through a port-forward"),
+}
+
+
+def main(arguments: list[str]) -> int:
+    from prony_common.observe import configure_logs
+
+    configure_logs(sys.stderr, "error")
+    return dispatch(
+        "kube", "prony._commands.kube", COMMANDS, arguments, "To begin: prony kube profile --name NAME --url URL"
+    )

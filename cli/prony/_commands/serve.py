@@ -1,0 +1,96 @@
+"""`prony serve`."""
+
+import argparse
+import gc
+import os
+import secrets
+import signal
+import sys
+import tempfile
+from contextlib import AsyncExitStack
+from functools import partial
+from ipaddress import ip_address
+from pathlib import Path
+
+import uvloop
+
+from prony._arguments import Parser, note, port
+from prony_common.errors import UsageError
+
+PORT = 8081
+TOKEN_VARIABLE = "PRONY_TOKEN"
+SHORTEST_TOKEN = 8
+DEFAULT_FOLDER = Path("artifacts")
+
+
+async def _serve(options: argparse.Namespace, root: Path) -> None:
+    from prony_common.observe import configure_logs
+    from prony_common.processes import until_signalled
+    from prony_common.service import race
+    from prony_common.web import listen, serve_http
+    from prony_diagnosis.explain import explain
+    from prony_results.dashboard.access import Access
+    from prony_results.dashboard.app import create_dashboard
+    from prony_results.dashboard.discovery import folder_locations
+    from prony_results.dashboard.index import Index
+    from prony_results.dashboard.listing import totals
+
+    configure_logs(sys.stderr, "error")
+    listener, url = listen(options.host, options.port)
+    private = ip_address(listener.getsockname()[0]).is_loopback
+    ask = None
+    async with AsyncExitStack() as exits:
+        if options.kube or options.context or options.kubeconfig:
+            from prony_diagnosis.fleet.answers import answer
+            from prony_kube.api import Api
+
+            ask = partial(answer, await exits.enter_async_context(Api(options.kubeconfig, options.context)))
+        token = os.environ.get(TOKEN_VARIABLE) or secrets.token_urlsafe(24)
+        if not os.environ.get(TOKEN_VARIABLE) and (ask or options.allow_host or not private):
+            file = exits.enter_context(tempfile.NamedTemporaryFile("w", 1, prefix="prony-token-"))  # noqa: SIM115
+            file.write(f"{token}\n")
+            note(f"The token is in {file.name}; {TOKEN_VARIABLE} sets one of your own.")
+        index = Index(root, partial(folder_locations, root))
+        index.scan()
+        hosts = (*map(str.lower, options.allow_host), options.host) if private or options.allow_host else None
+        app = create_dashboard(index, Access(token), explain, ask, hosts, options.base_path).app
+        gc.freeze()  # or a request would now and then wait while all the imports are searched for garbage
+        if damaged := (found := totals(index, "")).problems:
+            note(f"{damaged:,} of the folders cannot be read; the first page names them.")
+        address = f"{url}/{options.base_path.strip('/')}".rstrip("/")
+        print(
+            f"Serving {found.runs:,} runs from {options.folder or DEFAULT_FOLDER} until Ctrl+C, at {address}/",
+            flush=True,
+        )
+        await race(until_signalled(signal.SIGINT, signal.SIGTERM), serve_http(app, listener))
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("serve", "[DIR] [FLAG ...]", "Serves the dashboard and its API over result folders, AIPerf's too.")
+    add = parser.add_argument
+    add("folder", metavar="DIR", type=Path, nargs="?", help="searched for runs, also for later ones (artifacts)")
+    add("--port", metavar="N", type=port, default=PORT, help=f"0 takes a free one ({PORT})")
+    add(
+        "--host",
+        default="127.0.0.1",
+        help=f"where to listen (127.0.0.1); other machines need the token, {TOKEN_VARIABLE}",
+    )
+    add(
+        "--allow-host",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a name that it is reached by, as behind a proxy",
+    )
+    add("--base-path", metavar="PATH", default="", help="a prefix that a proxy leaves on, such as /prony")
+    add("--kube", action="store_true", help="also show your cluster's nodes, findings and profiles")
+    add("--context", "--kube-context", metavar="NAME", help="the same, of another context")
+    add("--kubeconfig", metavar="FILE")
+    options = parser.read(arguments)
+    if options.folder and not options.folder.is_dir():
+        raise UsageError(f"{options.folder} is not a folder.", "Give the one that holds your runs, such as artifacts.")
+    if 0 < len(os.environ.get(TOKEN_VARIABLE, "")) < SHORTEST_TOKEN:
+        raise UsageError(f"{TOKEN_VARIABLE} is too short.", f"Give it at least {SHORTEST_TOKEN} characters.")
+    # run() would wait for a thread that is reading a large run
+    uvloop.new_event_loop().run_until_complete(_serve(options, (options.folder or DEFAULT_FOLDER).resolve()))
+    return 0

@@ -1,0 +1,1 @@
+"""The only place that wires services together."""

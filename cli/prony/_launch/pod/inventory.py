@@ -1,0 +1,78 @@
+"""Reads what a controller pod handed in. That is a tenant's data, so this is a process apart, with bounded memory."""
+
+import resource
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from prony_analysis.runs import load_run, summaries_in
+from prony_common.errors import PronyError
+from prony_common.files import READY_MARKER
+from prony_kube.controller import File
+from prony_kube.store import DRAFT, FILES, LOGS, Inventory, StoredRun
+from prony_kube.transfer import result_files
+
+MAX_MEMORY_BYTES = 1536 << 20
+MAX_RUNS = 5000
+TAGS = ("request_throughput", "output_token_throughput", "goodput", "request_count", "error_request_count")
+TAGS_OF_REQUESTS = ("time_to_first_token", "inter_token_latency", "request_latency")
+STATISTICS = ("avg", "p50", "p90", "p95", "p99")
+
+
+def _salvage(folder: Path, reason: str) -> str:
+    from prony_records.recovery import salvage
+    from prony_results.store import verify
+
+    try:
+        for copy in (folder / LOGS).glob("*"):
+            if built := salvage(copy, folder / DRAFT / FILES, reason):
+                return verify(*built).error or ""
+    except Exception as error:  # the log can hold anything
+        structlog.get_logger().exception("cannot salvage", folder=str(folder))
+        return f"{reason} No results could be built from the copy of its log ({type(error).__name__})."
+    return ""
+
+
+def _summaries(files: list[File]) -> Iterator[Path]:
+    folders: dict[Path, list[str]] = defaultdict(list)
+    for path in sorted(Path(file.path) for file in files):
+        folders[path.parent].append(path.name)
+    return (folder / name for folder, names in folders.items() if READY_MARKER in names for name in summaries_in(names))
+
+
+def _stored_run(root: Path, path: Path) -> StoredRun:
+    summary = load_run(root / path).summary
+    figures = {
+        tag: {name: summary[tag][name] for name in STATISTICS if name in summary[tag]}
+        for tag in (*TAGS, *TAGS_OF_REQUESTS)
+        if summary.get(tag)
+    }
+    fields = {
+        "run": summary.get("benchmark_id"),
+        "summary_path": path.as_posix(),
+        "verdict_reasons": [reason[:500] for reason in summary.get("verdict_reasons", [])[:5]],
+        "figures": figures,
+        **{key: summary.get(key) for key in ("verdict", "ledger", "was_cancelled")},
+    }
+    return msgspec.convert(fields, StoredRun)
+
+
+def take_inventory(folder: Path, reason: str) -> Inventory:
+    root = folder / DRAFT / FILES
+    found = Inventory(error=_salvage(folder, reason) if reason else "")
+    found.files = result_files(root)
+    for path, _ in zip(_summaries(found.files), range(MAX_RUNS), strict=False):
+        try:
+            found.runs.append(_stored_run(root, path))
+        except (PronyError, msgspec.ValidationError):
+            found.error = f"{path} is not a summary that can be read."
+    return found
+
+
+def main(folder: str) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    sys.stdout.buffer.write(msgspec.json.encode(take_inventory(Path(folder), sys.stdin.read().strip())))

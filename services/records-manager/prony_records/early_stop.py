@@ -1,0 +1,29 @@
+"""When a run should be stopped, because it can no longer meet what was asked of it."""
+
+from prony_common.events import RunProgress
+from prony_records.collector import Collector
+
+FEWEST_COMPLETED = 10
+MARGIN = 1.5  # where the count of requests can only be guessed
+
+
+def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
+    plan = collector.plan
+    number = len(collector.state.starts) - 1
+    phase = plan.phases[number]
+    completed = now.succeeded + now.failed
+    limit = plan.abort_error_rate
+    if phase.kind != "profiling" or completed < max(FEWEST_COMPLETED, phase.concurrency or 0):
+        return None
+    if limit is not None and now.failed > limit * completed:
+        return f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {limit:g}."
+    expected = phase.requests or MARGIN * completed / max(now.fraction_done, 1e-3)
+    for ceiling in plan.ceilings if now.fraction_done < 1 else []:
+        series = collector.totals(number)[ceiling.tag]
+        if ceiling.share is None:
+            broken = series.sum > ceiling.limit * expected
+        else:
+            broken = sum((chunk > ceiling.limit).sum() for chunk in series.chunks()) > ceiling.share * expected + 2
+        if broken:
+            return f"Stopped early: {ceiling.tag} can no longer meet its target of {ceiling.limit:g}."
+    return None
