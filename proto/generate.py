@@ -8,7 +8,8 @@ import msgspec
 
 from prony_common import events, messages, subjects
 from prony_common.bus import chunked_rpc
-from prony_triage.report import Refusal, Report
+from prony_common.refusals import Refusal
+from prony_triage.report import Report
 from prony_triage.snapshot import Scope
 
 RUN = subjects.Subjects("{namespace}", "{run}")

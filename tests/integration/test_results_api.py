@@ -92,7 +92,7 @@ def test_only_like_workloads_are_ranked_together(url):
     assert values == sorted(values)
     assert 97 < values[0] < 101  # not the cancelled run's 10
     assert sorted(board["workload"][-1] for board in others) == ["1", "2", "8"]
-    assert b"no figure called" in ask(url, "api/v1/leaderboard?metric=nonsense").data
+    assert b"no metric called" in ask(url, "api/v1/leaderboard?metric=nonsense").data
 
 
 def test_history_marks_a_shift_once_and_a_changed_setting(url):

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 from urllib.parse import parse_qsl
 
 from prony_common.errors import PronyError
-from prony_common.plan import Secret
+from prony_common.plan import Secret, SecretPlace
 
 API_KEY = Secret("api-key", "", "PRONY_API_KEY")
 URL_QUERY = Secret("query", "", "PRONY_URL_QUERY")
@@ -23,18 +24,25 @@ def body_secret(name: str) -> Secret:
 
 
 class Credentials:
-    def __init__(self, secrets: list[Secret]) -> None:
-        if missing := [secret.variable for secret in secrets if secret.variable not in os.environ]:
+    def __init__(self, secrets: list[Secret], environment: Mapping[str, str] = os.environ) -> None:
+        private = [secret for secret in secrets if secret.public_value is None]
+        if missing := [secret.variable for secret in private if secret.variable not in environment]:
             raise PronyError(
-                f"The run needs {', '.join(missing)}, which this worker's environment lacks.",
-                "Export the values where the worker starts: they never travel on the bus.",
+                f"The run needs {', '.join(missing)}, which is not set in this worker's environment.",
+                "Export the values where the worker starts: secrets never travel on the bus.",
             )
-        self.values = {secret: os.environ[secret.variable] for secret in secrets}
-        parts = set(self.values.values())
+        self.values = {secret: secret.public_value or "" for secret in secrets}
+        self.values |= {secret: environment[secret.variable] for secret in private}
+        self.api_key = self._value_at("api-key")
+        self.query = self._value_at("query")
+        parts = {self.values[secret] for secret in private}
         parts |= {word for value in parts for word in value.split()[1:]}  # the token of "Bearer token"
-        parts |= {value for _, value in parse_qsl(self.values.get(URL_QUERY, ""))}
-        hidden = {part for part in parts if len(part) >= SHORTEST_SECRET} | {self.values.get(API_KEY, "")}
+        parts |= {value for _, value in parse_qsl(self.query)}
+        hidden = {part for part in parts if len(part) >= SHORTEST_SECRET} | {self.api_key}
         self._hidden = sorted(filter(None, hidden), key=len, reverse=True)
+
+    def _value_at(self, place: SecretPlace) -> str:
+        return next((value for secret, value in self.values.items() if secret.place == place), "")
 
     def redact(self, text: str) -> str:
         for value in self._hidden:

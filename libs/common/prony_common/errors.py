@@ -22,6 +22,10 @@ class UsageError(PronyError):
     exit_status = 2
 
 
+class NotOffered(UsageError):
+    """A submitted config asks for a file or a variable of the service's host that the service does not offer."""
+
+
 class Interrupted(PronyError):
     exit_status = 130
 

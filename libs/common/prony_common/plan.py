@@ -10,12 +10,17 @@ SECOND = 1_000_000_000
 MILLISECOND = 1_000_000
 
 
-class Secret(Struct, frozen=True):
-    """A part of every request whose value a worker takes from the environment variable `variable`."""
+SecretPlace = Literal["api-key", "header", "query", "body"]
 
-    place: Literal["api-key", "header", "query", "body"]
+
+class Secret(Struct, frozen=True, omit_defaults=True):
+    """A part of every request. A worker takes its value from the environment variable `variable`."""
+
+    place: SecretPlace
     name: str
     variable: str
+    public_value: str | None = None
+    """Replaces the variable, for a value that is no secret because it was submitted over the bus."""
 
 
 class Template(Struct, frozen=True):
@@ -41,6 +46,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     session_header: str = "X-Session-Affinity"
     ca_certificates: str | None = None
     insecure: bool = False
+    use_server_token_count: bool = True
 
 
 class Length(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +99,7 @@ class DatasetInfo(Struct, frozen=True, kw_only=True):
     timed: bool = False
     block_size: int = 512
     pools: list[tuple[str, int, int]] = []
+    sha256: str = ""
 
 
 class Workload(Struct, frozen=True, kw_only=True):

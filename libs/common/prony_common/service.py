@@ -14,6 +14,7 @@ from prony_common.bus import Bus, BusError, LogGone, Message
 from prony_common.errors import PronyError
 from prony_common.messages import Health, RunRegistration
 from prony_common.observe import span
+from prony_common.refusals import Refusal, decode_request, refusal_for
 from prony_common.runlog import RunLog
 
 SCHEDULER = "scheduler"
@@ -128,16 +129,18 @@ class Service:
     async def handling(
         self, subject: str, kind: type[T], handler: Callable[[T, Message], Awaitable[object]]
     ) -> AsyncIterator[None]:
-        """Passes each JSON message on the subject to the handler, and answers a request with its result."""
-        decode = msgspec.json.Decoder(kind).decode
+        """Passes each JSON message on the subject to the handler. A request gets its result, or a refusal."""
 
-        async def handle(message: Message) -> bytes | None:
+        async def handle(message: Message) -> bytes:
             try:
-                value = decode(message.data)
-            except msgspec.DecodeError as error:
-                self.log.warning("unreadable message", subject=message.subject, error=str(error))
-                return None
-            return msgspec.json.encode(await handler(value, message))
+                return msgspec.json.encode(await handler(decode_request(message.data, kind), message))
+            except PronyError as error:
+                refusal = refusal_for(error)
+                self.log.warning("refused a request", subject=message.subject, code=refusal.code, error=refusal.error)
+            except Exception as error:
+                refusal = Refusal("failed", f"The {self.name} failed: {type(error).__name__}.", "Its log says more.")
+                self.log.exception("cannot handle a request", subject=message.subject)
+            return msgspec.json.encode(refusal)
 
         unsubscribe = await self.bus.subscribe(subject, handle)
         try:

@@ -78,10 +78,6 @@ class Report(Struct, kw_only=True):
     logs: dict[str, str]
 
 
-class Refusal(Struct):
-    error: str
-
-
 def pod_state(pod: Json) -> str:
     """As kubectl shows it."""
     if dig(pod, "metadata.deletionTimestamp"):

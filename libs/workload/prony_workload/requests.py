@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec.json import encode
 
-from prony_common.credentials import API_KEY, URL_QUERY, Credentials
+from prony_common.credentials import Credentials
 from prony_common.plan import Endpoint, Plan
 from prony_common.request_traces import request_traces
 from prony_workload.datasets.packed import Content, Dataset
@@ -31,7 +31,6 @@ class Destination(NamedTuple):
 
 def destination_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Destination:
     parts = urlsplit(url)
-    secrets = credentials.values
     headers = {
         "Host": parts.netloc,
         "User-Agent": "prony",
@@ -41,15 +40,15 @@ def destination_of(url: str, endpoint: Endpoint, credentials: Credentials) -> De
     }
     api = api_of(endpoint)
     headers.update(api.headers)
-    if API_KEY in secrets:
-        headers["Authorization"] = f"Bearer {secrets[API_KEY]}"
+    if credentials.api_key:
+        headers["Authorization"] = f"Bearer {credentials.api_key}"
         if api.key_header:
-            headers[api.key_header] = secrets[API_KEY]
-    for secret, value in secrets.items():
+            headers[api.key_header] = credentials.api_key
+    for secret, value in credentials.values.items():
         if secret.place == "header":
             headers = {name: old for name, old in headers.items() if name.lower() != secret.name.lower()}
             headers[secret.name] = value
-    path = parts.path + (f"?{secrets[URL_QUERY]}" if URL_QUERY in secrets else "")
+    path = parts.path + (f"?{credentials.query}" if credentials.query else "")
     tls = parts.scheme == "https"
     return Destination(parts.hostname or "", parts.port or (443 if tls else 80), tls, path, headers)
 

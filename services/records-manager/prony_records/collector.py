@@ -115,7 +115,8 @@ class Collector:
         for phase in sorted(set(rows["phase"].tolist())):
             chosen = rows["phase"] == phase
             numbers = np.flatnonzero(chosen).tolist()
-            measured = measure(rows[chosen], stamps[np.repeat(chosen, rows["events"])], tokenized[chosen])
+            own_stamps = stamps[np.repeat(chosen, rows["events"])]
+            measured = measure(rows[chosen], own_stamps, tokenized[chosen], self.plan.endpoint.use_server_token_count)
             if self.plan.slos:
                 measured.metrics["good_request_count"] = meets(measured, self.plan.slos)
             own_failures = {new: failures[old] for new, old in enumerate(numbers) if old in failures}

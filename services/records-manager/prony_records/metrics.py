@@ -56,7 +56,7 @@ def _ms(start: NDArray[Any], end: NDArray[Any], where: NDArray[np.bool_] | bool 
     return np.where(where, np.maximum(end - start, 0) / MILLISECOND, np.nan)
 
 
-def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats) -> Measured:
+def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usage: bool = True) -> Measured:
     """`tokenized` has two columns: the answer's and the reasoning's length, for replies that had no usage."""
     events = rows["events"].astype(np.int64)
     sent = rows["sent"]
@@ -76,11 +76,16 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats) -> Measure
     usage_input = _known(rows["usage_input"], 1)
     # Some gateways report zero tokens for a reply that has text.
     usage_output = np.where(events > 0, _known(rows["usage_output"], 1), _known(rows["usage_output"]))
-    counts = [usage_output, tokenized.sum(axis=1), np.where(rows["streamed"], events, np.nan)]
+    usage_reasoning = _known(rows["usage_reasoning"], 1)
+    server_input, server_output, server_reasoning = (
+        counted if trust_usage else np.full(len(rows), np.nan)
+        for counted in (usage_input, usage_output, usage_reasoning)
+    )
+    counts = [server_output, tokenized.sum(axis=1), np.where(rows["streamed"], events, np.nan)]
     token_source = np.argmax(~np.isnan([*counts, np.zeros(len(rows))]), axis=0)
     osl = _either(counts[0], _either(counts[1], counts[2]))
-    isl = _either(usage_input, rows["asked_input"])
-    reasoning = np.minimum(_either(_known(rows["usage_reasoning"], 1), _known(tokenized[:, 1], 1)), osl)
+    isl = _either(server_input, rows["asked_input"])
+    reasoning = np.minimum(_either(server_reasoning, _known(tokenized[:, 1], 1)), osl)
     asked_output = _known(rows["asked_output"])
 
     ttft = _ms(sent, first, streamed)

@@ -10,7 +10,7 @@ import numpy as np
 from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST
 from prony_common.files import SUMMARY_FORMAT
 from prony_common.observe import trace_id
-from prony_common.plan import SECOND, Phase
+from prony_common.plan import SECOND, Phase, Plan
 from prony_records import trust
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES, Floats, Series
@@ -123,8 +123,9 @@ def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -
     }
 
 
-def _token_sources(totals: PhaseTotals, tokenizer: str | None) -> dict[str, Any]:
-    from_usage = totals["usage_prompt_tokens"].count
+def _token_sources(totals: PhaseTotals, plan: Plan) -> dict[str, Any]:
+    tokenizer = plan.workload.vocabulary.tokenizer
+    from_usage = totals["usage_prompt_tokens"].count if plan.endpoint.use_server_token_count else 0
     all_inputs = totals["input_sequence_length"].count
     inputs = {"usage": from_usage, "tokenizer" if tokenizer else "words": all_inputs - from_usage}
     return {
@@ -157,7 +158,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         "warnings": [],
         "ledger": msgspec.to_builtins(ledger),
         **_metrics(collector, numbers),
-        "token_count_source": _token_sources(totals, plan.workload.vocabulary.tokenizer),
+        "token_count_source": _token_sources(totals, plan),
         "client": _client(collector, totals, phase, bus),
         "input_config": plan.input_config,
         "run_info": {"benchmark_id": plan.run, "random_seed": plan.workload.seed, "cli_command": plan.command},

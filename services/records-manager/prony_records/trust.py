@@ -145,7 +145,8 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
     if any(worker["clock_steps"] for worker in client["workers"]):
         yield "The wall clock stepped during the run. Times are monotonic, and were read in user space around the step."
     if summary["token_count_source"]["output"] == "chunks":
-        yield "The server sent no usage, so each event counts as one token. Pass --tokenizer for exact counts."
+        cause = "The server sent no usage" if plan.endpoint.use_server_token_count else "The server's usage is not used"
+        yield f"{cause}, so each event counts as one token. Pass --tokenizer for exact counts."
     if ledger["succeeded"] and plan.endpoint.streaming and "time_to_first_token" not in summary:
         yield "The replies were not streamed, or had no output, so there is no time to first token or between tokens."
     elif (

@@ -49,7 +49,10 @@ class Engine:
         self._raw = plan.export.level == "raw"
         self._sticky = plan.endpoint.connection_reuse == "sticky-user-sessions"
         self._recorder = Recorder(
-            clock, credentials, keep_texts=bool(plan.workload.vocabulary.tokenizer) and self._requests.api.generates
+            clock,
+            credentials,
+            keep_texts=bool(plan.workload.vocabulary.tokenizer) and self._requests.api.generates,
+            trust_usage=plan.endpoint.use_server_token_count,
         )
         self._loop = asyncio.get_running_loop()
         self.poller = Poller()

@@ -18,10 +18,12 @@ def _meters() -> tuple[int, ...]:
 
 
 class Recorder:
-    def __init__(self, clock: Clock, credentials: Credentials, keep_texts: bool) -> None:
+    def __init__(self, clock: Clock, credentials: Credentials, keep_texts: bool, trust_usage: bool) -> None:
+        """With `keep_texts`, a reply's text is kept for the tokenizer, unless it came with usage that is trusted."""
         self._clock = clock
         self._credentials = credentials
         self._keep_texts = keep_texts
+        self._trust_usage = trust_usage
         # The first packets after stamping is switched on have no stamp, so it is kept on from now.
         self._stamping = socket.socket()
         self._kernel_stamps = ask_for_stamps(self._stamping)
@@ -47,7 +49,7 @@ class Recorder:
             )
         else:
             self._stamps += reply.stamps
-            if self._keep_texts and reply.usage[1] <= 0:
+            if self._keep_texts and (reply.usage[1] <= 0 or not self._trust_usage):
                 self._texts[len(self.rows)] = reply.texts()
         if reply.tape is not None:
             self._raw.append(raw_line(exchange, reply.tape, self._failures.get(len(self.rows)), self._credentials))

@@ -25,6 +25,7 @@ from prony_common.messages import (
     Revoked,
 )
 from prony_common.records import Batch
+from prony_common.refusals import decode_answer
 from prony_common.runlog import RunLog
 from prony_common.service import Background, Service, race
 from prony_worker import counts
@@ -154,7 +155,7 @@ class Worker:
                 await asyncio.sleep(0.1 if readings else 0.01)
                 continue
             answered = monotonic_ns()
-            reply = msgspec.json.decode(answer, type=HeartbeatReply)
+            reply = decode_answer(answer, HeartbeatReply)
             self.engine.clock.compare(asked, reply.now_ns, answered)
             if reply.member:
                 self.engine.confirm_membership(asked)

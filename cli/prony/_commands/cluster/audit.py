@@ -11,7 +11,7 @@ from prony._arguments import note
 from prony._commands.cluster.checks import print_checks, profiling_checks
 from prony._commands.cluster.cluster import fleet_parser, with_sources
 from prony._commands.cluster.logs import add_store_flags
-from prony._commands.kube.cluster import object_name
+from prony._commands.kube.connection import object_name
 from prony._commands.kube.waiting import follow_object
 from prony_common.errors import PronyError, UsageError
 from prony_diagnosis.fleet.audit import audit

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from prony._arguments import Parser, dispatch, moment, note
-from prony._commands.kube.cluster import cluster_parser, is_interactive
+from prony._commands.kube.connection import cluster_parser, is_interactive
 from prony._commands.kube.listing import print_columns
 from prony._output import terminal
 from prony._values import seconds

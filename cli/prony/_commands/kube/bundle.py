@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from prony._arguments import convert, moment, note, positive
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.debug import add_scope_flags, collector_for
 from prony._commands.kube.diff import pod_address
 from prony._yaml import load_documents
@@ -58,7 +58,7 @@ def _recordings(words: list[str], failures: list[Gap]) -> list[Recording]:
 
 def _options(arguments: list[str]) -> argparse.Namespace:
     purpose = "Collects what a support engineer would ask for into one archive, with secrets masked."
-    parser = cluster.cluster_parser("bundle", "[FLAG ...]", purpose)
+    parser = connection.cluster_parser("bundle", "[FLAG ...]", purpose)
     add_scope_flags(parser)
     add = parser.add_argument
     add("--profile", "-p", metavar="NAME", default="prony", help=f"{', '.join(SHIPPED)}, or a file (prony)")
@@ -108,7 +108,7 @@ def bundle_command(arguments: list[str]) -> int:
         await gatherer.everything(options.prometheus)
         return collector.snapshot
 
-    snapshot = cluster.in_cluster(options, gather)
+    snapshot = connection.in_cluster(options, gather)
     files, failures = contents(evidence, snapshot)
     write_bundle(path, files, snapshot.taken_at.timestamp())
     for gap in failures:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from prony._arguments import note
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.listing import age, print_columns
 from prony._output import terminal
 from prony_common.errors import UsageError, printable
@@ -124,7 +124,7 @@ def add_scope_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--all-namespaces", "-A", action="store_true")
     add("--selector", "-l", metavar="LABELS", default="", help="such as app=llm,tier!=test")
-    add("--job-id", "-j", metavar="NAME", type=cluster.object_name, help="one benchmark, by its name")
+    add("--job-id", "-j", metavar="NAME", type=connection.object_name, help="one benchmark, by its name")
 
 
 def collector_for(api: Api, options: argparse.Namespace) -> Collector:
@@ -148,10 +148,10 @@ def debug_command(arguments: list[str]) -> int:
     purpose = (
         "Names why pods do not start or stay up, and the fix. It works for any workload, and exits with 0 on findings."
     )
-    parser = cluster.cluster_parser("debug", "[NAME] [FLAG ...]", purpose)
+    parser = connection.cluster_parser("debug", "[NAME] [FLAG ...]", purpose)
     add_scope_flags(parser)
     add = parser.add_argument
-    add("name", metavar="NAME", nargs="?", type=cluster.object_name, help="the same as --job-id")
+    add("name", metavar="NAME", nargs="?", type=connection.object_name, help="the same as --job-id")
     add("--verbose", "-v", action="store_true", help="all recent events, and the logs of pods with problems")
     add("--output", "-o", choices=("text", "json"), default="text", help="text or json")
     add("--bundle", metavar="FILE", type=Path, help="analyse a support bundle, with no cluster")
@@ -163,6 +163,6 @@ def debug_command(arguments: list[str]) -> int:
     if options.bundle:
         report = _offline(options)
     else:
-        report = cluster.in_cluster(options, lambda api: examine(collector_for(api, options), options.verbose))
+        report = connection.in_cluster(options, lambda api: examine(collector_for(api, options), options.verbose))
     (terminal.print_json if options.output == "json" else print_report)(report)
     return 0

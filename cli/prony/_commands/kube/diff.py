@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._output import terminal
 from prony._yaml import load_documents
 from prony_common.errors import PronyError, UsageError, printable
@@ -61,7 +61,7 @@ def diff_command(arguments: list[str]) -> int:
     purpose = (
         "Ranks what differs between a pod that works and one that does not. Each is a file, NAME or NAMESPACE/NAME."
     )
-    parser = cluster.cluster_parser("diff", "WORKING BROKEN [FLAG ...]", purpose)
+    parser = connection.cluster_parser("diff", "WORKING BROKEN [FLAG ...]", purpose)
     add = parser.add_argument
     add("working", metavar="WORKING")
     add("broken", metavar="BROKEN")
@@ -76,7 +76,7 @@ def diff_command(arguments: list[str]) -> int:
         twins.update({text: await _live(api, text, options) for text in given if text not in twins})
 
     if twins.keys() != {*given}:
-        cluster.in_cluster(options, fetch)
+        connection.in_cluster(options, fetch)
     try:
         comparison = compare(twins[options.working], twins[options.broken])
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):

@@ -16,7 +16,7 @@ import msgspec
 
 from prony import _folder
 from prony._arguments import note
-from prony._commands.kube.cluster import controller_of
+from prony._commands.kube.connection import controller_of
 from prony_common.errors import PronyError
 from prony_kube import names
 from prony_kube.api import NETWORK_ERRORS, Api, ApiError, refusal, unless

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from prony._arguments import note, port
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.download import Controller
 from prony._commands.kube.waiting import until
 from prony_common.errors import UsageError
@@ -16,17 +16,19 @@ from prony_kube.resources import Resource
 
 def _for_one(options: argparse.Namespace, act: Callable[[Api, Resource], Awaitable[None]]) -> int:
     async def work(api: Api) -> int:
-        await act(api, await cluster.find(api, options))
+        await act(api, await connection.find(api, options))
         return 0
 
-    return cluster.forgiving(lambda: cluster.in_cluster(options, work))
+    return connection.forgiving(lambda: connection.in_cluster(options, work))
 
 
 def _agreed(question: str, options: argparse.Namespace) -> bool:
     """As with kubectl, a script is not asked."""
     try:
         return (
-            bool(options.force) or not cluster.is_interactive() or input(f"{question} [y/N] ").lower() in ("y", "yes")
+            bool(options.force)
+            or not connection.is_interactive()
+            or input(f"{question} [y/N] ").lower() in ("y", "yes")
         )
     except EOFError:
         return False
@@ -34,7 +36,7 @@ def _agreed(question: str, options: argparse.Namespace) -> bool:
 
 def cancel_command(arguments: list[str]) -> int:
     description = "Stops a benchmark's load, stores what it measured, and removes its pods."
-    options = cluster.cluster_parser("cancel", "[NAME]", description, addressed=True).read(arguments)
+    options = connection.cluster_parser("cancel", "[NAME]", description, addressed=True).read(arguments)
 
     async def cancel(api: Api, resource: Resource) -> None:
         if resource.status.finished:
@@ -49,7 +51,7 @@ def delete_command(arguments: list[str]) -> int:
     description = (
         "Deletes a benchmark and its pods. Results that are stored stay; cancel a running one to store its own."
     )
-    parser = cluster.cluster_parser("delete", "[NAME]", description, addressed=True)
+    parser = connection.cluster_parser("delete", "[NAME]", description, addressed=True)
     parser.add_argument("--force", "-f", action="store_true", help="do not ask")
     parser.add_argument("--ignore-not-found", action="store_true", help="the default")
     options = parser.read(arguments)
@@ -69,7 +71,7 @@ async def let_controller_exit(api: Api, resource: Resource, local_port: int) -> 
         resource = await until(api, resource, lambda now: now.status.finished)
     if not resource.status.finished:
         return note(f"{name} has not finished. To stop it: prony kube cancel {name}")
-    if not await cluster.controller_of(api, resource):
+    if not await connection.controller_of(api, resource):
         return note(f"{name} has no running controller pod.")
     async with Controller.reach(api, resource, local_port) as controller, controller.open("POST", "/api/shutdown"):
         print(f"The controller pod of {name} is exiting.")
@@ -77,14 +79,14 @@ async def let_controller_exit(api: Api, resource: Resource, local_port: int) -> 
 
 def shutdown_command(arguments: list[str]) -> int:
     description = "Lets a finished benchmark's controller pod exit now, and not at its time to live."
-    parser = cluster.cluster_parser("shutdown", "[NAME]", description, addressed=True)
+    parser = connection.cluster_parser("shutdown", "[NAME]", description, addressed=True)
     parser.add_argument("--local-port", metavar="N", type=port, default=0, help="default: a free one")
     options = parser.read(arguments)
     return _for_one(options, lambda api, resource: let_controller_exit(api, resource, options.local_port))
 
 
 def cleanup_command(arguments: list[str]) -> int:
-    parser = cluster.cluster_parser(
+    parser = connection.cluster_parser(
         "cleanup", "[FLAG ...]", "Deletes a namespace's finished benchmarks. Stored results stay."
     )
     parser.add_argument("-A", "--all-namespaces", action="store_true")
@@ -92,11 +94,11 @@ def cleanup_command(arguments: list[str]) -> int:
     parser.add_argument("--force", "-f", action="store_true", help="do not ask")
     parser.add_argument("--dry-run", action="store_true", help="only name them")
     options = parser.read(arguments)
-    if options.all and not (options.force or options.dry_run or cluster.is_interactive()):
+    if options.all and not (options.force or options.dry_run or connection.is_interactive()):
         raise UsageError("--all would end running benchmarks, and there is no terminal to ask on.", "Add --force.")
 
     async def work(api: Api) -> int:
-        found = await cluster.benchmarks(api, None if options.all_namespaces else options.namespace or api.namespace)
+        found = await connection.benchmarks(api, None if options.all_namespaces else options.namespace or api.namespace)
         chosen = [each for each in msgspec.convert(found, list[Resource]) if options.all or each.status.finished]
         if not chosen:
             note("There is nothing to clean up.")
@@ -108,4 +110,4 @@ def cleanup_command(arguments: list[str]) -> int:
                 print(f"{verb} {each.metadata.namespace}/{each.metadata.name}.")
         return 0
 
-    return cluster.in_cluster(options, work)
+    return connection.in_cluster(options, work)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from prony._arguments import convert, note
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.listing import print_objects
 from prony._commands.kube.waiting import follow_object
 from prony._commands.ncu import add_profiling_flags, conclude, profiling_of, split_command
@@ -25,10 +25,10 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     purpose = (
         "Submits a CUDAExperiment, follows it, and shows its profile. With only a name, follows and shows that one."
     )
-    parser = cluster.cluster_parser("experiment", "NAME [--image IMAGE -- COMMAND] | -f FILE", purpose)
+    parser = connection.cluster_parser("experiment", "NAME [--image IMAGE -- COMMAND] | -f FILE", purpose)
     add = parser.add_argument
-    add("name", metavar="NAME", nargs="?", type=cluster.object_name)
-    add("--name", dest="named", type=cluster.object_name, help=argparse.SUPPRESS)
+    add("name", metavar="NAME", nargs="?", type=connection.object_name)
+    add("--name", dest="named", type=connection.object_name, help=argparse.SUPPRESS)
     add("--file", "-f", metavar="FILE", type=Path, help="a CUDAExperiment; flags override it")
     add("--image", metavar="IMAGE", help="the workload's")
     add("--gpus", metavar="N", dest="gpuRequired", help="for each pod (1)")
@@ -91,7 +91,7 @@ async def _submit(api: Api, namespace: str, resource: Json) -> Json:
         return await api.create(names.EXPERIMENT, namespace, resource)
     except ApiError as error:
         raise (
-            cluster.not_installed(names.EXPERIMENT.name)
+            connection.not_installed(names.EXPERIMENT.name)
             if error.status == 404 and "namespaces" not in error.cause
             else error
         ) from None
@@ -163,6 +163,6 @@ def experiment_command(arguments: list[str]) -> int:
         return await _follow(api, item, options.output)
 
     try:
-        return cluster.in_cluster(options, work)
+        return connection.in_cluster(options, work)
     except KeyboardInterrupt:
         raise Interrupted("Detached; the experiment goes on.") from None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prony._arguments import Parser, note
-from prony._commands.kube.cluster import object_name
+from prony._commands.kube.connection import object_name
 from prony._commands.kube.draft import draft_of
 from prony._commands.kube.listing import print_columns, print_objects
 from prony._commands.kube.submit import submit_parser

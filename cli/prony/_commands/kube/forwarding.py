@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from prony._arguments import note, port
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.download import Controller, find_platform
 from prony._commands.kube.waiting import narrator, until
 from prony._output.progress import progress_display
@@ -65,7 +65,7 @@ async def _attach(api: Api, options: argparse.Namespace) -> int:
         narrate(now)
         return now.status.finished or bool(now.status.controller_pod_uid)
 
-    resource = await until(api, await cluster.find(api, options), has_begun)
+    resource = await until(api, await connection.find(api, options), has_begun)
     if not resource.status.finished:
         resource = await race(
             until(api, resource, lambda now: now.status.finished), _stream(api, resource, options.port)
@@ -76,13 +76,13 @@ async def _attach(api: Api, options: argparse.Namespace) -> int:
 
 def attach_command(arguments: list[str]) -> int:
     description = "Shows a benchmark's live figures until it ends. Ctrl+C only detaches."
-    parser = cluster.cluster_parser("attach", "[NAME] [FLAG ...]", description, addressed=True)
+    parser = connection.cluster_parser("attach", "[NAME] [FLAG ...]", description, addressed=True)
     parser.add_argument("--port", "-p", metavar="N", type=port, default=0, help="the local port; default: a free one")
     parser.add_argument("--ignore-not-found", action="store_true", help="exit with 0 if there is no such benchmark")
     options = parser.read(arguments)
     try:
-        return cluster.forgiving(
-            lambda: cluster.in_cluster(options, lambda api: _attach(api, options)), options.ignore_not_found
+        return connection.forgiving(
+            lambda: connection.in_cluster(options, lambda api: _attach(api, options)), options.ignore_not_found
         )
     except KeyboardInterrupt:
         note("Detached. The benchmark goes on; prony kube cancel stops it.")
@@ -104,21 +104,21 @@ async def _dashboard(api: Api, options: argparse.Namespace) -> int:
         pass  # a refusal is better met here than in the browser
     async with Tunnel(api, namespace, find, names.RESULTS_PORT).listening(options.port) as tunnel:
         print(f"The dashboard is at {tunnel.url}/ until Ctrl+C.", flush=True)
-        if not options.no_browser and cluster.is_interactive():
+        if not options.no_browser and connection.is_interactive():
             await asyncio.to_thread(webbrowser.open, tunnel.url)
         return await asyncio.Future()
 
 
 def dashboard_command(arguments: list[str]) -> int:
     description = "Forwards the platform's dashboard to this machine, and follows its pod across restarts."
-    parser = cluster.cluster_parser("dashboard", "[FLAG ...]", description)
+    parser = connection.cluster_parser("dashboard", "[FLAG ...]", description)
     parser.add_argument("--port", metavar="N", type=port, default=names.RESULTS_PORT, help="the local port (8081)")
     parser.add_argument(
-        "--operator-namespace", metavar="NAME", type=cluster.object_name, help="default: it is looked for"
+        "--operator-namespace", metavar="NAME", type=connection.object_name, help="default: it is looked for"
     )
     parser.add_argument("--no-browser", action="store_true")
     options = parser.read(arguments)
     try:
-        return cluster.in_cluster(options, lambda api: _dashboard(api, options))
+        return connection.in_cluster(options, lambda api: _dashboard(api, options))
     except KeyboardInterrupt:
         return 0

@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.download import Stored
 from prony_analysis.runs import find_runs
 from prony_common.errors import UsageError
@@ -22,11 +22,11 @@ async def _send(api: Api, options: argparse.Namespace, name: str, archive: Path)
 
 def import_command(arguments: list[str]) -> int:
     purpose = "Copies a result folder, AIPerf's or Prony's, to the platform, whose dashboard then shows it."
-    parser = cluster.cluster_parser("import", "DIR [FLAG ...]", purpose)
+    parser = connection.cluster_parser("import", "DIR [FLAG ...]", purpose)
     parser.add_argument("folder", metavar="DIR", type=Path, help="a run's or a sweep's")
-    parser.add_argument("--name", type=cluster.object_name, help="default: the folder's")
+    parser.add_argument("--name", type=connection.object_name, help="default: the folder's")
     parser.add_argument(
-        "--operator-namespace", metavar="NAME", type=cluster.object_name, help="default: it is looked for"
+        "--operator-namespace", metavar="NAME", type=connection.object_name, help="default: it is looked for"
     )
     options = parser.read(arguments)
     if not (folder := options.folder).is_dir():
@@ -37,5 +37,5 @@ def import_command(arguments: list[str]) -> int:
         with tarfile.open(archive.name, "w:gz", compresslevel=1) as tar:
             for file in result_files(folder):
                 tar.add(folder / file.path, file.path)
-        cluster.in_cluster(options, lambda api: _send(api, options, name, Path(archive.name)))
+        connection.in_cluster(options, lambda api: _send(api, options, name, Path(archive.name)))
     return 0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from prony._arguments import note
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._search_flags import amount
 from prony_common.errors import printable
 from prony_common.files import pretty_json
@@ -93,9 +93,9 @@ async def _matching(api: "Api", options: argparse.Namespace) -> list[Json]:
     from prony_kube.api import unless
 
     if options.all_namespaces or options.namespace:
-        items = await cluster.benchmarks(api, None if options.all_namespaces else options.namespace)
-    elif (everywhere := await unless(403, cluster.benchmarks(api, None))) is None:
-        items = await cluster.benchmarks(api, api.namespace)
+        items = await connection.benchmarks(api, None if options.all_namespaces else options.namespace)
+    elif (everywhere := await unless(403, connection.benchmarks(api, None))) is None:
+        items = await connection.benchmarks(api, api.namespace)
     else:
         items = everywhere
     phases = [phase for name, listed in FILTERS.items() if getattr(options, name) for phase in listed]
@@ -124,7 +124,9 @@ async def _show(api: "Api", options: argparse.Namespace) -> None:
 
 
 def list_command(arguments: list[str]) -> int:
-    parser = cluster.cluster_parser("list", "[NAME] [FLAG ...]", "Shows benchmarks: without -n, all that you may see.")
+    parser = connection.cluster_parser(
+        "list", "[NAME] [FLAG ...]", "Shows benchmarks: without -n, all that you may see."
+    )
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?")
     add("-A", "--all-namespaces", action="store_true")
@@ -145,6 +147,6 @@ def list_command(arguments: list[str]) -> int:
         return 0
 
     try:
-        return cluster.in_cluster(options, work)
+        return connection.in_cluster(options, work)
     except KeyboardInterrupt:
         return 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prony import _folder
 from prony._arguments import note
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.waiting import until
 from prony_common.errors import UsageError, nearest, printable
 from prony_kube.api import Api, ApiError, unless_lost
@@ -81,14 +81,14 @@ async def _save(api: Api, pod: Json, folder: Path, options: argparse.Namespace) 
 
 
 async def _logs(api: Api, options: argparse.Namespace) -> int:
-    resource = await cluster.find(api, options)
+    resource = await connection.find(api, options)
     if options.follow:
         resource = await until(
             api,
             resource,
             lambda now: now.status.finished or bool(now.status.controller_pod_uid or now.status.startup_issue),
         )
-    if not (every := await cluster.pods_of(api, resource)):
+    if not (every := await connection.pods_of(api, resource)):
         note(f"{resource.metadata.name} has no pods{' left' * resource.status.finished}.")
         return 0
     if not (pods := [pod for pod in every if _containers(pod, options.container)]):
@@ -113,7 +113,7 @@ async def _logs(api: Api, options: argparse.Namespace) -> int:
 
 
 def logs_command(arguments: list[str]) -> int:
-    parser = cluster.cluster_parser(
+    parser = connection.cluster_parser(
         "logs", "[NAME] [FLAG ...]", "Shows the logs of a benchmark's pods.", addressed=True
     )
     add = parser.add_argument
@@ -124,6 +124,6 @@ def logs_command(arguments: list[str]) -> int:
     how("--output", "-o", metavar="DIR", type=Path, help="save them as DIR/logs/POD.log")
     add("--ignore-not-found", action="store_true", help="exit with 0 if there is no such benchmark")
     options = parser.read(arguments)
-    return cluster.forgiving(
-        lambda: cluster.in_cluster(options, lambda api: _logs(api, options)), options.ignore_not_found
+    return connection.forgiving(
+        lambda: connection.in_cluster(options, lambda api: _logs(api, options)), options.ignore_not_found
     )

@@ -14,7 +14,7 @@ from uuid import uuid4
 import msgspec
 
 from prony._arguments import convert, note, positive
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
 from prony._output import terminal
 from prony._values import names as split_names
@@ -47,7 +47,7 @@ def _url(text: str) -> str:
 
 
 def _options(arguments: list[str]) -> tuple[argparse.Namespace, Spec]:
-    parser = cluster.cluster_parser(
+    parser = connection.cluster_parser(
         "preflight", "[FLAG ...]", "Checks that a benchmark could run. Exits with 1 if not."
     )
     add = parser.add_argument
@@ -139,7 +139,7 @@ def preflight_command(arguments: list[str]) -> int:
     checks = list[Check]()
     began = time.monotonic()
     try:
-        cluster.in_cluster(options, lambda api: _check(api, options, spec, checks))
+        connection.in_cluster(options, lambda api: _check(api, options, spec, checks))
     except asyncio.CancelledError:
         raise Interrupted("Stopped; the probe pod was removed.") from None
     except UsageError:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from prony._arguments import Parser, note, port
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.download import Controller, Source, Stored, download, staging
 from prony._commands.kube.ending import let_controller_exit
 from prony._commands.kube.listing import print_columns, print_objects
@@ -23,9 +23,12 @@ DETAILS = ("_timeslices.", "_timeline.", "server_metrics", ".jsonl")
 
 
 def _parser(command: str, description: str) -> Parser:
-    parser = cluster.cluster_parser(command, "[NAME] [FLAG ...]", description, addressed=True)
+    parser = connection.cluster_parser(command, "[NAME] [FLAG ...]", description, addressed=True)
     parser.add_argument(
-        "--operator-namespace", metavar="NAME", type=cluster.object_name, help="use that platform, as its administrator"
+        "--operator-namespace",
+        metavar="NAME",
+        type=connection.object_name,
+        help="use that platform, as its administrator",
     )
     return parser
 
@@ -37,7 +40,7 @@ def _list_runs(arguments: list[str]) -> int:
     options = parser.read(arguments)
 
     async def work(api: Api) -> int:
-        namespace, name, _ = cluster.address(api, options)
+        namespace, name, _ = connection.address(api, options)
         stored = await (await Stored.reach(api, namespace, options.operator_namespace)).runs(name)
         shown = [each for each in stored if each.expired or not options.preview]
         if options.output != "text":
@@ -61,7 +64,7 @@ def _list_runs(arguments: list[str]) -> int:
             print_columns([["EPOCH", "ID", "STORED", "RESULT", "SIZE", "EXPIRES"], *rows])
         return 0
 
-    return cluster.in_cluster(options, work)
+    return connection.in_cluster(options, work)
 
 
 async def _selection(source: Source, options: argparse.Namespace) -> Callable[[str], bool]:
@@ -90,7 +93,7 @@ async def _from_pods(api: Api, resource: Resource, folder: Path, options: argpar
         async with Controller.reach(api, resource, options.port) as controller:
             await _fetch(controller.files, folder, options)
     except PronyError as error:
-        if not options.summary_only or not (pod := await cluster.controller_of(api, resource)):
+        if not options.summary_only or not (pod := await connection.controller_of(api, resource)):
             raise
         note(f"{error.cause} Copying the summary from the {CONTROL_PLANE} container.")
         name = SWEEP_FILE if resource.is_sweep else file_names().summary
@@ -144,14 +147,14 @@ def results_command(arguments: list[str]) -> int:
         note("--shutdown has an effect only with --from-pods.")
 
     async def work(api: Api) -> int:
-        namespace, name, kind = cluster.address(api, options)
+        namespace, name, kind = connection.address(api, options)
         folder = options.output or Path("artifacts", name)
         if options.from_pods:
-            await _from_pods(api, await cluster.find(api, options), folder, options)
+            await _from_pods(api, await connection.find(api, options), folder, options)
         else:
-            resource = await cluster.lookup(api, namespace, name, kind)
+            resource = await connection.lookup(api, namespace, name, kind)
             store = await Stored.reach(api, namespace, options.operator_namespace)
             await _fetch(store.run(name, await _stored_run(store, name, resource, options.run)), folder, options)
         return 0
 
-    return cluster.in_cluster(options, work)
+    return connection.in_cluster(options, work)

@@ -10,7 +10,7 @@ import msgspec
 
 from prony import _command_line, _folder
 from prony._arguments import Parser, note, positive
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags
 from prony._commands.kube.draft import Draft, draft_of
 from prony._commands.kube.listing import print_objects
@@ -39,10 +39,10 @@ SHORTHANDS = [
 
 
 def submit_parser(command: str, everything: bool = False) -> Parser:
-    parser = cluster.cluster_parser(command, "--url URL [FLAG ...] | -f FILE", PURPOSES[command])
+    parser = connection.cluster_parser(command, "--url URL [FLAG ...] | -f FILE", PURPOSES[command])
     group = parser.add_argument_group("deployment")
     add = group.add_argument
-    add("--name", metavar="NAME", type=cluster.object_name, help="replaces a finished benchmark of that name")
+    add("--name", metavar="NAME", type=connection.object_name, help="replaces a finished benchmark of that name")
     add("--detach", "-d", "--no-wait", action="store_true", help="submit it, and return")
     add("--dry-run", action="store_true", help="print the resource; needs no cluster")
     add("--skip-endpoint-check", action="store_true", help="as --no-probe")
@@ -76,7 +76,7 @@ def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, Draft
     )
     for key in ("name", "namespace"):
         try:
-            cluster.object_name(str(draft.metadata.get(key, "default")))
+            connection.object_name(str(draft.metadata.get(key, "default")))
         except argparse.ArgumentTypeError as error:
             raise UsageError(f"metadata.{key}: {error}.", "Correct it.") from None
     return options, draft
@@ -92,7 +92,7 @@ async def _create(api: "Api", draft: Draft) -> Resource:
     kind = BENCHMARKS[draft.kind]
     body = draft.resource()
     try:
-        if earlier := await cluster.lookup(api, namespace, name, None):
+        if earlier := await connection.lookup(api, namespace, name, None):
             if not earlier.status.finished:
                 raise PronyError(
                     f"{name} is still {earlier.status.phase or 'Pending'}.",
@@ -107,7 +107,7 @@ async def _create(api: "Api", draft: Draft) -> Resource:
         if error.status == 404 and "namespaces" in error.cause:
             raise PronyError(f"There is no namespace {namespace}.", "Create it, or choose another with -n.") from None
         if error.status == 404:
-            raise cluster.not_installed() from None
+            raise connection.not_installed() from None
         if error.status in (400, 413, 422):
             raise UsageError(error.cause, "Correct it; if the field is new, upgrade the CRDs.") from None
         raise
@@ -128,7 +128,7 @@ def _submit(command: str, arguments: list[str]) -> int:
     from prony._commands.kube import following
 
     async def work(api: "Api") -> int:
-        cluster.remember(api, resource := await _create(api, draft))
+        connection.remember(api, resource := await _create(api, draft))
         where = f"{resource.metadata.name} -n {resource.metadata.namespace}"
         note(f"Created the {resource.kind} {resource.metadata.name} in {resource.metadata.namespace}.")
         if draft.uploads:
@@ -146,7 +146,7 @@ def _submit(command: str, arguments: list[str]) -> int:
     hints: list[str] = []
     try:
         with span("cli", f"prony kube {command}", benchmark=draft.metadata["name"]):
-            return cluster.in_cluster(options, work)
+            return connection.in_cluster(options, work)
     except KeyboardInterrupt:
         raise Interrupted("Detached." if hints else "Interrupted.", "".join(hints)) from None
     finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from prony._arguments import note
-from prony._commands.kube.cluster import Missing
+from prony._commands.kube.connection import Missing
 from prony_common.errors import PronyError
 from prony_common.service import race
 from prony_kube.api import Api

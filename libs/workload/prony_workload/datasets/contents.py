@@ -113,7 +113,7 @@ def _texts(row: Json, kind: str = "text") -> dict[str | None, list[str]]:
     return found
 
 
-def _media(row: Json, kind: str, beside: Path) -> list[str]:
+def _media(row: Json, kind: str, locate: Callable[[str], Path]) -> list[str]:
     urls = []
     for place in _texts(row, kind)[None]:
         if place.startswith(("data:", "http://", "https://")):
@@ -123,9 +123,7 @@ def _media(row: Json, kind: str, beside: Path) -> list[str]:
         if not (media_type := mimetypes.guess_type(place)[0] or "").startswith(f"{kind}/"):
             raise BadRow(f"{place[:80]!r} is neither a URL nor the name of an {kind} file")
         try:
-            with next((path for path in (Path(place), beside / place) if path.exists()), Path(place)).open(
-                "rb"
-            ) as file:
+            with locate(place).open("rb") as file:
                 if len(data := file.read(MAX_MEDIA_BYTES + 1)) > MAX_MEDIA_BYTES:
                     raise BadRow(f"{place} is over {MAX_MEDIA_BYTES >> 20} MiB")
         except OSError as error:
@@ -139,8 +137,8 @@ def _shallow(value: Any, levels: int = MAX_DEPTH) -> bool:
     return levels > 0 and all(_shallow(each, levels - 1) for each in inner)
 
 
-def content_of(row: Json, beside: Path) -> Content | None:
-    """None for a row that gives only lengths."""
+def content_of(row: Json, locate: Callable[[str], Path]) -> Content | None:
+    """None for a row that gives only lengths. `locate` finds the media files that a row names."""
     texts = _texts(row)
     shaped = {
         name: _structured(row[name]) for name in ("messages", "payload", "extra", "passages", "tools") if name in row
@@ -152,7 +150,7 @@ def content_of(row: Json, beside: Path) -> Content | None:
     fields = {
         "texts": texts[None],
         **{
-            f"{kind}s": _media(row, kind, beside)
+            f"{kind}s": _media(row, kind, locate)
             for kind in ("image", "audio", "video")
             if kind in row or f"{kind}s" in row
         },

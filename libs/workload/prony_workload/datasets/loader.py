@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from msgspec import msgpack
 
-from prony_common.errors import UsageError, nearest
+from prony_common.errors import NotOffered, UsageError, nearest
 from prony_common.plan import MAX_TURNS, DatasetInfo
 from prony_workload.datasets import values
 from prony_workload.datasets.contents import NESTED, BadRow, content_of, flatten, prompt_text, rows_of
@@ -31,6 +32,8 @@ class Source:
     columns: dict[str, str] = field(default_factory=dict)
     time_unit: str | None = None
     block_size: int | None = None
+    may_read: Callable[[Path], bool] = lambda _: True
+    """Asked about every further file that the input leads to."""
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Packer:
                 raise UsageError(f"{where} is a folder, which only a random pool can be.", "Name one file.")
             self._format = BY_NAME["random-pool"]
             for path in sorted(path for path in where.iterdir() if path.is_file() and not path.name.startswith(".")):
+                if not self._source.may_read(path):
+                    raise NotOffered(f"{path.name} leads to a file that this service does not offer.")
                 yield path.name.partition(".")[0], read_blocks(path, self._is_header)
         else:
             yield where.name.partition(".")[0], read_blocks(where, self._is_header, plain)
@@ -200,12 +205,19 @@ class Packer:
             self.facts.estimated.add(name)
         return self._count_tokens(texts) if self._count_tokens and texts else [len(text.split()) for text in texts]
 
+    def _locate(self, name: str, beside: Path) -> Path:
+        """A media file is looked for in the working folder, and then beside the input file."""
+        allowed = [path for path in (Path(name), beside / name) if self._source.may_read(path)]
+        if not allowed:
+            raise NotOffered(f"The input names the file {name[:200]}, which this service does not offer.")
+        return next((path for path in allowed if path.exists()), allowed[0])
+
     def _add_contents(self, block: Block, rows: np.ndarray) -> None:
         prompts: dict[int, str] = {}
         answers: dict[int, str] = {}
         for number, row in enumerate(rows_of(block)):
             try:
-                content = content_of(row, Path(block.source).parent)
+                content = content_of(row, partial(self._locate, beside=Path(block.source).parent))
             except BadRow as error:
                 raise block.error(number, str(error), "Correct or remove that row.") from None
             if content is None:

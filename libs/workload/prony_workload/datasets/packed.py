@@ -3,6 +3,7 @@
 It holds each turn's hash ids and content, then a row for each turn, each conversation's first row, and the two counts.
 """
 
+import hashlib
 import mmap
 import struct
 import tempfile
@@ -94,6 +95,16 @@ class Dataset:
 
     def content(self, row: Row) -> Content | None:
         return _decode(self._data[row.content_at : row.content_at + row.content_size]) if row.content_size else None
+
+    def sha256(self) -> str:
+        """Of the requests that it makes, so it does not depend on the file's name, layout or line ends."""
+        digest = hashlib.sha256(memoryview(self._data)[: self._rows_at])
+        for start in range(0, len(self.rows), 1 << 16):
+            rows = self.rows[start : start + (1 << 16)].copy()
+            rows["input_tokens"][rows["content_size"] > 0] = 0  # a text's length depends on the tokenizer
+            digest.update(rows.tobytes())
+        digest.update(self.firsts.tobytes())
+        return digest.hexdigest()
 
 
 async def fetch_dataset(log: "RunLog", folder: Path | None) -> Dataset | None:

@@ -10,12 +10,13 @@ from prony_common.bus import MAX_MESSAGE_BYTES, Message
 from prony_common.bus.chunked_rpc import ChunkedRpc
 from prony_common.errors import PronyError
 from prony_common.observe import span
+from prony_common.refusals import decode_request, refusal_for
 from prony_common.service import Service
 from prony_diagnosis.fleet import answers
 from prony_kube.api import Api
 from prony_monitoring.questions import Question
 from prony_triage.collect import Collector
-from prony_triage.report import Refusal, Report, examine
+from prony_triage.report import Report, examine
 from prony_triage.snapshot import Scope, Thresholds
 
 
@@ -34,11 +35,11 @@ async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
 
     async def answer(message: Message) -> bytes:
         try:
-            scope = msgspec.json.decode(message.data or b"{}", type=Scope)
+            scope = decode_request(message.data or b"{}", Scope)
             with span(service.name, "debug", message.headers, namespace=scope.namespace):
                 report = await examine(Collector(api, scope, thresholds))
-        except (msgspec.DecodeError, PronyError) as error:
-            return msgspec.json.encode(Refusal(str(error)))
+        except PronyError as error:
+            return msgspec.json.encode(refusal_for(error))
         for finding in report.findings:
             found.labels(finding.id).inc()
         return _within_a_message(report)
