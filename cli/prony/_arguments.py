@@ -3,32 +3,16 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable, Collection
 from datetime import datetime
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any, NoReturn, TypeVar
-
-import msgspec
+from typing import NoReturn
 
 from prony_common.errors import UsageError, nearest, printable
 
-T = TypeVar("T")
 LOG_LEVELS = ("debug", "info", "warning", "error")
 # kubectl's users put these before the command too.
 GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kube-context", "--kubeconfig")
-_PLAIN_WORDS = {
-    "`int`": "a whole number",
-    "`float`": "a number",
-    "`str`": "text",
-    "`bool`": "true or false",
-    "`array`": "a list",
-    "`object`": "a mapping",
-    "Expected": "expected",
-    ">=": "of at least",
-    "<=": "of at most",
-    "> ": "above ",
-}
 
 
 class _Help(argparse.RawDescriptionHelpFormatter):
@@ -84,27 +68,6 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 10_000:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 10,000, not {text!r}")
     return int(text)
-
-
-def convert(values: dict[str, Any], kind: type[T], name_of: Callable[[str], str]) -> T:
-    """Checks values, which may still be text, against a type. `name_of` gives the user's name for a dotted path."""
-    try:
-        return msgspec.convert(values, kind, strict=False)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        problem = re.sub(r"( \| null)?`, got .*", "`", problem)
-        for term, words in _PLAIN_WORDS.items():
-            problem = problem.replace(term, words)
-        name = name_of(re.sub(r"\[.*|`", "", place))
-        if "unknown field" in problem or "missing required" in problem:
-            problem = problem.replace("Object ", "it ").replace("missing", "lacks the")
-        raise UsageError(f"{name}: {problem.removesuffix('.0')}.", "Correct that value.") from None
-
-
-def one_of(value: str, choices: Collection[str], name: str) -> str:
-    if value not in choices:
-        raise UsageError(f"{name} cannot be {value!r}.", nearest(value, choices, f"Choose from {', '.join(choices)}."))
-    return value
 
 
 def moment(text: str) -> datetime:

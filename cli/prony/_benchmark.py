@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from prony import _command_line, _folder, _planning, _workload
+from prony import _command_line, _planning, _workload
 from prony._config_file import Request
 from prony._endpoint import resolve_endpoint
 from prony._phases import Planner, asked_phases
@@ -18,6 +18,7 @@ from prony_common.credentials import Credentials
 from prony_common.errors import PronyError, UsageError
 from prony_common.plan import Plan, Workload
 from prony_common.subjects import LOCAL_NAMESPACE, SHARED_NAMESPACE
+from prony_scheduler import artifacts
 from prony_workload.datasets.packed import Dataset
 from prony_workload.requests import Requests
 
@@ -31,7 +32,7 @@ def check_place(options: Namespace, request: Request) -> None:
         flag = "--use-services" if options.use_services else "--wait-for-workers"
         raise UsageError(f"{flag} needs a bus that others can reach.", "Add --bus URL.")
     if not options.use_services:
-        _folder.check_writable(Path(request.config.artifacts.dir or "artifacts"))
+        artifacts.check_writable(Path(request.config.artifacts.dir or "artifacts"))
     elif request.config.artifacts.dir:
         raise UsageError("With --use-services the records-manager stores the results.", "Leave out --artifact-dir.")
 

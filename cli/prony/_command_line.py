@@ -8,9 +8,9 @@ from typing import Any
 from prony._arguments import LOG_LEVELS, Parser, positive
 from prony._flags import FLAGS, GROUPS, Flag
 from prony._search_flags import add_search_flags
-from prony._values import listed
 from prony_common.credentials import REDACTED
 from prony_common.errors import UsageError
+from prony_plan.values import listed
 
 SECRET_PATHS = (
     "sweep.parameters",

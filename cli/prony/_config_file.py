@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from prony._arguments import convert, one_of
 from prony._config import Config, PhaseConfig
 from prony._flags import FLAGS, Flag
-from prony._yaml import load_documents
 from prony_common.errors import UsageError, nearest
+from prony_plan.validation import convert, one_of
+from prony_plan.yaml_files import load_documents
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-?([^}]*))?\}")
 

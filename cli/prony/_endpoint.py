@@ -8,11 +8,11 @@ import ssl
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from prony._arguments import one_of
 from prony._config_file import Request
 from prony_common.credentials import API_KEY, URL_QUERY, body_secret, header_secret
 from prony_common.errors import UsageError
 from prony_common.plan import Endpoint, Secret, Template
+from prony_plan.validation import one_of
 from prony_workload.endpoints import TYPES, api_of
 
 SECRET_FIELD = re.compile(r"api[-_]?key|secret|password|credential|authorization|(^|auth_?|access_?|api_?)token$", re.I)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from prony._values import (
+from prony_plan.values import (
     choice,
     columns,
     extra_inputs,

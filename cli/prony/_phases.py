@@ -7,11 +7,11 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from prony._arguments import one_of
 from prony._config import MAX_REQUESTS, PhaseConfig
 from prony._config_file import NamedPhase, Request
 from prony_common.errors import UsageError
 from prony_common.plan import MILLISECOND, SECOND, Phase, Replay, Workload
+from prony_plan.validation import one_of
 from prony_workload.arrivals import timetable
 from prony_workload.datasets.packed import Dataset
 from prony_workload.script import Script

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from prony._arguments import one_of
 from prony._config import MAX_REQUESTS
 from prony._config_file import Request
 from prony_common.catalogue import PER_REQUEST
@@ -14,6 +13,7 @@ from prony_common.credentials import REDACTED
 from prony_common.errors import PronyError, UsageError
 from prony_common.machine import raise_descriptor_limit, usable_cores
 from prony_common.plan import Endpoint, Export, Phase, Workload
+from prony_plan.validation import one_of
 
 SPARE_DESCRIPTORS = 48
 NEEDS_STREAMING = ("time_to_", "inter_", "decode_", "prefill_", "output_token_throughput_per_user")

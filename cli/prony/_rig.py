@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.json import encode
 
-from prony import _folder, _workload
+from prony import _workload
 from prony._arguments import note
 from prony._benchmark import Benchmark, has_remote_workers
 from prony._probe import Probe, Probed, probe
@@ -23,6 +23,7 @@ from prony_common.findings import Finding
 from prony_common.live import LIVE_FILE, WORK, Live, hold, write_live
 from prony_common.plan import DatasetInfo, Plan
 from prony_common.subjects import Subjects
+from prony_scheduler import artifacts
 from prony_workload.datasets.loader import FileFacts
 from prony_workload.datasets.packed import PACKED_NAME, Dataset
 
@@ -142,7 +143,7 @@ class Rig(ExitStack):
 
     def _tidy(self) -> None:
         if self._root and not self._kept:
-            _folder.discard_work(self._root)
+            artifacts.discard_work(self._root)
 
     def _hand_over(self, plan: Plan) -> dict[str, bytes]:
         """Puts the input file where this host's processes look for it, and returns what others need."""

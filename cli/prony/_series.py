@@ -5,13 +5,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from prony import _folder
 from prony._arguments import note
 from prony._benchmark import Benchmark
 from prony._rig import Result, Rig
 from prony_common.errors import UsageError
 from prony_common.files import SERIES_FILE, file_names, pretty_json, write_atomically
 from prony_common.plan import Plan
+from prony_scheduler import artifacts
 
 STATE_FORMAT = 1
 
@@ -34,18 +34,18 @@ class Series:
     def __init__(self, rig: Rig, root: Path, fingerprint: str, entries: list[str], resume: bool) -> None:
         self.root = root
         self._rig = rig
-        with _folder.claiming(root):
+        with artifacts.claiming(root):
             earlier = self._earlier()
             resumed = resume and earlier.fingerprint == fingerprint and not earlier.finished
             self.state = earlier if resumed else State(fingerprint=fingerprint, entries=entries)
             own = [
                 entry for entry in earlier.entries if entry == Path(entry).name and entry not in ("", "..", "earlier")
             ]
-            lone_run = [*file_names(), *_folder.OTHER_FILES]
+            lone_run = [*file_names(), *artifacts.OTHER_FILES]
             if resumed:
-                _folder.discard_work(root)
+                artifacts.discard_work(root)
             else:
-                _folder.move_aside(root, [SERIES_FILE, *own, *entries, *lone_run], note)
+                artifacts.move_aside(root, [SERIES_FILE, *own, *entries, *lone_run], note)
             self.save()
         rig.open(root)
 
@@ -60,12 +60,12 @@ class Series:
         self.write("", {SERIES_FILE: pretty_json(self.state)})
 
     def write(self, place: str, files: dict[str, bytes]) -> None:
-        with _folder.writing_in(self.root):
+        with artifacts.writing_in(self.root):
             (self.root / place).mkdir(parents=True, exist_ok=True)
             for name, data in files.items():
                 write_atomically(self.root / place / name, data)
 
     def run(self, benchmark: Benchmark, plan: Plan, place: str) -> Result:
-        with _folder.writing_in(self.root):
-            _folder.move_aside(self.root / place, _folder.run_files(plan), lambda _: None)
+        with artifacts.writing_in(self.root):
+            artifacts.move_aside(self.root / place, artifacts.run_files(plan), lambda _: None)
         return self._rig.run(benchmark, replace(plan, folder=place))

@@ -5,13 +5,13 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from prony._arguments import one_of
 from prony._config import Config
 from prony._config_file import KINDS, PLACES, Given, Setting, request_of, settings_in
 from prony._endpoint import SECRET_FIELD
 from prony._flags import FLAGS, NUMBERS
-from prony._values import comma_list, seconds
 from prony_common.errors import UsageError
+from prony_plan.validation import one_of
+from prony_plan.values import comma_list, seconds
 
 MAX_POINTS = 1000
 LOADS = ("concurrency", "rate", "user_rate", "users")

@@ -4,11 +4,11 @@ import base64
 import os
 from urllib.parse import quote, unquote, urlsplit
 
-from prony._arguments import one_of
 from prony._config_file import Request
 from prony._endpoint import URL_SAFE, origin_of, split_url
 from prony_common.errors import UsageError
 from prony_common.plan import Endpoint, Secret, Source, Telemetry
+from prony_plan.validation import one_of
 
 MAX_SOURCES = 64
 FORMATS = ("json", "csv", "jsonl", "parquet")

@@ -7,12 +7,12 @@ from typing import BinaryIO, NamedTuple
 
 from msgspec.structs import replace
 
-from prony._arguments import one_of
 from prony._config import DatasetConfig, LengthConfig, Pair
 from prony._config_file import Request
 from prony._endpoint import MAX_TEXT_BYTES, read_text
 from prony_common.errors import PronyError, UsageError
 from prony_common.plan import MAX_TURNS, Audio, DatasetInfo, Endpoint, Images, Length, Rankings, Vocabulary, Workload
+from prony_plan.validation import one_of
 from prony_workload import tokenizer
 from prony_workload.datasets.formats import BY_NAME, FIELDS
 from prony_workload.datasets.loader import FileFacts, Packer, Source

@@ -5,12 +5,12 @@ from pathlib import Path
 from prony._arguments import Parser, note
 from prony._commands import ncu as _ncu
 from prony._output import terminal
-from prony._values import share
 from prony_analysis.compare import Comparison, Pair, compare, pair_up, rows_of
 from prony_analysis.runs import find_runs
 from prony_analysis.targets import parse_targets
 from prony_common.checks import Check
 from prony_common.errors import UsageError
+from prony_plan.values import share
 from prony_profiler.ncu import is_profile
 
 

@@ -7,12 +7,13 @@ from typing import get_args
 import msgspec
 import uvloop
 
-from prony._arguments import Parser, convert, port
+from prony._arguments import Parser, port
 from prony_common.machine import raise_descriptor_limit
 from prony_common.observe import configure_logs
 from prony_common.processes import until_signalled
 from prony_common.service import race
 from prony_mock.settings import Settings
+from prony_plan.validation import convert
 
 
 def _flag(name: str) -> str:

@@ -9,16 +9,17 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from prony import _folder
-from prony._arguments import Parser, convert, note, one_of, positive
+from prony._arguments import Parser, note, positive
 from prony._output import terminal
 from prony._output.ncu import print_comparison, print_profile
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import pretty_json, write_atomically
 from prony_common.profiles import PROFILE_FILE, Problem, Profile
 from prony_kube.experiments import Profiling
+from prony_plan.validation import convert, one_of
 from prony_profiler.compare import compare_profiles
 from prony_profiler.ncu import LOG, REPORT, conclude_run, find_ncu, profiling_arguments, read_profile, start
+from prony_scheduler import artifacts
 
 COMMANDS = {
     "run": ("[FLAG ...] -- COMMAND", "Profiles a program's CUDA kernels, and its children's, with Nsight Compute."),
@@ -62,12 +63,14 @@ def conclude(name: str, profile: Profile, output: str | None, top: int = TOP) ->
 
 def _new_folder(given: Path | None, program: str) -> Path:
     if given:
-        with _folder.writing_in(given):
+        with artifacts.writing_in(given):
             given.mkdir(parents=True, exist_ok=True)
-        _folder.move_aside(given, [PROFILE_FILE, LOG, *(path.name for path in given.glob(f"{REPORT}.ncu-rep*"))], note)
+        artifacts.move_aside(
+            given, [PROFILE_FILE, LOG, *(path.name for path in given.glob(f"{REPORT}.ncu-rep*"))], note
+        )
         return given
     stem = f"ncu-{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(program).name)[:40]}-{datetime.now():%m%d-%H%M%S}-"
-    with _folder.writing_in(parent := Path("artifacts")):
+    with artifacts.writing_in(parent := Path("artifacts")):
         parent.mkdir(exist_ok=True)
         return parent / Path(tempfile.mkdtemp(prefix=stem, dir=parent)).name
 
@@ -85,7 +88,7 @@ def _run(options: argparse.Namespace, command: list[str]) -> int:
     stopped = list[Problem]()
     report = str(folder.absolute() / REPORT).replace("%", "%%")
     line = [ncu, *profiling_arguments(how, report, tuple(options.section)), *command]
-    with _folder.writing_in(folder), (folder / LOG).open("wb") as log, start(line, bufsize=0) as process:
+    with artifacts.writing_in(folder), (folder / LOG).open("wb") as log, start(line, bufsize=0) as process:
 
         def stop(number: int, _: object) -> None:
             """ncu then ends the program, and writes what it has."""
@@ -100,7 +103,7 @@ def _run(options: argparse.Namespace, command: list[str]) -> int:
             sys.stderr.flush()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     profile = conclude_run(ncu, folder, process.returncode, stopped[:1])
-    with _folder.writing_in(folder):
+    with artifacts.writing_in(folder):
         write_atomically(folder / PROFILE_FILE, pretty_json(profile))
     note(f"Files: {folder}")
     return conclude(Path(command[0]).name, profile, options.output, options.top)

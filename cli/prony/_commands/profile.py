@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from prony import _command_line, _folder, _sweep_points
+from prony import _command_line, _sweep_points
 from prony._arguments import note
 from prony._benchmark import Benchmark, check_place
 from prony._config_file import Given, Request
@@ -11,6 +11,7 @@ from prony._rig import Result, Rig
 from prony._search_flags import refuse_aiperf_search
 from prony_analysis.targets import Target, parse_targets
 from prony_common.errors import PronyError
+from prony_scheduler import artifacts
 
 
 def profile(options: Namespace, request: Request, targets: list[Target]) -> Result:
@@ -22,9 +23,9 @@ def profile(options: Namespace, request: Request, targets: list[Target]) -> Resu
     with Rig(options) as rig:
         plan = rig.prepare(benchmark)
         if not options.use_services:
-            load = _folder.load_words(plan.phases[-1])
-            folder = Path(config.artifacts.dir or _folder.default_folder(plan.endpoint, load))
-            _folder.claim_for_run(folder, plan, options.bus, config.max_error_rate, note)
+            load = artifacts.load_words(plan.phases[-1])
+            folder = Path(config.artifacts.dir or artifacts.default_folder(plan.endpoint, load))
+            artifacts.claim_for_run(folder, plan, options.bus, config.max_error_rate, note)
         rig.open(folder)
         try:
             return rig.run(benchmark, plan)

@@ -5,7 +5,6 @@ from pathlib import Path
 import msgspec
 import uvloop
 
-from prony import _folder
 from prony._arguments import Parser
 from prony._output.run import conclude
 from prony._rig import Result
@@ -20,12 +19,13 @@ from prony_common.runlog import RunLog
 from prony_common.service import Background
 from prony_records.service import collect
 from prony_results.store import verify
+from prony_scheduler import artifacts
 
 
-def _read(folder: Path) -> _folder.Unfinished:
+def _read(folder: Path) -> artifacts.Unfinished:
     path = folder / WORK / "run.json"
     try:
-        unfinished = msgspec.json.decode(path.read_bytes(), type=_folder.Unfinished)
+        unfinished = msgspec.json.decode(path.read_bytes(), type=artifacts.Unfinished)
     except (FileNotFoundError, NotADirectoryError):
         if (folder / READY_MARKER).exists():
             raise PronyError(f"The run in {folder} has its results, so there is nothing to recover.") from None
@@ -37,7 +37,7 @@ def _read(folder: Path) -> _folder.Unfinished:
     return unfinished
 
 
-async def _recover(place: Place, unfinished: _folder.Unfinished, folder: Path) -> Finished:
+async def _recover(place: Place, unfinished: artifacts.Unfinished, folder: Path) -> Finished:
     async with place.bus(folder, Background()) as bus:
         log = RunLog(bus, unfinished.plan)
         try:
@@ -62,13 +62,13 @@ def main(arguments: list[str]) -> int:
     try:
         if not place.forker:
             raise PronyError("Reading a run's log needs nats-server.", "Put it on PATH.")
-        _folder.lock(options.folder)
+        artifacts.lock(options.folder)
         outcome = uvloop.run(_recover(place, unfinished, options.folder))
     finally:
         place.close()
     if not outcome.summary:
         raise PronyError(outcome.error or "", outcome.fix)
-    _folder.discard_work(options.folder)
+    artifacts.discard_work(options.folder)
     return conclude(
         Result(outcome.summary, str(options.folder), [], False), options.output, unfinished.max_error_rate, []
     )

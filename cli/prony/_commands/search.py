@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from prony import _folder
 from prony._arguments import note
 from prony._benchmark import Benchmark, check_place
 from prony._commands.profile import read_options
@@ -24,6 +23,7 @@ from prony_common.catalogue import PER_REQUEST
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.files import file_names, pretty_json
 from prony_common.plan import SECOND, Ceiling, Plan
+from prony_scheduler import artifacts
 from prony_workload.arrivals import Schedule
 
 TRIAL_S = 10
@@ -209,7 +209,7 @@ class Searcher:
         options = self._options
         with rig or Rig(options) as rig:
             endpoint = rig.prepare(self.first, reset=False).endpoint
-            root = Path(self.first.config.artifacts.dir or _folder.default_folder(endpoint, ["search", self._over]))
+            root = Path(self.first.config.artifacts.dir or artifacts.default_folder(endpoint, ["search", self._over]))
             entries = [HISTORY_FILE, *(f"search_iter_{number:04d}" for number in range(search.MOST_TRIALS + 2))]
             self._series = Series(rig, root, "", entries, resume=False)
             try:

@@ -8,7 +8,7 @@ from pathlib import Path
 import uvloop
 from setproctitle import setproctitle
 
-from prony._arguments import LOG_LEVELS, Parser, one_of, port, positive
+from prony._arguments import LOG_LEVELS, Parser, port, positive
 from prony._launch import wiring
 from prony_common.bus.jetstream import connected
 from prony_common.errors import UsageError
@@ -17,6 +17,7 @@ from prony_common.observe import flush_traces
 from prony_common.processes import Forker, until_signalled
 from prony_common.service import SCHEDULER, WORKER_GROUP_MANAGER, Service, race
 from prony_common.subjects import SHARED_NAMESPACE, Subjects
+from prony_plan.validation import one_of
 from prony_scheduler.service import RUN_SERVICES, Scheduler
 from prony_worker.counts import GroupCounts
 

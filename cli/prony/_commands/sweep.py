@@ -11,8 +11,7 @@ from typing import Any
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from prony import _folder
-from prony._arguments import note, one_of
+from prony._arguments import note
 from prony._benchmark import Benchmark, check_place
 from prony._commands.profile import read_options
 from prony._config_file import Given
@@ -25,6 +24,8 @@ from prony_analysis.runs import Summary, load_run
 from prony_analysis.targets import ERRORS, Target, parse_metric
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.files import file_names
+from prony_plan.validation import one_of
+from prony_scheduler import artifacts
 
 THRESHOLDS = {"ci_width": 0.1, "cv": 0.05, "distribution": 0.05}
 RESUME = "Run the same command to go on from there."
@@ -136,7 +137,7 @@ class Sweeper:
         first = self.benchmarks[0]
         endpoint = rig.prepare(first, reset=False).endpoint
         words = ["sweep", *(axis.title.rpartition(".")[2] for axis in self._axes[:3])] if self._axes else ["repeats"]
-        root = Path(first.config.artifacts.dir or _folder.default_folder(endpoint, words))
+        root = Path(first.config.artifacts.dir or artifacts.default_folder(endpoint, words))
         entries = ["aggregate", "sweep_aggregate", *(self._place(point, 0).partition("/")[0] for point in self._points)]
         self._series = Series(rig, root, self._fingerprint(), list(dict.fromkeys(entries)), not self._options.no_resume)
         for number, point in enumerate(self._points):

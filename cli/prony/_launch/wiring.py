@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from prony._folder import LOG_FILE
 from prony_common.bus import OUTAGE_LIMIT_S, Bus
 from prony_common.bus.jetstream import connected
 from prony_common.machine import give_way, wake_promptly
@@ -26,6 +25,7 @@ from prony_common.service import (
 from prony_diagnosis import service as diagnosis
 from prony_records import service as records
 from prony_results import service as sidecar
+from prony_scheduler.artifacts import LOG_FILE
 from prony_scheduler.local import keep_alive
 from prony_telemetry import service as telemetry
 from prony_timing import service as timing

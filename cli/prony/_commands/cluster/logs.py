@@ -3,16 +3,17 @@
 import asyncio
 from datetime import UTC, datetime
 
-from prony._arguments import Parser, convert, note
+from prony._arguments import Parser, note
 from prony._commands.cluster.cluster import time_or_age
-from prony._commands.kube import cluster
+from prony._commands.kube import connection
 from prony._output import terminal
-from prony._values import names
 from prony_common.errors import UsageError, printable
 from prony_diagnosis.fleet.log_search import log_store, search_cluster, search_store
 from prony_kube.api import Api
 from prony_kube.backends import is_url
 from prony_monitoring.logs import LEVELS, SOURCES, Found, Search
+from prony_plan.validation import convert
+from prony_plan.values import names
 
 
 def add_store_flags(parser: Parser) -> None:
@@ -22,7 +23,7 @@ def add_store_flags(parser: Parser) -> None:
 
 def logs_command(arguments: list[str]) -> int:
     purpose = "Searches logs: in Loki or VictoriaLogs if one is named, or else through the API and the node agents."
-    parser = cluster.cluster_parser("logs", "TEXT [FLAG ...]", purpose, group="cluster")
+    parser = connection.cluster_parser("logs", "TEXT [FLAG ...]", purpose, group="cluster")
     add = parser.add_argument
     add("text", metavar="TEXT", help="taken as it is, in any letter case; '' is every line")
     add("--node", metavar="NAME", default="")
@@ -57,7 +58,7 @@ def logs_command(arguments: list[str]) -> int:
     found = (
         asyncio.run(search_store(store, search))
         if store and is_url(store.shown)
-        else cluster.in_cluster(options, through)
+        else connection.in_cluster(options, through)
     )
     if options.output == "json":
         terminal.print_json(found)

@@ -61,11 +61,11 @@ def check_command(arguments: list[str]) -> int:
 
 
 def bug_report_command(arguments: list[str]) -> int:
-    from prony._commands.kube import cluster
+    from prony._commands.kube import connection
     from prony_telemetry.node.bug_report import bug_report
 
     purpose = "Gathers nvidia-smi or amd-smi, the kernel's log and the vendor's own report into one archive."
-    parser = cluster.cluster_parser("bug-report", "[NODE] [FLAG ...]", purpose, group="node")
+    parser = connection.cluster_parser("bug-report", "[NODE] [FLAG ...]", purpose, group="node")
     parser.add_argument("node", metavar="NODE", nargs="?", help="asks its agent; default: this host, best as root")
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="default: bug-report-NODE-TIME.tar.gz")
     _add_host_flags(parser)
@@ -83,7 +83,7 @@ def bug_report_command(arguments: list[str]) -> int:
 
     note("Gathering; the vendor's report can take minutes.")
     with tempfile.TemporaryDirectory() as scratch:
-        data = cluster.in_cluster(options, from_its_agent) if options.node else bug_report(host, Path(scratch))
+        data = connection.in_cluster(options, from_its_agent) if options.node else bug_report(host, Path(scratch))
     try:
         write_atomically(path, data)
     except OSError as error:

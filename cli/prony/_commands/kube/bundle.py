@@ -5,11 +5,10 @@ import re
 from datetime import datetime
 from pathlib import Path
 
-from prony._arguments import convert, moment, note, positive
+from prony._arguments import moment, note, positive
 from prony._commands.kube import connection
 from prony._commands.kube.debug import add_scope_flags, collector_for
 from prony._commands.kube.diff import pod_address
-from prony._yaml import load_documents
 from prony_common.errors import UsageError, nearest
 from prony_diagnosis.cluster.bundle import SUMMARY, contents, write_bundle
 from prony_diagnosis.cluster.gathering import PROFILES, Evidence, Gatherer, Profile, Recording
@@ -18,6 +17,8 @@ from prony_diagnosis.cluster.tracing import Value
 from prony_kube.api import Api
 from prony_kube.backends import Prometheus
 from prony_kube.objects import parse_selector
+from prony_plan.validation import convert
+from prony_plan.yaml_files import load_documents
 from prony_triage.snapshot import Gap, Snapshot
 
 SHIPPED = sorted(path.stem for path in PROFILES.glob("*.yaml"))

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from prony._values import names, seconds
 from prony_common.errors import UsageError
 from prony_kube.names import Json
+from prony_plan.values import names, seconds
 
 
 def _pairs(words: list[str]) -> dict[str, str]:

@@ -14,7 +14,6 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
-from prony import _folder
 from prony._arguments import note
 from prony._commands.kube.connection import controller_of
 from prony_common.errors import PronyError
@@ -26,6 +25,7 @@ from prony_kube.resources import Resource, Upload
 from prony_kube.store import StoredResult
 from prony_kube.transfer import CHUNK, receive
 from prony_kube.tunnel import Tunnel
+from prony_scheduler import artifacts
 
 RESTART_LIMIT_S = 90
 Opened = AbstractAsyncContextManager[aiohttp.ClientResponse]
@@ -161,13 +161,13 @@ async def read_listing(source: Source) -> list[File]:
 @asynccontextmanager
 async def staging(folder: Path) -> AsyncIterator[Path]:
     """What is put there replaces the folder's results only when all of it has come, and those are moved aside."""
-    with _folder.writing_in(folder):
+    with artifacts.writing_in(folder):
         folder.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".download-", dir=folder))
         try:
             yield draft
             entries = sorted(path.name for path in draft.iterdir())
-            _folder.move_aside(folder, entries, note)
+            artifacts.move_aside(folder, entries, note)
             for name in entries:
                 (draft / name).rename(folder / name)
         finally:

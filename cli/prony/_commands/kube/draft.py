@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from prony import _command_line
-from prony._arguments import convert
 from prony._benchmark import Benchmark
 from prony._commands.kube.canonical import AT_THE_TOP, camel, canonical
 from prony._commands.kube.deploy_flags import apply_deploy_flags
@@ -26,6 +25,7 @@ from prony_analysis.targets import parse_targets
 from prony_common.errors import UsageError, nearest
 from prony_kube.names import API_VERSION, BENCHMARK_JOB, BENCHMARK_SWEEP, Json
 from prony_kube.resources import SWEEP_ONLY, SearchSpec, Spec, Upload
+from prony_plan.validation import convert
 
 KINDS = {"BenchmarkJob": False, "AIPerfJob": False, "BenchmarkSweep": True, "AIPerfSweep": True}
 API_VERSIONS = (API_VERSION, "aiperf.nvidia.com/v1alpha1")

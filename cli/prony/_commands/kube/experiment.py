@@ -6,12 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from prony._arguments import convert, note
+from prony._arguments import note
 from prony._commands.kube import connection
 from prony._commands.kube.listing import print_objects
 from prony._commands.kube.waiting import follow_object
 from prony._commands.ncu import add_profiling_flags, conclude, profiling_of, split_command
-from prony._yaml import load_documents
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.profiles import Profile
 from prony_kube import names
@@ -19,6 +18,8 @@ from prony_kube.api import Api, ApiError
 from prony_kube.experiments import MAX_NAME, Experiment, ExperimentSpec, ProfileStatus
 from prony_kube.names import Json
 from prony_kube.objects import dig
+from prony_plan.validation import convert
+from prony_plan.yaml_files import load_documents
 
 
 def _options(arguments: list[str]) -> argparse.Namespace:

@@ -10,9 +10,9 @@ from prony._commands.kube.draft import draft_of
 from prony._commands.kube.listing import print_columns, print_objects
 from prony._commands.kube.submit import submit_parser
 from prony._config_file import expand_variables
-from prony._yaml import load_documents
 from prony_common.errors import PronyError, nearest, printable
 from prony_kube.names import API_VERSION, BENCHMARK_JOB, BENCHMARK_SWEEP, Json
+from prony_plan.yaml_files import load_documents
 
 
 class Template(NamedTuple):

@@ -5,7 +5,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from prony import _folder
 from prony._arguments import note
 from prony._commands.kube import connection
 from prony._commands.kube.waiting import until
@@ -13,6 +12,7 @@ from prony_common.errors import UsageError, nearest, printable
 from prony_kube.api import Api, ApiError, unless_lost
 from prony_kube.names import POD, Json
 from prony_kube.transfer import CHUNK
+from prony_scheduler import artifacts
 
 # AIPerf's other containers, and which of these does their work.
 ALIASES = {
@@ -99,7 +99,7 @@ async def _logs(api: Api, options: argparse.Namespace) -> int:
         )
     streams = [(pod, container) for pod in pods for container in _containers(pod, options.container)]
     if options.output:
-        with _folder.writing_in(folder := options.output / "logs"):
+        with artifacts.writing_in(folder := options.output / "logs"):
             folder.mkdir(parents=True, exist_ok=True)
         saved = sum([await _save(api, pod, folder, options) for pod in pods])
         closing = f"Saved logs for {saved} of {len(pods)} pod(s) to {folder}/"

@@ -13,11 +13,10 @@ from uuid import uuid4
 
 import msgspec
 
-from prony._arguments import convert, note, positive
+from prony._arguments import note, positive
 from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
 from prony._output import terminal
-from prony._values import names as split_names
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_diagnosis.cluster.checks import Intent, Result
 from prony_diagnosis.cluster.preflight import CHECKS, Check, Preflight, check_of, conclude, run_check
@@ -28,6 +27,8 @@ from prony_kube.api import Api, unless
 from prony_kube.names import Json
 from prony_kube.objects import dig
 from prony_kube.resources import Metadata, Resource, Spec
+from prony_plan.validation import convert
+from prony_plan.values import names as split_names
 from prony_scheduler.kube.render import Renderer
 from prony_scheduler.kube.settings import PREFIX, Settings, read_settings
 from prony_scheduler.kube.tenancy import refusals

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from prony import _command_line, _folder
+from prony import _command_line
 from prony._arguments import Parser, note, positive
 from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags
@@ -21,6 +21,7 @@ from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.observe import flush_traces, is_exporting, span, trace_headers
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, TRACE_ANNOTATION
 from prony_kube.resources import Resource
+from prony_scheduler import artifacts
 
 if TYPE_CHECKING:
     from prony_kube.api import Api
@@ -123,7 +124,7 @@ def _submit(command: str, arguments: list[str]) -> int:
     detach = options.detach or command == "sweep"
     folder = Path(draft.request.config.artifacts.dir or f"artifacts/{draft.metadata['name']}")
     if not detach:
-        _folder.check_writable(folder)
+        artifacts.check_writable(folder)
 
     from prony._commands.kube import following
 

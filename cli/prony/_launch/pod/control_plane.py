@@ -12,7 +12,6 @@ import msgspec
 import uvloop
 from msgspec.structs import replace
 
-from prony import _folder
 from prony._benchmark import Benchmark
 from prony._commands import search as _search
 from prony._commands import sweep as _sweep
@@ -36,6 +35,7 @@ from prony_common.service import RECORDS_MANAGER, RESULTS_SIDECAR, TIMING_MANAGE
 from prony_kube.controller import RESULTS, SWEEP_FILE, ControllerConfig, Report
 from prony_kube.names import BENCHMARK_SWEEP
 from prony_kube.signals import Signals
+from prony_scheduler import artifacts
 
 HERE = Path()
 ABANDON_LIMIT_S = 30
@@ -193,6 +193,6 @@ def main() -> None:
         report.error = report.error[:LONGEST_LINE]
         report.answer = report.answer[:LONGEST_LINE]
         with suppress(OSError):
-            (HERE / _folder.LOG_FILE).parent.rmdir()
+            (HERE / artifacts.LOG_FILE).parent.rmdir()
         signals.write_report(report)
     uvloop.run(signals.until("leave"))

@@ -5,8 +5,8 @@ import signal
 import sys
 from importlib import import_module
 
-from prony._arguments import one_of
 from prony_common.observe import configure_logs
+from prony_plan.validation import one_of
 
 TERMINATED = 128 + signal.SIGTERM
 ROLES = {
