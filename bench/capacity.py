@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import uvloop
 
-from prony._runner import Place
+from prony._launch.local import LocalBus
 from prony_common import messages
 from prony_common.plan import Endpoint, Length, Phase, Plan, Workload
 from prony_common.records import ROW, UNKNOWN, Batch, Vitals
@@ -127,14 +127,14 @@ async def finish(log, process):
     await log.remove()
 
 
-async def main(place, folder):
-    async with place.bus(Path(folder), Background()) as bus:
-        await leases(bus, place.bus_url, folder)
-        await records(bus, place.bus_url, folder, tokens=2, size=1000, batches_each=3)
-        await records(bus, place.bus_url, folder, tokens=128, size=100, batches_each=10)
+async def main(local, folder):
+    async with local.connect(Path(folder), Background()) as bus:
+        await leases(bus, local.url, folder)
+        await records(bus, local.url, folder, tokens=2, size=1000, batches_each=3)
+        await records(bus, local.url, folder, tokens=128, size=100, batches_each=10)
 
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, {OTHER_CORE})
     with tempfile.TemporaryDirectory() as scratch:
-        uvloop.run(main(Place.prepare(None), scratch))
+        uvloop.run(main(LocalBus(None), scratch))

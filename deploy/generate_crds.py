@@ -1,34 +1,29 @@
 """Writes the chart's CRDs from the msgspec types of the resources and of the local config: make proto."""
 
+import re
 from pathlib import Path
 
 import msgspec
 import yaml
 from msgspec import inspect
 
-from prony._commands.kube.canonical import AT_THE_TOP, camel
-from prony._config import Config, LengthConfig, PhaseConfig
-from prony._config_file import SCALAR_PLACES
-from prony._phases import TYPES as PHASE_TYPES
+from prony_common.credentials import SECRET_HEADER, SECRET_QUERY
 from prony_kube import experiments, names, resources
-from prony_workload.endpoints import TYPES as ENDPOINT_TYPES
+from prony_plan.canonical import AT_THE_TOP, camel
+from prony_plan.schema import Config
+from prony_plan.settings.load import PhaseConfig
+from prony_plan.settings.workload import LengthConfig
+from prony_plan.spellings import SCALAR_PATHS
 
 ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
 OBJECT = {"type": "object", **ANYTHING}
 EXPRESSION = r"\{\{"
 DURATION = r"^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$"
-CHOICES = {
-    "endpoint.type": ENDPOINT_TYPES,
-    "profiling.type": PHASE_TYPES,
-    "profiling.kind": ["warmup", "profiling"],
-    "dataset.type": ["synthetic", "file", "public"],
-    "sweep.type": ["grid", "zip", "scenarios"],
-}
-SECRET_URL = {"not": {"anyOf": [{"pattern": "^([a-z]+://)?[^/]*@"}, {"pattern": resources.SECRET_QUERY}]}}
+SECRET_URL = {"not": {"anyOf": [{"pattern": "^([a-z]+://)?[^/]*@"}, {"pattern": SECRET_QUERY}]}}
 URL = {"type": "string", **SECRET_URL}
 # Free-form objects are named too: a mapping's keys cannot have a pattern in a CRD.
 HEADER_RULE = {
-    "rule": f"self.all(name, !name.matches('{resources.SECRET_HEADER}'))",
+    "rule": f"self.all(name, !name.matches('{SECRET_HEADER}'))",
     "message": "a secret header must come from a Secret, as PRONY_INJECTED_HEADERS in podTemplate.env",
 }
 PHASE = {"Phase": ("string", ".status.phase")}
@@ -68,22 +63,30 @@ def present(**fields):
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def schema(kind, place=None):
-    """`place` is given within the config, where a number may be an expression, and some sections a single value."""
+def choice_pattern(choices, may_be_empty):
+    """An enum would refuse an expression, and the other spellings that a config may use."""
+    words = "|".join(dict.fromkeys(re.sub("[-_]", "[-_]", choice) for choice in choices))
+    return f"(?i)^ *({words}) *$|{EXPRESSION}" + ("|^$" if may_be_empty else "")
+
+
+def schema(kind, path=None):
+    """`path` is given within the config, where a number may be an expression, and some sections a single value."""
     match kind:
         case inspect.Metadata():
-            return schema(kind.type, place) | (kind.extra_json_schema or {})
+            return schema(kind.type, path) | (kind.extra_json_schema or {})
         case inspect.UnionType():
             kinds = [each for each in kind.types if not isinstance(each, inspect.NoneType)]
-            return schema(kinds[0], place) if len(kinds) == 1 else dict(ANYTHING)
-        case inspect.IntType() if place:
+            if path and len(kinds) == 1 and isinstance(kinds[0], inspect.LiteralType):
+                return {"type": "string", "pattern": choice_pattern(kinds[0].values, may_be_empty=True)}
+            return schema(kinds[0], path) if len(kinds) == 1 else dict(ANYTHING)
+        case inspect.IntType() if path:
             return {"x-kubernetes-int-or-string": True, "pattern": EXPRESSION, **bounds(kind)}
-        case inspect.FloatType() if place:
+        case inspect.FloatType() if path:
             return {**ANYTHING, "pattern": f"{EXPRESSION}|{DURATION}", **bounds(kind)}
         case inspect.IntType() | inspect.FloatType():
             return {"type": "integer" if isinstance(kind, inspect.IntType) else "number", **bounds(kind)}
-        case inspect.StrType() if place in CHOICES:
-            return {"type": "string", "pattern": f"^({'|'.join(CHOICES[place])})$|{EXPRESSION}"}
+        case inspect.LiteralType() if path:
+            return {"type": "string", "pattern": choice_pattern(kind.values, may_be_empty=False)}
         case inspect.StrType():
             return present(type="string", pattern=kind.pattern, minLength=kind.min_length, maxLength=kind.max_length)
         case inspect.BoolType():
@@ -92,29 +95,29 @@ def schema(kind, place=None):
             return {"type": "string", "format": "date-time"}
         case inspect.LiteralType():
             return {"type": "string", "enum": list(kind.values)}
-        case inspect.ListType() if place and isinstance(kind.item_type, inspect.StructType):
+        case inspect.ListType() if path and isinstance(kind.item_type, inspect.StructType):
             return {"type": "array", "items": dict(OBJECT)}  # peaks hold peaks, and a CRD cannot refer to itself
         case inspect.ListType() | inspect.VarTupleType():
-            return present(type="array", items=schema(kind.item_type, place), maxItems=kind.max_length)
+            return present(type="array", items=schema(kind.item_type, path), maxItems=kind.max_length)
         case inspect.DictType() if isinstance(kind.value_type, inspect.AnyType):
             return dict(OBJECT)
         case inspect.DictType():
-            return {"type": "object", "additionalProperties": schema(kind.value_type, place)}
+            return {"type": "object", "additionalProperties": schema(kind.value_type, path)}
         case inspect.StructType():
-            return struct_schema(kind, place)
+            return struct_schema(kind, path)
         case inspect.AnyType():
             return dict(ANYTHING)
     raise TypeError(kind)
 
 
-def struct_schema(kind, place):
+def struct_schema(kind, path):
     fields = {
-        field.encode_name if place is None else camel(field.name): schema(
-            field.type, None if place is None else f"{place}.{field.name}".lstrip(".")
+        field.encode_name if path is None else camel(field.name): schema(
+            field.type, None if path is None else f"{path}.{field.name}".lstrip(".")
         )
         for field in kind.fields
     }
-    if place in SCALAR_PLACES:
+    if path in SCALAR_PATHS:
         scalar = {"minimum": 0, "pattern": f"{EXPRESSION}|{DURATION}"} if kind.cls is LengthConfig else {}
         return {**ANYTHING, **scalar, "properties": fields}
     required = [field.encode_name for field in kind.fields if field.required]
@@ -199,6 +202,8 @@ def properties_of(kind):
 
 def crd(kind, short_name, description):
     columns = {**COLUMNS[kind], "Age": ("date", ".metadata.creationTimestamp")}
+    if kind.name in names.BENCHMARKS:  # last, so that the older columns stay where scripts expect them
+        columns["Outcome"] = ("string", ".status.outcome.status")
     longest_name, spec, status = properties_of(kind)
     root = {
         "type": "object",

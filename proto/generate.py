@@ -6,9 +6,10 @@ from typing import get_args
 
 import msgspec
 
-from prony_common import events, messages, subjects
+from prony_common import events, messages, subjects, submitting
 from prony_common.bus import chunked_rpc
 from prony_common.refusals import Refusal
+from prony_plan.schema import Config
 from prony_triage.report import Report
 from prony_triage.snapshot import Scope
 
@@ -27,7 +28,7 @@ RESULTS = [messages.Written, messages.Abandoned, messages.Finished]
 # name: subject, content type, what is sent, and what a request is answered with
 INTERNAL = {
     "submit": (RUN.submit, JSON, [messages.Submit], messages.Finished),
-    "outcome": (RUN.outcome, JSON, [messages.Finished], None),
+    "outcome": (RUN.outcome, JSON, [], None),
     "heartbeat": (RUN.heartbeat, JSON, [messages.Heartbeat], messages.HeartbeatReply),
     "progress": (RUN.progress, JSON, [events.RunProgress], None),
     "facts": (RUN.facts, MSGPACK, get_args(messages.Fact), None),
@@ -39,8 +40,19 @@ INTERNAL = {
     "dashboard": (subjects.DASHBOARD, MSGPACK, [chunked_rpc.Ticket], chunked_rpc.Part),
     "health": (subjects.service("{service}", "health"), JSON, [], messages.Health),
 }
+SUBMIT = (
+    "Runs a benchmark on the long-lived services. The request is a config file as JSON: Config gives its main "
+    "spelling, and the load is in `profiling`, `warmup` or `phases`, as docs/config.md describes."
+)
 QUESTIONS = {
     "debug": (subjects.DEBUG, "What prony kube debug -o json prints.", Scope, [Report, Refusal]),
+    "benchmarks.submit": (subjects.SUBMIT, SUBMIT, Config, [submitting.Accepted, Refusal]),
+    "benchmarks.cancel": (
+        subjects.CANCEL,
+        "Stops a submitted benchmark.",
+        submitting.Cancel,
+        [submitting.Cancelling, Refusal],
+    ),
 }
 
 

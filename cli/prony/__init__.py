@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 __all__ = [
     "Comparison",
     "Finding",
+    "Outcome",
     "PronyError",
     "Run",
     "Search",
@@ -22,7 +23,20 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from prony._api import Comparison, Finding, PronyError, Run, Search, Sweep, compare, load, profile, search, sweep
+    from prony._api import (
+        Comparison,
+        Finding,
+        Outcome,
+        PronyError,
+        Run,
+        Search,
+        Sweep,
+        compare,
+        load,
+        profile,
+        search,
+        sweep,
+    )
 else:
 
     def __getattr__(name: str) -> object:

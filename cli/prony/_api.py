@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 
-from prony._commands.compare import compare_folders
 from prony_analysis import runs
-from prony_analysis.compare import Comparison
+from prony_analysis.compare import Comparison, compare_folders
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.search import Search
 from prony_analysis.sweeps import Sweep
-from prony_common.errors import Interrupted, PronyError, UsageError
+from prony_common.errors import Interrupted, PronyError, UsageError, printable
 from prony_common.findings import Finding
+from prony_common.outcomes import Outcome
 from prony_diagnosis.explain import explain
+from prony_plan.keywords import flags_from_keywords
 
 if TYPE_CHECKING:
     import pyarrow
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Comparison",
     "Finding",
+    "Outcome",
     "PronyError",
     "Run",
     "Search",
@@ -63,6 +66,11 @@ class Run:
         """The content of profile_export_aiperf.json."""
         return self._stored.summary
 
+    @property
+    def outcome(self) -> Outcome:
+        """Whether it passed, with each target and its value."""
+        return outcome_of(self._stored.summary)
+
     def records(self) -> "pyarrow.Table":
         """A row for each request, warm-up included: its metadata, a column for each metric, and its error."""
         from prony_analysis.arrow import records_table
@@ -74,33 +82,14 @@ class Run:
         return explain(self._stored).findings
 
 
-def _flags(settings: Mapping[str, object]) -> list[str]:
-    words = []
-    for name, value in settings.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words += (
-                [f"--{flag}"]
-                if value
-                else [f"--no-{flag}"] * (flag in ("streaming", "probe", "server-metrics", "fixed-schedule", "resume"))
-            )
-        elif isinstance(value, Mapping):
-            words.append(f"--{flag}={msgspec.json.encode(dict(value)).decode()}")
-        elif isinstance(value, list | tuple | range):
-            numbers = not any(isinstance(each, str) for each in value)
-            words += [f"--{flag}={each}" for each in ([",".join(map(str, value))] if numbers else value)]
-        elif value is not None:
-            words.append(f"--{flag}={value}")
-    return words
-
-
 def _call(command: str, settings: Mapping[str, object], kind: type[T]) -> T:
     """The arguments go through a pipe, since a command line would show their secrets."""
+    values = {flag.name: value for flag, value in flags_from_keywords(command, settings).items()}
     program = [sys.executable, "-P", "-m", "prony._api_process"]
     pipe = subprocess.PIPE
     with subprocess.Popen(program, stdin=pipe, stdout=pipe, process_group=0) as child:
         assert child.stdin and child.stdout
-        child.stdin.write(msgspec.json.encode([command, *_flags(settings)]) + b"\n")
+        child.stdin.write(msgspec.json.encode([command, values]) + b"\n")
         child.stdin.flush()
         try:
             answer = child.stdout.read()
@@ -110,7 +99,7 @@ def _call(command: str, settings: Mapping[str, object], kind: type[T]) -> T:
             raise
         child.wait()
     if not answer:
-        raise PronyError(f"The process that ran the {command} ended with status {child.returncode}.")
+        raise PronyError(f"The process that ran the {command} ended with exit code {child.returncode}.")
     result, error = msgspec.json.decode(answer)
     if error:
         raise {2: UsageError, 130: Interrupted}.get(child.returncode, PronyError)(*error)
@@ -149,4 +138,7 @@ def compare(
     base: Folder, new: Folder, *more: Folder, fail_on: str | None = None, confidence_level: float = 0.95
 ) -> Comparison:
     """Each of the others beside `base`. `passed` tells whether they stay within `fail_on`."""
-    return compare_folders([Path(each) for each in (base, new, *more)], [fail_on] if fail_on else [], confidence_level)
+    paths = [Path(each) for each in (base, new, *more)]
+    return compare_folders(
+        paths, [fail_on] if fail_on else [], confidence_level, lambda text: print(printable(text), file=sys.stderr)
+    )

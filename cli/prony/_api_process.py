@@ -1,49 +1,47 @@
-"""The process in which the Python API runs a load: arguments in, and a result or an error out, as JSON."""
+"""The process in which the Python API runs a load: flags in, and a result or an error out, as JSON."""
 
-import fcntl
 import os
-import signal
 import sys
+from typing import Any
 
 import msgspec
 
 from prony._main import ONE_THREAD
 from prony_common.errors import Interrupted, PronyError, UsageError
+from prony_common.lifeline import when_stdin_closes
 
 
-def _execute(command: str, arguments: list[str]) -> object:
-    from prony._commands import profile as _profile
-    from prony._commands import search as _search
-    from prony._commands import sweep as _sweep
-    from prony._sweep_points import is_series
+def _run(command: str, values: dict[str, Any]) -> object:
+    """For a single run, the path of its summary."""
+    from prony._launch.local import run_here
+    from prony._output.observer import TerminalObserver
     from prony_common.files import file_names
+    from prony_plan.checking import check
+    from prony_plan.flags import flags_of
+    from prony_plan.loader import benchmark_from_flags
+    from prony_plan.run import CheckedRun
+    from prony_plan.search import CheckedSearch
+    from prony_scheduler.observer import RunResult
 
-    if command == "sweep":
-        return _sweep.sweeper_for(arguments)[1].run()
-    options, given, targets = _profile.read_options(arguments, command)
-    if command == "search":
-        return _search.Searcher(options, given, targets).run()
-    if is_series(given) or targets:
-        raise UsageError("profile() makes one run, and has no targets.", "For lists, repeats and slo, call sweep().")
-    result = _profile.profile(options, given.request(), [])
-    prefix = result.summary["input_config"].get("artifacts", {}).get("prefix")
-    return f"{result.folder}/{file_names(prefix).summary}"
-
-
-def _end_with_the_caller() -> None:
-    """The pipe's closing then sends SIGIO, which is fatal. A thread would watch it too, but this process forks."""
-    signal.signal(signal.SIGIO, lambda *_: os._exit(1))
-    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
+    flags = {flag: values[flag.name] for flag in flags_of(command) if flag.name in values}
+    checked = check(benchmark_from_flags(command, flags))
+    if isinstance(checked, CheckedSearch) and command != "search":
+        raise UsageError(f"The config is a search, which {command}() does not run.", "Call search().")
+    if command == "profile" and not isinstance(checked, CheckedRun):
+        raise UsageError("profile() makes one run.", "For lists and repeats, call sweep().")
+    result = run_here(checked, TerminalObserver.of(checked))
+    if isinstance(result, RunResult):
+        return f"{result.folder}/{file_names(checked.runs[0].export.prefix).summary}"
+    return result
 
 
 def main() -> None:
     os.environ.update(ONE_THREAD)
-    command, *arguments = msgspec.json.decode(sys.stdin.buffer.readline())
-    _end_with_the_caller()
+    command, values = msgspec.json.decode(sys.stdin.buffer.readline())
+    when_stdin_closes(lambda: os._exit(1))
+    status = 0
     try:
-        answer = msgspec.json.encode([_execute(command, arguments), None])
-        status = 0
+        answer = msgspec.json.encode([_run(command, values), None])
     except PronyError as error:
         answer = msgspec.json.encode([None, [error.cause, error.fix]])
         status = error.exit_status

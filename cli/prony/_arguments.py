@@ -3,8 +3,8 @@
 import argparse
 import re
 import sys
+from collections.abc import Callable, Collection
 from datetime import datetime
-from difflib import get_close_matches
 from importlib import import_module
 from typing import NoReturn
 
@@ -31,13 +31,11 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    lacking: re.Pattern[str] | None = None
-    """AIPerf's flags that Prony does not have, for which no near miss should be suggested."""
-
     def __init__(self, command: str, usage: str, description: str) -> None:
         super().__init__(
             f"prony {command}", f"prony {command} {usage}", description, formatter_class=_Help, allow_abbrev=False
         )
+        self.fix_for_unknown: Callable[[str, Collection[str], str], str] = nearest
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')}.", f"See {self.prog} --help.")
@@ -45,13 +43,7 @@ class Parser(argparse.ArgumentParser):
     def read(self, arguments: list[str]) -> argparse.Namespace:
         parsed, rest = self.parse_known_args(arguments)
         if flag := next((word.partition("=")[0] for word in rest if word.startswith("-")), None):
-            fix = nearest(flag, self._option_string_actions, f"See {self.prog} --help.")
-            if (
-                self.lacking
-                and self.lacking.match(flag)
-                and not get_close_matches(flag, self._option_string_actions, 1, 0.95)
-            ):
-                fix = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf."
+            fix = self.fix_for_unknown(flag, self._option_string_actions, f"See {self.prog} --help.")
             raise UsageError(f"{self.prog} has no flag {flag}.", fix)
         if rest:  # not shown, since it may be half of an unquoted secret
             raise UsageError("A value has no flag before it.", "Add its flag, or quote a value that has spaces.")
@@ -68,6 +60,12 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 10_000:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 10,000, not {text!r}")
     return int(text)
+
+
+def amount(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d*)?|\.\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return float(text)
 
 
 def moment(text: str) -> datetime:

@@ -5,13 +5,13 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
-from prony import _command_line, _planning
-from prony._config_file import Given
-from prony._endpoint import request_path, resolve_endpoint
-from prony._phases import Planner, asked_phases
-from prony._workload import draft_workload
+from prony._benchmark_flags import read_benchmark
 from prony_common.errors import UsageError
 from prony_common.plan import Phase
+from prony_plan.checking import check
+from prony_plan.endpoint import request_path
+from prony_plan.flags import flags_of
+from prony_plan.phases import PhasePlanner
 from support.processes import SHARED
 
 YAML = """\
@@ -38,12 +38,14 @@ def read(tmp_path):
         if text is not None:
             (tmp_path / "run.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
             line += f" -f {tmp_path / 'run.yaml'}"
-        options = _command_line.parser().read(line.split())
-        request = Given(options.config, _command_line.given_flags(options)).request()
-        endpoint, asked = resolve_endpoint(request), asked_phases(request)
-        _planning.check_choices(request, endpoint)
-        workload = replace(draft_workload(request, endpoint), seed=1)
-        return request.config, Planner(request, workload, None, print).phases(asked), endpoint
+        benchmark = read_benchmark("profile", line.split())[0]
+        benchmark.kind = "run"
+        read.checked = run = check(benchmark)
+        return (
+            run.config,
+            PhasePlanner(run.options, replace(run.draft, seed=1), None, print).phases(run.phases),
+            run.endpoint,
+        )
 
     with patch.dict(os.environ, TEST_KEY="from-the-environment"):
         yield read
@@ -53,7 +55,7 @@ def test_a_config_file_in_aiperfs_shape(read):
     config, (warmup, main), endpoint = read("--osl 30 --extra-inputs topK:3", YAML)
     assert (endpoint.urls, endpoint.models) == (["http://localhost:9000/v1/chat/completions"], ["small"])
     assert endpoint.extra == {"ignore_eos": True, "topK": 3}
-    assert os.environ["PRONY_API_KEY"] == "from-the-environment"
+    assert read.checked.secrets.variables == {"PRONY_API_KEY": "from-the-environment"}
     assert (config.dataset.isl.mean, config.dataset.isl.stddev, config.dataset.osl.mean) == (100, 5, 30)
     assert warmup == Phase(kind="warmup", concurrency=2, requests=4)
     assert (main.rate, main.smoothness, main.duration, main.grace) == (10, 0.5, 120, 5)
@@ -109,7 +111,12 @@ def test_aiperfs_everyday_and_common_flags_are_all_known():
     for line in (line.split("|")[1] for line in sheet.splitlines() if line.startswith("| `")):
         for start, choices, end in re.findall(r"(?<![\w-])(--?[a-zA-Z-]*)(?:\{([a-z,-]+)\})?([a-z-]*)", line):
             spellings |= {start + choice + end for choice in choices.split(",")}
-    assert spellings - {"-stddev"} - _command_line.parser()._option_string_actions.keys() == set()
+    assert (
+        spellings
+        - {"-stddev"}
+        - {"--output", *(each for flag in flags_of("profile") for each in flag.spellings.split())}
+        == set()
+    )
 
 
 def test_flags_names_work_as_keys(read):

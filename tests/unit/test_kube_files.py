@@ -7,13 +7,13 @@ import msgspec
 import pytest
 import yaml
 
-from prony import _command_line
+from prony._benchmark_flags import read_benchmark
 from prony._commands.kube.main import main
-from prony._config_file import Given
-from prony._spec import given_of
-from prony._sweep_points import series_config, sweep_points
 from prony_common.errors import UsageError
 from prony_kube.resources import Spec
+from prony_plan.host import Host
+from prony_plan.resource import config_of_spec
+from prony_plan.sweep_points import sweep_points
 
 CONFIG = """
 variables: {users: 250}
@@ -46,8 +46,8 @@ def resource(capsys):
 
 
 def runs_of(given):
-    points, _ = sweep_points(given, series_config(given))
-    requests = [given.request(point.overrides) for point in points]
+    points, _ = sweep_points(given)
+    requests = [given.options(point.overrides) for point in points]
     for request in requests:
         request.config.sweep.parameters, request.config.runtime.workers = {}, None
     return [(each.config, [(phase.title, phase.config) for phase in each.phases]) for each in requests]
@@ -67,9 +67,8 @@ def runs_of(given):
     ],
 )
 def test_the_pod_runs_what_the_local_command_would(resource, line):
-    options = _command_line.parser("sweep").read(shlex.split(line))
-    local = runs_of(Given(options.config, _command_line.given_flags(options)))
-    in_pod = runs_of(given_of(msgspec.convert(resource(line)["spec"], Spec), {}))
+    local = runs_of(read_benchmark("sweep", shlex.split(line))[0].raw)
+    in_pod = runs_of(config_of_spec(msgspec.convert(resource(line)["spec"], Spec), Host({})))
     for (config, _), (own, _) in zip(local, in_pod, strict=True):
         for section in (config.gpu_telemetry, own.gpu_telemetry):
             section.enabled = section.urls is not None
@@ -80,7 +79,7 @@ def test_only_the_command_line_expands_variables(resource):
     spec = resource("-f config.yaml")["spec"]
     assert (spec["benchmark"]["models"], spec["benchmark"]["runtime"]) == (["qwen"], {"workers": 3})
     applied = Spec({"model": "${HOME}"})
-    assert given_of(applied, {"HOME": "/root"}).request().config.models == ["${HOME}"]
+    assert config_of_spec(applied, Host({"HOME": "/root"})).options().config.models == ["${HOME}"]
 
 
 def test_local_files_go_along_and_mounted_ones_stay(resource):
@@ -107,7 +106,9 @@ def test_a_secret_never_enters_a_resource(resource, secret, variable, value):
         resource(secret)
     made = resource(f"{secret} --env-from-secrets {variable}=llm/key")
     assert "hush" not in json.dumps(made)
-    assert "real" in repr(given_of(msgspec.convert(made["spec"], Spec), {variable: value}).request().config.endpoint)
+    assert "real" in repr(
+        config_of_spec(msgspec.convert(made["spec"], Spec), Host({variable: value})).options().config.endpoint
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony._commands.profile import read_options
-from prony._commands.search import Searcher
+from prony._benchmark_flags import read_benchmark
 from prony_analysis import search
 from prony_analysis.requests import Requests
 from prony_analysis.search import Range, Trial
 from prony_common.errors import UsageError
+from prony_plan.checking import check
 
 RATES = Range("rate", 10, 0.1, 100_000, True)
 
@@ -95,4 +95,4 @@ def test_a_growing_queue_is_told_from_a_steady_one(share, least, most):
 )
 def test_bad_usage(line, said):
     with pytest.raises(UsageError, match=said):
-        Searcher(*read_options(line.split(), "search"))
+        check(read_benchmark("search", line.split())[0])

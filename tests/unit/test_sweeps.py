@@ -5,20 +5,20 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony._commands.profile import read_options
-from prony._sweep_points import series_config, sweep_points
+from prony._benchmark_flags import read_benchmark
 from prony_analysis import sweeps
 from prony_analysis.aggregates import spread
 from prony_analysis.runs import find_runs
-from prony_analysis.stored_sweeps import read_sweep
+from prony_analysis.stored_sweeps import read_series
 from prony_common.errors import UsageError
+from prony_plan.sweep_points import sweep_points
 from support.processes import SHARED
 from support.stored import store_run
 
 
 def requests_of(line):
-    _, asked, _ = read_options(shlex.split(line), "sweep")
-    return {point.label: asked.request(point.overrides) for point in sweep_points(asked, series_config(asked))[0]}
+    raw = read_benchmark("sweep", shlex.split(line))[0].raw
+    return {point.label: raw.options(point.overrides) for point in sweep_points(raw)[0]}
 
 
 def test_lists_make_a_grid_or_a_zip_under_aiperfs_names():
@@ -98,10 +98,10 @@ def test_the_knee_is_where_the_slots_fill():
 def test_a_stored_sweep_over_no_load_has_no_knee(tmp_path):
     for length, slowness in ((5, 1), (10, 2), (200, 3)):
         store_run(tmp_path / f"mean_{length}", count=10, slowness=slowness)
-    stored = read_sweep(tmp_path, find_runs(tmp_path))
+    stored = read_series(tmp_path, find_runs(tmp_path))
     assert not stored.sweep.knees
-    assert stored.answer.startswith("The highest throughput is")
-    assert stored.charts[0]["layout"]["xaxis"]["ticktext"] == ["mean_5", "mean_10", "mean_200"]
+    assert stored.outcome.answer.text.startswith("The highest throughput is")
+    assert stored.charts()[0]["layout"]["xaxis"]["ticktext"] == ["mean_5", "mean_10", "mean_200"]
 
 
 @given(st.lists(st.tuples(st.floats(1, 100), st.floats(1, 100)), min_size=1, max_size=12))

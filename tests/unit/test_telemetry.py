@@ -1,4 +1,3 @@
-import os
 import sys
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -8,14 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony._benchmark import Benchmark
-from prony._commands.profile import read_options
-from prony._telemetry import plan_telemetry
+from prony._benchmark_flags import read_benchmark
 from prony_analysis import charts
 from prony_analysis.timeline import Timeline, Track
 from prony_common.files import table_csv
 from prony_common.messages import Scrape
 from prony_common.plan import SECOND, Source
+from prony_plan.checking import check
 from prony_records.gpu_export import joules
 from prony_records.samples import Readings, accumulated
 from prony_records.signals import gpu_devices, server_tracks
@@ -137,10 +135,7 @@ def test_the_key_goes_only_to_the_server_that_it_is_for():
     line = (
         "-u http://llm:1/team/v1 --api-key hush-hush --server-metrics other:2 --gpu-telemetry http://me:pw@gpu:3 nvml"
     )
-    options, asked, _ = read_options(line.split())
-    with patch.dict(os.environ):
-        benchmark = Benchmark(options, asked.request())
-        sources = plan_telemetry(benchmark.request, benchmark.endpoint).sources
+    sources = check(read_benchmark("profile", line.split())[0]).telemetry.sources
     assert {source.urls[0]: [secret.variable for secret in source.secrets] for source in sources} == {
         "http://llm:1/team/metrics": ["PRONY_API_KEY"],
         "http://other:2/metrics": [],

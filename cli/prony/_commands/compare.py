@@ -5,21 +5,12 @@ from pathlib import Path
 from prony._arguments import Parser, note
 from prony._commands import ncu as _ncu
 from prony._output import terminal
-from prony_analysis.compare import Comparison, Pair, compare, pair_up, rows_of
-from prony_analysis.runs import find_runs
-from prony_analysis.targets import parse_targets
+from prony_analysis.compare import Pair, compare_folders, rows_of
 from prony_common.checks import Check
 from prony_common.errors import UsageError
+from prony_common.outcomes import EXIT_CODES
 from prony_plan.values import share
 from prony_profiler.ncu import is_profile
-
-
-def compare_folders(paths: list[Path], fail_on: list[str], confidence: float) -> Comparison:
-    gates = parse_targets(fail_on, "--fail-on", changes=True)
-    if not isinstance(confidence, float) or not 0.5 <= confidence < 1:
-        raise UsageError("The confidence level must be from 0.5 to below 1.", "Write it like 0.95 or 95%.")
-    found = [(str(path), find_runs(path)) for path in paths]
-    return compare(pair_up(found, [gate.metric for gate in gates], note), gates, confidence)
 
 
 def _facts(pair: Pair, confidence: float) -> list[tuple[str, str]]:
@@ -37,28 +28,28 @@ def main(arguments: list[str]) -> int:
         "compare", "BASE NEW [NEW ...]", "Tells whether runs, Prony's or AIPerf's, differ by more than noise."
     )
     add = parser.add_argument
-    add("runs", metavar="RUN", type=Path, nargs="+", help="a run's folder, or one that holds repeats or a sweep")
+    add("runs", metavar="RUN", type=Path, nargs="+", help="A run's folder, or one that holds repeats or a sweep.")
     add(
         "--fail-on",
         metavar="LIMITS",
         action="append",
         default=[],
-        help="such as 'ttft.p99>+10%%'; exit with 3 if one is passed",
+        help="Limits such as 'ttft.p99>+10%%'. The exit code is 3 if a change exceeds one.",
     )
-    add("--confidence-level", metavar="LEVEL", type=share, default=0.95, help="(0.95)")
+    add("--confidence-level", metavar="LEVEL", type=share, default=0.95, help="For the intervals. Default: 0.95.")
     add(
         "-o",
         "--output",
         metavar="FORM",
         choices=("table", "json", "markdown", "md", "junit"),
-        help="table, json, markdown or junit",
+        help="How the result is printed. Choices: table, json, markdown, junit.",
     )
     options = parser.read(arguments)
     if len(options.runs) < 2:
         raise UsageError("There is nothing to compare it with.", "Give the base run, then one or more new ones.")
     if all(map(is_profile, options.runs)) and not options.fail_on:
         return _ncu.compare(options.runs, options.output)
-    found = compare_folders(options.runs, options.fail_on, options.confidence_level)
+    found = compare_folders(options.runs, options.fail_on, options.confidence_level, note)
     if options.output == "json":
         terminal.print_json(found)
     elif options.output == "junit":
@@ -76,4 +67,4 @@ def main(arguments: list[str]) -> int:
             terminal.print_answer(pair.answer)
         if found.comparisons[1:]:
             terminal.print_answer(found.answer)
-    return 0 if found.passed else terminal.GATE_FAILED
+    return EXIT_CODES["passed" if found.passed else "missed"]

@@ -4,11 +4,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from prony import _command_line, _flags
 from prony._arguments import Parser, note
-from prony._config_file import Given
-from prony._workload import pack_dataset
+from prony._benchmark_flags import add_flag, given_flags
 from prony_common.files import pretty_json
+from prony_plan.inputs import pack_dataset
+from prony_plan.loader import benchmark_from_flags
+from prony_plan.settings.workload import READING_FLAGS
 from prony_workload.datasets.describe import describe
 from prony_workload.datasets.packed import Dataset
 from prony_workload.tokenizer import find_tokenizer, token_counter
@@ -40,17 +41,20 @@ def _lines(figures: dict[str, Any]) -> dict[str, str]:
 def main(arguments: list[str]) -> int:
     parser = Parser("dataset", "inspect FILE", "Shows an input file's format, lengths, arrival rate and prefix reuse.")
     parser.add_argument("action", choices=["inspect"], metavar="inspect")
-    parser.add_argument("file", metavar="FILE", help="a file, a folder, or hf://datasets/OWNER/NAME")
-    for flag in _flags.READING:
-        _command_line.add_flag(parser, flag)
-    parser.add_argument("--tokenizer", metavar="NAME", help="to count the tokens of texts")
-    parser.add_argument("-o", "--output", choices=("table", "json"), help="json prints every figure")
+    parser.add_argument("file", metavar="FILE", help="A file, a folder, or hf://datasets/OWNER/NAME.")
+    for flag in READING_FLAGS:
+        add_flag(parser, flag)
+    parser.add_argument("--tokenizer", metavar="NAME", help="Count the tokens of texts with this tokenizer.")
+    parser.add_argument("-o", "--output", choices=("table", "json"), help="json prints more detail.")
     options = parser.read(arguments)
-    config = Given(None, _command_line.given_flags(options)).request().config.dataset
-    config.path, config.dataset = (None, options.file) if options.file.startswith("hf://") else (options.file, None)
+    reading = benchmark_from_flags("profile", given_flags(options, READING_FLAGS)).raw.options()
+    if options.file.startswith("hf://"):
+        reading.config.dataset.dataset = options.file
+    else:
+        reading.config.dataset.path = options.file
     count = token_counter(find_tokenizer(options.tokenizer)) if options.tokenizer else None
     with tempfile.NamedTemporaryFile() as packed:
-        info, facts = pack_dataset(config, packed.file, count, note)  # type: ignore[arg-type]
+        info, facts = pack_dataset(reading, packed.file, count, note)  # type: ignore[arg-type]
         figures = describe(Dataset.open(Path(packed.name)), info, facts)
     if options.output == "json":
         print(pretty_json(figures).decode(), end="")

@@ -7,13 +7,13 @@ from typing import Any
 
 from prony._arguments import Parser
 from prony._output.ncu import answer_of, comparison_rows, kernel_rows
-from prony._output.sweep import COLUMNS
 from prony_analysis import charts
 from prony_analysis.compare import Side, compare_pair, rows_of
 from prony_analysis.requests import Requests, read_requests
 from prony_analysis.runs import Run, find_runs
 from prony_analysis.settings import load_words
-from prony_analysis.stored_sweeps import read_sweep
+from prony_analysis.stored_sweeps import read_series
+from prony_analysis.sweeps import KEY_METRICS as COLUMNS
 from prony_analysis.targets import number
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import write_atomically
@@ -33,8 +33,8 @@ Points = dict[str, list[Run]]
 
 
 def _sweep(name: str, found: Points) -> Section:
-    stored = read_sweep(Path(name), found)
-    return {"name": name, "answer": stored.answer, "charts": stored.charts}
+    stored = read_series(Path(name), found)
+    return {"name": name, "answer": stored.outcome.answer.text, "charts": stored.charts()}
 
 
 def _comparisons(given: dict[str, Points]) -> Iterator[Section]:

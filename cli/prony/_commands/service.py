@@ -16,9 +16,10 @@ from prony_common.machine import usable_cores
 from prony_common.observe import flush_traces
 from prony_common.processes import Forker, until_signalled
 from prony_common.service import SCHEDULER, WORKER_GROUP_MANAGER, Service, race
-from prony_common.subjects import SHARED_NAMESPACE, Subjects
+from prony_plan.submission import Offer
 from prony_plan.validation import one_of
 from prony_scheduler.service import RUN_SERVICES, Scheduler
+from prony_scheduler.submissions import Submissions
 from prony_worker.counts import GroupCounts
 
 NAMES = [SCHEDULER, *RUN_SERVICES]
@@ -28,26 +29,62 @@ SHUTDOWN_LIMIT_S = 5
 def _options(arguments: list[str]) -> argparse.Namespace:
     parser = Parser("service", "NAME --bus URL [FLAG ...]", "Runs one service until it is told to stop.")
     add = parser.add_argument
-    add("name", metavar="NAME", help=", ".join(NAMES))
+    add("name", metavar="NAME", help=f"One of {', '.join(NAMES)}.")
     add(
         "--bus",
         metavar="URL",
         default=os.environ.get("PRONY_BUS"),
-        help="or PRONY_BUS; a token goes in PRONY_BUS_TOKEN",
+        help="The NATS server. Default: PRONY_BUS. Put its token in PRONY_BUS_TOKEN.",
     )
-    add("--host", default="127.0.0.1", help="where /healthz, /readyz and /metrics are served (127.0.0.1)")
-    add("--port", type=port, default=0, help="default: a free one, which is logged")
-    add("--results-dir", metavar="DIR", type=Path, default=Path("artifacts"), help="where runs are stored (artifacts)")
-    add("--workers", metavar="N", type=positive, help="worker processes (one a core)")
-    add("--once", action="store_true", help="workers leave after one run")
-    add("--log-level", metavar="LEVEL", type=str.lower, choices=LOG_LEVELS, default="info", help=", ".join(LOG_LEVELS))
+    add("--host", default="127.0.0.1", help="The address for /healthz, /readyz and /metrics. Default: 127.0.0.1.")
+    add("--port", type=port, default=0, help="Their port. Default: a free one, which is logged.")
+    add(
+        "--results-dir",
+        metavar="DIR",
+        type=Path,
+        default=Path("artifacts"),
+        help="Where runs are stored. Default: artifacts.",
+    )
+    add(
+        "--log-level",
+        metavar="LEVEL",
+        type=str.lower,
+        choices=LOG_LEVELS,
+        default="info",
+        help=f"Choices: {', '.join(LOG_LEVELS)}. Default: info.",
+    )
+    add = parser.add_argument_group(WORKER_GROUP_MANAGER).add_argument
+    add("--workers", metavar="N", type=positive, help="Number of worker processes. Default: one per core.")
+    add("--once", action="store_true", help="Exit after one run.")
+    add = parser.add_argument_group(SCHEDULER, "What a submitted config may read. By default, nothing.").add_argument
+    add("--offer-dir", metavar="DIR", type=Path, action="append", default=[], help="The files in this folder.")
+    add("--offer-env", metavar="NAME", action="append", default=[], help="This environment variable, as ${NAME}.")
+    add("--offer-hub", action="store_true", help="Tokenizers and data sets from Hugging Face, with this host's token.")
     options = parser.read(arguments)
     one_of(options.name, NAMES, "The service's name")
     if not options.bus:
         raise UsageError("A service needs a bus.", "Add --bus nats://HOST:4222.")
     if (options.workers or options.once) and options.name != WORKER_GROUP_MANAGER:
         raise UsageError(f"--workers and --once are for the {WORKER_GROUP_MANAGER}.", "Leave them out.")
+    _check_offer(options)
     return options
+
+
+def _check_offer(options: argparse.Namespace) -> None:
+    if (options.offer_dir or options.offer_env or options.offer_hub) and options.name != SCHEDULER:
+        raise UsageError(f"--offer-dir, --offer-env and --offer-hub are for the {SCHEDULER}.", "Leave them out.")
+    for folder in options.offer_dir:
+        if not folder.is_dir():
+            raise UsageError(f"--offer-dir: {folder} is not a folder.", "Check the path.")
+    for name in options.offer_env:
+        if name not in os.environ:  # the name is not shown, since it may be NAME=VALUE
+            raise UsageError("--offer-env names a variable that is not set.", "Export it, and give only its name.")
+
+
+async def _schedule(service: Service, options: argparse.Namespace) -> None:
+    offer = Offer([str(folder.absolute()) for folder in options.offer_dir], options.offer_env, options.offer_hub)
+    submissions = Submissions(service, options.bus, str(options.results_dir), offer)
+    await submissions.serve(Scheduler(service))
 
 
 async def _work(service: Service, options: argparse.Namespace, site: wiring.Site, forker: Forker | None) -> None:
@@ -58,7 +95,7 @@ async def _work(service: Service, options: argparse.Namespace, site: wiring.Site
         finally:
             await forker.terminate(SHUTDOWN_LIMIT_S)
     elif options.name == SCHEDULER:
-        await Scheduler(service).serve(Subjects(SHARED_NAMESPACE, "*"))
+        await _schedule(service, options)
     else:
         await wiring.run_services(options.results_dir, None)[options.name](service)
 

@@ -14,11 +14,11 @@ from prony_common.checks import Check
 from prony_common.errors import printable
 from prony_common.files import pretty_json
 from prony_common.markdown import markdown_table, markdown_text
+from prony_common.outcomes import Outcome
 
-GATE_FAILED = 3
 STYLES = {
     **dict.fromkeys(["valid", "better", "passed", "met", "Pass"], "green"),
-    **dict.fromkeys(["client-limited", "client", "unknown", "Warning", "Finding"], "yellow"),
+    **dict.fromkeys(["client-limited", "client", "unknown", "interrupted", "Warning", "Finding"], "yellow"),
     **dict.fromkeys(["incomplete", "worse", "failed", "missed", "Error", "Missed", "Critical", "Fail"], "red"),
 }
 Rows = Sequence[Sequence[str]]
@@ -65,15 +65,20 @@ def print_facts(facts: Facts) -> None:
     console = _console()
     for label, fact in facts:
         text = Text(printable(fact), STYLES.get(label) or STYLES.get(fact, ""))
-        lines = (
-            [text] if label.strip() in ("Files", "Fix") else text.wrap(console, max(20, min(120, console.width) - 12))
-        )
+        may_be_copied = label.strip() in ("Files", "Fix")
+        lines = [text] if may_be_copied else text.wrap(console, max(20, min(120, console.width) - 12))
         for number, line in enumerate(lines):
             console.print(Text.assemble((f"{'' if number else label:<12}", "bold"), line), soft_wrap=True)
 
 
 def check_facts(checks: Iterable[Check]) -> list[tuple[str, str]]:
     return [("Met" if check.passed else "Missed", f"{check.name}: {check.detail}") for check in checks]
+
+
+def outcome_facts(outcome: Outcome) -> list[tuple[str, str]]:
+    """The targets are listed apart, so only the other reasons are given here."""
+    failed = [("", check.detail) for check in outcome.checks if check.status == "fail"]
+    return [("Outcome", outcome.status), *failed[:1]]
 
 
 def markdown(answer: str, rows: Rows, facts: Facts) -> str:

@@ -1,40 +1,21 @@
 """Why a comparison may mislead: unlike workloads, and thin or doubtful runs."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from prony_analysis.runs import Run
-from prony_analysis.settings import LOADS
 from prony_analysis.targets import Metric, number
+from prony_analysis.workloads import workload_of
 
 FEWEST_BEYOND = 5
 LENGTH_TOLERANCE = 0.1
-LOAD_KEYS = ("type", *LOADS, "smoothness")
-
-
-def _workload(run: Run) -> dict[str, object]:
-    endpoint = run.config.get("endpoint", {})
-    load = {key.replace("type", "load"): [phase.get(key) for phase in run.phases] for key in LOAD_KEYS}
-    shown: dict[str, list[Any]] = {
-        "model": run.models,
-        **load,
-        "input file": [dataset.get("path") for dataset in run.config.get("datasets", [])],
-    }
-    described = {
-        key: ", ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in values if v is not None)
-        for key, values in shown.items()
-    }
-    return described | {"endpoint type": endpoint.get("type"), "streaming": bool(endpoint.get("streaming"))}
 
 
 def unlike(base: Run, new: Run) -> Iterator[str]:
-    one = _workload(base)
-    other = _workload(new)
-    differences = [
-        f"{key} {one[key] or 'none'} against {other[key] or 'none'}" for key in one if one[key] != other[key]
-    ]
+    differences = workload_of(base).differences(workload_of(new))
     for tag, name in (("input_sequence_length", "input"), ("output_sequence_length", "output")):
-        if abs((before := base.figure(tag)) - (after := new.figure(tag))) > LENGTH_TOLERANCE * min(before, after) > 0:
+        before = base.figure(tag)
+        after = new.figure(tag)
+        if abs(before - after) > LENGTH_TOLERANCE * min(before, after) > 0:
             differences.append(f"mean {name} tokens {number(before)} against {number(after)}")
     if differences:
         yield f"The workloads differ: {'; '.join(differences)}."
@@ -45,7 +26,8 @@ def unlike(base: Run, new: Run) -> Iterator[str]:
 def doubts(label: str, runs: list[Run], metrics: list[Metric], has_records: bool) -> Iterator[str]:
     for run in runs:
         cut_short = run.summary.get("was_cancelled") or run.summary.get("is_complete") is False
-        if (verdict := run.summary.get("verdict", "incomplete" if cut_short else "valid")) != "valid":
+        verdict = run.summary.get("verdict", "incomplete" if cut_short else "valid")
+        if verdict != "valid":
             yield f"{label} is {verdict}. {' '.join(run.summary.get('verdict_reasons', [])[:1])}".strip()
     count = min(run.figure("request_count") for run in runs)
     if not count:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,11 @@ from prony_analysis import intervals
 from prony_analysis.comparability import doubts, unlike
 from prony_analysis.intervals import FEWEST_VALUES, Estimate
 from prony_analysis.requests import Requests, read_requests
-from prony_analysis.runs import Run
-from prony_analysis.targets import Metric, Target, number
+from prony_analysis.runs import Run, find_runs
+from prony_analysis.targets import Metric, Target, number, parse_targets
 from prony_analysis.timeline import Floats
 from prony_common.checks import Check, pass_or_fail
-from prony_common.errors import PronyError
+from prony_common.errors import PronyError, UsageError
 
 COMPARED = (
     *(
@@ -142,13 +143,9 @@ def _change(base: Side, new: Side, metric: Metric, confidence: float) -> Change:
     verdict: Any = "unknown"
     if spread:
         detected = (spread.low > 0 or spread.high < 0) and abs(after - before) >= SMALLEST_CHANGE * abs(before)
-        verdict = (
-            "no detectable change"
-            if not detected
-            else "better"
-            if (after > before) == metric.larger_is_better
-            else "worse"
-        )
+        verdict = "no detectable change"
+        if detected:
+            verdict = "better" if (after > before) == metric.larger_is_better else "worse"
     low, high = (max(spread.low, -before) / scale, spread.high / scale) if spread and scale else (None, None)
     return Change(
         metric=metric.tag, statistic=metric.statistic, unit=metric.unit, base=before, new=after,
@@ -271,6 +268,16 @@ def pair_up(
             note(f"Left out, since the other sweep lacks them: {', '.join(lone)}.")
         pairs += [(sides[0][point], new[point]) for point in shared]
     return pairs
+
+
+def compare_folders(
+    paths: list[Path], fail_on: list[str], confidence: float, note: Callable[[str], None]
+) -> Comparison:
+    gates = parse_targets(fail_on, "--fail-on", changes=True)
+    if not isinstance(confidence, float) or not 0.5 <= confidence < 1:
+        raise UsageError("The confidence level must be from 0.5 to below 1.", "Write it like 0.95 or 95%.")
+    found = [(str(path), find_runs(path)) for path in paths]
+    return compare(pair_up(found, [gate.metric for gate in gates], note), gates, confidence)
 
 
 def rows_of(pair: Pair) -> list[list[str]]:

@@ -17,6 +17,7 @@ from prony_analysis.timeline import TIMELINE_FORMAT, Timeline
 from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
 from prony_common.files import PHASES, SUMMARY_FORMAT, FileNames, file_names
+from prony_common.outcomes import Outcome
 
 T = TypeVar("T")
 Summary = dict[str, Any]
@@ -58,6 +59,7 @@ _Shape = defstruct(
     [
         *((tag, Statistics | None, None) for tag in METRICS),
         ("prony_format_version", int, 0),
+        ("outcome", Outcome | None, None),
         ("verdict", str, ""),
         ("verdict_reasons", list[str], []),
         ("warnings", list[str], []),
@@ -83,7 +85,7 @@ def read_json(path: Path, kind: type[T], limit: int = MAX_SUMMARY_BYTES) -> T:
         ) from None
 
 
-def _newer(path: Path) -> PronyError:
+def newer_prony(path: Path) -> PronyError:
     return PronyError(f"{path} is from a newer Prony.", "Read it with that version.")
 
 
@@ -99,7 +101,7 @@ class Run:
             return Timeline()
         timeline = read_json(path, Timeline, MAX_TIMELINE_BYTES)
         if timeline.format_version > TIMELINE_FORMAT:
-            raise _newer(path)
+            raise newer_prony(path)
         return timeline
 
     @property
@@ -138,7 +140,7 @@ def load_run(path: Path) -> Run:
     if not _is_summary(summary := read_json(path, Summary)):
         raise PronyError(f"{path} is not a run's summary.", "Give the folder that holds profile_export_aiperf.json.")
     if isinstance(version := summary.get("prony_format_version"), int) and version > SUMMARY_FORMAT:
-        raise _newer(path)
+        raise newer_prony(path)
     try:
         msgspec.convert(summary, _Shape)
     except msgspec.ValidationError as error:
@@ -172,18 +174,19 @@ def find_runs(path: Path) -> dict[str, list[Run]]:
     if not path.exists():
         raise PronyError(f"There is nothing at {path}.", "Give a run's artifact folder.")
     if not path.is_dir():
-        is_part = path.suffix in (".jsonl", ".csv") and len(find := find_runs(path.parent)) == 1
-        return find if is_part else {"": [load_run(path)]}
+        beside = find_runs(path.parent) if path.suffix in (".jsonl", ".csv") else {}
+        return beside if len(beside) == 1 else {"": [load_run(path)]}
     points: dict[str, list[Run]] = defaultdict(list)
-    for count, (place, folders, files) in enumerate(os.walk(path)):
-        parts = Path(place).relative_to(path).parts
+    for count, (parent, folders, files) in enumerate(os.walk(path)):
+        parts = Path(parent).relative_to(path).parts
         if count == MAX_FOLDERS:
             raise PronyError(f"{path} has over {MAX_FOLDERS:,} folders.", "Give a run's artifact folder.")
-        summaries = [Path(place, name) for name in summaries_in(sorted(files))]
+        summaries = [Path(parent, name) for name in summaries_in(sorted(files))]
         deeper = not summaries and len(parts) < MAX_DEPTH
         folders[:] = sorted(name for name in folders if deeper and name not in NOT_RUNS and name[0] != ".")
         for summary in summaries:
-            points[point_label([*parts, *[summary.stem] * bool(summaries[1:])])].append(load_run(summary))
+            label = point_label([*parts, summary.stem] if len(summaries) > 1 else parts)
+            points[label].append(load_run(summary))
     if not points:
         unfinished = (path / ".run" / "run.json").exists()
         fix = (

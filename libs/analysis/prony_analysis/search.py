@@ -1,6 +1,7 @@
 """The search for the highest load that meets targets: how a trial is judged, and which comes next."""
 
 import math
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ from msgspec import Struct
 
 from prony_analysis.requests import Requests
 from prony_analysis.runs import Summary
-from prony_analysis.targets import Metric, Target, number
+from prony_analysis.targets import ERRORS, Metric, Target, number
+from prony_common.checks import Check
+from prony_common.outcomes import Outcome
 
 HISTORY_FILE = "search_history.json"
 SEARCH_FORMAT = 1
@@ -34,12 +37,21 @@ class Trial(Struct, kw_only=True):
     latency_seconds: float = 0
     overloaded: bool = False
     """The server fell behind, so `requests_per_second` is about the most that it can do."""
+    targets: list[Check] = []
+    failed_share: float | None = None
+
+    @property
+    def id(self) -> str:
+        return PurePath(self.folder).name
 
 
 class Search(Struct, kw_only=True):
-    """`answer` is None if nothing passed. `limit` is what ended the search: server, client, max or saturation."""
+    """`answer` is None if nothing passed. `limit` is what ended the search: server, client, max or saturation; or
+    `stopped` if it did not come to its end.
+    """
 
     format_version: int = SEARCH_FORMAT
+    outcome: Outcome | None = None
     answer: float | None
     over: str
     sentence: str
@@ -107,6 +119,8 @@ def judge(load: float, summary: Summary, requests: Requests | None, targets: lis
         output_tokens_per_second=figure("output_token_throughput"),
         total_tokens_per_second=figure("total_token_throughput"),
         latency_seconds=figure("request_latency") / 1000,
+        targets=[target.check(summary) for target in targets],
+        failed_share=None if (percent := ERRORS.of(summary)) is None else percent / 100,
     )
     if _client_fell_short(summary) or (missed and _client_explains(summary, missed)):
         trial.outcome = "client"
@@ -160,12 +174,15 @@ def saturated(trials: list[Trial], space: Range) -> bool:
 def _explore(trials: list[Trial], space: Range) -> float | None:
     low, high = bracket(trials)
     if not high:
-        return space.start if not low else None if saturated(trials, space) else max(space.start, low.load * GROWTH)
+        if not low:
+            return space.start
+        return None if saturated(trials, space) else max(space.start, low.load * GROWTH)
     if low and high.load <= PRECISION * low.load:
         return None
     guess = math.sqrt(low.load * high.load) if low else high.load / GROWTH
     if any(trial.load == high.load and trial.outcome == "passed" for trial in trials):
-        return max(guess, min(high.load / PRECISION, high.load - (space.over == "concurrency")))  # it is on the edge
+        step = 1 if space.over == "concurrency" else 0
+        return max(guess, min(high.load / PRECISION, high.load - step))  # it passed once, so it is on the edge
     if capacity := next((trial.requests_per_second for trial in reversed(trials) if trial.overloaded), None):
         # The answer is seldom far below what an overloaded server completes, and never far above.
         hints = (share * capacity for share in (0.9, 1.1, 0.75))
@@ -183,35 +200,44 @@ def next_load(trials: list[Trial], space: Range) -> float | None:
     return low.load if low and tried.count(low.load) < 2 and len(trials) < MOST_TRIALS else None
 
 
-def conclude(trials: list[Trial], space: Range, targets: list[Target], folder: str) -> Search:
-    (low, high) = bracket(trials)
-    unit = "{} req/s" if space.over == "rate" else "a concurrency of {}"
-    confirmed = bool(low) and sum(trial.load == (low and low.load) for trial in trials) > 1
-    limit = (
-        "client"
-        if high and high.outcome == "client"
-        else "server"
-        if high
-        else "saturation"
-        if saturated(trials, space)
-        else "max"
-    )
+def _limit(trials: list[Trial], space: Range) -> str:
+    if high := bracket(trials)[1]:
+        return "client" if high.outcome == "client" else "server"
+    return "saturation" if saturated(trials, space) else "max"
+
+
+def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) -> str:
+    def words(load: float) -> str:
+        return f"{number(load)} req/s" if space.over == "rate" else f"a concurrency of {number(load)}"
+
+    low, high = bracket(trials)
+    if limit == "stopped":
+        so_far = f"The highest load that passed was {words(low.load)}." if low else "No load had passed yet."
+        return f"The search did not come to its end. {so_far}"
     if not low:
-        where = f"even at {unit.format(number(high.load))}" if high and high.load else "even with one request at a time"
-        sentence = f"Nothing meets the targets: {where}, {high.reason if high else ''}."
+        where = f"even at {words(high.load)}" if high and high.load else "even with one request at a time"
+        return f"Nothing meets the targets: {where}, {high.reason if high else ''}."
+    at_least = f"Holds up to at least {words(low.load)}"
+    if high and limit == "server":
+        sentence = f"Holds up to {words(low.load)}; at {number(high.load)} {high.reason}."
+    elif high:
+        sentence = f"{at_least}; at {number(high.load)} the client was the limit, so the server may hold more."
+    elif limit == "max":
+        sentence = f"{at_least}, the most that was to be tried."
     else:
-        sentence = f"Holds up to {'' if limit == 'server' else 'at least '}{unit.format(number(low.load))}"
-        sentence += {
-            "server": high and f"; at {number(high.load)} {high.reason}.",
-            "client": high and f"; at {number(high.load)} the client was the limit, so the server may hold more.",
-            "max": ", the most that was to be tried.",
-            "saturation": "; throughput has stopped rising, so more would only queue. Add a target for ttft.",
-        }[limit] or ""
-        sentence += "" if confirmed else " That was not confirmed by a repeat."
+        sentence = f"{at_least}; throughput has stopped rising, so more would only queue. Add a target for TTFT."
+    return sentence if confirmed else f"{sentence} That was not confirmed by a repeat."
+
+
+def conclude(trials: list[Trial], space: Range, targets: list[Target], folder: str, stopped: bool = False) -> Search:
+    """A search that was `stopped` has no answer."""
+    low = None if stopped else bracket(trials)[0]
+    confirmed = low is not None and sum(trial.load == low.load for trial in trials) > 1
+    limit = "stopped" if stopped else _limit(trials, space)
     return Search(
         answer=low.load if low else None,
         over=space.over,
-        sentence=sentence,
+        sentence=_sentence(trials, space, limit, confirmed),
         confirmed=confirmed,
         limit=limit,
         targets=[target.text for target in targets],

@@ -1,11 +1,11 @@
-"""A run's settings in words: its load, its workload, and each setting under a dotted name."""
+"""A run's settings in words: its load, and each setting under a dotted name."""
 
-import math
 from collections.abc import Iterator
-from pathlib import PurePath
+from itertools import islice
 from typing import Any
 
 from prony_analysis.runs import Run
+from prony_common.credentials import REDACTED
 from prony_common.masking import is_secret, mask
 
 LOADS = ("concurrency", "rate", "users")
@@ -13,7 +13,6 @@ MOST_SETTINGS = 300
 DEEPEST = 8
 LONGEST = 300
 NOT_SETTINGS = ("artifacts", "runtime.ui", "datasets.random_seed", "datasets.name", "phases.name", "phases.kind")
-LENGTH_TOLERANCE = 0.25
 
 
 def load_of(run: Run, key: str) -> float | None:
@@ -37,9 +36,11 @@ def _flat(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
             yield from _flat(each, f"{name}.{number}" if value[1:] else name, depth + 1)
     elif isinstance(value, str):
         text = value[: 4 * LONGEST]
-        plain = text.isalnum() and len(text) < 16
-        hidden = is_secret(name.rpartition(".")[2], text)
-        yield name[:LONGEST], "<redacted>" if hidden else text if plain else mask(text)[:LONGEST]
+        if is_secret(name.rpartition(".")[2], text):
+            text = REDACTED
+        elif not text.isalnum() or len(text) >= 16:  # masking is slow, and a short word needs none
+            text = mask(text)[:LONGEST]
+        yield name[:LONGEST], text
     else:
         yield name[:LONGEST], str(value).lower().removesuffix(".0")
 
@@ -49,27 +50,10 @@ def tool_of(run: Run) -> str:
     return f"{name} {str(run.summary.get(f'{name}_version', ''))[:40]}".strip()
 
 
+def flat_settings(config: dict[str, Any]) -> dict[str, str]:
+    """Under dotted names, with secrets masked."""
+    return dict(islice(_flat(config, "", 0), MOST_SETTINGS))
+
+
 def settings_of(run: Run) -> dict[str, str]:
-    found = zip(_flat(run.config, "", 0), range(MOST_SETTINGS), strict=False)
-    return {"tool": tool_of(run)} | dict(pair for pair, _ in found)
-
-
-def _length(measured: float, asked: str) -> str:
-    """As it was asked for, unless the server made something else of it."""
-    if asked.isdecimal() and abs(measured - int(asked)) <= LENGTH_TOLERANCE * int(asked):
-        return asked
-    step = max(1, 5 * 10 ** (math.floor(math.log10(measured)) - 1))
-    return f"about {round(measured / step) * step:.0f}"
-
-
-def workload_of(run: Run, settings: dict[str, str]) -> str:
-    """Runs with the same words can be ranked together."""
-    lengths = [
-        f"{_length(measured, settings.get(f'datasets.prompts.{side[0]}sl.mean', ''))} {side[:-3]}"
-        for side in ("input", "output")
-        if (measured := run.figure(f"{side}_sequence_length")) >= 1
-    ]
-    kind = f"{settings.get('endpoint.type', '')}{', not streamed' * (settings.get('endpoint.streaming') == 'false')}"
-    data = PurePath(settings.get("datasets.path", "")).name or settings.get("datasets.dataset", "")
-    load = load_words(run) + f", {len(run.phases)} phases" * bool(run.phases[1:])
-    return " · ".join(filter(None, [", ".join(run.models)[:LONGEST], kind, data, ", ".join(lengths), load]))
+    return {"tool": tool_of(run)} | flat_settings(run.config)

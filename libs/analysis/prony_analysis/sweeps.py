@@ -4,20 +4,38 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
+from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import Summary
+from prony_analysis.settings import LOADS
 from prony_analysis.targets import Metric, Target, number
 from prony_common.catalogue import METRICS
 from prony_common.checks import Check
+from prony_common.outcomes import Outcome
 
+SWEEP_FORMAT = 1
+STATE_FORMAT = 1
 VERDICTS = ("valid", "client-limited", "incomplete")
 SPEED = Metric("output_token_throughput_per_user")
 SAME_SHARE = 0.02  # a point leaves the front if another beats it without being more than this behind
+KEY_METRICS = {
+    "req/s": Metric("request_throughput"),
+    "tokens/s": Metric("output_token_throughput"),
+    "tokens/s/user": SPEED,
+    "TTFT p50": Metric("time_to_first_token", "p50"),
+    "TTFT p99": Metric("time_to_first_token", "p99"),
+    "ITL p50": Metric("inter_token_latency", "p50"),
+    "latency p50": Metric("request_latency", "p50"),
+    "latency p99": Metric("request_latency", "p99"),
+    "failed %": Metric("request_error_rate"),
+}
 
 
 class Point(Struct, kw_only=True):
-    """`metrics` has the summary's shape. With repeats, each metric is the mean over them."""
+    """`metrics` has the summary's shape. With repeats, each value is the mean over them, and `margins` has half the
+    confidence interval of the main ones, as a share of that mean. `checks` are the targets."""
 
     label: str
     parameters: dict[str, Any]
@@ -25,16 +43,37 @@ class Point(Struct, kw_only=True):
     verdict: str
     metrics: dict[str, dict[str, Any]]
     checks: list[Check] = []
+    margins: dict[str, float] = {}
+    outcome: Outcome | None = None
 
 
 class Sweep(Struct, kw_only=True):
     """`knees` and `pareto_front` hold labels of points: a knee for each curve over a load."""
 
+    format_version: int = SWEEP_FORMAT
+    outcome: Outcome | None = None
     folder: str
     points: list[Point]
     knees: list[str]
     pareto_front: list[str]
     answer: str
+    confidence: float = 0.95
+
+
+class SeriesState(Struct, kw_only=True):
+    """How far a sweep or a search has come. It lets an interrupted sweep go on."""
+
+    format_version: int = STATE_FORMAT
+    fingerprint: str = ""
+    finished: bool = False
+    entries: list[str] = []
+    """The files and folders at the top that belong to it."""
+    done: list[str] = []
+    """The folders of the runs that need not be run again."""
+    points: dict[str, dict[str, Any]] = {}
+    """The parameters of each point, by its label."""
+    load: str | None = None
+    """The parameter along which the load grows."""
 
 
 def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
@@ -47,17 +86,49 @@ def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
     return found
 
 
-def point_of(label: str, parameters: dict[str, Any], summaries: dict[str, Summary], targets: list[Target]) -> Point:
+def margin_key(metric: Metric) -> str:
+    return f"{metric.tag}.{metric.statistic}"
+
+
+def _margins(summaries: list[Summary], confidence: float) -> dict[str, float]:
+    margins = {}
+    for metric in KEY_METRICS.values():
+        values = [value for summary in summaries if (value := metric.of(summary)) is not None]
+        if len(values) > 1 and any(values):
+            estimate = over_repeats(np.array(values), confidence)
+            margins[margin_key(metric)] = estimate.high / estimate.value - 1
+    return margins
+
+
+def point_of(
+    label: str,
+    parameters: dict[str, Any],
+    summaries: dict[str, Summary],
+    targets: list[Target],
+    confidence: float = 0.95,
+) -> Point:
     """`summaries` are by folder."""
     metrics = {
         tag: {"unit": METRICS[tag].unit} | {name: fmean(values) for name, values in statistics.items()}
         for tag, statistics in values_of(list(summaries.values())).items()
     }
     verdicts = {summary.get("verdict", "valid") for summary in summaries.values()}
-    verdict = next((each for each in reversed(VERDICTS) if each in verdicts), "valid")
-    checks = [target.check(metrics) for target in targets]
     return Point(
-        label=label, parameters=parameters, folders=list(summaries), verdict=verdict, metrics=metrics, checks=checks
+        label=label,
+        parameters=parameters,
+        folders=list(summaries),
+        verdict=next((each for each in reversed(VERDICTS) if each in verdicts), "valid"),
+        metrics=metrics,
+        checks=[target.check(metrics) for target in targets],
+        margins=_margins(list(summaries.values()), confidence),
+    )
+
+
+def load_among(points: list[Point]) -> str | None:
+    """For a sweep that does not say which of its parameters is the load."""
+    given = points[0].parameters if points else {}
+    return next(
+        (name for name, value in given.items() if name.endswith(LOADS) and isinstance(value, int | float)), None
     )
 
 
@@ -77,7 +148,7 @@ def speed_metric(points: list[Point]) -> Metric | None:
 
 
 def undominated(scores: list[tuple[float, float]], tolerance: float = 0) -> list[int]:
-    """The places of the pairs that no other beats, where more is better in both."""
+    """The indices of the pairs that no other beats, where more is better in both."""
 
     def beats(one: tuple[float, float], other: tuple[float, float]) -> bool:
         leads = [mine - theirs for mine, theirs in zip(one, other, strict=True)]
@@ -85,7 +156,7 @@ def undominated(scores: list[tuple[float, float]], tolerance: float = 0) -> list
         level = all(lead >= -margin for lead, margin in zip(leads, margins, strict=True))
         return level and any(lead > 2 * margin for lead, margin in zip(leads, margins, strict=True))
 
-    return [place for place, own in enumerate(scores) if not any(beats(other, own) for other in scores)]
+    return [index for index, own in enumerate(scores) if not any(beats(other, own) for other in scores)]
 
 
 def curves_of(points: list[Point], load: str | None) -> list[list[Point]]:
@@ -109,11 +180,11 @@ def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
     knee = max(curve, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
     latency = latency_of(knee)
-    metrics = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
+    measured = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
     if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
-        return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {metrics}."
+        return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {measured}."
     if knee is curve[-1]:
-        return None, f"No knee up to {describe(knee)}, which gives {metrics}: try a higher load."
+        return None, f"No knee up to {describe(knee)}, which gives {measured}: try a higher load."
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1
     cost = latency_of(after) / latency - 1
@@ -121,7 +192,7 @@ def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
     where = "at or below" if knee is curve[0] else "at"
     return (
         knee,
-        f"The knee is {where} {describe(knee)}: {metrics}; {beyond}.",
+        f"The knee is {where} {describe(knee)}: {measured}; {beyond}.",
     )
 
 
@@ -158,6 +229,6 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
         folder=folder,
         points=points,
         knees=[knee.label for knee, _ in knees if knee],
-        pareto_front=[usable[place].label for place in front],
+        pareto_front=[usable[index].label for index in front],
         answer=" ".join(sentences),
     )

@@ -1,4 +1,4 @@
-"""Figures by their short names, and limits on them: `ttft.p99<500ms`, or for a change `ttft.p99>+10%`."""
+"""Metrics by their short names, and limits on them: `ttft.p99<500ms`, or for a change `ttft.p99>+10%`."""
 
 import operator
 import re
@@ -36,10 +36,14 @@ LIMIT = re.compile(r"([a-z][\w.:-]*?)\s*([<>]=?)\s*([+-]?)\s*(\d{1,15}\.?\d{0,15
 
 def number(value: float) -> str:
     """Three significant digits, but never fewer than the whole part has."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else "0"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if abs(value) >= 0.001 else "0"
 
 
 class Metric(NamedTuple):
+    """One number of a summary, such as the p99 of the time to first token."""
+
     tag: str
     statistic: str = "avg"
 
@@ -136,7 +140,9 @@ def _target(text: str, flag: str, changes: bool) -> Target:
         raise UsageError(f"{flag}: {text!r} may mean {both}.", "Write it with a percent sign.")
     if relative and not sign and relation.startswith("<"):
         raise UsageError(f"{flag}: {text!r} does not say which way.", f"Write a fall as <-{amount}%.")
-    kind = "relative" if relative else "difference" if sign else "value"
+    kind = "difference" if sign else "value"
+    if relative:
+        kind = "relative"
     return Target(text, metric, relation, float(sign + amount) * scales[unit], kind)
 
 

@@ -16,9 +16,15 @@ from prony_common.events import (
     RunDiagnosed,
     RunFailed,
     RunProgress,
+    SweepFinished,
 )
 from prony_common.observe import trace_headers
+from prony_common.outcomes import Outcome, outline
 from prony_common.subjects import Subjects
+
+MAX_SUMMARY_BYTES = 600_000  # a NATS message holds 1 MiB by default
+MAX_LISTED_RUNS = 10_000
+OMITTED = "omitted"
 
 
 class Announcement(NamedTuple):
@@ -29,10 +35,13 @@ class Announcement(NamedTuple):
 
 def announcement(data: AnyEvent) -> Announcement:
     name = EVENT_NAMES[type(data)]
-    moment = f"-{data.phase}-{data.elapsed_seconds:.3f}" if isinstance(data, RunProgress) else ""
-    moment = f"-{data.finding.id}" if isinstance(data, RunDiagnosed) else moment
+    suffix = ""
+    if isinstance(data, RunProgress):
+        suffix = f"-{data.phase}-{data.elapsed_seconds:.3f}"
+    elif isinstance(data, RunDiagnosed):
+        suffix = f"-{data.finding.id}"
     event = CloudEvent(
-        id=f"{data.run}-{name}{moment}",
+        id=f"{data.run}-{name}{suffix}",
         source=f"/prony/{data.namespace}",
         type=EVENT_TYPE_PREFIX + name,
         subject=data.run,
@@ -43,12 +52,41 @@ def announcement(data: AnyEvent) -> Announcement:
     return Announcement(Subjects(data.namespace, data.run).event(name), msgspec.json.encode(event), headers)
 
 
-def last_event(run: str, namespace: str, summary: dict[str, Any] | None, error: str = "") -> RunCompleted | RunFailed:
-    if summary is None or error:
-        return RunFailed(run, namespace, error, summary)
+def within_a_message(summary: dict[str, Any]) -> dict[str, Any]:
+    """A summary grows with the turns, phases and errors of its run, and a message must not."""
+    sizes = {key: len(key) + len(msgspec.json.encode(value)) + 4 for key, value in summary.items()}
+    size = sum(sizes.values())
+    omitted = set()
+    for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if size <= MAX_SUMMARY_BYTES:
+            break
+        omitted.add(key)
+        size -= sizes[key]
+    if not omitted:
+        return summary
+    kept = {key: value for key, value in summary.items() if key not in omitted}
+    return kept | {OMITTED: [key[:100] for key in sorted(omitted)[:100]]}
+
+
+def last_event(run: str, namespace: str, summary: dict[str, Any] | None, outcome: Outcome) -> RunCompleted | RunFailed:
+    outcome = outline(outcome)
+    if summary is None or not outcome.is_whole:
+        return RunFailed(run, namespace, outcome.reason, summary and within_a_message(summary), outcome)
     ledger = msgspec.convert(summary["ledger"], Ledger)
-    if summary["verdict"] == "incomplete":
-        return RunFailed(run, namespace, " ".join(summary["verdict_reasons"]), summary)
-    if not ledger.succeeded:
-        return RunFailed(run, namespace, "No request succeeded.", summary)
-    return RunCompleted(run, namespace, summary["verdict"], ledger, summary)
+    return RunCompleted(run, namespace, summary["verdict"], ledger, within_a_message(summary), outcome)
+
+
+def sweep_phase(outcome: Outcome, has_whole_run: bool) -> str:
+    """The status in the words of a BenchmarkSweep."""
+    if outcome.is_whole:
+        return "Succeeded"
+    if outcome.status == "interrupted":
+        return "Cancelled"
+    return "PartiallyFailed" if has_whole_run else "Failed"
+
+
+def sweep_finished(sweep: str, namespace: str, phase: str, runs: list[str], outcome: Outcome) -> SweepFinished:
+    short = outline(outcome)
+    answer = short.answer.text if short.is_whole else short.reason
+    fits = len(msgspec.json.encode(outcome)) <= MAX_SUMMARY_BYTES
+    return SweepFinished(sweep, namespace, phase, answer, runs[:MAX_LISTED_RUNS], outcome if fits else short)

@@ -13,6 +13,9 @@ URL_QUERY = Secret("query", "", "PRONY_URL_QUERY")
 REDACTED = "<redacted>"
 # Striking out a value such as "1" or "gzip" would garble a message and protect nothing.
 SHORTEST_SECRET = 6
+# Where a config is not private, these tell which headers and queries are secret. Kubernetes' RE2 reads them too.
+SECRET_HEADER = r"(?i)auth|cookie|secret|password|credential|api[-_]?key|(^|[-_])(key|token)$"
+SECRET_QUERY = r"(?i)[?&]([^=&]*(key|token|secret|password|signature)|sig|code)="
 
 
 def header_secret(name: str) -> Secret:

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import Struct
 
 from prony_common.findings import Finding
+from prony_common.outcomes import Outcome
 
 Verdict = Literal["valid", "client-limited", "incomplete"]
 NodeSeverity = Literal["critical", "warning", "application", "info"]
@@ -25,9 +26,11 @@ class Ledger(Struct):
 
 
 class Event(Struct, kw_only=True):
-    """`job` is the name of the BenchmarkJob or BenchmarkSweep, for a run on Kubernetes."""
+    """`job` is the name of the BenchmarkJob or BenchmarkSweep, for a run on Kubernetes. `sweep` is the id of the
+    sweep or the search that a run is part of."""
 
     job: str | None = None
+    sweep: str | None = None
 
 
 class RunStarted(Event):
@@ -58,13 +61,18 @@ class RunProgress(Event):
 
 
 class RunCompleted(Event):
-    """A whole run in which something succeeded. `summary` is the content of profile_export_aiperf.json."""
+    """A whole run in which something succeeded. Its `outcome` says whether it also met its limits.
+
+    `summary` is the content of profile_export_aiperf.json. If that is too large for a message, its largest keys are
+    left out, and `omitted` in it names them.
+    """
 
     run: str
     namespace: str
     verdict: Verdict
     ledger: Ledger
     summary: dict[str, Any]
+    outcome: Outcome | None = None
 
 
 class RunFailed(Event):
@@ -74,6 +82,7 @@ class RunFailed(Event):
     namespace: str
     reason: str
     summary: dict[str, Any] | None
+    outcome: Outcome | None = None
 
 
 class RunExplained(Event):
@@ -94,7 +103,7 @@ class RunDiagnosed(Event):
 
 
 class SweepStarted(Event):
-    """A BenchmarkSweep began its first run. `run` is the sweep's own id."""
+    """A sweep or a search began its first run. `run` is the sweep's own id."""
 
     run: str
     namespace: str
@@ -103,13 +112,18 @@ class SweepStarted(Event):
 
 
 class SweepFinished(Event):
-    """A BenchmarkSweep ended in this `phase`. Each of its `runs` has had its run.completed or run.failed."""
+    """A sweep or a search ended in this `phase`. Each of its `runs` has had its run.completed or run.failed.
+
+    `runs` lists at most the first 10,000. `folder` is where its results are, if it did not run on Kubernetes.
+    """
 
     run: str
     namespace: str
     phase: str
     answer: str
     runs: list[str]
+    outcome: Outcome | None = None
+    folder: str | None = None
 
 
 class ProfileCompleted(Event):

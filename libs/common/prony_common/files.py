@@ -12,6 +12,7 @@ import msgspec
 SUMMARY_FORMAT = 1
 READY_MARKER = ".aiperf_results_ready.json"
 SERIES_FILE = "series_state.json"
+SWEEP_FILE = "sweep.json"
 PHASES = "phases"
 PHASE_MANIFEST = "phase_manifest.json"
 

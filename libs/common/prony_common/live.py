@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from prony_common.events import RunProgress
 from prony_common.findings import Finding
+from prony_common.outcomes import Outcome
 
 WORK = ".run"
 LIVE_FILE = "live.json"
@@ -68,6 +69,7 @@ class Live(Struct, kw_only=True):
     endpoint: str = ""
     fraction_done: float | None = None
     error: str = ""
+    outcome: Outcome | None = None
     stages: list[Stage] = []
     history: list[Moment] = []
     pods: list[Pod] = []

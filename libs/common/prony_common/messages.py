@@ -46,7 +46,7 @@ class PhaseStarted(Entry):
 
 
 class Claim(Entry, rename=STORED_NAMES):
-    """A worker asks for requests. `spare` is its stock less its idle slots."""
+    """A worker asks for requests. `spare` is the number that it has leased but not sent, less its idle slots."""
 
     assignment: int
     number: int
@@ -168,7 +168,11 @@ class Written(Entry):
 
 
 class Finished(Entry, tag="Outcome"):
-    """How a run ended: with verified results, or with an error."""
+    """The last entry: the results are verified, or there is an error.
+
+    If `summary` had to be cut to fit into a message, the whole of it is in the folder. For long-lived services, whose
+    caller may be on another host, it is also in the run's summary blob.
+    """
 
     summary: dict[str, Any] | None = None
     folder: str | None = None
@@ -188,7 +192,7 @@ AnyEntry = Fact | AnyOrder | BatchPart | Scrape | Written | Abandoned | Finished
 
 
 class Submit(Struct, frozen=True):
-    """Starts a run, or with `again` only asks after it. The answer is its outcome, once it has one."""
+    """Starts a run, or with `again` only asks about it. The answer is `Finished`, or null until then."""
 
     plan: Plan
     again: bool = False

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE
+
 LOG_FORMAT = 1
 MAX_TURNS = 4096
 SECOND = 1_000_000_000
@@ -223,6 +225,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     phases: list[Phase]
     workers: int = 1
     slos: dict[str, float] = {}
+    """The limits that a request must meet to count as goodput."""
+    targets: list[str] = []
+    max_error_rate: float = DEFAULT_MAX_ERROR_RATE
+    """With the targets, it decides the run's outcome."""
     abort_error_rate: float | None = None
     ceilings: list[Ceiling] = []
     """The run is stopped as soon as it can no longer stay under one of them."""
@@ -237,6 +243,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     server: str = ""
     """What the server's model list calls its owner."""
     notes: list[str] = []
+    sweep: str | None = None
+    """The id of the sweep or the search that the run is part of."""
     log_format: int = LOG_FORMAT
 
     def request_id_format(self, phase: int) -> str:

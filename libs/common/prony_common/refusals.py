@@ -8,7 +8,7 @@ import msgspec
 from prony_common.errors import NotOffered, PronyError, UsageError
 
 T = TypeVar("T")
-Code = Literal["unreadable", "invalid", "not-offered", "busy", "not-found", "failed"]
+Code = Literal["unreadable", "invalid", "not-offered", "busy", "unavailable", "not-found", "failed"]
 
 
 class Refusal(msgspec.Struct):

@@ -7,9 +7,11 @@ EVENTS = f"{ROOT}.events.>"
 POSTED = f"{ROOT}.posted"
 ALL_OVER = f"{ROOT}.over"
 """On a job's own bus: no further run will come."""
+SUBMIT = f"{ROOT}.benchmarks.submit"
+CANCEL = f"{ROOT}.benchmarks.cancel"
 DEBUG = f"{ROOT}.diagnosis.debug"
 DASHBOARD = f"{ROOT}.dashboard"
-"""Apart from the subjects that subscribers may be let ask on, since its answers hold logs."""
+"""Apart from the subjects that subscribers may be allowed to ask on, since its answers hold logs."""
 EVENT_STREAM = "PRONY_EVENTS"
 SHARED_NAMESPACE = "default"
 """Runs in this namespace are left to long-lived services; a command's own services use `LOCAL_NAMESPACE`."""
@@ -88,6 +90,10 @@ class Subjects(NamedTuple):
     @property
     def dataset_blob(self) -> str:
         return f"{self.log_name}-dataset"
+
+    @property
+    def summary_blob(self) -> str:
+        return f"{self.log_name}-summary"
 
     @property
     def tokenizer_blob(self) -> str:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from prony_common.events import RunProgress
 from prony_common.findings import Finding
+from prony_common.outcomes import Outcome, ended_as, outcome_of_exit, outline
 from prony_kube.resources import Spec
 
 WORK = "/work"
@@ -15,7 +16,7 @@ UPLOADS = f"{WORK}/uploads"
 RESULTS = f"{WORK}/results"
 SIGNALS = f"{WORK}/signals"
 CONTROL_PLANE = "control-plane"
-SWEEP_FILE = "sweep.json"
+BUS_WAIT_S = 365 * 86400  # the controller pod may wait long for room, and it is the operator that sets limits
 MAX_FILES = 50_000
 
 Line = Annotated[str, Meta(max_length=4000)]
@@ -24,6 +25,7 @@ Count = Annotated[int, Meta(ge=0, le=10**9)]
 FilePath = Annotated[
     str, Meta(pattern=r"^(\w[\w .+=-]*/){0,8}(\w[\w .+=-]*|\.aiperf_results_ready\.json)\Z", max_length=1000)
 ]
+Reason = Literal["", "SpecInvalid", "EndpointUnreachable", "RunFailed"]
 
 
 class Report(Struct, kw_only=True, omit_defaults=True):
@@ -40,10 +42,17 @@ class Report(Struct, kw_only=True, omit_defaults=True):
     runs_done: Count = 0
     runs_failed: Count = 0
     exit_status: Annotated[int, Meta(ge=0, le=255)] | None = None
-    reason: Literal["", "SpecInvalid", "EndpointUnreachable", "RunFailed"] = ""
+    reason: Reason = ""
     error: Line = ""
     answer: Line = ""
+    outcome: Outcome | None = None
     findings: Annotated[list[Finding], Meta(max_length=50)] = []
+
+    def ending(self) -> Outcome:
+        """How it ended. A pod of an earlier release reports no outcome, and the operator may add an error."""
+        ended = outcome_of_exit(1 if self.exit_status is None else self.exit_status, self.error)
+        ended.answer.text = self.answer
+        return outline(ended_as(self.outcome, ended))
 
 
 class File(Struct, frozen=True):

@@ -8,15 +8,13 @@ from msgspec import Meta, Struct, field
 from prony_common.errors import printable
 from prony_common.events import Ledger
 from prony_common.findings import Finding
+from prony_common.outcomes import Outcome
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, Json, Kind, children_name, run_id
 
 MAX_WORKERS = 10_000
 MAX_UPLOADS = 64
 MAX_UPLOAD_BYTES = 8 << 30
 FINISHED = ("Completed", "Succeeded", "PartiallyFailed", "Failed", "Cancelled")
-# For Python and for the API server's RE2 alike.
-SECRET_HEADER = r"(?i)auth|cookie|secret|password|credential|api[-_]?key|(^|[-_])(key|token)$"
-SECRET_QUERY = r"(?i)[?&]([^=&]*(key|token|secret|password|signature)|sig|code)="
 Texts = dict[str, str]
 Figures = dict[str, dict[str, float]]
 
@@ -154,7 +152,7 @@ def marked(
     new = Condition(kind, "True" if holds else "False", reason, printable(message)[:2000], now, generation)
     if old := next((each for each in conditions if each.type == kind), None):
         new.last_transition_time = old.last_transition_time if old.status == new.status else now
-    return [new if each is old else each for each in conditions] + [new] * (not old)
+    return [new if each is old else each for each in conditions] if old else [*conditions, new]
 
 
 class Workers(Camel):
@@ -227,6 +225,7 @@ class Status(Camel):
     verdict: str | None = None
     ledger: Ledger | None = None
     exit_code: Annotated[int, meaning("What the local command would have exited with.")] | None = None
+    outcome: Annotated[Outcome, meaning("How it ended, as in its results.")] | None = None
     results_path: str | None = None
     total_variations: int | None = None
     max_total_runs: int | None = None

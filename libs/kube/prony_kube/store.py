@@ -18,6 +18,7 @@ from msgspec import Meta, Struct
 
 from prony_common.events import Ledger, Verdict
 from prony_common.files import pretty_json, write_atomically
+from prony_common.outcomes import Outcome
 from prony_kube.controller import File, Report
 from prony_kube.resources import Figures, Resource
 
@@ -41,10 +42,8 @@ class StoredRun(Struct, kw_only=True):
     ledger: Ledger
     was_cancelled: bool
     figures: Figures
-
-    @property
-    def succeeded(self) -> bool:
-        return self.verdict != "incomplete" and self.ledger.succeeded > 0
+    outcome: Outcome | None = None
+    """An older manifest has none."""
 
 
 class Inventory(Struct):

@@ -57,5 +57,8 @@ def chosen(value: Any, choices: Collection[str], name: str) -> Any:
         return [chosen(each, choices, name) for each in value]
     if not isinstance(value, str) or "{{" in value:
         return value
+    word = value.strip().lower()
+    if word in choices:
+        return word
     spellings = {choice.replace("-", "_"): choice for choice in choices}
-    return spellings.get(value.strip().lower().replace("-", "_")) or one_of(value, choices, name)
+    return spellings.get(word.replace("-", "_")) or one_of(word, choices, name)

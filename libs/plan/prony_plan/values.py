@@ -23,10 +23,6 @@ def share(value: Any) -> Any:
     return number / 100 if text.endswith("%") or number > 1 else number
 
 
-def lowercase(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 def names(value: Any) -> Any:
     words = value if isinstance(value, list) else [value]
     if not all(isinstance(word, str | int | float) for word in words):
@@ -85,17 +81,20 @@ def columns(value: Any) -> Any:
 
 def parameters(value: Any) -> Any:
     """NAME=A,B,… or NAME=[JSON values]"""
+    if isinstance(value, dict):
+        return {name: listed(values) for name, values in value.items()}
     found = {}
-    for name, equals, values in () if isinstance(value, dict) else (str(w).partition("=") for w in listed(value)):
+    for word in listed(value):
+        name, equals, values = str(word).partition("=")
         if not equals or not name.strip() or name.strip() in found:
             raise ValueError("expected NAME=A,B,… with each name once")
         found[name.strip()] = json.loads(values) if values.lstrip().startswith("[") else comma_list(values)
-    return found or {name: listed(values) for name, values in value.items()}
+    return found
 
 
 def comma_list(text: str) -> list[Any]:
     if re.fullmatch(r"\d{1,3}(,\d{3})+", text.strip()) and re.search(r",0\d", text):
-        raise ValueError(f"a comma parts the values of a sweep, so write {text.strip().replace(',', '')}")
+        raise ValueError(f"a comma separates the values of a sweep, so write {text.strip().replace(',', '')}")
     return [typed(word) for word in names(text)]
 
 

@@ -10,15 +10,18 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
 
-def _bound(documents: list[Any], path: Path, most: int) -> None:
+def check_size(documents: list[Any], source: str, most: int = MAX_VALUES) -> None:
     """Aliases can multiply a small file, or make it endless."""
     waiting = [(document, 0) for document in documents]
     count = 0
     while waiting:
         value, depth = waiting.pop()
-        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if (count := count + len(inner)) > most or depth > MAX_DEPTH:
-            raise UsageError(f"{path} has over {most:,} values or {MAX_DEPTH} levels.", "Simplify it.")
+        if isinstance(value, dict):
+            value = list(value.values())
+        inner = value if isinstance(value, list) else []
+        count += len(inner)
+        if count > most or depth > MAX_DEPTH:
+            raise UsageError(f"{source} has over {most:,} values or {MAX_DEPTH} levels.", "Simplify it.")
         waiting += [(each, depth + 1) for each in inner]
 
 
@@ -54,5 +57,5 @@ def load_documents(
         raise UsageError(f"{path} is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
     except (RecursionError, ValueError):
         raise UsageError(f"{path} is nested too deeply, or has a number that is too long.") from None
-    _bound(documents, path, MAX_VALUES * most_bytes // MAX_FILE_BYTES)
+    check_size(documents, str(path), MAX_VALUES * most_bytes // MAX_FILE_BYTES)
     return documents

@@ -21,15 +21,11 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
     async def attend(log: RunLog) -> None:
         summary = results / log.plan.folder / file_names(log.plan.export.prefix).summary
 
-        async def answer(_: None, __: Message) -> list[Finding] | None:
+        async def answer(_: None, __: Message) -> list[Finding]:
             try:
                 findings = await asyncio.to_thread(lambda: explain(load_run(summary)).findings)
             except PronyError as error:
-                service.log.error(error.cause, fix="The diagnosis service needs the records-manager's --results-dir.")
-                return None
-            except Exception:
-                service.log.exception("cannot explain the run; its results stand")
-                return None
+                raise PronyError(error.cause, "Give this service the records-manager's --results-dir.") from None
             for finding in findings:
                 found.labels(finding.id).inc()
             return findings

@@ -2,10 +2,13 @@
 
 import csv
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from prony_common.catalogue import METRICS
+from prony_common.errors import PronyError
 from prony_common.files import PHASE_MANIFEST, PHASES, commit, file_names, pretty_json, write_atomically
 from prony_common.messages import Written
 from prony_records.collector import Collector
@@ -43,13 +46,22 @@ def slices_csv(slices: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
+@contextmanager
+def writing_results(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"Cannot write the results in {folder}: {error.strerror}."
+        raise PronyError(cause, "Make room there, or choose another folder.") from error
+
+
 def write_results(collector: Collector, folder: Path, bus: str) -> Written:
     """The summary comes last, so a folder that has one has the other files."""
     plan = collector.plan
     measured = collector.measured
     names = file_names(collector.plan.export.prefix)
     files: dict[str, bytes] = {}
-    parts = {number: summarize(collector, bus, [number], []) for number in measured if measured[1:]}
+    parts = {number: summarize(collector, bus, [number], []) for number in measured} if len(measured) > 1 else {}
     for number, part in parts.items():
         place = f"{PHASES}/{plan.phases[number].title}"
         (folder / place).mkdir(parents=True, exist_ok=True)

@@ -1,44 +1,80 @@
-"""Builds a run's results from a copy of its log, when its own records-manager is gone."""
+"""Builds the results of a run that was cut off, from its log: one that is on a bus, or the platform's copy of one."""
 
-from contextlib import closing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
 from prony_common import logcopy
-from prony_common.files import READY_MARKER
 from prony_common.messages import AnyEntry, RunRegistration, Stop, Written
+from prony_common.plan import Plan
+from prony_common.runlog import RunLog
 from prony_records.collector import Collector
-from prony_records.export import write_results
+from prony_records.export import write_results, writing_results
 from prony_records.service import SCRATCH
-from prony_workload.datasets.packed import Dataset
+from prony_workload.datasets.packed import Dataset, fetch_dataset
 from prony_workload.tokenizer import token_counter
 
 _decode = msgspec.msgpack.Decoder(AnyEntry).decode
 
 
-def salvage(copy: Path, results: Path, reason: str) -> tuple[Written, Path] | None:
-    """None if the copy has no run, or the run has its results already."""
-    with copy.open("rb") as file:
-        frames = logcopy.read_copy(file, copy.stat().st_size)
-        head = dict[int, bytes]()
-        for kind, data in frames:
-            head[kind] = data
-            if kind == logcopy.ENTRY:
-                break
-        if logcopy.ENTRY not in head:
-            return None
-        plan = msgspec.json.decode(head[logcopy.REGISTRATION], type=RunRegistration).plan
-        if ((folder := results / plan.folder) / READY_MARKER).exists():
-            return None
-        dataset = Dataset(head[logcopy.DATASET]) if logcopy.DATASET in head else None
-        with closing(Collector(plan, dataset, folder / SCRATCH)) as collector:
-            collector.count_tokens = token_counter(definition) if (definition := head.get(logcopy.TOKENIZER)) else None
-            collector.read(_decode(head[logcopy.ENTRY]))
-            for _, data in frames:
-                collector.read(_decode(data))
+class StoredLog(NamedTuple):
+    """All that results are built from."""
+
+    plan: Plan
+    dataset: Dataset | None
+    tokenizer: bytes | None
+    entries: AsyncGenerator[AnyEntry]
+
+
+async def log_on_bus(log: RunLog, results: Path) -> StoredLog:
+    async def entries() -> AsyncGenerator[AnyEntry]:
+        async with aclosing(log.follow(log.subjects.log)) as followed:
+            while entry := await anext(followed):
+                yield entry
+
+    workload = log.plan.workload
+    dataset = await fetch_dataset(log, results) if workload.multi_turn else None
+    tokenizer = await log.bus.get_blob(log.subjects.tokenizer_blob) if workload.vocabulary.tokenizer else None
+    return StoredLog(log.plan, dataset, tokenizer, entries())
+
+
+def log_in_copy(file: BinaryIO, size: int) -> StoredLog | None:
+    """None if the copy ends before its first entry."""
+    frames = logcopy.read_copy(file, size)
+    head: dict[int, bytes] = {}
+    for kind, data in frames:
+        head[kind] = data
+        if kind == logcopy.ENTRY:
+            break
+    else:
+        return None
+
+    async def entries() -> AsyncGenerator[AnyEntry]:
+        yield _decode(head[logcopy.ENTRY])
+        for _, data in frames:
+            yield _decode(data)
+
+    plan = msgspec.json.decode(head[logcopy.REGISTRATION], type=RunRegistration).plan
+    dataset = Dataset(head[logcopy.DATASET]) if logcopy.DATASET in head else None
+    return StoredLog(plan, dataset, head.get(logcopy.TOKENIZER), entries())
+
+
+async def recover(log: StoredLog, results: Path, reason: str) -> Written:
+    """`reason` is given in the results, unless the log shows that the load had come to its end."""
+    folder = results / log.plan.folder
+    with writing_results(folder), closing(Collector(log.plan, log.dataset, folder / SCRATCH)) as collector:
+        collector.count_tokens = token_counter(log.tokenizer) if log.tokenizer else None
+        async with aclosing(log.entries) as entries:
+            async for entry in entries:
+                if collector.state.ended:
+                    collector.samples.read(entry)
+                else:
+                    collector.read(entry)
                 if collector.full:
                     collector.digest()
-            collector.read(Stop(f"{reason} These results were built from the platform's copy of the log.", now=True))
-            collector.digest()
-            return write_results(collector, folder, "nats"), folder
+        collector.read(Stop(reason, now=True))
+        collector.digest()
+        return write_results(collector, folder, "nats")

@@ -18,7 +18,7 @@ from prony_common.runlog import RunLog
 from prony_common.service import RECORDS_MANAGER, Service, race
 from prony_records.collector import Collector
 from prony_records.early_stop import reason_to_stop
-from prony_records.export import write_results
+from prony_records.export import write_results, writing_results
 from prony_workload.datasets.packed import fetch_dataset
 from prony_workload.tokenizer import token_counter
 
@@ -50,28 +50,20 @@ async def _already_written(log: RunLog) -> bool:
         return isinstance(await anext(entries), Written | Finished)
 
 
-async def collect(
-    log: RunLog, results: Path, count: Callable[[int], None] = lambda _: None, *, recovering: bool = False
-) -> Written:
-    """Follows the log to the run's end and writes the results. When `recovering`, it ends where the log does."""
+async def collect(log: RunLog, results: Path, count: Callable[[int], None]) -> Written:
+    """Follows the log to the run's end and writes the results."""
     folder = results / log.plan.folder
     dataset = await fetch_dataset(log, results) if log.plan.workload.multi_turn else None
-    try:
-        with closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
-            keeper = Keeper(log, collector, count)
-            await (keeper.follow(recovering) if recovering else race(keeper.follow(recovering), keeper.report()))
-            if collector.spans:
-                collector.spans.send(collector.slowest.picked)
-            with span(RECORDS_MANAGER, "write results"):
-                bus = "in-process" if isinstance(log.bus, MemoryBus) else "nats"
-                return write_results(collector, folder, bus)
-    except OSError as error:
-        raise PronyError(
-            f"Cannot write the results in {folder}: {error.strerror}.", "Make room there, or choose another folder."
-        ) from error
+    with writing_results(folder), closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
+        reader = LogReader(log, collector, count)
+        await race(reader.follow(), reader.report())
+        if collector.spans:
+            collector.spans.send(collector.slowest.picked)
+        with span(RECORDS_MANAGER, "write results"):
+            return write_results(collector, folder, "in-process" if isinstance(log.bus, MemoryBus) else "nats")
 
 
-class Keeper:
+class LogReader:
     def __init__(self, log: RunLog, collector: Collector, count: Callable[[int], None]) -> None:
         self._log = log
         self._collector = collector
@@ -80,29 +72,24 @@ class Keeper:
 
     async def _digest(self) -> None:
         collector = self._collector
-        if collector.needs_tokenizer and (
-            definition := await self._log.bus.get_blob(self._log.subjects.tokenizer_blob)
-        ):
-            collector.count_tokens = token_counter(definition)
+        if collector.needs_tokenizer:
+            definition = await self._log.bus.get_blob(self._log.subjects.tokenizer_blob)
+            collector.count_tokens = token_counter(definition) if definition else None
         collector.digest()
         self._count(collector.recorded - self._counted)
         self._counted = collector.recorded
 
-    async def follow(self, recovering: bool) -> None:
+    async def follow(self) -> None:
         collector = self._collector
         async with aclosing(self._log.follow(self._log.subjects.log)) as entries:
             async for entry in entries:
                 if entry:
                     collector.read(entry)
-                elif recovering:
-                    collector.read(
-                        Stop("The run was cut off, and these results were recovered from its log.", now=True)
-                    )
                 if collector.full or collector.state.ended:
                     await self._digest()
                 if collector.state.ended:
                     break
-            hurried = recovering or (collector.state.stop and collector.state.stop.interrupted)
+            hurried = collector.state.stop and collector.state.stop.interrupted
             with suppress(TimeoutError):
                 async with asyncio.timeout(HURRIED_SAMPLE_LIMIT_S if hurried else LAST_SAMPLE_LIMIT_S):
                     while not collector.samples.over:
@@ -118,11 +105,8 @@ class Keeper:
             if collector.state.starts:
                 now = progress(collector, time_ns())
                 await log.bus.publish(log.subjects.progress, msgspec.json.encode(now), trace_headers())
-                if (
-                    not collector.state.stop
-                    and not collector.state.ended
-                    and (reason := reason_to_stop(collector, now))
-                ):
+                is_over = collector.state.stop or collector.state.ended
+                if not is_over and (reason := reason_to_stop(collector, now)):
                     await log.append(Stop(reason))
 
 

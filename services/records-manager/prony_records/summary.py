@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from prony_analysis.outcomes import run_outcome
+from prony_analysis.targets import parse_targets
 from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST
 from prony_common.files import SUMMARY_FORMAT
 from prony_common.observe import trace_id
@@ -153,6 +155,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         "prony_version": version("prony"),
         "benchmark_id": plan.run,
         **({"trace_id": trace_id()} if trace_id() else {}),
+        "outcome": None,
         "verdict": "valid",
         "verdict_reasons": [],
         "warnings": [],
@@ -193,4 +196,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         summary["verdict_reasons"] = shortfalls + summary["verdict_reasons"]
     summary["warnings"] = [*state.incidents, *trust.warnings(plan, phase, summary, totals.counts, bool(distortions))]
     summary["notes"] = plan.notes
+    # The targets are for the whole run, not for each of its phases.
+    targets = parse_targets(plan.targets, "A target") if numbers == collector.measured else []
+    summary["outcome"] = msgspec.to_builtins(run_outcome(summary, targets, plan.max_error_rate))
     return summary

@@ -1,1 +1,1 @@
-"""The scheduler: the life of a run, and the launcher of its local processes. Internal."""
+"""The scheduler: the life of a run, a sweep and a search, whoever submits it. Internal."""

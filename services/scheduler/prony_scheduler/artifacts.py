@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -16,9 +16,11 @@ import msgspec
 from prony_common.errors import PronyError
 from prony_common.files import PHASE_MANIFEST, PHASES, READY_MARKER, file_names, write_atomically
 from prony_common.live import WORK
-from prony_common.plan import Endpoint, Phase, Plan
+from prony_common.plan import LOG_FORMAT, Endpoint, Phase, Plan
 
+DEFAULT_PARENT = "artifacts"
 LOG_FILE = "logs/prony.log"
+UNFINISHED_FILE = f"{WORK}/run.json"
 SERVICES = {"messages": "anthropic", "huggingface_generate": "huggingface", "template": "custom", "raw": "custom"}
 OTHER_FILES = (READY_MARKER, PHASE_MANIFEST, PHASES, LOG_FILE, WORK)
 
@@ -32,24 +34,23 @@ class Unfinished(msgspec.Struct):
 
 
 def load_words(phase: Phase) -> list[str]:
-    load = [f"concurrency{phase.concurrency}"] if phase.concurrency else []
-    load += [f"request_rate{phase.rate}"] if phase.rate else []
-    return load + (["fixed_schedule"] if phase.replay else [])
+    words = []
+    if phase.concurrency:
+        words.append(f"concurrency{phase.concurrency}")
+    if phase.rate:
+        words.append(f"request_rate{phase.rate}")
+    if phase.replay:
+        words.append("fixed_schedule")
+    return words
 
 
-def default_folder(endpoint: Endpoint, load: list[str]) -> Path:
-    model = re.sub(r"[^\w.-]", "_", endpoint.models[0]).lstrip(".")[:100] + ("_multi" if endpoint.models[1:] else "")
-    return Path(
-        "artifacts",
-        "-".join(
-            [
-                model,
-                SERVICES.get(endpoint.type, "openai"),
-                endpoint.type,
-                *(re.sub(r"[^\w.-]", "_", word) for word in load),
-            ]
-        ),
-    )
+def default_folder(endpoint: Endpoint, words: list[str]) -> Path:
+    """As AIPerf names it."""
+    model = re.sub(r"[^\w.-]", "_", endpoint.models[0]).lstrip(".")[:100]
+    if len(endpoint.models) > 1:
+        model += "_multi"
+    safe_words = [re.sub(r"[^\w.-]", "_", word) for word in words]
+    return Path(DEFAULT_PARENT, "-".join([model, SERVICES.get(endpoint.type, "openai"), endpoint.type, *safe_words]))
 
 
 @contextmanager
@@ -68,14 +69,16 @@ def check_writable(folder: Path) -> None:
             trial.write(bytes(4096))
 
 
-def lock(folder: Path) -> None:
-    """Holds until this process ends."""
+def lock(folder: Path, until: ExitStack | None = None) -> None:
+    """Holds until the stack is closed, or else until this process ends."""
     try:
-        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        descriptor = os.open(folder, os.O_RDONLY)
+        if until is not None:
+            until.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise PronyError(
-            f"A run is in progress in {folder}.", "Wait for it, or choose another --artifact-dir."
-        ) from None
+        fix = "Wait for it, or choose another --artifact-dir."
+        raise PronyError(f"A run is in progress in {folder}.", fix) from None
     except OSError:
         return  # some network file systems have no locks
 
@@ -92,11 +95,11 @@ def move_aside(folder: Path, names: Iterable[str], note: Callable[[str], None]) 
 
 
 @contextmanager
-def claiming(folder: Path) -> Iterator[None]:
+def claiming(folder: Path, until: ExitStack | None = None) -> Iterator[None]:
     """Within it, move aside what is in the way."""
     with writing_in(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock(folder)
+        lock(folder, until)
         yield
         (folder / LOG_FILE).parent.mkdir(exist_ok=True)
         (folder / WORK).mkdir()
@@ -110,13 +113,28 @@ def run_files(plan: Plan) -> list[str]:
     return [*file_names(plan.export.prefix), *OTHER_FILES]
 
 
-def claim_for_run(
-    folder: Path, plan: Plan, bus: str | None, max_error_rate: float, note: Callable[[str], None]
-) -> None:
+def claim_for_run(folder: Path, plan: Plan, bus: str | None, note: Callable[[str], None], until: ExitStack) -> None:
     from prony_common.bus.jetstream import public_address
 
-    with claiming(folder):
+    with claiming(folder, until):
         move_aside(folder, run_files(plan), note)
     with writing_in(folder):
-        unfinished = Unfinished(plan, bus and public_address(bus), max_error_rate)
-        write_atomically(folder / WORK / "run.json", msgspec.json.encode(unfinished))
+        unfinished = Unfinished(plan, bus and public_address(bus), plan.max_error_rate)
+        write_atomically(folder / UNFINISHED_FILE, msgspec.json.encode(unfinished))
+
+
+def read_unfinished(folder: Path) -> Unfinished:
+    path = folder / UNFINISHED_FILE
+    try:
+        unfinished = msgspec.json.decode(path.read_bytes(), type=Unfinished)
+    except (FileNotFoundError, NotADirectoryError):
+        if (folder / READY_MARKER).exists():
+            raise PronyError(f"The run in {folder} has its results, so there is nothing to recover.") from None
+        raise PronyError(f"{folder} holds no unfinished run.", "Give the run's artifact folder.") from None
+    except (OSError, msgspec.DecodeError) as error:
+        raise PronyError(f"Cannot read {path}: {error}.") from None
+    if unfinished.plan.log_format > LOG_FORMAT:
+        raise PronyError(f"The log in {folder} is from a newer Prony.", "Recover it with that version.")
+    # An older plan does not hold the limit itself.
+    unfinished.plan = msgspec.structs.replace(unfinished.plan, max_error_rate=unfinished.max_error_rate)
+    return unfinished

@@ -1,12 +1,14 @@
-"""A run's life: post it, await its verified results, and only then remove its log."""
+"""A run on the bus: register it, await its verified results, and only then remove its log."""
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from typing import NoReturn
 
 import msgspec
 
 from prony_common import subjects
+from prony_common.announcing import OMITTED
 from prony_common.bus import Message
 from prony_common.errors import PronyError
 from prony_common.messages import Finished, RunRegistration, Stop, Submit
@@ -27,46 +29,44 @@ from prony_common.service import (
 )
 
 RUN_SERVICES = [TIMING_MANAGER, WORKER_GROUP_MANAGER, RECORDS_MANAGER, RESULTS_SIDECAR, TELEMETRY, DIAGNOSIS]
-REMEMBERED_OUTCOMES = 100
+REMEMBERED_RUNS = 100
 
-Launcher = Callable[[RunLog], Job]
-"""Keeps a run's processes alive. It returns only by raising, when the run cannot go on."""
-
-
-async def no_launcher(_: RunLog) -> None:
-    await asyncio.Future()
+Watchdog = Callable[[RunLog], Job]
+"""Runs beside a run. It raises when the run cannot go on."""
 
 
 class Scheduler:
     def __init__(
         self,
         service: Service,
-        launcher: Launcher = no_launcher,
+        watchdog: Watchdog | None = None,
         open_to: list[str] = RUN_SERVICES,
         owner: str | None = None,
     ) -> None:
-        """`open_to` names the services that the launcher does not start, and that join from elsewhere."""
+        """`open_to` names the services that the `owner` does not start, and that join from elsewhere."""
         self._service = service
-        self._launcher = launcher
+        self._watchdog = watchdog
         self._open_to = open_to
         self._owner = owner
-        self._finished = service.counter("runs", "Runs that have ended", "verdict")
+        self._ended = service.counter("runs", "Runs that have ended", "verdict")
         self._jobs = Background()
-        self._outcomes: dict[str, Finished] = {}
+        self._finished: dict[str, tuple[RunLog, Finished]] = {}
 
-    async def serve(self, submissions: subjects.Subjects) -> None:
-        async with self._service.handling(submissions.submit, Submit, self._submit):
+    async def serve(self, runs: subjects.Subjects) -> NoReturn:
+        async with self._service.handling(runs.submit, Submit, self._submit):
             await self._jobs.watch()
 
     async def _submit(self, submit: Submit, message: Message) -> Finished | None:
         log = RunLog(self._service.bus, submit.plan)
         run = submit.plan.run
-        if run not in self._service.runs and run not in self._outcomes:
+        if run in self._finished:
+            return self._finished[run][1]
+        if run not in self._service.runs:
             self._service.runs.add(run)
             self._jobs.start(self._manage(log, submit, message))
-        elif submit.interrupt and run not in self._outcomes:
+        elif submit.interrupt:
             self._jobs.start(self._interrupt(log))
-        return self._outcomes.get(run)
+        return None
 
     async def _interrupt(self, log: RunLog) -> None:
         try:
@@ -81,30 +81,39 @@ class Scheduler:
                 if not await log.bus.get(run):
                     if submit.again:
                         raise PronyError(f"The run {run} is no longer on the bus.", "Look for it in --results-dir.")
-                    await self._post(log)
-                outcome = await race(self._await_outcome(log), self._launch(log))
-                if outcome.summary:
+                    await self._register(log)
+                finished = await race(self._await_end(log), self._watch(log))
+                if finished.summary:
                     await log.remove()
             except PronyError as error:
-                outcome = Finished(error=error.cause, fix=error.fix)
-            verdict = outcome.summary["verdict"] if outcome.summary else "error"
-            self._service.log.info("run ended", run=run, verdict=verdict, error=outcome.error)
-            self._finished.labels(verdict).inc()
-            self._outcomes = dict([*self._outcomes.items(), (run, outcome)][-REMEMBERED_OUTCOMES:])
+                finished = Finished(error=error.cause, fix=error.fix)
+            verdict = finished.summary["verdict"] if finished.summary else "error"
+            self._service.log.info("run ended", run=run, verdict=verdict, error=finished.error)
+            self._ended.labels(verdict).inc()
+            self._finished[run] = log, finished
             self._service.runs.discard(run)
-            await log.bus.publish(log.subjects.outcome, msgspec.json.encode(outcome), trace_headers())
+            await log.bus.publish(log.subjects.outcome, b"", trace_headers())
+            await self._forget_oldest()
 
-    async def _post(self, log: RunLog) -> None:
+    async def _forget_oldest(self) -> None:
+        if len(self._finished) > REMEMBERED_RUNS:
+            log, finished = self._finished.pop(next(iter(self._finished)))
+            if finished.summary and OMITTED in finished.summary:
+                with suppress(PronyError):  # its caller has usually deleted it
+                    await log.bus.delete_blob(log.subjects.summary_blob)
+
+    async def _register(self, log: RunLog) -> None:
         await log.bus.create_log(log.subjects.log_name, log.subjects.log)
         await log.bus.put(
             log.plan.run, msgspec.json.encode(RunRegistration(log.plan, self._open_to, trace_headers(), self._owner))
         )
         await log.bus.publish(subjects.POSTED, b"", trace_headers())
 
-    async def _launch(self, log: RunLog) -> Finished:
-        await self._launcher(log)
+    async def _watch(self, log: RunLog) -> Finished:
+        if self._watchdog:
+            await self._watchdog(log)
         return await asyncio.Future()
 
-    async def _await_outcome(self, log: RunLog) -> Finished:
+    async def _await_end(self, log: RunLog) -> Finished:
         async with aclosing(log.follow(log.subjects.results)) as entries:
             return await anext(entry async for entry in entries if isinstance(entry, Finished))

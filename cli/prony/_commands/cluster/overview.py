@@ -6,10 +6,9 @@ import sys
 
 from msgspec.structs import replace
 
-from prony._arguments import note
+from prony._arguments import amount, note
 from prony._commands.cluster.cluster import fleet_parser, with_sources
 from prony._output import terminal
-from prony._search_flags import amount
 from prony_common.errors import PronyError
 from prony_diagnosis.fleet.overview import OF_TEAMS, take_overview
 from prony_diagnosis.fleet.sources import Sources

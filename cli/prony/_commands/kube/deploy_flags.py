@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from prony_common.errors import UsageError
 from prony_kube.names import Json
-from prony_plan.values import names, seconds
+from prony_plan.values import listed, names, seconds
 
 
 def _pairs(words: list[str]) -> dict[str, str]:
@@ -25,7 +25,7 @@ def _objects(words: list[str], pattern: str, example: str, build: Callable[..., 
     found: list[Json] = []
     for word in words:
         if word.startswith(("{", "[")):
-            found += given if isinstance(given := json.loads(word), list) else [given]
+            found += listed(json.loads(word))
         elif match := re.fullmatch(pattern, word):
             found.append({key: value for key, value in build(*match.groups()).items() if value})
         else:
@@ -79,30 +79,53 @@ class DeployFlag(NamedTuple):
 
 
 DEPLOY_FLAGS = [
-    DeployFlag("--image", "image", "IMAGE", "default: the chart's"),
-    DeployFlag("--image-pull-policy", "imagePullPolicy", "POLICY", "Always, IfNotPresent or Never"),
+    DeployFlag("--image", "image", "IMAGE", "The pods' image. Default: the chart's."),
+    DeployFlag("--image-pull-policy", "imagePullPolicy", "POLICY", "Always, IfNotPresent or Never."),
     DeployFlag(
-        "--image-pull-secrets", "podTemplate.imagePullSecrets", "NAME…", "", lambda w: [{"name": n} for n in names(w)]
+        "--image-pull-secrets",
+        "podTemplate.imagePullSecrets",
+        "NAME…",
+        "Secrets for pulling the image.",
+        lambda w: [{"name": n} for n in names(w)],
     ),
-    DeployFlag("--connections-per-worker", "connectionsPerWorker", "N", "sizes the workers (100)"),
-    DeployFlag("--resource-mode", "resourceMode", "MODE", "burstable (default), guaranteed or none"),
-    DeployFlag("--timeout-seconds", "timeoutSeconds", "S", "fail after this long", seconds),
-    DeployFlag("--ttl-seconds", "ttlSecondsAfterFinished", "S", "how long the pods stay afterwards (300)", seconds),
-    DeployFlag("--node-selector", "podTemplate.nodeSelector", "KEY=VALUE…", "", _pairs),
-    DeployFlag("--tolerations", "podTemplate.tolerations", "KEY=VALUE:EFFECT…", "", _tolerations),
-    DeployFlag("--labels", "podTemplate.labels", "KEY=VALUE…", "of the pods", _pairs),
-    DeployFlag("--annotations", "podTemplate.annotations", "KEY=VALUE…", "of the pods", _pairs),
-    DeployFlag("--env-vars", "podTemplate.env", "NAME=VALUE…", "", _variables),
+    DeployFlag("--connections-per-worker", "connectionsPerWorker", "N", "Decides the number of workers. Default: 100."),
+    DeployFlag("--resource-mode", "resourceMode", "MODE", "burstable, guaranteed or none. Default: burstable."),
     DeployFlag(
-        "--env-from-secrets", "podTemplate.env", "NAME=SECRET/KEY…", "such as PRONY_API_KEY=llm/key", _secret_variables
+        "--timeout-seconds", "timeoutSeconds", "S", "Fail the benchmark after this long. Default: no limit.", seconds
     ),
-    DeployFlag("--secret-mounts", "podTemplate.volumes", "SECRET:/PATH…", "", _secret_volumes),
+    DeployFlag(
+        "--ttl-seconds", "ttlSecondsAfterFinished", "S", "How long the pods stay after the end. Default: 300.", seconds
+    ),
+    DeployFlag(
+        "--node-selector", "podTemplate.nodeSelector", "KEY=VALUE…", "Run only on nodes with these labels.", _pairs
+    ),
+    DeployFlag(
+        "--tolerations", "podTemplate.tolerations", "KEY=VALUE:EFFECT…", "Taints that the pods tolerate.", _tolerations
+    ),
+    DeployFlag("--labels", "podTemplate.labels", "KEY=VALUE…", "Labels for the pods.", _pairs),
+    DeployFlag("--annotations", "podTemplate.annotations", "KEY=VALUE…", "Annotations for the pods.", _pairs),
+    DeployFlag("--env-vars", "podTemplate.env", "NAME=VALUE…", "Environment variables for the pods.", _variables),
+    DeployFlag(
+        "--env-from-secrets",
+        "podTemplate.env",
+        "NAME=SECRET/KEY…",
+        "Variables from Secrets, such as PRONY_API_KEY=llm/key.",
+        _secret_variables,
+    ),
+    DeployFlag(
+        "--secret-mounts", "podTemplate.volumes", "SECRET:/PATH…", "Mount a Secret at this path.", _secret_volumes
+    ),
     DeployFlag("--secret-mounts", "podTemplate.volumeMounts", "", "", _secret_mounts),
-    DeployFlag("--service-account", "podTemplate.serviceAccountName", "NAME", "if the chart allows it"),
-    DeployFlag("--queue-name", "scheduling.queueName", "NAME", "Kueue's local queue"),
-    DeployFlag("--priority-class", "scheduling.priorityClass", "NAME", "Kueue's workload priority class"),
-    DeployFlag("--worker-gpus", "workerPod.gpus", "N", "GPUs for each worker pod"),
-    DeployFlag("--runtime-class", "workerPod.runtimeClassName", "NAME", "of the worker pods"),
+    DeployFlag(
+        "--service-account",
+        "podTemplate.serviceAccountName",
+        "NAME",
+        "The pods' service account, if the chart allows it.",
+    ),
+    DeployFlag("--queue-name", "scheduling.queueName", "NAME", "Kueue's local queue."),
+    DeployFlag("--priority-class", "scheduling.priorityClass", "NAME", "Kueue's workload priority class."),
+    DeployFlag("--worker-gpus", "workerPod.gpus", "N", "GPUs for each worker pod."),
+    DeployFlag("--runtime-class", "workerPod.runtimeClassName", "NAME", "The worker pods' runtime class."),
 ]
 
 

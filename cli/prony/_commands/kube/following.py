@@ -4,25 +4,25 @@ import asyncio
 from datetime import UTC, datetime
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from prony._arguments import note
 from prony._commands.kube.download import Stored, download
-from prony._commands.kube.draft import Draft
 from prony._commands.kube.waiting import narrator, until
 from prony._output.progress import progress_display
-from prony._planning import plan_export
+from prony._output.result import show as show_result
 from prony_analysis.runs import load_run, read_json
 from prony_analysis.search import HISTORY_FILE, Search
 from prony_analysis.sweeps import Sweep
-from prony_analysis.targets import parse_targets
 from prony_common.errors import PronyError
 from prony_common.events import RunProgress
-from prony_common.files import file_names
+from prony_common.files import SWEEP_FILE, file_names
 from prony_kube import names
 from prony_kube.api import Api, unless
-from prony_kube.controller import SWEEP_FILE
 from prony_kube.resources import Resource, Upload
+from prony_plan.resource_draft import ResourceDraft
+from prony_scheduler.benchmarks import Result
+from prony_scheduler.observer import RunResult
 
 STALE_NAMESPACES = 2
 
@@ -69,43 +69,28 @@ async def _warn_of_stale_namespaces(api: Api, own: str) -> None:
         note(f"{len(stale)} prony-* namespaces may be left over. To empty one: prony kube cleanup -n {stale[0]}")
 
 
-def _show(resource: Resource, draft: Draft, folder: Path, output: str | None) -> bool:
-    """Whether there was anything to show."""
-    from prony._commands import search as _search
-    from prony._output import run as _screen
-    from prony._output import sweep as _sweep_screen
-    from prony._output import terminal
-    from prony._rig import Result
+def _downloaded(resource: Resource, draft: ResourceDraft, folder: Path) -> Result | None:
+    """Of a benchmark that has come to its end, or of a run that was cut short."""
     from prony_diagnosis.explain import explain
 
-    config = draft.request.config
-    targets = parse_targets(draft.spec.slo, "--slo")
-    summary = file_names(plan_export(draft.request).prefix).summary
-    if not resource.is_sweep and (folder / summary).exists():
-        run = load_run(folder / summary)
-        _screen.conclude(
-            Result(run.summary, str(folder), explain(run).findings, False), output, config.max_error_rate, targets
-        )
-    elif draft.spec.search and (folder / HISTORY_FILE).exists():
-        found = msgspec.structs.replace(read_json(folder / HISTORY_FILE, Search), folder=str(folder))
-        (terminal.print_json if output == "json" else _search.show)(found)
-    elif resource.is_sweep and not draft.spec.search and (folder / SWEEP_FILE).exists():
-        sweep = msgspec.structs.replace(read_json(folder / SWEEP_FILE, Sweep), folder=str(folder))
+    summary = folder / file_names(draft.first_run.export.prefix).summary
+    if not resource.is_sweep:
+        run = load_run(summary) if summary.exists() else None
+        return RunResult(run.summary, str(folder), explain(run).findings) if run else None
+    if draft.spec.search and (folder / HISTORY_FILE).exists():
+        return replace(read_json(folder / HISTORY_FILE, Search), folder=str(folder))
+    if not draft.spec.search and (folder / SWEEP_FILE).exists():
+        sweep = replace(read_json(folder / SWEEP_FILE, Sweep), folder=str(folder))
         for point in sweep.points:
             point.folders = [str(folder / each) for each in point.folders]
-        runs = [[load_run(Path(each, summary)).summary for each in point.folders] for point in sweep.points]
-        _sweep_screen.conclude(
-            sweep, runs, [config.max_error_rate] * len(runs), config.multi_run.confidence_level, output
-        )
-    else:
-        return False
-    return True
+        return sweep if sweep.points else None
+    return None
 
 
-async def follow(api: Api, resource: Resource, draft: Draft, folder: Path, output: str | None) -> int:
+async def follow(api: Api, resource: Resource, draft: ResourceDraft, folder: Path, output: str | None) -> int:
     await _warn_of_stale_namespaces(api, resource.metadata.namespace)
     narrate = narrator()
-    with progress_display(draft.request.config.runtime.ui) as show:
+    with progress_display(draft.first_run.config.runtime.ui) as show:
 
         def is_over(now: Resource) -> bool:
             narrate(now)
@@ -115,11 +100,12 @@ async def follow(api: Api, resource: Resource, draft: Draft, folder: Path, outpu
 
         resource = await until(api, resource, is_over)
     status = resource.status
-    shown = False
+    shown = None
     if status.results_path:
         store = await Stored.reach(api, resource.metadata.namespace, None)
         await download(store.run(resource.metadata.name, resource.run), folder)
-        shown = await asyncio.to_thread(_show, resource, draft, folder, output)
-    if status.error and (not shown or status.ending):
+        if result := await asyncio.to_thread(_downloaded, resource, draft, folder):
+            shown = show_result(result, output)
+    if status.error and (not shown or status.ending or resource.is_sweep):
         note(f"{'' if status.phase == 'Cancelled' else 'Error: '}{status.error}")
     return 1 if status.exit_code is None else status.exit_code

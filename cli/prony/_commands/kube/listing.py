@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from prony._arguments import note
+from prony._arguments import amount, note
 from prony._commands.kube import connection
-from prony._search_flags import amount
 from prony_common.errors import printable
 from prony_common.files import pretty_json
 from prony_kube import names
@@ -25,7 +24,7 @@ FILTERS = {
     "completed": ("Completed", "Succeeded"),
     "failed": ("Failed", "PartiallyFailed"),
 }
-COLUMNS = ["NAME", "NAMESPACE", "OWNER", "PHASE", "WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "AGE"]
+COLUMNS = ["NAME", "NAMESPACE", "OWNER", "PHASE", "WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "AGE", "OUTCOME"]
 WIDE_COLUMNS = ["KIND", "MODEL", "ENDPOINT", "ERROR"]
 AT_THE_RIGHT = ("WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "SIZE")
 
@@ -67,6 +66,7 @@ def row_of(resource: Resource, owner: str, now: datetime) -> list[str]:
         None if rate is None else f"{rate:.1f} rps",
         None if p99 is None else f"{p99:.1f} ms",
         age((now - metadata.creation_timestamp).total_seconds()),
+        status.outcome and status.outcome.status,
         *(resource.kind, status.model, status.endpoint, status.error and status.error[:200]),
     ]
     return [cell or "-" for cell in cells]
@@ -114,7 +114,7 @@ async def _show(api: "Api", options: argparse.Namespace) -> None:
         return print_objects({"apiVersion": "v1", "kind": "List", "items": items}, options.output)
     resources = msgspec.convert(items, list[Resource])
     owners = await _owners(api, {each.metadata.namespace for each in resources}, now)
-    head = COLUMNS + WIDE_COLUMNS * (options.wide or options.output == "wide")
+    head = COLUMNS + WIDE_COLUMNS if options.wide or options.output == "wide" else COLUMNS
     if options.watch and sys.stdout.isatty():
         print("\x1b[H\x1b[2J", end="", flush=True)
     if resources:
@@ -128,14 +128,14 @@ def list_command(arguments: list[str]) -> int:
         "list", "[NAME] [FLAG ...]", "Shows benchmarks: without -n, all that you may see."
     )
     add = parser.add_argument
-    add("name", metavar="NAME", nargs="?")
-    add("-A", "--all-namespaces", action="store_true")
+    add("name", metavar="NAME", nargs="?", help="Only the benchmarks of this name.")
+    add("-A", "--all-namespaces", action="store_true", help="List those of every namespace.")
     for name in FILTERS:
-        add(f"--{name}", action="store_true", help=", ".join(FILTERS[name]))
-    add("--wide", "-w", action="store_true", help="also the kind, the model, the endpoint and the error")
-    add("-o", "--output", choices=("wide", "json", "yaml"), help="wide, json or yaml")
-    add("--watch", action="store_true", help="until Ctrl+C")
-    add("--interval", metavar="S", type=amount, default=5, help="(5)")
+        add(f"--{name}", action="store_true", help=f"Only those that are {' or '.join(FILTERS[name])}.")
+    add("--wide", "-w", action="store_true", help="Also show the kind, the model, the endpoint and the error.")
+    add("-o", "--output", choices=("wide", "json", "yaml"), help="wide, json or yaml.")
+    add("--watch", action="store_true", help="Keep listing until Ctrl+C.")
+    add("--interval", metavar="S", type=amount, default=5, help="Seconds between lists with --watch. Default: 5.")
     options = parser.read(arguments)
 
     async def work(api: "Api") -> int:

@@ -5,10 +5,10 @@ import sys
 from prony._arguments import dispatch
 
 COMMANDS = {
-    "profile": ("submit", "run a benchmark in the cluster, follow it and fetch its results"),
-    "sweep": ("submit", "submit a sweep or a search"),
-    "init": ("files", "write a resource to begin from"),
-    "validate": ("files", "check resources, with no cluster"),
+    "profile": ("profile", "run a benchmark in the cluster, follow it and fetch its results"),
+    "sweep": ("sweep", "submit a sweep or a search"),
+    "init": ("init", "write a resource to begin from"),
+    "validate": ("validate", "check resources, with no cluster"),
     "preflight": ("preflight", "check that a benchmark could run"),
     "list": ("listing", "show benchmarks and their progress"),
     "attach": ("forwarding", "show a running benchmark's live figures"),

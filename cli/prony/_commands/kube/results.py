@@ -12,9 +12,9 @@ from prony._commands.kube.download import Controller, Source, Stored, download, 
 from prony._commands.kube.ending import let_controller_exit
 from prony._commands.kube.listing import print_columns, print_objects
 from prony_common.errors import PronyError, UsageError
-from prony_common.files import file_names
+from prony_common.files import SWEEP_FILE, file_names
 from prony_kube.api import Api
-from prony_kube.controller import CONTROL_PLANE, RESULTS, SWEEP_FILE
+from prony_kube.controller import CONTROL_PLANE, RESULTS
 from prony_kube.names import Json
 from prony_kube.resources import Resource
 from prony_kube.tunnel import output_of

@@ -1,26 +1,29 @@
-"""`prony kube profile` and `prony kube sweep`."""
+"""What `prony kube profile` and `prony kube sweep` share."""
 
 import argparse
 import secrets
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from prony import _command_line
+from prony._aiperf_search import refuse_aiperf_search
 from prony._arguments import Parser, note, positive
+from prony._benchmark_flags import OUTPUTS, add_benchmark_flags, add_flag, given_flags
 from prony._commands.kube import connection
-from prony._commands.kube.deploy_flags import add_deploy_flags
-from prony._commands.kube.draft import Draft, draft_of
+from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
 from prony._commands.kube.listing import print_objects
-from prony._config_file import read_document
-from prony._flags import Flag
-from prony._search_flags import add_search_flags, refuse_aiperf_search
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.observe import flush_traces, is_exporting, span, trace_headers
-from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, TRACE_ANNOTATION
+from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, TRACE_ANNOTATION, Json
 from prony_kube.resources import Resource
+from prony_plan.flags import flags_of
+from prony_plan.host import Host
+from prony_plan.loader import read_document
+from prony_plan.resource_draft import ResourceDraft, draft_resource
+from prony_plan.settings.base import Flag
+from prony_plan.settings.series import SEARCH_FLAGS
 from prony_scheduler import artifacts
 
 if TYPE_CHECKING:
@@ -31,39 +34,57 @@ PURPOSES = {
     "sweep": "Submits a sweep or a search, and returns. prony kube profile takes the same flags, and follows.",
 }
 SHORTHANDS = [
-    Flag("--total-workers", "runtime.workers", "N", "worker processes; default: by --connections-per-worker"),
-    Flag("--workers-per-pod", "runtime.workers_per_pod", "N", "(10)"),
-    Flag("--trials --max-runs", "multi_run.num_runs", "N", argparse.SUPPRESS),
-    Flag("--min-runs", "multi_run.convergence.min_runs", "N", argparse.SUPPRESS),
-    Flag("--cooldown", "multi_run.cooldown_seconds", "S", argparse.SUPPRESS),
+    Flag("--total-workers", "runtime.workers", "N", "Worker processes. Default: by --connections-per-worker."),
+    Flag("--workers-per-pod", "runtime.workers_per_pod", "N", "Worker processes in each pod. Default: 10."),
+    Flag("--trials --max-runs", "multi_run.num_runs", "N"),
+    Flag("--min-runs", "multi_run.convergence.min_runs", "N"),
+    Flag("--cooldown", "multi_run.cooldown_seconds", "S"),
+]
+SEARCH = [
+    flag._replace(help="Search for the highest rate or concurrency. Default: no search.")
+    if flag.name == "--over"
+    else flag
+    for flag in SEARCH_FLAGS
 ]
 
 
-def submit_parser(command: str, everything: bool = False) -> Parser:
+def _parser(command: str, show_all: bool) -> Parser:
     parser = connection.cluster_parser(command, "--url URL [FLAG ...] | -f FILE", PURPOSES[command])
     group = parser.add_argument_group("deployment")
     add = group.add_argument
-    add("--name", metavar="NAME", type=connection.object_name, help="replaces a finished benchmark of that name")
-    add("--detach", "-d", "--no-wait", action="store_true", help="submit it, and return")
-    add("--dry-run", action="store_true", help="print the resource; needs no cluster")
-    add("--skip-endpoint-check", action="store_true", help="as --no-probe")
+    add("--name", metavar="NAME", type=connection.object_name, help="A finished benchmark of that name is replaced.")
+    add("--detach", "-d", "--no-wait", action="store_true", help="Submit it, and return at once.")
+    add("--dry-run", action="store_true", help="Only print the resource. This needs no cluster.")
+    add("--skip-endpoint-check", action="store_true", help="The same as --no-probe.")
     add("--operator", "--attach-port", nargs="?", type=positive, help=argparse.SUPPRESS)  # AIPerf's, with no work here
     for flag in SHORTHANDS:
-        _command_line.add_flag(group, flag)
+        add_flag(group, flag)
     add_deploy_flags(group)
-    add_search_flags(parser.add_argument_group("a search, with --slo"), default=None)
-    return _command_line.parser("sweep", everything, parser)
+    group = parser.add_argument_group("a search, with --slo")
+    for flag in SEARCH:
+        add_flag(group, flag)
+    add_benchmark_flags(parser, "sweep", show_all, (*OUTPUTS, "yaml"))
+    return parser
 
 
-def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, Draft]:
+def _draft(options: argparse.Namespace) -> ResourceDraft:
+    def deploy(spec: Json) -> dict[str, str]:
+        if options.skip_endpoint_check:
+            spec["skipEndpointCheck"] = True
+        return apply_deploy_flags(options, spec)
+
+    host = Host()
+    shorthands = given_flags(options, SHORTHANDS)
+    replaced = {flag.path for flag in shorthands}
+    flags = given_flags(options, [flag for flag in (*flags_of("sweep"), *SEARCH) if flag.path not in replaced])
+    file = getattr(options, "--config")
+    return draft_resource(read_document(file, host) if file else None, file or "", flags | shorthands, deploy, host)
+
+
+def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, ResourceDraft]:
     refuse_aiperf_search(arguments)
-    options = submit_parser(command, "--help-all" in arguments).read(arguments)
-    if options.bus or options.wait_for_workers or options.use_services:
-        raise UsageError(
-            "In the cluster a benchmark has its own bus and workers.", "Use --total-workers in place of --bus."
-        )
-    more: dict[Flag, Any] = {flag: value for flag in SHORTHANDS if (value := getattr(options, flag.name)) is not None}
-    draft = draft_of(options, read_document(options.config) if options.config else None, options.config, more)
+    options = _parser(command, "--help-all" in arguments).read(arguments)
+    draft = _draft(options)
     if command == "sweep" and draft.kind != BENCHMARK_SWEEP.name:
         raise UsageError(
             "There is nothing to sweep.", "Give a list, such as --concurrency 1,8,64, or --over with --slo."
@@ -71,7 +92,8 @@ def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, Draft
     named = draft.metadata.get("namespace")
     if named and options.namespace and named != options.namespace:
         draft.notes.append(f"The file names the namespace {named}; -n puts it in {options.namespace}.")
-    draft.metadata.update({"namespace": options.namespace} if options.namespace else {})
+    if options.namespace:
+        draft.metadata["namespace"] = options.namespace
     draft.metadata["name"] = (
         options.name or draft.metadata.get("name") or f"bench-{datetime.now():%m%d-%H%M}-{secrets.token_hex(2)}"
     )
@@ -83,7 +105,7 @@ def _read(command: str, arguments: list[str]) -> tuple[argparse.Namespace, Draft
     return options, draft
 
 
-async def _create(api: "Api", draft: Draft) -> Resource:
+async def _create(api: "Api", draft: ResourceDraft) -> Resource:
     from prony_kube.api import ApiError
 
     namespace = draft.metadata.setdefault("namespace", api.namespace)
@@ -114,7 +136,7 @@ async def _create(api: "Api", draft: Draft) -> Resource:
         raise
 
 
-def _submit(command: str, arguments: list[str]) -> int:
+def submit(command: str, arguments: list[str]) -> int:
     options, draft = _read(command, arguments)
     for text in draft.notes:
         note(text)
@@ -122,14 +144,15 @@ def _submit(command: str, arguments: list[str]) -> int:
         print_objects(draft.resource(), "json" if options.output == "json" else "yaml")
         return 0
     detach = options.detach or command == "sweep"
-    folder = Path(draft.request.config.artifacts.dir or f"artifacts/{draft.metadata['name']}")
+    folder = Path(draft.first_run.config.artifacts.dir or f"artifacts/{draft.metadata['name']}")
     if not detach:
         artifacts.check_writable(folder)
 
     from prony._commands.kube import following
 
     async def work(api: "Api") -> int:
-        connection.remember(api, resource := await _create(api, draft))
+        resource = await _create(api, draft)
+        connection.remember(api, resource)
         where = f"{resource.metadata.name} -n {resource.metadata.namespace}"
         note(f"Created the {resource.kind} {resource.metadata.name} in {resource.metadata.namespace}.")
         if draft.uploads:
@@ -152,11 +175,3 @@ def _submit(command: str, arguments: list[str]) -> int:
         raise Interrupted("Detached." if hints else "Interrupted.", "".join(hints)) from None
     finally:
         flush_traces()
-
-
-def profile_command(arguments: list[str]) -> int:
-    return _submit("profile", arguments)
-
-
-def sweep_command(arguments: list[str]) -> int:
-    return _submit("sweep", arguments)

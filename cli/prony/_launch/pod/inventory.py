@@ -1,5 +1,6 @@
 """Reads what a controller pod handed in. That is a tenant's data, so this is a process apart, with bounded memory."""
 
+import asyncio
 import resource
 import sys
 from collections import defaultdict
@@ -9,9 +10,11 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import load_run, summaries_in
 from prony_common.errors import PronyError
 from prony_common.files import READY_MARKER
+from prony_common.outcomes import outline
 from prony_kube.controller import File
 from prony_kube.store import DRAFT, FILES, LOGS, Inventory, StoredRun
 from prony_kube.transfer import result_files
@@ -23,16 +26,21 @@ TAGS_OF_REQUESTS = ("time_to_first_token", "inter_token_latency", "request_laten
 STATISTICS = ("avg", "p50", "p90", "p95", "p99")
 
 
-def _salvage(folder: Path, reason: str) -> str:
-    from prony_records.recovery import salvage
+def _recover(folder: Path, reason: str) -> str:
+    """The error, if there is one."""
+    from prony_records.recovery import log_in_copy, recover
     from prony_results.store import verify
 
+    results = folder / DRAFT / FILES
     try:
         for copy in (folder / LOGS).glob("*"):
-            if built := salvage(copy, folder / DRAFT / FILES, reason):
-                return verify(*built).error or ""
+            with copy.open("rb") as file:
+                log = log_in_copy(file, copy.stat().st_size)
+                if log and not (results / log.plan.folder / READY_MARKER).exists():
+                    said = f"{reason} These results were built from the platform's copy of the log."
+                    return verify(asyncio.run(recover(log, results, said)), results / log.plan.folder).error or ""
     except Exception as error:  # the log can hold anything
-        structlog.get_logger().exception("cannot salvage", folder=str(folder))
+        structlog.get_logger().exception("cannot recover", folder=str(folder))
         return f"{reason} No results could be built from the copy of its log ({type(error).__name__})."
     return ""
 
@@ -56,6 +64,7 @@ def _stored_run(root: Path, path: Path) -> StoredRun:
         "summary_path": path.as_posix(),
         "verdict_reasons": [reason[:500] for reason in summary.get("verdict_reasons", [])[:5]],
         "figures": figures,
+        "outcome": msgspec.to_builtins(outline(outcome_of(summary))),
         **{key: summary.get(key) for key in ("verdict", "ledger", "was_cancelled")},
     }
     return msgspec.convert(fields, StoredRun)
@@ -63,7 +72,7 @@ def _stored_run(root: Path, path: Path) -> StoredRun:
 
 def take_inventory(folder: Path, reason: str) -> Inventory:
     root = folder / DRAFT / FILES
-    found = Inventory(error=_salvage(folder, reason) if reason else "")
+    found = Inventory(error=_recover(folder, reason) if reason else "")
     found.files = result_files(root)
     for path, _ in zip(_summaries(found.files), range(MAX_RUNS), strict=False):
         try:

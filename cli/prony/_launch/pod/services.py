@@ -6,7 +6,7 @@ from pathlib import Path
 
 import uvloop
 
-from prony._launch.pod import place
+from prony._launch.pod import surroundings
 from prony_common.machine import give_way
 from prony_common.service import RECORDS_MANAGER, TIMING_MANAGER, Job, Service, race
 from prony_kube.controller import RESULTS
@@ -14,20 +14,20 @@ from prony_kube.controller import RESULTS
 
 def serve_until_told_to_leave(name: str, work: Callable[[Service], Job]) -> None:
     async def serve() -> None:
-        async with place.bus() as bus, Service(name, bus) as service:
+        async with surroundings.bus() as bus, Service(name, bus) as service:
             await work(service)
 
-    uvloop.run(race(place.signals().until("leave"), serve()))
+    uvloop.run(race(surroundings.signals().until("leave"), serve()))
 
 
 def keep_time() -> None:
     from prony_timing.service import serve
 
-    serve_until_told_to_leave(TIMING_MANAGER, partial(serve, owner=place.OWNER))
+    serve_until_told_to_leave(TIMING_MANAGER, partial(serve, owner=surroundings.OWNER))
 
 
 def keep_records() -> None:
     from prony_records.service import serve
 
     give_way()
-    serve_until_told_to_leave(RECORDS_MANAGER, partial(serve, results=Path(RESULTS), owner=place.OWNER))
+    serve_until_told_to_leave(RECORDS_MANAGER, partial(serve, results=Path(RESULTS), owner=surroundings.OWNER))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from prony._launch.pod import place
+from prony._launch.pod import surroundings
 from prony._launch.pod.services import serve_until_told_to_leave
 from prony_common.bus.jetstream import TOKEN_VARIABLE
 from prony_common.service import RESULTS_SIDECAR, Service, race
@@ -16,8 +16,10 @@ from prony_results.service import serve
 
 def main() -> None:
     async def work(service: Service) -> None:
-        api = ControllerApi(service, place.brief(), place.signals(), Path(RESULTS), Path(UPLOADS))
+        api = ControllerApi(
+            service, surroundings.controller_config(), surroundings.signals(), Path(RESULTS), Path(UPLOADS)
+        )
         http = serve_http(api.app(os.environ[TOKEN_VARIABLE]), listen(None, CONTROLLER_PORT)[0])
-        await race(serve(service, Path(RESULTS), owner=place.OWNER), api.attend(place.OWNER), http)
+        await race(serve(service, Path(RESULTS), owner=surroundings.OWNER), api.attend(surroundings.OWNER), http)
 
     serve_until_told_to_leave(RESULTS_SIDECAR, work)

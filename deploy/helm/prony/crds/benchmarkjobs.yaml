@@ -25,6 +25,7 @@ spec:
     - {name: QPS, type: number, jsonPath: .status.requestsPerSecond}
     - {name: Verdict, type: string, jsonPath: .status.verdict}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Outcome, type: string, jsonPath: .status.outcome.status}
     schema:
       openAPIV3Schema:
         type: object
@@ -42,7 +43,7 @@ spec:
                 type: object
                 properties:
                   models: {x-kubernetes-preserve-unknown-fields: true}
-                  modelStrategy: {type: string}
+                  modelStrategy: {type: string, pattern: '(?i)^ *(random|round[-_]robin|weighted) *$|\{\{'}
                   modelWeights:
                     type: array
                     items: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$', minimum: 0,
@@ -58,7 +59,8 @@ spec:
                             anyOf:
                             - {pattern: '^([a-z]+://)?[^/]*@'}
                             - {pattern: '(?i)[?&]([^=&]*(key|token|secret|password|signature)|sig|code)='}
-                      type: {type: string, pattern: '^(chat|completions|responses|messages|huggingface_generate|embeddings|nim_embeddings|chat_embeddings|nim_rankings|cohere_rankings|hf_tei_rankings|raw|template)$|\{\{'}
+                      type: {type: string, pattern: '(?i)^ *(chat|chat[-_]embeddings|cohere[-_]rankings|completions|embeddings|hf[-_]tei[-_]rankings|huggingface[-_]generate|messages|nim[-_]embeddings|nim[-_]rankings|raw|responses|template)
+                          *$|\{\{'}
                       path: {type: string}
                       streaming: {type: boolean}
                       timeout: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -79,14 +81,14 @@ spec:
                       useServerTokenCount: {type: boolean}
                       useLegacyMaxTokens: {type: boolean}
                       perChunkUsage: {type: boolean}
-                      connectionReuse: {type: string}
+                      connectionReuse: {type: string, pattern: '(?i)^ *(never|pooled|sticky[-_]user[-_]sessions) *$|\{\{'}
                       sessionHeader: {type: string}
                       probe: {type: boolean}
                       waitForModelTimeout: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                         minimum: 0, maximum: 10000000}
                       waitForModelInterval: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                         minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                      waitForModelMode: {type: string}
+                      waitForModelMode: {type: string, pattern: '(?i)^ *(both|inference|models) *$|\{\{'}
                       resetKvCache:
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
@@ -114,20 +116,21 @@ spec:
                     type: object
                     properties:
                       name: {type: string}
-                      type: {type: string, pattern: '^(synthetic|file|public)$|\{\{'}
+                      type: {type: string, pattern: '(?i)^ *(file|public|synthetic) *$|\{\{|^$'}
                       entries: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
-                      sampling: {type: string}
+                      sampling: {type: string, pattern: '(?i)^ *(random|sequential|shuffle) *$|\{\{'}
                       randomSeed: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0}
                       path: {type: string}
                       records:
                         type: array
                         items: {x-kubernetes-preserve-unknown-fields: true}
                       dataset: {type: string}
-                      format: {type: string}
+                      format: {type: string, pattern: '(?i)^ *(azure|azure[-_]trace|bailian|bailian[-_]trace|burst[-_]gpt[-_]trace|burstgpt|columns|inputs[-_]json|mooncake|mooncake[-_]trace|multi[-_]turn|openai[-_]batch|random[-_]pool|raw[-_]payload|sharegpt|single[-_]turn|text)
+                          *$|\{\{|^$'}
                       columns:
                         type: object
                         additionalProperties: {type: string}
-                      timestampUnit: {type: string}
+                      timestampUnit: {type: string, pattern: '(?i)^ *(d|ms|ns|s|us) *$|\{\{|^$'}
                       blockSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                       replaySpeedup: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                         minimum: 0.001, maximum: 1000000000.0}
@@ -278,7 +281,7 @@ spec:
                                 type: array
                                 items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                           batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                          format: {type: string}
+                          format: {type: string, pattern: '(?i)^ *(jpeg|png) *$|\{\{'}
                       audio:
                         type: object
                         properties:
@@ -304,7 +307,7 @@ spec:
                                 type: array
                                 items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                           batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                          format: {type: string}
+                          format: {type: string, pattern: '(?i)^ *(wav) *$|\{\{'}
                           sampleRates:
                             type: array
                             items: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -380,20 +383,21 @@ spec:
                         type: object
                         properties:
                           name: {type: string}
-                          type: {type: string, pattern: '^(synthetic|file|public)$|\{\{'}
+                          type: {type: string, pattern: '(?i)^ *(file|public|synthetic) *$|\{\{|^$'}
                           entries: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
-                          sampling: {type: string}
+                          sampling: {type: string, pattern: '(?i)^ *(random|sequential|shuffle) *$|\{\{'}
                           randomSeed: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0}
                           path: {type: string}
                           records:
                             type: array
                             items: {x-kubernetes-preserve-unknown-fields: true}
                           dataset: {type: string}
-                          format: {type: string}
+                          format: {type: string, pattern: '(?i)^ *(azure|azure[-_]trace|bailian|bailian[-_]trace|burst[-_]gpt[-_]trace|burstgpt|columns|inputs[-_]json|mooncake|mooncake[-_]trace|multi[-_]turn|openai[-_]batch|random[-_]pool|raw[-_]payload|sharegpt|single[-_]turn|text)
+                              *$|\{\{|^$'}
                           columns:
                             type: object
                             additionalProperties: {type: string}
-                          timestampUnit: {type: string}
+                          timestampUnit: {type: string, pattern: '(?i)^ *(d|ms|ns|s|us) *$|\{\{|^$'}
                           blockSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                           replaySpeedup: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                             minimum: 0.001, maximum: 1000000000.0}
@@ -544,7 +548,7 @@ spec:
                                     type: array
                                     items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                               batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                              format: {type: string}
+                              format: {type: string, pattern: '(?i)^ *(jpeg|png) *$|\{\{'}
                           audio:
                             type: object
                             properties:
@@ -570,7 +574,7 @@ spec:
                                     type: array
                                     items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                               batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                              format: {type: string}
+                              format: {type: string, pattern: '(?i)^ *(wav) *$|\{\{'}
                               sampleRates:
                                 type: array
                                 items: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -657,7 +661,7 @@ spec:
                     properties:
                       dir: {type: string}
                       prefix: {type: string}
-                      level: {type: string}
+                      level: {type: string, pattern: '(?i)^ *(raw|records|summary) *$|\{\{|^$'}
                       records: {x-kubernetes-preserve-unknown-fields: true}
                       raw: {type: boolean}
                       sliceDuration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -665,7 +669,7 @@ spec:
                   runtime:
                     type: object
                     properties:
-                      ui: {type: string}
+                      ui: {type: string, pattern: '(?i)^ *(dashboard|none|simple) *$|\{\{|^$'}
                       workers: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000}
                       workersPerPod: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 1000}
                   gpuTelemetry:
@@ -684,7 +688,7 @@ spec:
                         items: {type: string}
                       formats:
                         type: array
-                        items: {type: string}
+                        items: {type: string, pattern: '(?i)^ *(csv|json|jsonl|parquet) *$|\{\{'}
                   maxErrorRate: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                     minimum: 0, maximum: 1}
                   failedRequestThreshold: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -697,20 +701,21 @@ spec:
                       type: object
                       properties:
                         name: {type: string}
-                        type: {type: string, pattern: '^(synthetic|file|public)$|\{\{'}
+                        type: {type: string, pattern: '(?i)^ *(file|public|synthetic) *$|\{\{|^$'}
                         entries: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
-                        sampling: {type: string}
+                        sampling: {type: string, pattern: '(?i)^ *(random|sequential|shuffle) *$|\{\{'}
                         randomSeed: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0}
                         path: {type: string}
                         records:
                           type: array
                           items: {x-kubernetes-preserve-unknown-fields: true}
                         dataset: {type: string}
-                        format: {type: string}
+                        format: {type: string, pattern: '(?i)^ *(azure|azure[-_]trace|bailian|bailian[-_]trace|burst[-_]gpt[-_]trace|burstgpt|columns|inputs[-_]json|mooncake|mooncake[-_]trace|multi[-_]turn|openai[-_]batch|random[-_]pool|raw[-_]payload|sharegpt|single[-_]turn|text)
+                            *$|\{\{|^$'}
                         columns:
                           type: object
                           additionalProperties: {type: string}
-                        timestampUnit: {type: string}
+                        timestampUnit: {type: string, pattern: '(?i)^ *(d|ms|ns|s|us) *$|\{\{|^$'}
                         blockSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                         replaySpeedup: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                           minimum: 0.001, maximum: 1000000000.0}
@@ -861,7 +866,7 @@ spec:
                                   type: array
                                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                             batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                            format: {type: string}
+                            format: {type: string, pattern: '(?i)^ *(jpeg|png) *$|\{\{'}
                         audio:
                           type: object
                           properties:
@@ -887,7 +892,7 @@ spec:
                                   type: array
                                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                             batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                            format: {type: string}
+                            format: {type: string, pattern: '(?i)^ *(wav) *$|\{\{'}
                             sampleRates:
                               type: array
                               items: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -963,20 +968,21 @@ spec:
                           type: object
                           properties:
                             name: {type: string}
-                            type: {type: string, pattern: '^(synthetic|file|public)$|\{\{'}
+                            type: {type: string, pattern: '(?i)^ *(file|public|synthetic) *$|\{\{|^$'}
                             entries: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
-                            sampling: {type: string}
+                            sampling: {type: string, pattern: '(?i)^ *(random|sequential|shuffle) *$|\{\{'}
                             randomSeed: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0}
                             path: {type: string}
                             records:
                               type: array
                               items: {x-kubernetes-preserve-unknown-fields: true}
                             dataset: {type: string}
-                            format: {type: string}
+                            format: {type: string, pattern: '(?i)^ *(azure|azure[-_]trace|bailian|bailian[-_]trace|burst[-_]gpt[-_]trace|burstgpt|columns|inputs[-_]json|mooncake|mooncake[-_]trace|multi[-_]turn|openai[-_]batch|random[-_]pool|raw[-_]payload|sharegpt|single[-_]turn|text)
+                                *$|\{\{|^$'}
                             columns:
                               type: object
                               additionalProperties: {type: string}
-                            timestampUnit: {type: string}
+                            timestampUnit: {type: string, pattern: '(?i)^ *(d|ms|ns|s|us) *$|\{\{|^$'}
                             blockSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                             replaySpeedup: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                               minimum: 0.001, maximum: 1000000000.0}
@@ -1127,7 +1133,7 @@ spec:
                                       type: array
                                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                                 batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                                format: {type: string}
+                                format: {type: string, pattern: '(?i)^ *(jpeg|png) *$|\{\{'}
                             audio:
                               type: object
                               properties:
@@ -1153,7 +1159,7 @@ spec:
                                       type: array
                                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                                 batchSize: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 0, maximum: 1000}
-                                format: {type: string}
+                                format: {type: string, pattern: '(?i)^ *(wav) *$|\{\{'}
                                 sampleRates:
                                   type: array
                                   items: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -1228,8 +1234,9 @@ spec:
                   warmup:
                     type: object
                     properties:
-                      kind: {type: string, pattern: '^(warmup|profiling)$|\{\{'}
-                      type: {type: string, pattern: '^(poisson|constant|gamma|concurrency|user_centric|fixed_schedule)$|\{\{'}
+                      kind: {type: string, pattern: '(?i)^ *(profiling|warmup) *$|\{\{'}
+                      type: {type: string, pattern: '(?i)^ *(concurrency|constant|fixed[-_]schedule|gamma|poisson|user[-_]centric)
+                          *$|\{\{|^$'}
                       concurrency: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000000}
                       prefillConcurrency: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                       rate: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -1250,13 +1257,13 @@ spec:
                         properties:
                           duration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                             minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                          strategy: {type: string}
+                          strategy: {type: string, pattern: '(?i)^ *(linear) *$|\{\{'}
                       rateRamp:
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
                           duration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                             minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                          strategy: {type: string}
+                          strategy: {type: string, pattern: '(?i)^ *(linear) *$|\{\{'}
                       cancellation:
                         type: object
                         properties:
@@ -1275,8 +1282,9 @@ spec:
                   profiling:
                     type: object
                     properties:
-                      kind: {type: string, pattern: '^(warmup|profiling)$|\{\{'}
-                      type: {type: string, pattern: '^(poisson|constant|gamma|concurrency|user_centric|fixed_schedule)$|\{\{'}
+                      kind: {type: string, pattern: '(?i)^ *(profiling|warmup) *$|\{\{'}
+                      type: {type: string, pattern: '(?i)^ *(concurrency|constant|fixed[-_]schedule|gamma|poisson|user[-_]centric)
+                          *$|\{\{|^$'}
                       concurrency: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000000}
                       prefillConcurrency: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                       rate: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -1297,13 +1305,13 @@ spec:
                         properties:
                           duration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                             minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                          strategy: {type: string}
+                          strategy: {type: string, pattern: '(?i)^ *(linear) *$|\{\{'}
                       rateRamp:
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
                           duration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                             minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                          strategy: {type: string}
+                          strategy: {type: string, pattern: '(?i)^ *(linear) *$|\{\{'}
                       cancellation:
                         type: object
                         properties:
@@ -1326,8 +1334,9 @@ spec:
                       type: object
                       properties:
                         name: {type: string}
-                        kind: {type: string, pattern: '^(warmup|profiling)$|\{\{'}
-                        type: {type: string, pattern: '^(poisson|constant|gamma|concurrency|user_centric|fixed_schedule)$|\{\{'}
+                        kind: {type: string, pattern: '(?i)^ *(profiling|warmup) *$|\{\{'}
+                        type: {type: string, pattern: '(?i)^ *(concurrency|constant|fixed[-_]schedule|gamma|poisson|user[-_]centric)
+                            *$|\{\{|^$'}
                         concurrency: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000000}
                         prefillConcurrency: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 100000000}
                         rate: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
@@ -1348,13 +1357,13 @@ spec:
                           properties:
                             duration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                               minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                            strategy: {type: string}
+                            strategy: {type: string, pattern: '(?i)^ *(linear) *$|\{\{'}
                         rateRamp:
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
                             duration: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                               minimum: 0, maximum: 31622400, exclusiveMinimum: true}
-                            strategy: {type: string}
+                            strategy: {type: string, pattern: '(?i)^ *(linear) *$|\{\{'}
                         cancellation:
                           type: object
                           properties:
@@ -1489,7 +1498,7 @@ spec:
                     properties:
                       metric: {type: string}
                       stat: {type: string}
-                      mode: {type: string}
+                      mode: {type: string, pattern: '(?i)^ *(ci[-_]width|cv|distribution) *$|\{\{'}
                       threshold: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                         minimum: 0, maximum: 1, exclusiveMinimum: true, exclusiveMaximum: true}
                       minRuns: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 2, maximum: 100}
@@ -1653,6 +1662,81 @@ spec:
                   unsent: {type: integer}
                 required: [scheduled, succeeded, failed, cancelled, lost, unsent]
               exitCode: {type: integer, description: What the local command would have exited with.}
+              outcome:
+                type: object
+                description: How it ended, as in its results.
+                properties:
+                  status:
+                    type: string
+                    enum: [failed, interrupted, missed, passed]
+                  exit_code: {type: integer}
+                  reason: {type: string}
+                  failed_share: {type: number}
+                  checks:
+                    type: array
+                    items:
+                      type: object
+                      description: "`skip` means that the check does not apply, and `unknown` that it could not be made. Only\
+                        \ `pass` is `passed`.\n\n    For a target, `value` is what was measured, in `unit`.\n    "
+                      properties:
+                        name: {type: string}
+                        status:
+                          type: string
+                          enum: [fail, info, pass, skip, unknown, warn]
+                        detail: {type: string}
+                        fix: {type: string}
+                        value: {type: number}
+                        unit: {type: string}
+                        passed: {type: boolean}
+                      required: [name, status, detail]
+                  targets:
+                    type: array
+                    items:
+                      type: object
+                      description: "`skip` means that the check does not apply, and `unknown` that it could not be made. Only\
+                        \ `pass` is `passed`.\n\n    For a target, `value` is what was measured, in `unit`.\n    "
+                      properties:
+                        name: {type: string}
+                        status:
+                          type: string
+                          enum: [fail, info, pass, skip, unknown, warn]
+                        detail: {type: string}
+                        fix: {type: string}
+                        value: {type: number}
+                        unit: {type: string}
+                        passed: {type: boolean}
+                      required: [name, status, detail]
+                  answer:
+                    type: object
+                    description: "`value` is a run's throughput, the load at a sweep's only knee, or the highest load that\
+                      \ passed a search.\n\n    `labels` has the words for each point or trial, by its id. `chosen` holds\
+                      \ the ids that the text is about.\n    "
+                    properties:
+                      text: {type: string}
+                      value: {type: number}
+                      unit: {type: string}
+                      axes:
+                        type: array
+                        items:
+                          type: object
+                          description: A setting that the answer is about, with the values that were run. `name` is its key
+                            in a point's parameters.
+                          properties:
+                            name: {type: string}
+                            label: {type: string}
+                            unit: {type: string}
+                            is_load: {type: boolean}
+                            values:
+                              type: array
+                              items: {x-kubernetes-preserve-unknown-fields: true}
+                          required: [name, label]
+                      labels:
+                        type: object
+                        additionalProperties: {type: string}
+                      chosen:
+                        type: array
+                        items: {type: string}
+                required: [status, exit_code]
               resultsPath: {type: string}
               totalVariations: {type: integer}
               maxTotalRuns: {type: integer}

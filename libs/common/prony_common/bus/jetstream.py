@@ -118,6 +118,8 @@ class NatsBus:
                         return await call()
             except absent:
                 return None
+            except errors.MaxPayloadError:
+                raise self._too_large() from None
             except js_errors.APIError as error:
                 if error.code != 503 or error.err_code == STORE_FAILED:
                     raise BusError(
@@ -134,8 +136,14 @@ class NatsBus:
         return self._client.is_connected
 
     async def publish(self, subject: str, data: bytes, headers: Headers | None = None) -> None:
+        if len(data) > self._client.max_payload:
+            raise self._too_large()
         with suppress(errors.OutboundBufferLimitError, errors.ConnectionClosedError), cancellable():
             await self._client.publish(subject, data, headers=headers or None)
+
+    def _too_large(self) -> BusError:
+        cause = f"A message is larger than the {self._client.max_payload:,} bytes that the bus allows."
+        return BusError(cause, "Prony needs a max_payload of at least 1 MB, which is the default of nats-server.")
 
     async def subscribe(self, subject: str, handler: Handler) -> Callable[[], Awaitable[None]]:
         async def deliver(message: Msg) -> None:
@@ -151,6 +159,8 @@ class NatsBus:
         return unsubscribe
 
     async def request(self, subject: str, data: bytes, timeout: float, headers: Headers | None = None) -> bytes:
+        if len(data) > self._client.max_payload:
+            raise self._too_large()
         with suppress(TimeoutError, errors.Error), cancellable():
             if self.connected:
                 return (await self._client.request(subject, data, timeout, headers=headers or None)).data
@@ -174,7 +184,7 @@ class NatsBus:
     async def append(self, subject: str, data: bytes, unique_id: str, headers: Headers | None = None) -> None:
         async def store() -> None:
             try:
-                # A claim that was on its way when the server died must be repeated before the worker's stock runs out.
+                # A claim that was on its way when the server died must be repeated before the worker runs out of work.
                 limit_s = CALL_LIMIT_S if len(data) > 1000 else CALL_LIMIT_S / 4
                 await self._stream.publish(
                     subject, data, limit_s, headers={**(headers or {}), "Nats-Msg-Id": unique_id}

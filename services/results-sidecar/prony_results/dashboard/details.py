@@ -1,7 +1,6 @@
 """One job in full, and jobs side by side, read from their files."""
 
 import os
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,17 @@ from msgspec import Struct
 
 from prony_analysis import charts
 from prony_analysis.compare import Pair, Side, compare_pair
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.requests import Requests, read_requests
-from prony_analysis.runs import Run, in_natural_order, load_run, point_label
+from prony_analysis.runs import Run, load_run, point_label
 from prony_analysis.search import HISTORY_FILE, Search
-from prony_analysis.stored_sweeps import read_sweep
+from prony_analysis.stored_sweeps import by_point, read_series
 from prony_analysis.timeline import Timeline
 from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
-from prony_common.files import PHASE_MANIFEST, PHASES, file_names
+from prony_common.files import PHASE_MANIFEST, PHASES, SWEEP_FILE, file_names
 from prony_common.live import Live
-from prony_kube.controller import SWEEP_FILE
+from prony_common.outcomes import Outcome, ended_as
 from prony_results.dashboard.jobs import Entry, Job
 
 RECORDS_BUDGET_BYTES = 16 << 20
@@ -63,6 +63,7 @@ class Child(Struct):
     job: Job
     is_knee: bool
     on_pareto_front: bool
+    label: str = ""
 
 
 class SweepDetail(Struct):
@@ -70,6 +71,7 @@ class SweepDetail(Struct):
     search: Search | None
     charts: list[charts.Chart]
     children: list[Child]
+    outcome: Outcome | None = None
 
 
 class SideBySide(Struct):
@@ -124,6 +126,8 @@ def detail(entry: Entry) -> Detail:
     shown = {key: value for key, value in summary.items() if key not in ("input_config", "run_info")}
     for tag in (tag for tag in shown if tag in METRICS and shown[tag]):
         shown[tag] |= {"title": METRICS[tag].title, "unit": METRICS[tag].unit}
+    if summary:
+        shown["outcome"] = outcome_of(summary)
     return Detail(entry.job, entry.now, shown, entry.settings, downloads(entry))
 
 
@@ -144,13 +148,10 @@ def run_charts(entry: Entry) -> Charts:
     requests = read_requests(run.records_path, TAGS, RECORDS_BUDGET_BYTES, BLOCKS)
     sampled = bool(requests and not requests.whole)
     kept = run.summary.get("slowest_requests")
-    slowest = (
-        [each for each in kept if isinstance(each, dict)]
-        if isinstance(kept, list)
-        else _slowest(requests)
-        if requests
-        else []
-    )
+    if isinstance(kept, list):
+        slowest = [each for each in kept if isinstance(each, dict)]
+    else:
+        slowest = _slowest(requests) if requests else []
     notes = {
         "The run kept no records, so single requests cannot be drawn.": not requests,
         "The charts show stretches from all over the run; the figures are of every request.": sampled,
@@ -172,16 +173,18 @@ def run_charts(entry: Entry) -> Charts:
 def sweep_detail(entry: Entry, children: list[Entry]) -> SweepDetail:
     if not entry.folder or not children:
         return SweepDetail("", None, [], [])
-    found = defaultdict[str, list[Run]](list)
-    labels = []
-    for run in map(open_run, children):
-        labels.append(point_label(run.folder.relative_to(entry.folder).parts))
-        found[labels[-1]].append(run)
-    stored = read_sweep(entry.folder, in_natural_order(found))
-    knees = [] if stored.search else stored.sweep.knees
-    front = stored.sweep.pareto_front if found.keys() - {""} else []
-    marked = [Child(child.job, label in knees, label in front) for child, label in zip(children, labels, strict=True)]
-    return SweepDetail(stored.answer, stored.search, stored.charts, marked)
+    runs = [open_run(child) for child in children]
+    stored = read_series(entry.folder, by_point(entry.folder, runs))
+    sweep = stored.sweep
+    answer = stored.outcome.answer
+    marked = []
+    for child, run in zip(children, runs, strict=True):
+        label = point_label(run.folder.relative_to(entry.folder).parts)
+        on_front = bool(label) and label in sweep.pareto_front
+        marked.append(Child(child.job, label in sweep.knees, on_front, answer.labels.get(label, "")))
+    # The job's outcome may say more, such as that the operator stopped it.
+    outcome = entry.job.outcome and ended_as(stored.outcome, entry.job.outcome)
+    return SweepDetail(answer.text, stored.search, stored.charts(), marked, outcome)
 
 
 def side_by_side(entries: list[Entry]) -> SideBySide:

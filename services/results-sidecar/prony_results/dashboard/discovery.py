@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prony_analysis.runs import Run, load_run, read_json, summaries_in
+from prony_analysis.runs import Run, load_run, summaries_in
 from prony_analysis.search import HISTORY_FILE
+from prony_analysis.stored_sweeps import by_point, read_series, stored_outcome
 from prony_common.errors import PronyError, printable
-from prony_common.files import PHASES, READY_MARKER, SERIES_FILE, file_names
-from prony_common.live import ACTIVE, LIVE_FILE, WORK, Live, Phase, is_held, read_live
+from prony_common.files import PHASES, READY_MARKER, SERIES_FILE, SWEEP_FILE, file_names
+from prony_common.live import LIVE_FILE, WORK, Live, Phase, is_held, read_live
+from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 from prony_common.profiles import PROFILE_FILE
-from prony_kube.names import BENCHMARK_SWEEP
+from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS
 from prony_kube.store import FILES, MANIFEST, Manifest, Store, read_manifest
-from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run
+from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run, with_outcome
 
 DEEPEST = 10
 MOST_FOLDERS = 200_000
@@ -91,42 +93,50 @@ def _inside(folder: Folder) -> list[str]:
 def _with_runs(folder: Folder, depth: int = 0) -> Iterator[Folder]:
     if folder.summaries or folder.error:
         yield folder
-    for path in _inside(folder) if depth < DEEPEST else ():
-        yield from () if path.endswith("/earlier") else _with_runs(_look(path), depth + 1)
+    if depth >= DEEPEST:
+        return
+    for path in _inside(folder):
+        if not path.endswith("/earlier"):
+            yield from _with_runs(_look(path), depth + 1)
 
 
 def _runs(folders: list[Folder]) -> Iterator[Run | Damage]:
     for folder in folders:
-        yield from [Damage(folder.error)] * bool(folder.error)
+        if folder.error:
+            yield Damage(folder.error)
         for name in folder.summaries:
             try:
                 yield load_run(Path(folder.path, name))
-            except PronyError as error:  # but any x.json beside an x.csv is only a guess
-                yield from [Damage(str(error))] * (name == STANDARD.summary or READY_MARKER in folder.files)
+            except PronyError as error:
+                if name == STANDARD.summary or READY_MARKER in folder.files:  # any other x.json was only a guess
+                    yield Damage(str(error))
 
 
-def _series(job: Job, top: Folder, folders: list[Folder], live: Path | None) -> Iterator[Found]:
+def _series_outcome(top: Folder, runs: list[Run]) -> Outcome:
+    path = Path(top.path)
+    return stored_outcome(path) or read_series(path, by_point(path, runs)).outcome
+
+
+def _series(
+    job: Job, top: Folder, folders: list[Folder], live: Path | None, ended: Callable[[Outcome], Outcome] | None
+) -> Iterator[Found]:
+    """For one that has `ended`, that function has the last word on its outcome."""
+    found = list(_runs(folders))
+    yield from (each for each in found if isinstance(each, Damage))
+    runs = [each for each in found if isinstance(each, Run)]
     children = []
-    for run in _runs(folders):
-        if isinstance(run, Damage):
-            yield run
-            continue
+    for run in runs:
         below = run.folder.relative_to(top.path)
         name = printable(Path(job.name, below).as_posix())
         children.append(stored_run(run, short_id(job.id, below, run.names.summary), job.namespace, name, job.id))
     if first := min((each.job for each in children), key=lambda each: each.started, default=None):
         started = min(job.started, first.started)
         job = replace(job, model=first.model, endpoint=first.endpoint, tool=first.tool, started=started)
+    if ended:
+        job = with_outcome(job, ended(_series_outcome(top, runs)))
     kind: Kind = "search" if HISTORY_FILE in top.files or "search_iter_0000" in top.folders else "sweep"
     yield Entry(replace(job, kind=kind, runs=len(children)), Path(top.path), live=live)
     yield from children
-
-
-def _series_phase(folder: Folder) -> tuple[Phase, str]:
-    """A search writes its history last."""
-    state = folder.files.get(SERIES_FILE) if HISTORY_FILE not in folder.files else None
-    is_whole = not state or read_json(Path(state), dict[str, object]).get("finished")
-    return ("Completed", "") if is_whole else ("Cancelled", "It was not run to its end.")
 
 
 def _read_folder(folder: Folder, below: str, with_runs: list[Folder], running: bool) -> Iterator[Found]:
@@ -139,9 +149,10 @@ def _read_folder(folder: Folder, below: str, with_runs: list[Folder], running: b
     started = live.started if live else datetime.now(UTC)
     job = Job(id=short_id(below), kind="run", namespace="", name=name, phase=phase, error=error, started=started)
     if folder.is_series:
-        if not running:
-            job.phase, job.error = _series_phase(folder)
-        yield from _series(job, folder, with_runs, path if running else None)
+        if running:
+            yield from _series(job, folder, with_runs, path, None)
+        else:
+            yield from _series(job, folder, with_runs, None, lambda outcome: outcome)
     elif live and (running or not with_runs):
         yield Entry(replace(job, id=live.run, model=live.model, endpoint=live.endpoint), live=path)
     else:
@@ -159,7 +170,7 @@ def _read_folder(folder: Folder, below: str, with_runs: list[Folder], running: b
 
 def folder_locations(root: Path) -> Iterator[Location]:
     waiting = [(str(root), 0)]
-    marks = (SERIES_FILE, HISTORY_FILE, PROFILE_FILE, READY_MARKER, STANDARD.records)
+    marks = (SERIES_FILE, SWEEP_FILE, HISTORY_FILE, PROFILE_FILE, READY_MARKER, STANDARD.records)
     for _ in range(MOST_FOLDERS):
         if not waiting:
             return
@@ -185,49 +196,53 @@ def folder_locations(root: Path) -> Iterator[Location]:
     yield Location("…", "", 0, lambda: iter([Damage(said)]))
 
 
-def _stored_phase(manifest: Manifest) -> tuple[Phase, str]:
-    report = manifest.report
-    if report.exit_status in (0, 3) and not report.reason:
-        return "Completed", report.error
-    stopped = report.exit_status == 130 or any(run.was_cancelled for run in manifest.runs)
-    return "Cancelled" if stopped else "Failed", report.error
+def _benchmark_outcome(measured: Outcome | None, manifest: Manifest, live: Live | None) -> Outcome:
+    """The operator's word on how it ended holds for as long as the resource is there."""
+    if live and live.outcome:
+        return live.outcome
+    if measured and manifest.kind not in BENCHMARKS:  # it was imported, so only its files know
+        return measured
+    ending = manifest.report.ending()
+    if live and live.phase == "Failed":
+        ending = outcome_of_exit(EXIT_CODES["failed"], live.error)
+    elif (live and live.phase == "Cancelled") or (
+        not ending.is_whole and any(run.was_cancelled for run in manifest.runs)
+    ):
+        ending = outcome_of_exit(EXIT_CODES["interrupted"], (live and live.error) or ending.reason)
+    return ended_as(measured or ending, ending)
 
 
 def _in_progress(namespace: str, path: Path, live: Live) -> Job:
     kind: Kind = "sweep" if live.is_sweep else "run"
-    words = {key: getattr(live, key) for key in ("name", "phase", "started", "model", "endpoint", "error")}
+    words = {key: getattr(live, key) for key in ("name", "phase", "started", "model", "endpoint", "error", "outcome")}
     return Job(id=path.stem, kind=kind, namespace=namespace, **words)
 
 
-def _read_benchmark(namespace: str, place: Path | None, path: Path | None) -> Iterator[Found]:
-    """The operator's word on how it ended holds for as long as the resource is there."""
-    live = path and read_live(path)
-    manifest = place and read_manifest(place)
-    if place and not manifest:
+def _read_benchmark(namespace: str, stored: Path | None, path: Path | None) -> Iterator[Found]:
+    live = read_live(path) if path else None
+    manifest = read_manifest(stored) if stored else None
+    if stored and not manifest:
         yield Damage(f"Its {MANIFEST} is damaged, or is from a newer Prony.")
-    if not (place and manifest):
-        yield from [Entry(_in_progress(namespace, path, live), live=path)] if path and live else []
+    if not (stored and manifest):
+        if path and live:
+            yield Entry(_in_progress(namespace, path, live), live=path)
         return
-    phase, error = (live.phase, live.error) if live and live.phase not in ACTIVE else _stored_phase(manifest)
+    ended = partial(_benchmark_outcome, manifest=manifest, live=live)
     started = datetime.fromtimestamp(manifest.epoch, UTC)
-    top = _look(str(place / FILES))
-    job = Job(
-        id=manifest.run, kind="run", namespace=namespace, name=manifest.name, phase=phase, error=error, started=started
-    )
+    top = _look(str(stored / FILES))
+    job = Job(id=manifest.run, kind="run", namespace=namespace, name=manifest.name, phase="Completed", started=started)
     folders = [*_with_runs(top)]
     if manifest.kind == BENCHMARK_SWEEP.name or sum(len(each.summaries) for each in folders) > 1:
-        yield from _series(job, top, folders, path)
+        yield from _series(job, top, folders, path, ended)
         return
-    entry = Entry(job, Path(top.path), live=path)
+    entry = Entry(job, Path(top.path))
     for run in _runs(folders):
         if isinstance(run, Damage):
             yield run
         else:
             entry = stored_run(run, job.id, namespace, job.name)
-            entry.live = path
-            if phase != "Completed" or entry.job.phase == phase:
-                entry.job.phase = phase
-                entry.job.error = error or entry.job.error
+    entry.live = path
+    entry.job = with_outcome(entry.job, ended(entry.job.outcome))
     yield entry
 
 
@@ -240,12 +255,12 @@ def _changed_at(path: Path | None) -> int:
 
 def volume_locations(store: Store) -> Iterator[Location]:
     live = {(path.parent.name, path.stem): path for path in store.all_live()}
-    for place in store.all_results():
-        namespace, name, epoch_and_run = place.parts[-3:]
+    for stored in store.all_results():
+        namespace, name, epoch_and_run = stored.parts[-3:]
         path = live.pop((namespace, epoch_and_run.partition("-")[2]), None)
-        stamp = _changed_at(place / MANIFEST), _changed_at(path)
+        stamp = _changed_at(stored / MANIFEST), _changed_at(path)
         yield Location(
-            f"{namespace}/{name}/{epoch_and_run}", namespace, stamp, partial(_read_benchmark, namespace, place, path)
+            f"{namespace}/{name}/{epoch_and_run}", namespace, stamp, partial(_read_benchmark, namespace, stored, path)
         )
     for (namespace, run), path in live.items():
         yield Location(

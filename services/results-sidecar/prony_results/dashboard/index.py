@@ -21,18 +21,33 @@ from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now
 
 STATISTICS = ("avg", "min", "max", *PERCENTILES)
 METRIC_NUMBERS = {tag: number for number, tag in enumerate(METRICS)}
-WORDS = ("id", "kind", "namespace", "name", "phase", "parent", "model", "endpoint", "workload", "verdict")
+WORDS = (
+    "id",
+    "kind",
+    "namespace",
+    "name",
+    "phase",
+    "parent",
+    "model",
+    "endpoint",
+    "workload",
+    "workload_id",
+    "verdict",
+)
 SCHEMA = f"""
-    CREATE TABLE jobs (number INTEGER PRIMARY KEY, place, {", ".join(WORDS)}, started, text, {", ".join(KEY_FIGURES)});
+    CREATE TABLE jobs (
+        number INTEGER PRIMARY KEY, location, {", ".join(WORDS)}, started, text, too_many_errors,
+        {", ".join(KEY_FIGURES)}
+    );
     CREATE TABLE details (number INTEGER PRIMARY KEY, job, folder, summary_name, live, settings);
     -- Without its type, number could not be looked up in a join.
     CREATE TABLE figures (metric, number INTEGER, {", ".join(STATISTICS)}, PRIMARY KEY (metric, number)) WITHOUT ROWID;
-    CREATE TABLE others (place, namespace, name, damage, profile);
+    CREATE TABLE others (location, namespace, name, damage, profile);
     CREATE UNIQUE INDEX by_id ON jobs (id);
-    CREATE INDEX by_place ON jobs (place);
+    CREATE INDEX by_location ON jobs (location);
     CREATE INDEX by_start ON jobs (started);
-    CREATE INDEX by_workload ON jobs (workload);
-    CREATE INDEX others_by_place ON others (place);
+    CREATE INDEX by_workload ON jobs (workload_id);
+    CREATE INDEX others_by_location ON others (location);
 """
 VISIBLE = "(:scope = '' OR namespace = :scope)"
 QUICK_S = 0.05
@@ -47,9 +62,9 @@ class Index:
     """The folders are looked at only when someone asks, and for at most a tenth of the time, so that a dashboard
     that is left open takes little from a benchmark on the same machine."""
 
-    def __init__(self, root: Path, places: Callable[[], Iterator[Location]]) -> None:
+    def __init__(self, root: Path, locations: Callable[[], Iterator[Location]]) -> None:
         self._root = root
-        self._places = places
+        self._locations = locations
         self._database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
         self._database.executescript(SCHEMA)
         self.steady = threading.RLock()
@@ -69,16 +84,17 @@ class Index:
         if rows:
             self._database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
-    def _add(self, place: bytes, entry: Entry) -> None:
+    def _add(self, location: bytes, entry: Entry) -> None:
         """A copy of a run, and a run that has no id, get one from where they are."""
         job = entry.job
         if not re.fullmatch("[0-9a-f]{12}", job.id) or self.rows("SELECT 1 FROM jobs WHERE id = :id", {"id": job.id}):
-            job.id = short_id(place, entry.summary_name, job.name, job.id)
+            job.id = short_id(location, entry.summary_name, job.name, job.id)
         [(number,)] = self.rows("SELECT coalesce(max(number), 0) + 1 FROM jobs", {})
         text = " ".join([job.id, job.namespace, job.name, job.model, job.endpoint, job.load]).casefold()
+        too_many_errors = any(check.status == "fail" for check in job.outcome.checks) if job.outcome else False
         words = (getattr(job, key) for key in WORDS)
         figures = map(job.figures.get, KEY_FIGURES)
-        self._insert("jobs", [(number, place, *words, job.started.timestamp(), text, *figures)])
+        self._insert("jobs", [(number, location, *words, job.started.timestamp(), text, too_many_errors, *figures)])
         paths = (each and os.fsencode(each) for each in (entry.folder, entry.summary_name, entry.live))
         self._insert("details", [(number, msgspec.json.encode(job), *paths, msgspec.json.encode(entry.settings))])
         measured = [
@@ -93,25 +109,25 @@ class Index:
         self._insert("figures", measured)
 
     def _drop(self, name: str) -> None:
-        place = {"place": os.fsencode(name)}
-        numbers = "SELECT number FROM jobs WHERE place = :place"
+        location = {"location": os.fsencode(name)}
+        numbers = "SELECT number FROM jobs WHERE location = :location"
         if self._stamps.pop(name, self) is not self:
             metrics = ", ".join(map(str, METRIC_NUMBERS.values()))
-            self.rows(f"DELETE FROM figures WHERE metric IN ({metrics}) AND number IN ({numbers})", place)
-            self.rows(f"DELETE FROM details WHERE number IN ({numbers})", place)
+            self.rows(f"DELETE FROM figures WHERE metric IN ({metrics}) AND number IN ({numbers})", location)
+            self.rows(f"DELETE FROM details WHERE number IN ({numbers})", location)
             for table in ("jobs", "others"):
-                self.rows(f"DELETE FROM {table} WHERE place = :place", place)
+                self.rows(f"DELETE FROM {table} WHERE location = :location", location)
 
-    def _read(self, place: Location) -> list[Found]:
+    def _read(self, location: Location) -> list[Found]:
         try:
-            return list(place.read())
+            return list(location.read())
         except Exception as error:  # a folder can hold anything, and must not hide the others
-            structlog.get_logger().debug("cannot read", place=printable(place.name), exc_info=True)
+            structlog.get_logger().debug("cannot read", location=printable(location.name), exc_info=True)
             return [Damage(f"It cannot be read: {getattr(error, 'strerror', None) or repr(error)[:300]}.")]
 
-    def _keep(self, place: Location, found: list[Found]) -> None:
-        key = os.fsencode(place.name)
-        about = (place.namespace, printable(place.name) or ".")
+    def _keep(self, location: Location, found: list[Found]) -> None:
+        key = os.fsencode(location.name)
+        about = (location.namespace, printable(location.name) or ".")
         for each in found:
             if isinstance(each, Entry):
                 self._add(key, each)
@@ -119,23 +135,23 @@ class Index:
                 self._insert("others", [(key, *about, None, os.fsencode(each.path))])
             else:
                 self._insert("others", [(key, *about, self.without_root(each.message)[:1000], None)])
-        self._stamps[place.name] = place.stamp
+        self._stamps[location.name] = location.stamp
 
     def _scan(self, anew: bool) -> None:
         """Old entries go as the new ones come, so that a run which ends or moves is never missing or twice there."""
         began = monotonic()
-        places = {place.name: place for place in self._places()}
+        locations = {location.name: location for location in self._locations()}
         walked_s = monotonic() - began
-        changed = [each for each in places.values() if anew or self._stamps.get(each.name, self) != each.stamp]
-        stale = [*(self._stamps.keys() - places.keys()), *(each.name for each in changed)]
+        changed = [each for each in locations.values() if anew or self._stamps.get(each.name, self) != each.stamp]
+        stale = [*(self._stamps.keys() - locations.keys()), *(each.name for each in changed)]
         batches = [changed[start : start + 100] for start in range(0, len(changed), 100)]
-        for number, batch in enumerate(batches or [[]]):
-            read = [(place, self._read(place)) for place in batch]
+        for batch in batches or [[]]:
+            read = [(location, self._read(location)) for location in batch]
             with self.steady:
-                for name in () if number else stale:
-                    self._drop(name)
-                for place, found in read:
-                    self._keep(place, found)
+                while stale:
+                    self._drop(stale.pop())
+                for location, found in read:
+                    self._keep(location, found)
         self._scanned_at = monotonic()
         self._scan_s = walked_s
 

@@ -10,12 +10,21 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run, Summary
-from prony_analysis.settings import load_words, settings_of, workload_of
+from prony_analysis.settings import load_words, settings_of
 from prony_analysis.targets import Metric
+from prony_analysis.workloads import workload_label, workload_of
 from prony_common.live import Live, Phase, read_live
+from prony_common.outcomes import Outcome, OutcomeStatus, outline
 
 Kind = Literal["run", "sweep", "search"]
+PHASES: dict[OutcomeStatus, Phase] = {
+    "passed": "Completed",
+    "missed": "Completed",
+    "failed": "Failed",
+    "interrupted": "Cancelled",
+}
 KEY_FIGURES = {
     "requests": Metric("request_count"),
     "requests_per_second": Metric("request_throughput"),
@@ -27,8 +36,8 @@ KEY_FIGURES = {
 
 
 class Job(Struct, kw_only=True):
-    """`parent` is the id of a run's sweep. Runs with the same `workload` can be ranked together. While a job is
-    active, its figures are those of the phase so far."""
+    """`parent` is the id of a run's sweep. Runs with the same `workload_id` can be ranked together, and `workload`
+    describes it. While a job is active, it has no `outcome`, and its figures are those of the phase so far."""
 
     id: str
     kind: Kind
@@ -41,9 +50,11 @@ class Job(Struct, kw_only=True):
     endpoint: str = ""
     load: str = ""
     workload: str = ""
+    workload_id: str = ""
     tool: str = ""
     verdict: str = ""
     error: str = ""
+    outcome: Outcome | None = None
     fraction_done: float | None = None
     runs: int = 0
     figures: dict[str, float] = {}
@@ -72,36 +83,33 @@ def _started(run: Run) -> datetime:
     return datetime.fromtimestamp((run.folder / run.names.summary).stat().st_mtime, UTC)
 
 
-def _outcome(run: Run) -> tuple[Phase, str]:
-    summary = run.summary
-    if summary.get("was_cancelled"):
-        return "Cancelled", ""
-    if summary.get("verdict") == "incomplete" or summary.get("is_complete") is False:
-        return "Failed", " ".join(summary.get("verdict_reasons", [])[:1])[:1000] or "It is incomplete."
-    return ("Completed", "") if run.figure("request_count") else ("Failed", "No request succeeded.")
+def with_outcome(job: Job, outcome: Outcome) -> Job:
+    """A run that missed a target has still completed."""
+    short = outline(outcome)
+    return replace(job, outcome=short, phase=PHASES[outcome.status], error=short.reason)
 
 
 def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -> Entry:
     settings = settings_of(run)
-    (phase, error) = _outcome(run)
+    workload = workload_of(run)
     job = Job(
         id=id,
         kind="run",
         namespace=namespace,
         name=name,
         parent=parent,
-        phase=phase,
-        error=error,
+        phase="Completed",
         started=_started(run),
         model=", ".join(run.models)[:300],
         endpoint=", ".join(value for key, value in settings.items() if key.startswith("endpoint.urls"))[:300],
         load=load_words(run),
-        workload=workload_of(run, settings),
+        workload=workload_label(run, workload),
+        workload_id=workload.id,
         tool=settings["tool"],
         verdict=run.summary.get("verdict", "")[:20],
         figures={key: value for key, each in KEY_FIGURES.items() if (value := each.of(run.summary)) is not None},
     )
-    return Entry(job, run.folder, run.names.summary, None, run.summary, settings)
+    return Entry(with_outcome(job, outcome_of(run.summary)), run.folder, run.names.summary, None, run.summary, settings)
 
 
 def as_of_now(job: Job, live: Live) -> Job:

@@ -163,7 +163,8 @@ def add_job_routes(route: Routes, index: Index, access: Access, explain: Callabl
                 scope = (await asyncio.to_thread(access.viewer, socket, token)).scope
                 update = None
                 while not update or update.job.phase in ACTIVE:
-                    await asyncio.sleep(LIVE_S * bool(update))
+                    if update:
+                        await asyncio.sleep(LIVE_S)
                     update = await asyncio.to_thread(update_of, id, scope)
                     await socket.send_text(msgspec.json.encode(update).decode())
             except HTTPException as refusal:

@@ -40,7 +40,7 @@ class JobQuery(BaseModel):
     namespace: Text = ""
     model: Text = ""
     endpoint: Text = ""
-    workload: Text = ""
+    workload: str = Field("", max_length=1000, description="A job's workload_id, or its workload.")
     children: bool = Field(False, description="Whether the runs of sweeps are listed too.")
     sort: Column = "started"
     order: Literal["asc", "desc"] = "desc"
@@ -72,7 +72,10 @@ class Totals(Struct):
 
 def matching(scope: str, **exactly: str) -> tuple[str, dict[str, str]]:
     given = {name: value for name, value in exactly.items() if value}
-    return " AND ".join([VISIBLE, *(f"{name} = :{name}" for name in given)]), given | {"scope": scope}
+    conditions = [
+        ":workload IN (workload, workload_id)" if name == "workload" else f"{name} = :{name}" for name in given
+    ]
+    return " AND ".join([VISIBLE, *conditions]), given | {"scope": scope}
 
 
 def list_jobs(index: Index, scope: str, asked: JobQuery) -> JobPage:
@@ -80,10 +83,13 @@ def list_jobs(index: Index, scope: str, asked: JobQuery) -> JobPage:
     for number, word in enumerate(asked.q.casefold().split()[:MOST_WORDS]):
         where = f"{where} AND instr(text, :word{number})"
         given[f"word{number}"] = word
-    where += " AND parent = ''" * (not asked.children)
-    where += f" AND kind IN ({', '.join(map(repr, set(asked.kind)))})" * bool(asked.kind)
+    if not asked.children:
+        where += " AND parent = ''"
+    if asked.kind:
+        where += f" AND kind IN ({', '.join(map(repr, set(asked.kind)))})"
     phases = dict(index.rows(f"SELECT phase, count(*) FROM jobs WHERE {where} GROUP BY phase", given))
-    where += f" AND phase IN ({', '.join(map(repr, set(asked.phase)))})" * bool(asked.phase)
+    if asked.phase:
+        where += f" AND phase IN ({', '.join(map(repr, set(asked.phase)))})"
     order = f"{asked.sort} COLLATE NOCASE {asked.order} NULLS LAST, started DESC, id"
     chosen = f"SELECT number FROM jobs WHERE {where} ORDER BY {order} LIMIT {asked.limit} OFFSET {asked.offset}"
     total = sum(count for phase, count in phases.items() if phase in (asked.phase or phases))

@@ -30,11 +30,12 @@ class Rank(Struct):
 
 
 class Board(Struct):
-    """The best of the `runs` completed runs of one workload."""
+    """The best of the `runs` completed runs of one workload. A run with too many errors is not ranked."""
 
     workload: str
     runs: int
     ranks: list[Rank]
+    workload_id: str
 
 
 class Leaderboard(Page[Board]):
@@ -88,15 +89,17 @@ def leaderboard(
     index: Index, scope: str, metric: Metric, top: int, limit: int, offset: int, **exactly: str
 ) -> Leaderboard:
     where, given = matching(scope, **exactly)
-    runs = _measured(metric, where)
+    runs = _measured(metric, f"{where} AND NOT too_many_errors")
     best = "DESC" if metric.larger_is_better else "ASC"
     order = "count(*) = 1, min(parent != ''), max(started) DESC"  # contests first, and sweeps' points after
-    groups = index.rows(f"SELECT workload, count(*) {runs} GROUP BY 1 ORDER BY {order}", given)
-    ranked = f"{runs} AND workload = :own ORDER BY 2 {best}, started LIMIT {top}"
+    groups = index.rows(f"SELECT workload_id, count(*) {runs} GROUP BY 1 ORDER BY {order}", given)
+    ranked = f"{runs} AND workload_id = :own ORDER BY 2 {best}, started LIMIT {top}"
     boards = []
-    for workload, count in groups[offset : offset + limit]:
-        found = _values(index, metric, ranked, given | {"own": workload})
-        boards.append(Board(workload, count, [Rank(value, entry.job) for value, entry in found]))
+    for workload_id, count in groups[offset : offset + limit]:
+        found = _values(index, metric, ranked, given | {"own": workload_id})
+        ranks = [Rank(value, entry.job) for value, entry in found]
+        if ranks:  # none, if the runs were removed in the meantime
+            boards.append(Board(ranks[0].job.workload, count, ranks, workload_id))
     return Leaderboard(boards, len(groups), measure_of(metric))
 
 
@@ -114,17 +117,20 @@ def changed_settings(before: dict[str, str], after: dict[str, str]) -> list[Chan
 
 def history(index: Index, scope: str, metric: Metric, children: bool, limit: int, **exactly: str) -> History:
     where, given = matching(scope, **exactly)
-    runs = _measured(metric, where + " AND parent = ''" * (not children))
+    runs = _measured(metric, where if children else f"{where} AND parent = ''")
     trends: dict[tuple[str, str], list[Mark]] = defaultdict(list)
     levels = defaultdict[object, list[float]](list)
     settings = dict[object, dict[str, str]]()
     for value, entry in reversed(_values(index, metric, f"{runs} ORDER BY started DESC LIMIT {limit}", given)):
         job = entry.job
         key = (job.model, job.endpoint)
-        level = levels[job.model, job.endpoint, job.workload]
+        level = levels[job.model, job.endpoint, job.workload_id]
         shift = shift_of(value, level[-MOST_BEFORE:])
         trends[key].append(Mark(job, value, changed_settings(settings.get(key, entry.settings), entry.settings), shift))
-        level[:], settings[key] = [*([] if shift else level), value], entry.settings  # a new level is marked once
+        if shift:
+            level.clear()  # a new level is marked once
+        level.append(value)
+        settings[key] = entry.settings
     newest_first = sorted(trends.items(), key=lambda pair: pair[1][-1].job.started, reverse=True)
     [(total,)] = index.rows(f"SELECT count(*) {runs}", given)
     return History([Trend(*key, points) for key, points in newest_first], total, measure_of(metric))

@@ -14,10 +14,11 @@ from nats.js import api
 from nats.js.errors import NotFoundError
 
 from prony_common import events
-from prony_common.announcing import Announcement, announcement, last_event
+from prony_common.announcing import OMITTED, Announcement, announcement, last_event, sweep_finished
 from prony_common.bus import BusError
 from prony_common.bus.publisher import Publisher
 from prony_common.files import write_atomically
+from prony_common.outcomes import EXIT_CODES, ended_as, outcome_of_exit
 from prony_common.service import wait_for_event
 from prony_common.subjects import EVENT_STREAM, EVENTS
 from prony_kube.controller import Report
@@ -25,10 +26,11 @@ from prony_kube.names import Json
 from prony_kube.resources import Resource, Status
 from prony_kube.store import Manifest, Store, StoredRun
 from prony_scheduler.kube.settings import Settings
+from prony_scheduler.kube.stored import outcome_of_benchmark, outcome_of_run, short_summary
 
 RETRY_S = 1
 REPEAT_WINDOW_S = 3600
-MAX_SUMMARY_BYTES = 700_000  # a NATS message holds 1 MiB by default
+MAX_SUMMARY_FILE_BYTES = 8 << 20
 
 
 def started(resource: Resource, report: Report) -> events.AnyEvent:
@@ -37,32 +39,32 @@ def started(resource: Resource, report: Report) -> events.AnyEvent:
 
 
 def _summary(run: StoredRun, folder: Path) -> Json:
-    """One that is too large for a message is cut down to its main figures."""
-    outline = {
-        "verdict": run.verdict,
-        "verdict_reasons": run.verdict_reasons,
-        "ledger": msgspec.to_builtins(run.ledger),
-    }
+    """The file is a tenant's, so the parts that an event relies on come from the manifest, where they were checked."""
+    short = short_summary(run)
+    checked = {key: short[key] for key in ("verdict", "verdict_reasons", "ledger")}
     with suppress(OSError, msgspec.DecodeError), (folder / run.summary_path).open("rb") as file:
-        if len(data := file.read(4 * MAX_SUMMARY_BYTES)) < 4 * MAX_SUMMARY_BYTES:
-            whole = msgspec.json.decode(data, type=Json)
-            if len(msgspec.json.encode(whole)) <= MAX_SUMMARY_BYTES:
-                return whole | outline
-    return {"benchmark_id": run.run, **outline, **run.figures}
+        return msgspec.json.decode(file.read(MAX_SUMMARY_FILE_BYTES), type=Json) | checked
+    return short | {OMITTED: ["all but the main metrics"]}
 
 
 def finished(resource: Resource, status: Status, stored: Manifest | None, store: Store) -> Iterator[events.AnyEvent]:
     namespace = resource.metadata.namespace
     runs = stored.runs if stored else []
     summaries = (_summary(run, store.files(stored)) for run in runs if stored)
+    # A status has no outcome if the cluster's CRDs are older than the operator, or the resource was deleted.
+    ending = outcome_of_exit(
+        EXIT_CODES["interrupted"] if status.exit_code is None else status.exit_code, status.error or ""
+    )
+    measured = outcome_of_benchmark(stored) if stored else None
+    outcome = status.outcome or (measured if measured and ending.is_whole else ended_as(measured, ending))
     if resource.is_sweep:
-        yield from (last_event(run.run, namespace, summary) for run, summary in zip(runs, summaries, strict=True))
-        answer = status.error or status.answer or ""
-        yield events.SweepFinished(resource.run, namespace, status.phase or "", answer, [run.run for run in runs])
+        for run, summary in zip(runs, summaries, strict=True):
+            yield replace(last_event(run.run, namespace, summary, outcome_of_run(run)), sweep=resource.run)
+        yield sweep_finished(resource.run, namespace, status.phase or "", [run.run for run in runs], outcome)
     else:
         if stored and (findings := stored.report.findings):
             yield events.RunExplained(resource.run, namespace, findings[0], findings)
-        yield last_event(resource.run, namespace, next(summaries, None), status.error or "")
+        yield last_event(resource.run, namespace, next(summaries, None), outcome)
 
 
 class Announcer:

@@ -62,7 +62,8 @@ class Cache:
     def _claim(self, lease: Json, present: bool) -> None:
         namespace = lease["metadata"]["namespace"]
         earlier = self._claims.pop(namespace, {})
-        self._claims |= {namespace: lease} if present else {}
+        if present:
+            self._claims[namespace] = lease
         if not present or earlier.get("spec", {}).get("holderIdentity") != lease.get("spec", {}).get("holderIdentity"):
             for uid, benchmark in self.benchmarks.items():
                 if benchmark["metadata"]["namespace"] == namespace:

@@ -115,7 +115,8 @@ def _watch_pods(draft: Draft, resource: Resource, spec: Spec, seen: Seen, settin
     # Once the load runs, it deals with missing workers itself.
     controllers = [pod["metadata"]["name"] for pod in _in_role(seen.pods, CONTROLLER)]
     if issue and blocker and status.requests_completed is not None and issue.pod_name not in controllers:
-        findings += [blocker] * issue.terminal_after_threshold
+        if issue.terminal_after_threshold:
+            findings.append(blocker)
         issue = None
     if (
         issue

@@ -44,6 +44,7 @@ def update(
     live.endpoint = status.endpoint or ""
     live.fraction_done = None if status.progress_percent is None else status.progress_percent / 100
     live.error = status.error or (f"{issue.message} {issue.fix}".strip() if issue else "")
+    live.outcome = status.outcome
     live.pods = sorted(map(_pod, pods), key=lambda pod: (pod.status == "Running", pod.name))[:MOST_PODS]
     if progress:
         live.take(progress, now.timestamp())

@@ -148,9 +148,8 @@ class Operator:
             await self._forget(resource)
             return "success", None
         if not self._cache.is_mine(namespace, resource.status.operator, now):
-            return "success", None if resource.status.holds("PodsRemoved") else self._cache.claim_ends_in(
-                namespace, now
-            )
+            is_over = resource.status.holds("PodsRemoved")
+            return "success", None if is_over else self._cache.claim_ends_in(namespace, now)
         try:
             spec = msgspec.convert(item.get("spec"), Spec)
         except msgspec.ValidationError as error:
@@ -193,11 +192,8 @@ class Operator:
         if decision.remove:
             for path in child_paths(resource):
                 await self._api.delete(path)
-        if (
-            (report := seen.heard.report or (seen.stored and seen.stored.report))
-            and report.run
-            and not status.announced
-        ):
+        report = seen.heard.report or (seen.stored and seen.stored.report)
+        if report and report.run and not status.announced:
             self._events.keep(resource, announcer.started(resource, report))
             decision.status.announced = "started"
         return decision

@@ -5,14 +5,14 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from prony_common.errors import printable
+from prony_common.outcomes import EXIT_CODES, ended_as, outcome_of_exit
 from prony_kube.controller import Report
 from prony_kube.resources import LiveMetrics, PhaseProgress, Resource, Status, marked
 from prony_kube.store import Manifest
+from prony_scheduler.kube.stored import outcome_of_benchmark, outcome_of_run
 
 MAX_PHASES = 200
 STAGES = {"waiting": "initializing", "configuring": "configuring", "running": "profiling", "finished": "processing"}
-INTERRUPTED = 130
-GATE_FAILED = 3
 
 
 class Draft:
@@ -91,6 +91,8 @@ class Draft:
         status.completion_time = self._now
         status.exit_code = exit_code
         status.error = None if whole else printable(message)[:2000]
+        if not whole:
+            status.outcome = ended_as(status.outcome, outcome_of_exit(exit_code, status.error or ""))
         status.current_phase = status.sub_phase = status.live_metrics = status.current_cell = None
         if status.holds("BenchmarkRunning"):
             self.mark("BenchmarkRunning", False, "Finished")
@@ -100,13 +102,13 @@ class Draft:
         ending = self.status.ending
         assert ending
         if ending.reason == "Cancelled":
-            self.finish("Cancelled", ending.reason, ending.message, INTERRUPTED)
+            self.finish("Cancelled", ending.reason, ending.message, EXIT_CODES["interrupted"])
         else:
             self.finish("Failed", ending.reason, ending.message)
 
     def _take_results(self, stored: Manifest) -> None:
         status = self.status
-        good = sum(run.succeeded for run in stored.runs)
+        good = sum(outcome_of_run(run).is_whole for run in stored.runs)
         status.results_path = stored.place if stored.files else None
         self.mark("ResultsAvailable", bool(stored.runs), "ResultsStored" if stored.runs else "NoResults")
         if self._resource.is_sweep:
@@ -134,16 +136,17 @@ class Draft:
         if report.reason in ("SpecInvalid", "EndpointUnreachable"):
             failed = "ConfigValid" if report.reason == "SpecInvalid" else "EndpointReachable"
             self.mark(failed, False, report.reason, report.error)
-        if report.exit_status in (0, GATE_FAILED) and stored.runs and not report.reason:
+        outcome = status.outcome = outcome_of_benchmark(stored)
+        if outcome.is_whole and stored.runs and not report.reason:
             status.progress_percent = 100
             status.ending = None
-            missed = report.exit_status == GATE_FAILED
-            self.mark("TargetsMet", not missed, "TargetsMissed" if missed else "TargetsMet", report.error)
-            self.finish("Succeeded" if self._resource.is_sweep else "Completed", "Completed", "", report.exit_status)
+            met = outcome.status == "passed"
+            self.mark("TargetsMet", met, "TargetsMet" if met else "TargetsMissed", outcome.reason)
+            self.finish("Succeeded" if self._resource.is_sweep else "Completed", "Completed", "", outcome.exit_code)
         elif status.ending:
             self.end_early()
         else:
-            partly = self._resource.is_sweep and any(run.succeeded for run in stored.runs)
-            message = report.error or "It left no results."
-            code = report.exit_status or 1
-            self.finish("PartiallyFailed" if partly else "Failed", report.reason or "Failed", message, code)
+            partly = self._resource.is_sweep and any(outcome_of_run(run).is_whole for run in stored.runs)
+            exit_code = EXIT_CODES["failed"] if outcome.is_whole else outcome.exit_code
+            message = outcome.reason or "It left no results."
+            self.finish("PartiallyFailed" if partly else "Failed", report.reason or "Failed", message, exit_code)

@@ -28,9 +28,9 @@ export function fill(element, ...children) {
 }
 
 const TONES = {
-  good: ["Completed", "valid", "pass", "passed", "better", "Ready", "Pareto front"],
-  warn: ["Pending", "client-limited", "warning", "manual", "client", "thin evidence"],
-  bad: ["Failed", "incomplete", "fail", "failed", "worse", "critical", "error"],
+  good: ["Completed", "Passed", "met", "valid", "pass", "passed", "better", "Ready", "Pareto front"],
+  warn: ["Pending", "not measured", "client-limited", "warning", "manual", "client", "thin evidence"],
+  bad: ["Failed", "Missed", "missed", "incomplete", "fail", "failed", "worse", "critical", "error"],
   busy: ["Running"],
 };
 export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";

@@ -45,7 +45,7 @@ export function comparePage(view) {
   const choices = ({ items }) => {
     const offered = items.filter((job) => job.workload && !chosen.includes(job.id));
     return offered.length ? table([
-      ["Name", nameCell, "name"], ["Model", (job) => job.model], ["Phase", phaseCell], ["Started", (job) => when(job.started), "number"],
+      ["Name", nameCell, "name"], ["Model", (job) => job.model], ["Status", phaseCell], ["Started", (job) => when(job.started), "number"],
       ["", (job) => h("a", { href: hrefWith([...chosen, job.id]), "aria-label": `Add ${job.name}` }, "Add"), "short"],
     ], offered) : empty("No other run matches");
   };

@@ -25,6 +25,6 @@ function trends(found) {
 export const historyPage = (view) => [
   heading("History", "One metric over time, with a line for each model and endpoint."),
   view.part(() => "totals", (totals) => h(".row", metricControls(view, totals), view.select("Endpoint", "endpoint", [["", "All"], ...totals.endpoints]),
-    view.query.workload && view.select("Workload", "workload", [["", "All"]]), view.toggle("Runs within sweeps", "children"))),
+    view.query.workload && view.select("Workload", "workload", [["", "All"], [view.query.workload, "One run's workload"]]), view.toggle("Runs within sweeps", "children"))),
   view.part(() => ["history", { ...view.query, metric: metricOf(view) }], trends, 15_000),
 ];

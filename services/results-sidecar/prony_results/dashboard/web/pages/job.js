@@ -2,11 +2,18 @@
 
 import { address, follow, save, token } from "../api.js";
 import { badge, card, fill, h, heading, link, notice, table, tiles } from "../dom.js";
-import { bytes, dateOf, number } from "../format.js";
+import { bytes, capital, dateOf, number } from "../format.js";
 import { liveCharts, pods, progress } from "./live.js";
 import { runParts } from "./run.js";
-import { FIGURES, clusterFinding, isActive } from "./shared.js";
+import { FIGURES, clusterFinding, isActive, statusBadge } from "./shared.js";
 import { sweepParts } from "./sweep.js";
+
+const failedTile = ({ outcome }) => (outcome?.failed_share > 0 ? [["Failed", number(100 * outcome.failed_share), "%"]] : []);
+
+const TARGET_WORDS = { pass: "met", fail: "missed", unknown: "not measured" };
+const targets = (outcome) => outcome?.targets.length > 0 && card("Targets", table([
+  ["Target", (each) => each.name, "mono"], ["Result", (each) => badge(TARGET_WORDS[each.status])], ["Measured", (each) => capital(each.detail)],
+], outcome.targets));
 
 function top(job, live) {
   document.title = `${job.name} · Prony`;
@@ -14,13 +21,14 @@ function top(job, live) {
   const figures = Object.entries(FIGURES).filter(([key]) => key in job.figures).map(([key, [, title, unit]]) => [title, number(job.figures[key]), unit]);
   const links = [
     job.parent && link(`#/sweeps/${job.parent}`, "Its sweep"),
-    job.workload && [link(`#/compare?jobs=${job.id}`, "Compare"), link(`#/history?${new URLSearchParams({ workload: job.workload, children: true })}`, "History")],
+    job.workload && [link(`#/compare?jobs=${job.id}`, "Compare"), link(`#/history?${new URLSearchParams({ workload: job.workload_id, children: true })}`, "History")],
   ];
   return [
-    h(".row.apart", heading(job.name, about, badge(job.phase), badge(job.verdict)), h(".row", links)),
-    job.error && !live?.findings.some(({ evidence }) => job.error.includes(evidence)) && notice(job.phase === "Failed" ? "bad" : "warn", job.error),
+    h(".row.apart", heading(job.name, about, statusBadge(job), badge(job.verdict)), h(".row", links)),
+    job.error && !live?.findings.some(({ evidence }) => job.error.includes(evidence)) && notice(job.phase === "Failed" || job.outcome?.status === "missed" ? "bad" : "warn", job.error),
     live?.findings.map(clusterFinding),
-    figures.length > 0 && tiles(...figures, ["Succeeded", number(job.figures.requests)]),
+    figures.length > 0 && tiles(...figures, ["Succeeded", number(job.figures.requests)], ...failedTile(job)),
+    targets(job.outcome),
   ];
 }
 

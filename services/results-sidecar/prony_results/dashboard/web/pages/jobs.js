@@ -35,7 +35,7 @@ export function jobsPage(view) {
 
 export function sweepsPage(view) {
   const columns = [
-    ["Name", nameCell, "name", "name"], ["Model", (job) => job.model, "", "model"], ["Phase", phaseCell, "", "phase"], ["", progressCell],
+    ["Name", nameCell, "name", "name"], ["Model", (job) => job.model, "", "model"], ["Status", phaseCell, "", "phase"], ["", progressCell],
     ["Runs", (job) => number(job.runs), "number"], ["Started", (job) => when(job.started), "number", "started"],
   ];
   const example = h("code", `prony ${view.about.has_namespaces ? "kube " : ""}sweep --url URL --concurrency 1,8,64`);

@@ -22,12 +22,14 @@ export const figureColumns = (jobOf = (job) => job) => Object.entries(FIGURES).m
 export const when = (time) => h("time", { title: dateOf(time) }, ago(time));
 export const nameCell = (job) =>
   [link(hrefOf(job), job.name), h("small", [job.namespace, job.kind === "run" ? job.load : `${job.kind} of ${count(job.runs, "run")}`].filter(Boolean).join(" · "))];
-export const phaseCell = (job) => h(".row", badge(job.phase), job.verdict === "client-limited" && badge(job.verdict));
+/** A completed job shows its outcome, since it may have missed its targets. */
+export const statusBadge = (job) => badge(job.phase === "Completed" ? capital(job.outcome?.status ?? job.phase) : job.phase);
+export const phaseCell = (job) => h(".row", { title: job.error }, statusBadge(job), job.verdict === "client-limited" && badge(job.verdict));
 export const progressCell = (job) => job.fraction_done != null && bar([job.fraction_done, "busy"]);
 export const JOB_COLUMNS = [
   ["Name", nameCell, "name", "name"],
   ["Model", (job) => job.model, "", "model"],
-  ["Phase", phaseCell, "", "phase"],
+  ["Status", phaseCell, "", "phase"],
   ...figureColumns(),
   ["Started", (job) => when(job.started), "number", "started"],
 ];

@@ -17,7 +17,7 @@ export const sweepParts = (view, sweep, everyMs) => view.part(() => `jobs/${swee
   charts.length > 0 && h(".columns", charts.map((each, place) => card(TITLES[place], chart(each)))),
   search && trials(search),
   children.length > 0 && card("Runs", table([
-    ["Run", ({ job }) => link(hrefOf(job), job.name.slice(sweep.name.length + 1) || job.name), "name"], ["Load", ({ job }) => job.load], ["Phase", ({ job }) => phaseCell(job)],
+    ["Run", ({ job, label }) => link(hrefOf(job), label || job.name.slice(sweep.name.length + 1) || job.name), "name"], ["Folder", ({ job }) => job.name.slice(sweep.name.length + 1), "mono"], ["Status", ({ job }) => phaseCell(job)],
     ["", (each) => h(".row", each.is_knee && badge("knee", "warn"), each.on_pareto_front && badge("Pareto front", "plain"))],
     ...figureColumns(({ job }) => job),
   ], children)),

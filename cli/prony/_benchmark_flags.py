@@ -1,0 +1,69 @@
+"""The command line of a benchmark: a parser made from the planning library's flags."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any
+
+from prony._aiperf_search import refuse_aiperf_search
+from prony._arguments import Parser
+from prony_plan.flags import FlagValues, fix_for_unknown, flag_groups, flags_of
+from prony_plan.loader import Benchmark, benchmark_from_flags
+from prony_plan.schema import CHOICES, default_of
+from prony_plan.settings.base import Flag
+
+PURPOSES = {
+    "profile": ("--url URL [FLAG ...]", "Loads an LLM server and reports its latency and throughput."),
+    "sweep": ("--url URL --concurrency 1,8,64 [FLAG ...]", "Runs a benchmark at each point of a list or a grid."),
+    "search": ("--url URL --slo TARGETS [FLAG ...]", "Finds the highest load that meets the targets."),
+}
+OUTPUTS = ("table", "json", "markdown", "junit")
+
+
+def help_of(flag: Flag) -> str:
+    """The choices and the default come from the config's types."""
+    sentences = [flag.help]
+    if flag.path in CHOICES:
+        sentences.append(f"Choices: {', '.join(CHOICES[flag.path])}.")
+    default = default_of(flag.path)
+    if default and not flag.is_switch and "Default:" not in flag.help:
+        shown = " ".join(map(str, default)) if isinstance(default, list) else default
+        sentences.append(f"Default: {shown}.")
+    return " ".join(sentences)
+
+
+def add_flag(group: argparse._ActionsContainer, flag: Flag, shown: bool = True) -> None:
+    how: dict[str, Any] = {"metavar": flag.value}
+    if flag.is_switch:
+        how = {"action": "store_const", "const": flag.value}
+    elif flag.repeats:
+        how |= {"action": "extend", "nargs": "*" if flag.value_is_optional else "+"}
+    elif flag.value_is_optional:
+        how |= {"nargs": "?", "const": True}
+    text = help_of(flag).replace("%", "%%") if shown and flag.help else argparse.SUPPRESS
+    group.add_argument(*flag.spellings.split(), dest=flag.name, help=text, **how)
+
+
+def add_benchmark_flags(parser: Parser, command: str, show_all: bool, outputs: tuple[str, ...] = OUTPUTS) -> None:
+    parser.fix_for_unknown = fix_for_unknown
+    parser.add_argument("--help-all", action="help", help="Show every flag.")
+    for title, flags in flag_groups(command).items():
+        group = parser.add_argument_group(title)
+        for flag in flags:
+            add_flag(group, flag, show_all or flag.common)
+        if title == "results":
+            text = f"How the result is printed. Choices: {', '.join(outputs)}."
+            group.add_argument("-o", "--output", metavar="FORM", choices=outputs, help=text)
+
+
+def given_flags(parsed: argparse.Namespace, flags: Iterable[Flag]) -> FlagValues:
+    values = {flag: getattr(parsed, flag.name) for flag in flags}
+    return {flag: value for flag, value in values.items() if value is not None}
+
+
+def read_benchmark(command: str, arguments: list[str]) -> tuple[Benchmark, str | None]:
+    """Also the form of output that was asked for."""
+    refuse_aiperf_search(arguments)
+    parser = Parser(command, *PURPOSES[command])
+    add_benchmark_flags(parser, command, "--help-all" in arguments)
+    parsed = parser.read(arguments)
+    return benchmark_from_flags(command, given_flags(parsed, flags_of(command))), parsed.output

@@ -1,0 +1,40 @@
+"""The screen that ends a search."""
+
+from prony._output import terminal
+from prony_analysis.search import Search
+from prony_analysis.targets import number
+from prony_common.checks import Check, pass_or_fail
+from prony_common.outcomes import Outcome
+
+
+def _rows(found: Search) -> list[list[str]]:
+    rows = [["offered req/s" if found.over == "rate" else "concurrency", "served req/s", "tokens/s", "", ""]]
+    for trial in sorted(found.trials, key=lambda trial: trial.load):
+        served = map(number, (trial.requests_per_second, trial.output_tokens_per_second))
+        rows.append([number(trial.load) if trial.load else "one at a time", *served, trial.outcome, trial.reason])
+    return rows
+
+
+def _facts(found: Search, outcome: Outcome) -> list[tuple[str, str]]:
+    facts = [("Targets", ", ".join(found.targets))]
+    if per_gpu := found.output_tokens_per_second_per_gpu:
+        facts.append(("Per GPU", f"{number(per_gpu)} output tokens/s"))
+    if found.cost_per_million_output_tokens and found.cost_per_million_tokens:
+        output = f"{found.cost_per_million_output_tokens:.3g} per million output tokens"
+        facts.append(("Cost", f"{output}, or {found.cost_per_million_tokens:.3g} per million input and output tokens"))
+    return [*facts, *terminal.outcome_facts(outcome)]
+
+
+def show_search(found: Search, outcome: Outcome, output: str | None) -> None:
+    if output == "json":
+        terminal.print_json(found)
+    elif output == "junit":
+        check = Check("a load meets the targets", pass_or_fail(outcome.status == "passed"), outcome.answer.text)
+        print(terminal.junit({f"search over the {found.over}": [check, *outcome.targets]}))
+    elif output == "markdown":
+        print(terminal.markdown(outcome.answer.text, _rows(found), _facts(found, outcome)), end="")
+    else:
+        print()
+        terminal.print_table(_rows(found), text_columns=[3, 4])
+        terminal.print_facts([*_facts(found, outcome), ("Files", f"{found.folder}/")])
+        terminal.print_answer(outcome.answer.text)

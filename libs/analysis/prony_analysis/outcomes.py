@@ -1,0 +1,219 @@
+"""The one place that decides how a run, a sweep or a search ended."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from prony_analysis.runs import Summary
+from prony_analysis.search import Search, Trial, bracket
+from prony_analysis.sweeps import Point, Sweep, describe, load_among
+from prony_analysis.targets import Metric, Target, number
+from prony_common.checks import Check, pass_or_fail
+from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, Answer, Axis, Outcome, OutcomeStatus
+
+WHOLE = "the run is whole"
+FEW_ERRORS = "few requests fail"
+LOAD_AXES = {"concurrency": ("concurrency", ""), "rate": ("request rate", "req/s"), "users": ("users", "")}
+SUCCEEDED = Metric("request_count")
+FAILED = Metric("error_request_count")
+
+
+def outcome_of(result: Summary | Sweep | Search) -> Outcome:
+    """The stored outcome. For a result that has none, such as AIPerf's, it is decided here by the same rules."""
+    if isinstance(result, Sweep):
+        return result.outcome or sweep_outcome(result, load_among(result.points))
+    if isinstance(result, Search):
+        return result.outcome or search_outcome(result)
+    if result.get("outcome"):
+        return msgspec.convert(result["outcome"], Outcome)
+    return run_outcome(result, [], _recorded_error_limit(result))
+
+
+def _recorded_error_limit(summary: Summary) -> float:
+    """A summary without an outcome may still name the limit in its command."""
+    info = summary.get("run_info")
+    command = str(info.get("cli_command")) if isinstance(info, dict) else ""
+    if not (found := re.search(r"--max-error-rate '?(\d{1,3}(?:\.\d*)?|\.\d+) ?(%?)", command)):
+        return DEFAULT_MAX_ERROR_RATE
+    amount = float(found[1])
+    return amount / 100 if found[2] or amount > 1 else amount
+
+
+def _counts(summary: Summary) -> tuple[float, float]:
+    """The requests that succeeded, and those that failed."""
+    if ledger := summary.get("ledger"):
+        return ledger.get("succeeded", 0), ledger.get("failed", 0)
+    return SUCCEEDED.of(summary) or 0, FAILED.of(summary) or 0
+
+
+def failed_share(summaries: Sequence[Summary]) -> float | None:
+    counts = [_counts(summary) for summary in summaries]
+    ended = sum(succeeded + failed for succeeded, failed in counts)
+    return sum(failed for _, failed in counts) / ended if ended else None
+
+
+def _whole(summary: Summary) -> Check:
+    cut_short = summary.get("is_complete") is False or summary.get("was_cancelled")
+    if summary.get("verdict") == "incomplete" or cut_short:
+        reasons = " ".join(summary.get("verdict_reasons", []))
+        return Check(WHOLE, "fail", f"The run is incomplete. {reasons}".rstrip())
+    if not _counts(summary)[0]:
+        errors = summary.get("error_summary") or [{"error_details": {}}]
+        return Check(WHOLE, "fail", f"No request succeeded. {errors[0]['error_details'].get('message', '')}".rstrip())
+    return Check(WHOLE, "pass", summary.get("verdict", "complete"))
+
+
+def _few_errors(summary: Summary, max_error_rate: float) -> Check:
+    share = failed_share([summary])
+    if share is None:
+        return Check(FEW_ERRORS, "unknown", "No request ended.")
+    detail = f"{share:.1%} of the requests failed, and --max-error-rate allows {100 * max_error_rate:g}%."
+    return Check(FEW_ERRORS, pass_or_fail(share <= max_error_rate), detail, value=100 * share, unit="%")
+
+
+def _decide(checks: list[Check], targets: list[Check], share: float | None, answer: Answer) -> Outcome:
+    """The first of `checks` says whether it is whole."""
+    reasons = [check.detail for check in checks if check.status == "fail"]
+    status: OutcomeStatus = "failed"
+    if checks[0].passed:
+        reasons += [f"Missed {target.name}: {target.detail}." for target in targets if not target.passed]
+        status = "missed" if reasons else "passed"
+    else:
+        del reasons[1:]
+    return Outcome(
+        status=status,
+        exit_code=EXIT_CODES[status],
+        reason=" ".join(reasons),
+        failed_share=share,
+        checks=checks,
+        targets=targets,
+        answer=answer,
+    )
+
+
+def _run_answer(summary: Summary) -> Answer:
+    phases = (summary.get("input_config") or {}).get("phases") or []
+    measured = [phase for phase in phases if phase.get("kind", phase.get("name")) != "warmup"]
+    axes = [
+        Axis(name, label, unit, True, values)
+        for name, (label, unit) in LOAD_AXES.items()
+        if (values := [phase[name] for phase in measured if isinstance(phase.get(name), int | float)])
+    ]
+    requests = Metric("request_throughput")
+    rate = requests.of(summary)
+    if rate is None:
+        return Answer("No throughput was measured.", axes=axes)
+    text = f"The server completed {requests.show(rate)}"
+    if (tokens := Metric("output_token_throughput").of(summary)) is not None:
+        text += f" and {number(tokens)} output tokens/s"
+    if len(measured) == 1 and axes:
+        text += " at " + ", ".join(f"{axis.label} {axis.values[0]:g} {axis.unit}".rstrip() for axis in axes)
+    return Answer(f"{text}.", rate, "req/s", axes)
+
+
+def run_outcome(summary: Summary, targets: list[Target], max_error_rate: float) -> Outcome:
+    checks = [_whole(summary), _few_errors(summary, max_error_rate)]
+    outcome = _decide(checks, [each.check(summary) for each in targets], failed_share([summary]), _run_answer(summary))
+    if summary.get("was_cancelled"):
+        outcome.status = "interrupted"
+        outcome.exit_code = EXIT_CODES["interrupted"]
+    return outcome
+
+
+def _worst(checks: Sequence[Check]) -> Check:
+    """The first that failed. If none did, the one with the highest value, which for an error rate is the worst."""
+    return min(checks, key=lambda check: (check.status != "fail", check.passed, -(check.value or 0)))
+
+
+def point_outcome(point: Point, summaries: Sequence[Summary], max_error_rate: float) -> Outcome:
+    """Every repeat must be whole and have few errors. The targets are checked on the mean of the repeats."""
+    whole = _worst([_whole(summary) for summary in summaries])
+    few_errors = _worst([_few_errors(summary, max_error_rate) for summary in summaries])
+    return _decide([whole, few_errors], point.checks, failed_share(summaries), Answer())
+
+
+def outcome_of_point(point: Point) -> Outcome:
+    return point.outcome or point_outcome(point, [point.metrics | {"verdict": point.verdict}], DEFAULT_MAX_ERROR_RATE)
+
+
+def _at(point: Point, check: Check, sentence: bool) -> Check:
+    """Says at which point it was found."""
+    where = describe(point)
+    if not where or (sentence and check.passed):
+        return check
+    return msgspec.structs.replace(
+        check, detail=f"At {where}: {check.detail}" if sentence else f"{check.detail} at {where}"
+    )
+
+
+def _target_over(points: list[Point], number: int) -> Check:
+    """The target's worst value among the points."""
+    found = [(point, point.checks[number]) for point in points]
+    sign = -1 if "<" in found[0][1].name or "≤" in found[0][1].name else 1
+    point, worst = min(found, key=lambda each: (each[1].passed, each[1].value is None, sign * (each[1].value or 0)))
+    check = _at(point, worst, sentence=False)
+    misses = sum(not each.passed for _, each in found)
+    if misses > 1:
+        return msgspec.structs.replace(check, detail=f"{check.detail}, the worst of {misses} points that miss it")
+    return check
+
+
+def _axis(name: str, points: list[Point], load: str | None) -> Axis:
+    values: dict[str, Any] = {repr(p.parameters[name]): p.parameters[name] for p in points if name in p.parameters}
+    label, unit = LOAD_AXES.get(name, (name or "point", ""))
+    return Axis(name, label, unit, name == load, list(values.values()))
+
+
+def sweep_outcome(sweep: Sweep, load: str | None) -> Outcome:
+    """`load` names the parameter along which the load grows."""
+    points = sweep.points
+    names = dict.fromkeys(name for point in points for name in point.parameters)
+    axes = [_axis(name, points, load) for name in names]
+    labels = {point.label: describe(point) or "repeats" for point in points}
+    answer = Answer(sweep.answer, axes=axes, labels=labels, chosen=sweep.knees)
+    if load and len(sweep.knees) == 1:
+        answer.value = next((point.parameters.get(load) for point in points if point.label in sweep.knees), None)
+        answer.unit = LOAD_AXES.get(load, ("", ""))[1]
+    if not points:
+        return _decide([Check(WHOLE, "fail", "No point was completed.")], [], None, answer)
+    outcomes = [outcome_of_point(point) for point in points]
+    by_point = [[_at(point, check, True) for check in own.checks] for point, own in zip(points, outcomes, strict=True)]
+    checks = [_worst(same) for same in zip(*by_point, strict=True)]
+    targets = [_target_over(points, number) for number in range(len(points[0].checks))]
+    weights = [(own.failed_share, _ended(point)) for point, own in zip(points, outcomes, strict=True)]
+    ended = sum(count for share, count in weights if share is not None)
+    share = sum(share * count for share, count in weights if share is not None) / ended if ended else None
+    return _decide(checks, targets, share, answer)
+
+
+def _ended(point: Point) -> float:
+    return sum(_counts(point.metrics)) * len(point.folders)
+
+
+def trial_label(trial: Trial, over: str) -> str:
+    if not trial.load:
+        return "one request at a time"
+    return f"{number(trial.load)} req/s" if over == "rate" else f"concurrency {number(trial.load)}"
+
+
+def search_outcome(search: Search) -> Outcome:
+    """Its targets and its share of failures are those of the trial at the answer, or else of the lowest that failed."""
+    passed, failed = bracket(search.trials)
+    deciding = passed or failed
+    label, unit = LOAD_AXES.get(search.over, (search.over, ""))
+    tried = sorted({trial.load for trial in search.trials if trial.load})
+    labels = {trial.id: trial_label(trial, search.over) for trial in search.trials}
+    chosen = [passed.id] if passed else []
+    answer = Answer(search.sentence, search.answer, unit, [Axis(search.over, label, unit, True, tried)], labels, chosen)
+    unknown = [Check(text, "unknown", "its value was not stored") for text in search.targets]
+    status: OutcomeStatus = "missed" if search.answer is None else "passed"
+    return Outcome(
+        status=status,
+        exit_code=EXIT_CODES[status],
+        reason=search.sentence if status == "missed" else "",
+        failed_share=deciding.failed_share if deciding else None,
+        targets=deciding.targets if deciding and deciding.targets else unknown,
+        answer=answer,
+    )

@@ -1,0 +1,197 @@
+"""From the config's `endpoint` section to the plan's: whole URLs, and names in place of secrets."""
+
+import base64
+import json
+import re
+import ssl
+from pathlib import Path
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from prony_common.credentials import API_KEY, URL_QUERY, body_secret, header_secret
+from prony_common.errors import UsageError
+from prony_common.plan import Endpoint, Secret, Template
+from prony_plan.options import Options
+from prony_plan.schema import shared_fields
+from prony_plan.secrets import SECRET_FIELD, Secrets
+from prony_workload.endpoints import api_of
+
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.S)
+NAMED_TEMPLATES = {"nv-embedqa": '{"text": {{ texts|tojson }}}'}
+MAX_TEXT_BYTES = 256 << 10  # a plan is one message on the bus
+URL_FIX = "Write it like http://localhost:8000, https://host/prefix/v1 or http://[::1]:8000."
+URL_SAFE = "/%:@!$&'()*+,;=?"
+
+
+def split_url(url: str, name: str) -> SplitResult:
+    try:
+        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+        host = parts.netloc.rpartition("@")[2].encode("idna").decode()
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", host):
+            return parts
+    except ValueError:
+        pass
+    raise UsageError(f"{name} is not an http or https URL with a host and a valid port.", URL_FIX)
+
+
+def origin_of(url: SplitResult) -> str:
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2].encode('idna').decode()}"
+
+
+def basic_login(url: SplitResult) -> str:
+    """The Authorization header for the user in a URL."""
+    login = unquote(f"{url.username}:{url.password or ''}")
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
+
+
+def request_path(base: str, path: str) -> str:
+    """Joins them without doubling what the base already ends with, such as /v1 or the whole path."""
+    if not path:
+        return base or "/"
+    have = base.strip("/").split("/") if base.strip("/") else []
+    want = path.lstrip("/").split("/")
+    if want[0] == "v1" and want[1:] and have[1 - len(want) :] == want[1:]:
+        return "/" + "/".join(have)  # a whole path without /v1, as Azure's
+    overlap = next(n for n in range(min(len(have), len(want)), -1, -1) if have[len(have) - n :] == want[:n])
+    return "/" + "/".join(have + want[overlap:])
+
+
+def read_text(path: Path, name: str) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8")
+        raise UsageError(f"{name}: cannot read {path}: {reason}.", "Check the file.") from None
+    if len(text.encode()) > MAX_TEXT_BYTES:
+        raise UsageError(f"{name}: {path} is over {MAX_TEXT_BYTES >> 10} KiB.", "Put long texts in an --input-file.")
+    return text
+
+
+def _ca_certificates(options: Options) -> str | None:
+    if not options.config.endpoint.ca_cert:
+        return None
+    name = options.name("endpoint.ca_cert")
+    path = options.host.file(options.config.endpoint.ca_cert, name)
+    try:
+        certificates = "\n".join(CERTIFICATE.findall(path.read_text(errors="replace")))
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificates)
+    except (ssl.SSLError, ValueError):
+        raise UsageError(f"{name}: {path} holds no valid certificate.", "Give the CA's certificate as PEM.") from None
+    except OSError as error:
+        raise UsageError(f"{name}: cannot read {path}: {error.strerror}.", "Check the path.") from None
+    return certificates
+
+
+def _urls(options: Options) -> list[SplitResult]:
+    return [split_url(url, options.name("endpoint.urls")) for url in options.config.endpoint.urls or [""]]
+
+
+def _header_values(options: Options, url: SplitResult) -> dict[Secret, str]:
+    """Every header's value counts as secret, since no list of names could be complete."""
+    config = options.config.endpoint
+    name = options.name("endpoint.headers")
+    headers = dict(config.headers)
+    authorizations = [name for header in headers if header.lower() == "authorization"]
+    if url.username is not None:
+        headers["Authorization"] = basic_login(url)
+        authorizations.append("the user in the URL")
+    api_key = config.api_key
+    if not api_key and not authorizations:
+        api_key = options.host.environment.get(API_KEY.variable)
+    if api_key:
+        authorizations.append(options.name("endpoint.api_key"))
+    if len(authorizations) > 1:
+        raise UsageError(f"{' and '.join(authorizations)} both set the Authorization header.", "Keep only one.")
+    for header in headers:
+        if not HEADER_NAME.fullmatch(header):
+            raise UsageError(f"{name}: a header's name has a character that HTTP forbids.", "Write NAME:VALUE.")
+        if header.lower() in ("content-length", "transfer-encoding"):
+            raise UsageError(f"{name}: {header} is set by Prony.", "Leave it out.")
+    values = {header_secret(header): value.strip() for header, value in headers.items()}
+    if api_key:
+        values[API_KEY] = api_key.strip()
+    for secret, value in values.items():
+        if not (value.isascii() and value.isprintable()):
+            what = f"the header {secret.name}" if secret.name else "the API key"
+            raise UsageError(f"The value of {what} has a line break or a character outside ASCII.", "Remove it.")
+    return values
+
+
+def endpoint_secrets(options: Options, secrets: Secrets) -> list[Secret]:
+    """Puts their values into `secrets`. It reads no file, so a worker pod can work out the same variables."""
+    config = options.config.endpoint
+    urls = _urls(options)
+    if len({(url.username, url.password, url.query) for url in urls}) > 1:
+        raise UsageError("The URLs have different users or queries.", "Give them all the same.")
+    values = _header_values(options, urls[0])
+    if query := "&".join(filter(None, [urls[0].query, (config.path or "").partition("?")[2]])):
+        values[URL_QUERY] = quote(query, URL_SAFE)
+    for key, value in config.extra.items():
+        if SECRET_FIELD.search(key) and isinstance(value, str):
+            values[body_secret(key)] = value
+    return [secrets.keep(secret, value) for secret, value in values.items()]
+
+
+def _template(options: Options) -> Template | None:
+    config = options.config.endpoint
+    if config.type != "template":
+        if given := options.first_given("endpoint.template"):
+            raise UsageError(f"{given} needs the endpoint type template.", "Set the type, or leave it out.")
+        return None
+    body = config.extra.pop("payload_template", config.template.body)
+    field = config.extra.pop("response_field", config.template.response_field)
+    if not body:
+        raise UsageError("The template endpoint needs a template.", "Add --extra-inputs payload_template:FILE.")
+    source = NAMED_TEMPLATES.get(body, body) if isinstance(body, str) else json.dumps(body)
+    if "{" not in source:
+        source = read_text(options.host.file(source, "The payload template"), "The payload template")
+    return Template(source, field and str(field))
+
+
+def _model_weights(options: Options) -> list[float] | None:
+    config = options.config
+    if config.model_weights and len(config.model_weights) != len(config.models):
+        raise UsageError(f"{options.name('models')} replaces models that have weights.", "Give them in one place.")
+    if config.model_weights:
+        return config.model_weights
+    if config.model_strategy == "round_robin" or not config.models:
+        return None
+    return [1.0] * len(config.models)
+
+
+def _check(options: Options) -> None:
+    config = options.config.endpoint
+    name = options.name
+    if not HEADER_NAME.fullmatch(config.session_header):
+        raise UsageError(f"{name('endpoint.session_header')} is not a header's name.", "Write it like X-Session-ID.")
+    if config.ca_cert and config.insecure:
+        cause = f"{name('endpoint.ca_cert')} and {name('endpoint.insecure')} contradict each other."
+        raise UsageError(cause, "Keep only one.")
+    if config.extra.get("stream", config.streaming) != config.streaming:
+        raise UsageError(f"{name('endpoint.extra')} sets `stream`.", "Use --streaming or --no-streaming for that.")
+
+
+def plan_endpoint(options: Options, secrets: Secrets) -> Endpoint:
+    _check(options)
+    config = options.config.endpoint
+    template = _template(options)
+    api = api_of(Endpoint(urls=[], models=[], type=config.type, template=template))
+    streaming = config.streaming and api.generates
+    path = (config.path or (streaming and api.stream_path) or api.path).partition("?")[0]
+    own_secrets = endpoint_secrets(options, secrets)
+    hidden = {secret.name for secret in own_secrets if secret.place == "body"}
+    fields = shared_fields(config, Endpoint)
+    fields.update(
+        urls=[origin_of(url) + quote(request_path(url.path, path), URL_SAFE) for url in _urls(options)],
+        models=options.config.models,
+        model_weights=_model_weights(options),
+        streaming=streaming,
+        template=template,
+        extra={key: value for key, value in config.extra.items() if key not in hidden},
+        secrets=own_secrets,
+        legacy_max_tokens=config.use_legacy_max_tokens,
+        ask_usage=config.use_server_token_count or config.per_chunk_usage,
+        ca_certificates=_ca_certificates(options),
+    )
+    return Endpoint(**fields)

@@ -1,0 +1,96 @@
+"""Every flag of a benchmark, and which command has which."""
+
+import re
+import shlex
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any
+
+from prony_common.credentials import REDACTED
+from prony_common.errors import UsageError, nearest
+from prony_plan.settings import launch, load, results, series, server, workload
+from prony_plan.settings.base import Flag
+from prony_plan.values import listed
+
+FlagValues = dict[Flag, Any]
+
+RUN_FLAGS = {
+    "server": server.FLAGS,
+    "load": load.FLAGS,
+    "prompts": workload.PROMPT_FLAGS,
+    "files": workload.FILE_FLAGS,
+    "results": results.FLAGS,
+}
+CONFIG_FLAGS = [
+    *(flag for group in RUN_FLAGS.values() for flag in group),
+    *results.TARGET_FLAGS,
+    *series.SWEEP_FLAGS,
+    *series.SEARCH_FLAGS,
+]
+NUMBER_NAMES = ("N", "S", "K", "R", "X", "MS", "SHARE", "PERCENT")
+NUMBERS = {flag.path for group in RUN_FLAGS.values() for flag in group if flag.value in NUMBER_NAMES}
+"""The settings for which a list of values means a sweep."""
+SECRET_PATHS = (
+    "sweep.parameters",
+    "sweep.runs",
+    "endpoint.api_key",
+    "endpoint.headers",
+    "endpoint.extra",
+    "server_metrics.urls",
+    "gpu_telemetry.urls",
+)
+LACKING = re.compile(
+    r"--(accuracy|agentic|api-(host|port)|audio|auto-plot|cache-bust|dataset-filter|export-(http|outputs)|"
+    r"gen-ai|hf-|image|mlflow|network-latency|open-loop|otel|plot|prompt-corpus|"
+    r"random-corpus|request-content|request-rate-series|scenario|show-trace|synthesis|trajectory|transport|"
+    r"url-strategy|video|wandb)"
+)
+"""AIPerf's flags that Prony does not have."""
+LACKING_FIX = "Leave it out. docs/from-aiperf.md lists the features of AIPerf that Prony does not have."
+
+
+def flag_groups(command: str) -> dict[str, list[Flag]]:
+    """By their headings in the help."""
+    running = [*launch.FLAGS, *launch.IGNORED_FLAGS]
+    if command == "search":
+        return {"targets": [*results.TARGET_FLAGS, *series.SEARCH_FLAGS], **RUN_FLAGS, "running": running}
+    sweeps = [*series.SWEEP_FLAGS, *launch.SWEEP_FLAGS]
+    return {"targets": results.TARGET_FLAGS, **RUN_FLAGS, "sweeps": sweeps, "running": running}
+
+
+def flags_of(command: str) -> list[Flag]:
+    return [flag for group in flag_groups(command).values() for flag in group]
+
+
+def flag_name(path: str) -> str:
+    return next((flag.name for flag in CONFIG_FLAGS if flag.path == path), path)
+
+
+def fix_for_unknown(name: str, known: Collection[str], otherwise: str) -> str:
+    if LACKING.match(name) and not get_close_matches(name, known, 1, 0.95):
+        return LACKING_FIX
+    return nearest(name, known, otherwise)
+
+
+def refuse_contradictions(flags: FlagValues) -> None:
+    first_for: dict[str, Flag] = {}
+    for flag in flags:
+        first = first_for.setdefault(flag.path, flag)
+        if flag.path and first != flag:
+            raise UsageError(f"{first.name} and {flag.name} contradict each other.", "Pass only one of them.")
+
+
+def public_command(command: str, flags: FlagValues, urls: list[str]) -> str:
+    """The command line, without anything that may be secret."""
+    words = ["prony", command]
+    for flag, value in flags.items():
+        if flag.is_switch:
+            if value == flag.value:  # a Python keyword can say the opposite, for which there may be no flag
+                words.append(flag.name)
+        elif flag.path == "endpoint.urls":
+            words += [flag.name, *urls]
+        elif flag.path in SECRET_PATHS:
+            words += [flag.name, REDACTED]
+        else:
+            words += [flag.name, *map(str, listed(value))]
+    return shlex.join(words)

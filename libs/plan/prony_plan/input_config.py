@@ -1,0 +1,90 @@
+"""A run's settings, as the `input_config` of AIPerf's summary shows them."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from prony_common.credentials import REDACTED
+from prony_common.plan import Endpoint, Export, Phase, Workload
+from prony_plan.schema import Config
+
+
+def _without_nulls(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value not in (None, {}, [])}
+
+
+def _pattern(phase: Phase) -> str:
+    if phase.replay:
+        return "fixed_schedule"
+    if phase.users:
+        return "user_centric"
+    if not phase.rate:
+        return "concurrency"
+    if phase.smoothness is None:
+        return "constant"
+    return "poisson" if phase.smoothness == 1 else "gamma"
+
+
+def _describe(phase: Phase) -> dict[str, Any]:
+    return _without_nulls(
+        name=phase.title,
+        kind=phase.kind,
+        type=_pattern(phase),
+        concurrency=phase.concurrency,
+        prefill_concurrency=phase.prefill_concurrency,
+        rate=phase.rate,
+        users=phase.users,
+        smoothness=phase.smoothness if _pattern(phase) == "gamma" else None,
+        requests=phase.requests,
+        sessions=phase.sessions,
+        duration=phase.duration,
+        grace_period=phase.grace,
+        concurrency_ramp=_without_nulls(duration=phase.concurrency_ramp or None),
+        rate_ramp=_without_nulls(duration=phase.rate_ramp or None),
+        cancellation={"rate": 100 * phase.cancel_share, "delay": phase.cancel_delay} if phase.cancel_share else None,
+    )
+
+
+def _source(config: Config, workload: Workload) -> str:
+    if not workload.dataset:
+        return "synthetic"
+    return "public" if config.dataset.dataset else "file"
+
+
+def input_config(
+    config: Config, endpoint: Endpoint, workload: Workload, phases: list[Phase], export: Export
+) -> dict[str, Any]:
+    hidden = {place: {s.name: REDACTED for s in endpoint.secrets if s.place == place} for place in ("header", "body")}
+    given = {
+        key: value for key, value in msgspec.to_builtins(config.dataset).items() if key not in ("records", "isl", "osl")
+    }
+    lengths = _without_nulls(isl=None if workload.dataset else workload.isl, osl=workload.osl)
+    dataset = _without_nulls(
+        name=config.dataset.name,
+        type=_source(config, workload),
+        format=workload.dataset and workload.dataset.format,
+        sha256=workload.dataset and workload.dataset.sha256,
+        system_prompt_sha256=workload.system_prompt and hashlib.sha256(workload.system_prompt.encode()).hexdigest(),
+        random_seed=workload.seed,
+        prompts=msgspec.to_builtins(lengths),
+    )
+    return _without_nulls(
+        models={"items": [{"name": model} for model in endpoint.models]},
+        endpoint=_without_nulls(
+            urls=endpoint.urls,
+            type=endpoint.type,
+            streaming=endpoint.streaming,
+            timeout=endpoint.timeout,
+            use_legacy_max_tokens=endpoint.legacy_max_tokens,
+            use_server_token_count=None if endpoint.use_server_token_count else False,
+            connection_reuse=endpoint.connection_reuse,
+            headers=hidden["header"],
+            extra=endpoint.extra | hidden["body"],
+        ),
+        datasets=[{key: value for key, value in given.items() if value not in ({}, [])} | dataset],
+        phases=list(map(_describe, phases)),
+        slos=config.slos,
+        artifacts=_without_nulls(prefix=export.prefix, slice_duration=export.slice_seconds),
+        tokenizer=_without_nulls(name=workload.vocabulary.tokenizer),
+    )

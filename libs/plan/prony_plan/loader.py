@@ -1,0 +1,155 @@
+"""A benchmark as it was asked for: a document with flags laid over it, and how it is to be launched."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from prony_common.errors import NotOffered, UsageError
+from prony_common.submitting import BenchmarkKind
+from prony_plan.flags import FlagValues, refuse_contradictions
+from prony_plan.host import Host
+from prony_plan.options import Options, options_of, typed_section
+from prony_plan.schema import Config
+from prony_plan.settings.launch import Launch
+from prony_plan.spellings import Setting, settings_in
+from prony_plan.yaml_files import load_documents
+
+VARIABLE = re.compile(r"\$\{(\w+)(?::-?([^}]*))?\}")
+NUMBER = re.compile(r"-?(0|[1-9]\d{0,15})(\.\d+)?")
+# A payload template is rendered for each request, and a file's rows are sent as they are.
+NOT_RENDERED = ("template", "payload_template", "records")
+
+
+def expand_environment(document: Any, source: str, host: Host) -> Any:
+    """Replaces ${NAME} and ${NAME:default}."""
+
+    def variable(match: re.Match[str]) -> str:
+        if (value := host.environment.get(match[1], match[2])) is not None:
+            return str(value)
+        if host.restricted:
+            cause = f"{source} uses {match[0]}, which this service does not offer."
+            raise NotOffered(cause, f"Start the scheduler with --offer-env {match[1]}.")
+        raise UsageError(
+            f"{source} uses {match[0]}, which is not set.", f"Export it, or write ${{{match[1]}:default}}."
+        )
+
+    def expand(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): expand(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [expand(inner) for inner in value]
+        return VARIABLE.sub(variable, value) if isinstance(value, str) else value
+
+    return expand(document)
+
+
+def read_document(file: str, host: Host) -> Any:
+    documents = load_documents(Path(file))
+    if len(documents) > 1:
+        raise UsageError(f"{file} holds {len(documents)} YAML documents.", "Give each its own file.")
+    return expand_environment(documents[0], file, host) if documents else None
+
+
+def _render(value: Any, variables: dict[str, Any], source: str) -> Any:
+    """Replaces {{ expressions }}."""
+    if isinstance(value, dict):
+        return {key: each if key in NOT_RENDERED else _render(each, variables, source) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_render(each, variables, source) for each in value]
+    if not isinstance(value, str) or "{{" not in value:
+        return value
+    from prony_workload.sandbox import compile_template
+
+    text = compile_template(value, f"An expression in {source}")(variables)
+    return msgspec.json.decode(text) if NUMBER.fullmatch(text) else text
+
+
+def flag_settings(flags: FlagValues) -> list[Setting]:
+    return [Setting(flag.path, value, flag.name) for flag, value in flags.items()]
+
+
+class RawConfig:
+    """What a document and the flags say, before it is typed. A list where a number belongs still stands for a sweep."""
+
+    def __init__(self, host: Host, document: Any = None, source: str = "", overrides: Sequence[Setting] = ()) -> None:
+        """`source` names the document in messages."""
+        self.host = host
+        self._document = document
+        self._source = source
+        self._overrides = list(overrides)
+        variables = document.get("variables") if isinstance(document, dict) else None
+        self.variables: dict[str, Any] = variables if isinstance(variables, dict) else {}
+        self.settings = self._read({})
+
+    def _read(self, variables: dict[str, Any]) -> list[Setting]:
+        settings = settings_in(_render(self._document, self.variables | variables, self._source))
+        first_names: dict[str, str] = {}
+        for path, _, name in settings:
+            if first_names.setdefault(path, name) != name:
+                cause = f"{self._source} sets the same thing twice, as {first_names[path]} and {name}."
+                raise UsageError(cause, "Keep only one.")
+        return [*settings, *self._overrides]
+
+    def unrendered(self) -> list[Setting]:
+        """With each {{ expression }} left as it is."""
+        return [*settings_in(self._document), *self._overrides]
+
+    def sections(self, *prefixes: str) -> Config:
+        """Only some of the settings, so that lists elsewhere do no harm."""
+        return typed_section((each for each in self.settings if each.path.startswith(prefixes)), Config)[0]
+
+    def options(self, overrides: Sequence[Setting] = ()) -> Options:
+        """An override whose path begins with `variables.` changes one of the document's variables."""
+        variables = {path.partition(".")[2]: value for path, value, _ in overrides if path.startswith("variables.")}
+        others = [each for each in overrides if not each.path.startswith("variables.")]
+        return options_of([*(self._read(variables) if variables else self.settings), *others], self.host)
+
+
+@dataclass
+class Benchmark:
+    """A run, a sweep or a search."""
+
+    raw: RawConfig
+    launch: Launch = field(default_factory=Launch)
+    command: str = "profile"
+    flags: FlagValues = field(default_factory=dict)
+    """With `command`, they are recorded in the results."""
+    notes: list[str] = field(default_factory=list)
+    kind: BenchmarkKind | None = None
+    """Default: what its settings make it."""
+
+
+def split_flags(flags: FlagValues) -> tuple[FlagValues, Launch, list[str]]:
+    """The flags of the config, the launch, and notes about those that have no effect."""
+    refuse_contradictions(flags)
+    of_launch = [each for each in flag_settings(flags) if each.path.startswith("launch.")]
+    relative = [each._replace(path=each.path.removeprefix("launch.")) for each in of_launch]
+    launch = typed_section(relative, Launch, "launch.")[0]
+    notes = [f"{flag.name} tunes only AIPerf's internals, and has no effect here." for flag in flags if not flag.path]
+    of_config = {flag: value for flag, value in flags.items() if flag.path and not flag.path.startswith("launch.")}
+    return of_config, launch, notes
+
+
+def benchmark_from_flags(command: str, flags: FlagValues, host: Host | None = None) -> Benchmark:
+    """`command` is profile, sweep or search."""
+    host = host or Host()
+    flags, launch, notes = split_flags(flags)
+    document = read_document(launch.config, host) if launch.config else None
+    overrides = flag_settings(flags)
+    if command == "search":
+        overrides.append(Setting("search.enabled", True, "prony search"))
+    raw = RawConfig(host, document, launch.config or "", overrides)
+    if launch.config and len(raw.settings) == len(overrides):
+        raise UsageError(f"{launch.config} holds no settings.", "Check the path after --config.")
+    return Benchmark(raw, launch, command, flags, notes)
+
+
+def benchmark_from_document(document: Any, launch: Launch | None = None, host: Host | None = None) -> Benchmark:
+    """The document has the shape of a config file."""
+    host = host or Host()
+    raw = RawConfig(host, expand_environment(document, "The config", host), "The config")
+    return Benchmark(raw, launch or Launch())

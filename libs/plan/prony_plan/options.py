@@ -1,0 +1,113 @@
+"""From a list of settings to typed options."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from prony_common.errors import UsageError
+from prony_plan.flags import CONFIG_FLAGS, flag_name
+from prony_plan.host import Host
+from prony_plan.schema import CHOICES, FIELDS, PHASE_KINDS, Config
+from prony_plan.settings import launch
+from prony_plan.settings.load import PhaseConfig
+from prony_plan.spellings import Setting, outside_phases, settings_of_phase
+from prony_plan.validation import chosen, convert
+
+T = TypeVar("T")
+PARSERS = {flag.path: flag.parse for flag in (*CONFIG_FLAGS, *launch.FLAGS) if flag.parse}
+PARSERS |= {path.replace("profiling.", "warmup."): parse for path, parse in PARSERS.items()}
+
+
+class PhaseOptions(Struct):
+    title: str
+    config: PhaseConfig
+    names: dict[str, str]
+
+    def name(self, key: str) -> str:
+        return self.names.get(key) or flag_name(f"{self.config.kind}.{key}")
+
+
+class Options(Struct):
+    """The typed settings of one run. `names` has the user's name for each setting that they gave."""
+
+    config: Config
+    names: dict[str, str]
+    phases: list[PhaseOptions]
+    host: Host
+
+    def name(self, path: str) -> str:
+        return self.names.get(path) or flag_name(path)
+
+    def first_given(self, *prefixes: str) -> str | None:
+        return next((name for path, name in self.names.items() if path.startswith(prefixes)), None)
+
+    @property
+    def has_input_file(self) -> bool:
+        return bool(self.first_given("dataset.path", "dataset.records", "dataset.dataset"))
+
+
+def _parsed(path: str, value: Any, name: str) -> Any:
+    try:
+        value = PARSERS[path](value) if path in PARSERS else value
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"{name}: {error}.", "Correct that value.") from None
+    if path not in CHOICES:
+        return value
+    if value == "" and FIELDS[path].default is None:  # as from ${NAME:}
+        return None
+    return chosen(value, CHOICES[path], name)
+
+
+def tree_of(settings: Iterable[Setting], prefix: str = "") -> tuple[dict[str, Any], dict[str, str]]:
+    """Nested values, and the names. Later settings override earlier ones, or add to them where both are mappings."""
+    latest: dict[str, Any] = {}
+    names: dict[str, str] = {}
+    for path, given, name in settings:
+        names[path] = name
+        if prefix + path in CHOICES:
+            latest[path] = given  # a choice that is overridden need not be valid
+            continue
+        value = _parsed(prefix + path, given, name)
+        merges = isinstance(latest.get(path), dict) and isinstance(value, dict)
+        latest[path] = latest[path] | value if merges else value
+    tree: dict[str, Any] = {}
+    for path, value in latest.items():
+        *sections, key = path.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[key] = _parsed(prefix + path, value, names[path]) if prefix + path in CHOICES else value
+    return tree, names
+
+
+def typed_section(settings: Iterable[Setting], kind: type[T], prefix: str = "") -> tuple[T, dict[str, str]]:
+    tree, names = tree_of(settings, prefix)
+    return convert(tree, kind, lambda path: names.get(path, path)), names
+
+
+def _phases(settings: list[Setting]) -> list[PhaseOptions]:
+    """What is said of `warmup` or `profiling` applies to every listed phase of that kind."""
+    kinds = {
+        each.path.partition(".")[0]: chosen(str(each.value), PHASE_KINDS, "A phase's kind")
+        for each in settings
+        if re.fullmatch(r"@\d+\.kind", each.path)
+    }
+    if settings_of_phase("warmup", settings) and "warmup" not in kinds.values():
+        kinds = {"": "warmup"} | kinds
+    if "profiling" not in kinds.values():
+        kinds["main"] = "profiling"
+    phases = []
+    for owner, kind in kinds.items():
+        own = [*settings_of_phase(owner, settings), *settings_of_phase(kind, settings)]
+        config, names = typed_section(own, PhaseConfig, "profiling.")
+        config.kind = "warmup" if config.exclude_from_results else kind
+        title = next((each.value for each in own if each.path == "name"), kind)
+        phases.append(PhaseOptions(title, config, names))
+    return phases
+
+
+def options_of(settings: list[Setting], host: Host) -> Options:
+    config, names = typed_section(outside_phases(settings), Config)
+    return Options(config, names, _phases(settings), host)

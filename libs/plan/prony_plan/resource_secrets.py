@@ -1,0 +1,44 @@
+"""A resource is readable by many, so no secret may be in it: the pods take each from a Secret."""
+
+import re
+from urllib.parse import parse_qsl
+
+from prony_common.credentials import SECRET_HEADER, SECRET_QUERY
+from prony_common.errors import UsageError
+from prony_kube.names import Json
+from prony_kube.resources import PodTemplate
+from prony_plan.endpoint import split_url
+from prony_plan.resource import KEY_VARIABLES, injected_variables
+from prony_plan.secrets import SECRET_FIELD
+
+
+def _has_secret(url: str) -> bool:
+    parts = split_url(url, "A URL")
+    return parts.username is not None or any(re.search(SECRET_QUERY, f"?{key}=") for key, _ in parse_qsl(parts.query))
+
+
+def strip_secrets(benchmark: Json, template: PodTemplate) -> None:
+    """Removes those that the pods will get from a Secret, and refuses the others."""
+    supplied = {each.get("name") for each in template.env if "secretKeyRef" in (each.get("valueFrom") or {})}
+    endpoint = benchmark.get("endpoint", {})
+
+    def need(what: str, variables: list[str], content: str = "it") -> None:
+        if supplied.isdisjoint(variables):
+            fix = f"Put {content} in a Secret, and add --env-from-secrets {variables[0]}=SECRET/KEY."
+            raise UsageError(f"{what} would be stored in the resource, for anyone in the namespace to read.", fix)
+
+    if endpoint.pop("apiKey", None):
+        need("The API key", list(KEY_VARIABLES))
+    for name in [name for name in endpoint.get("headers", {}) if re.search(SECRET_HEADER, name)]:
+        need(f"The header {name}", injected_variables("HEADERS"), "a JSON object of such headers")
+        del endpoint["headers"][name]
+    if any(_has_secret(url) for url in endpoint.get("urls", []) if "{{" not in url):
+        need("A URL's password or key", injected_variables("ENDPOINT_URLS"), "a JSON list of the URLs")
+        del endpoint["urls"]
+    others = [url for key in ("serverMetrics", "gpuTelemetry") for url in benchmark.get(key, {}).get("urls", [])]
+    hidden = [
+        key for key, value in endpoint.get("extra", {}).items() if SECRET_FIELD.search(key) and isinstance(value, str)
+    ]
+    if hidden or any(_has_secret(url) for url in others if "{{" not in url and re.search("[@?]", url)):
+        what = f"The extra input {hidden[0]}" if hidden else "A metrics URL's password or key"
+        raise UsageError(f"{what} would be stored in the resource.", "On Kubernetes, send it in a header instead.")

@@ -1,0 +1,1 @@
+"""Each section of the config, beside the flags that set it."""

@@ -1,0 +1,78 @@
+"""What a run must meet, what it samples, and what it writes."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from prony_plan.settings.base import Flag, Section, common
+from prony_plan.values import limits, listed, names, seconds, share
+
+
+class ArtifactsConfig(Section):
+    dir: str | None = None
+    prefix: str | None = None
+    level: Literal["summary", "records", "raw"] | None = None
+    records: bool | list[Literal["jsonl"]] = True
+    raw: bool = False
+    slice_duration: Annotated[float, Meta(ge=0.001, le=1e7)] | None = None
+
+
+class RuntimeConfig(Section):
+    ui: Literal["dashboard", "simple", "none"] | None = None
+    workers: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    workers_per_pod: Annotated[int, Meta(ge=1, le=1000)] | None = None
+
+
+class ServerMetricsConfig(Section):
+    enabled: bool | None = None
+    urls: list[str] | None = None
+    formats: list[Literal["json", "csv", "jsonl", "parquet"]] = field(default_factory=lambda: ["json", "csv"])
+
+
+class GpuTelemetryConfig(Section):
+    enabled: bool | None = None
+    urls: list[str] | None = None
+
+
+TARGET_FLAGS = [
+    common(
+        "--slo",
+        "slo",
+        "TARGETS…",
+        "Targets such as 'ttft.p99<500ms,itl.p95<40ms'. The exit code is 3 if they are not met.",
+        listed,
+    )
+]
+FLAGS = [
+    common(
+        "--goodput",
+        "slos",
+        "TAG:LIMIT…",
+        "Count the requests within these limits, such as 'time_to_first_token:200 request_latency:5000'.",
+        limits,
+    ),
+    common("--max-error-rate", "max_error_rate", "SHARE", "The exit code is 3 if more requests fail.", share),
+    Flag("--failed-request-threshold", "failed_request_threshold", "SHARE", "Stop early if more requests fail.", share),
+    Flag("--slice-duration", "artifacts.slice_duration", "S", "Also give the metrics for each such period.", seconds),
+    common(
+        "--artifact-dir --output-artifact-dir",
+        "artifacts.dir",
+        "DIR",
+        "Where the results are written. Default: artifacts/MODEL-TYPE-LOAD.",
+    ),
+    Flag("--export-level --profile-export-level", "artifacts.level", "LEVEL", "How much is written. Default: records."),
+    Flag("--profile-export-prefix --profile-export-file", "artifacts.prefix", "NAME", "The result files' base name."),
+    Flag("--server-metrics", "server_metrics.urls", "[URL…]", "Also sample these Prometheus endpoints.", listed),
+    Flag("--server-metrics-formats", "server_metrics.formats", "NAME…", "How the samples are written.", names),
+    Flag("--no-server-metrics", "server_metrics.enabled", False, "Do not sample the server's /metrics."),
+    common(
+        "--gpu-telemetry",
+        "gpu_telemetry.urls",
+        "[URL…]",
+        "Sample GPUs through exporters' URLs, pynvml or amdsmi. With no value: localhost:9400 and 9401.",
+        listed,
+    ),
+    Flag("--no-gpu-telemetry", "gpu_telemetry.enabled", False, "Do not sample GPUs. This is the default."),
+    common("--ui --ui-type", "runtime.ui", "NAME", "How progress is shown. Default: dashboard on a terminal."),
+    Flag("--workers-max --max-workers", "runtime.workers", "N", "The most worker processes. Default: one per core."),
+]

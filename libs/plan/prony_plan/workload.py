@@ -1,0 +1,185 @@
+"""From the config's `dataset` section to a draft of the plan's workload. It needs no server or tokenizer."""
+
+import secrets
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from prony_common.errors import UsageError
+from prony_common.plan import MAX_TURNS, Audio, Endpoint, Images, Length, Rankings, Vocabulary, Workload
+from prony_plan.endpoint import MAX_TEXT_BYTES, read_text
+from prony_plan.options import Options
+from prony_plan.schema import shared_fields
+from prony_plan.settings.workload import LengthConfig, Pair
+from prony_workload.endpoints import api_of
+
+DEFAULT_ISL = 550
+MAX_PIXELS = 16_384
+MAX_AUDIO_MS = 3_600_000
+SYNTHETIC_ONLY = (
+    "isl",
+    "sequence_distribution",
+    "random_range_ratio",
+    "batch_size",
+    "prefix_reuse",
+    "turns.",
+    "images",
+    "audio",
+    "rankings",
+)
+FILE_ONLY = ("format", "columns", "timestamp_unit", "block_size")
+
+
+def _length(
+    given: LengthConfig, name: str, default: float | None = None, scale: float = 1, least: float = 1
+) -> Length | None:
+    peaks = [(point.weight, Length(point.value * scale)) for point in given.points]
+    peaks += [(peak.weight, found) for peak in given.peaks if (found := _length(peak, name, None, scale, least))]
+    mean = sum(weight * peak.mean for weight, peak in peaks) / sum(weight for weight, _ in peaks) if peaks else None
+    if not mean:
+        mean = default if given.mean is None else given.mean * scale
+    if mean is None:
+        if given.stddev or given.median:
+            raise UsageError(f"{name} needs a mean.", "Add it, or leave out the standard deviation.")
+        return None
+    median, low, high = (value and value * scale for value in (given.median, given.min, given.max))
+    if mean < least or (median and median > mean) or (low and high and low > high):
+        cause = f"{name} needs a mean of at least {least:g}, a median no larger, and min below max."
+        raise UsageError(cause, "Correct it.")
+    return Length(mean, given.stddev * scale, median, peaks=peaks, min=low, max=high)
+
+
+def _pair(pair: Pair, name: str) -> tuple[float, Length, Length]:
+    def side(given: float | LengthConfig, stddev: float) -> Length:
+        return _length(given if isinstance(given, LengthConfig) else LengthConfig(given, stddev), name) or Length(1)
+
+    return pair.probability, side(pair.isl, pair.isl_stddev), side(pair.osl, pair.osl_stddev)
+
+
+def _problems(options: Options, endpoint: Endpoint) -> Iterator[tuple[str, str]]:
+    """Each is a cause and its fix."""
+
+    def given(*keys: str) -> str | None:
+        return options.first_given(*(f"dataset.{key}" for key in keys))
+
+    config = options.config.dataset
+    source = given("path", "records", "dataset")
+    for one, other in (
+        (given("path"), given("records", "dataset")),
+        (source, given(*SYNTHETIC_ONLY)),
+        (source, given("type") if config.type == "synthetic" else None),
+        (given("sequence_distribution"), given("isl", "osl", "random_range_ratio")),
+        (given("random_range_ratio"), given("isl.stddev", "osl.stddev")),
+        (given("system_prompt_file"), options.names.get("dataset.system_prompt")),
+        (given("system_prompt"), given("prefix_prompts.shared")),
+        (given("prefix_reuse"), given("prefix_prompts.length")),
+    ):
+        if one and other:
+            yield f"{one} and {other} contradict each other.", "Keep only one."
+    if not source and given(*FILE_ONLY):
+        yield f"{given(*FILE_ONLY)} needs an input file.", "Add --input-file."
+    if not source and (config.type in ("file", "public") or endpoint.type == "raw"):
+        yield "There is no input file.", "Add --input-file."
+    if config.prefix_prompts.pool_size and not (config.prefix_prompts.length or config.prefix_reuse):
+        yield f"{given('prefix_prompts.pool')} needs a length.", "Add --prefix-prompt-length."
+    if not source and given("turn_delay") and not given("turns."):
+        yield f"{given('turn_delay')} needs several turns.", "Add --conversation-turn-mean."
+    if given("rankings") and not api_of(endpoint).ranks:
+        yield f"{given('rankings')} needs a rankings endpoint.", "Set --endpoint-type."
+    if config.path and not options.host.file(config.path, options.name("dataset.path")).exists():
+        yield f"Cannot read {config.path}: there is no such file.", "Check the path."
+
+
+def check_media(kinds: set[str], endpoint: Endpoint) -> None:
+    for kind in ("images", "audios", "videos"):
+        if kind in kinds and kind not in api_of(endpoint).media:
+            raise UsageError(f"The {endpoint.type} endpoint cannot carry {kind}.", "Use --endpoint-type chat.")
+
+
+def _size(given: LengthConfig, name: str, most: int, scale: float = 1) -> Length | None:
+    length = _length(given, name, scale=scale, least=0)
+    return replace(length, max=min(length.max or most, most)) if length and length.mean else None
+
+
+def _images(options: Options) -> Images | None:
+    config = options.config.dataset.images
+    width = _size(config.width, options.name("dataset.images.width.mean"), MAX_PIXELS)
+    height = _size(config.height, options.name("dataset.images.height.mean"), MAX_PIXELS)
+    if bool(width) != bool(height):
+        raise UsageError("An image needs a width and a height.", "Give --image-width-mean and --image-height-mean.")
+    return Images(config.batch_size, width, height, config.format) if width and height and config.batch_size else None
+
+
+def _audio(options: Options) -> Audio | None:
+    config = options.config.dataset.audio
+    milliseconds = _size(config.length, options.name("dataset.audio.length.mean"), MAX_AUDIO_MS, scale=1000)
+    if not milliseconds or not config.batch_size:
+        return None
+    return Audio(config.batch_size, milliseconds, [round(1000 * rate) for rate in config.sample_rates], config.channels)
+
+
+def _system_prompt(options: Options) -> str | None:
+    config = options.config.dataset
+    if config.system_prompt_file:
+        name = options.name("dataset.system_prompt_file")
+        return read_text(options.host.file(config.system_prompt_file, name), name)
+    if config.system_prompt and len(config.system_prompt.encode()) > MAX_TEXT_BYTES:
+        raise UsageError(f"The system prompt is over {MAX_TEXT_BYTES >> 10} KiB.", "Put long texts in an --input-file.")
+    return config.system_prompt
+
+
+def given_seed(options: Options) -> int | None:
+    own = options.config.dataset.random_seed
+    return options.config.random_seed if own is None else own
+
+
+def draft_workload(options: Options, endpoint: Endpoint) -> Workload:
+    if problem := next(_problems(options, endpoint), None):
+        raise UsageError(*problem)
+    config = options.config.dataset
+    prefixes = config.prefix_prompts
+
+    def length(given: LengthConfig, key: str, default: float | None = None, least: float = 1) -> Length | None:
+        return _length(given, options.first_given(f"dataset.{key}.") or key, default, least=least)
+
+    isl = length(config.isl, "isl", DEFAULT_ISL) or Length(DEFAULT_ISL)
+    osl = length(config.osl, "osl")
+    if ratio := config.random_range_ratio:
+        isl = replace(isl, spread=ratio)
+        osl = osl and replace(osl, spread=ratio)
+    turns = length(config.turns, "turns")
+    if turns and turns.mean > MAX_TURNS:
+        cause = f"A conversation can have at most {MAX_TURNS:,} turns."
+        raise UsageError(cause, f"Lower {options.name('dataset.turns.mean')}.")
+    rankings = None
+    if api_of(endpoint).ranks:
+        rankings = Rankings(
+            length(config.rankings.passages, "rankings.passages") or Length(1),
+            length(config.rankings.passage_tokens, "rankings.passage_tokens") or isl,
+            length(config.rankings.query_tokens, "rankings.query_tokens") or isl,
+        )
+    images = _images(options)
+    audio = _audio(options)
+    check_media({kind for kind, wanted in (("images", images), ("audios", audio)) if wanted}, endpoint)
+    seed = given_seed(options)
+    fields = shared_fields(config, Workload)
+    fields.update(
+        seed=secrets.randbits(48) if seed is None else seed,
+        vocabulary=Vocabulary([], []),
+        dataset=None,
+        isl=isl,
+        osl=osl,
+        mixture=[_pair(pair, options.name("dataset.sequence_distribution")) for pair in config.sequence_distribution],
+        turns=turns if turns != Length(1) else None,
+        turn_delay_ms=length(config.turn_delay, "turn_delay", least=0),
+        system_prompt=_system_prompt(options),
+        system_tokens=prefixes.shared_system_length,
+        context_tokens=prefixes.user_context_length,
+        prefix_pool=prefixes.pool_size or (1 if config.prefix_reuse or prefixes.length else 0),
+        prefix_tokens=prefixes.length,
+        prefix_share=config.prefix_reuse,
+        images=images,
+        audio=audio,
+        rankings=rankings,
+    )
+    return Workload(**fields)

@@ -1,0 +1,160 @@
+"""Carries out runs, and keeps what serves the next one too: the services, the probe's answer and the packed input."""
+
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+
+from prony_analysis.runs import load_run
+from prony_common.errors import Interrupted, PronyError
+from prony_common.events import AnyEvent, RunProgress
+from prony_common.files import file_names
+from prony_common.live import LIVE_FILE, WORK, Live, hold, write_live
+from prony_common.messages import Finished
+from prony_common.plan import Plan
+from prony_common.subjects import Subjects
+from prony_plan.planner import Planned, Planner
+from prony_plan.probe import Probe, probe
+from prony_plan.run import CheckedRun
+from prony_scheduler import artifacts
+from prony_scheduler.observer import Observer, RunResult
+from prony_scheduler.session import Session
+from prony_workload.datasets.packed import PACKED_NAME
+
+
+class Runner(ExitStack):
+    """Call `plan`, then `open` once, then `run`; and `plan` and `run` again for each further run."""
+
+    def __init__(self, session: Session, observer: Observer) -> None:
+        super().__init__()
+        self.observer = observer
+        self._session = session
+        self._planner = Planner(Path(self.enter_context(tempfile.TemporaryDirectory(prefix="prony-"))))
+        self._live = Live(started=datetime.now(UTC))
+        self._noted: set[str] = set()
+        self._root: Path | None = None
+        self._keep_log = False
+
+    @property
+    def interrupted(self) -> bool:
+        return self._session.interrupts > 0
+
+    @property
+    def log_is_recoverable(self) -> bool:
+        return self._keep_log and not self._session.launcher.one_process
+
+    def plan(self, run: CheckedRun) -> Planned:
+        return self._planner.plan(run, self._session.launcher.one_process)
+
+    def reset_cache(self, run: CheckedRun, plan: Plan) -> None:
+        if (reset := run.config.endpoint.reset_kv_cache).enabled:
+            self._post(run, plan, reset.path, reset.timeout_seconds, "--reset-kv-cache")
+
+    def _post(self, run: CheckedRun, plan: Plan, path: str, limit_s: float, flag: str) -> None:
+        for url in plan.endpoint.urls:
+            Probe(plan.endpoint, url, run.secrets.variables, self.observer.note).post(path, limit_s, flag)
+
+    def open(self, root: Path | None) -> None:
+        """`root` is the benchmark's folder, which must have been claimed. A run by long-lived services needs none."""
+        self._root = root
+        self._session.folder = root
+        if root:
+            self.callback(os.close, hold(root / WORK))
+            self.callback(self._tidy, root)
+        self.enter_context(self._session)
+
+    def _tidy(self, root: Path) -> None:
+        if not self._keep_log:
+            artifacts.discard_work(root)
+
+    def _blobs(self, planned: Planned, remote_workers: bool) -> dict[str, bytes]:
+        """Puts the input file where this host's processes look for it, and returns what others need."""
+        subjects = Subjects(planned.plan.namespace, planned.plan.run)
+        blobs = {subjects.tokenizer_blob: planned.tokenizer} if planned.tokenizer else {}
+        if planned.input and self._root:
+            try:
+                planned.input.move_to(self._root / PACKED_NAME)
+            except OSError as error:
+                cause = f"Cannot keep the input in {self._root}: {error.strerror}."
+                raise PronyError(cause, "Make room there.") from None
+        if planned.input and remote_workers:
+            blobs[subjects.dataset_blob] = planned.input.path.read_bytes()
+        return blobs
+
+    def _write_live_status(self, plan: Plan, point: str, progress: RunProgress | None) -> None:
+        """`prony serve` shows it."""
+        live = self._live
+        live.is_sweep = bool(point)
+        live.point = point
+        live.model = ", ".join(plan.endpoint.models)
+        live.endpoint = ", ".join(plan.endpoint.urls)
+        if progress:
+            live.take(progress, time.time())
+            live.fraction_done = None if point else progress.fraction_done
+        else:
+            live.run = plan.run
+            live.stages = []
+        if self._root:
+            write_live(self._root / WORK / LIVE_FILE, live)
+
+    def check_not_stopped(self) -> None:
+        if self.observer.should_stop():
+            raise Interrupted("It was stopped.")
+
+    def run(self, run: CheckedRun, planned: Planned, point: str = "") -> RunResult:
+        """`point` is the run's folder within that of its sweep or search."""
+        plan = planned.plan
+        profiler = run.config.endpoint.server_profiler
+        blobs = self._blobs(planned, run.benchmark.launch.remote_workers)
+        for text in run.notes:
+            if text not in self._noted:
+                self._noted.add(text)
+                self.observer.note(text)
+
+        def stop_profiler() -> None:
+            try:
+                self._post(run, plan, profiler.stop_path, profiler.timeout_seconds, "--server-profiler")
+            except PronyError as error:  # the results stand
+                self.observer.note(error.cause)
+
+        def start_profiler() -> None:
+            self._post(run, plan, profiler.start_path, profiler.timeout_seconds, "--server-profiler")
+            cleanup.callback(stop_profiler)
+
+        def follow(progress: RunProgress) -> None:
+            show(progress)
+            self._write_live_status(plan, point, progress)
+
+        self._write_live_status(plan, point, None)
+        self._keep_log = bool(self._root) and not point  # a point of a sweep is run again, not recovered
+        with ExitStack() as cleanup, self.observer.watching(plan) as show:
+            finished = self._session.run(plan, blobs, follow, start_profiler)
+        result = self._result(finished, plan, point)
+        self._keep_log = False
+        return result
+
+    def _result(self, finished: Finished, plan: Plan, point: str) -> RunResult:
+        if not finished.summary:
+            raise PronyError(finished.error or "", finished.fix)
+        if not self._root:
+            return RunResult(finished.summary, finished.folder or "", finished.findings or [])
+        path = self._root / point / file_names(plan.export.prefix).summary
+        if not path.exists():
+            cause = f"The results are in {finished.folder}, but the scheduler looks for them in {path.parent}."
+            raise PronyError(cause, "Give the scheduler the same --results-dir as the records-manager.")
+        return RunResult(load_run(path).summary, str(path.parent), finished.findings or [])
+
+    def await_server(self, run: CheckedRun) -> None:
+        """The probe's request waits behind whatever the last run left in the server's queue."""
+        probe(self._planner.probe(run).endpoint, run.config.endpoint, run.secrets.variables, lambda _: None)
+
+    def announce(self, event: AnyEvent) -> None:
+        self._session.announce(event)
+
+    def pause(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self.check_not_stopped()
+            self._session.pause(min(1, left))

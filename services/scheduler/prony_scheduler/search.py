@@ -1,0 +1,185 @@
+"""Runs a search: trials at different loads, until the highest that meets the targets is known."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from prony_analysis import search
+from prony_analysis.outcomes import outcome_of, search_outcome, trial_label
+from prony_analysis.requests import read_requests
+from prony_analysis.search import HISTORY_FILE, Range, Search, Trial
+from prony_analysis.sweeps import SeriesState
+from prony_analysis.targets import ERRORS
+from prony_common.catalogue import PER_REQUEST
+from prony_common.errors import Interrupted, PronyError
+from prony_common.files import file_names
+from prony_common.outcomes import ended_as, outcome_of_error
+from prony_common.plan import SECOND, Ceiling, Plan
+from prony_plan.run import CheckedRun
+from prony_plan.search import CheckedSearch
+from prony_plan.settings.base import MAX_REQUESTS
+from prony_scheduler.runner import Runner
+from prony_scheduler.series import SeriesFolder
+from prony_workload.arrivals import Schedule
+
+TRIAL_S = 10
+LATENCIES_IN_TRIAL = 8
+LONGEST_FOR_COUNT_S = 60
+FIRST_IN_FLIGHT = 8
+HIGHEST_LOAD = {"rate": 1_000_000, "concurrency": 65_536}
+ABORT_ERROR_SHARE = 0.25
+SEEDS_TRIED = 25
+COUNTED_ARRIVALS = 20_000
+ONE_AT_A_TIME: dict[str, Any] = {
+    **dict.fromkeys(["type", "smoothness", "rate", "sessions", "rate_ramp.duration", "concurrency_ramp.duration"]),
+    "concurrency": 1,
+    "requests": 12,
+    "duration": 10,
+    "grace_period": math.inf,
+}
+
+
+def _folder_of(trial_number: int) -> str:
+    return f"search_iter_{trial_number:04d}"
+
+
+class Searcher:
+    def __init__(self, checked: CheckedSearch, runner: Runner) -> None:
+        self._checked = checked
+        self._runner = runner
+        self._over = checked.search.over
+        self._run_count = 0
+        self._trials: list[Trial] = []
+        self._idle_latency_s = 0.0
+        limits_waiting = any(target.metric.tag in search.WAITING_TAGS for target in checked.targets)
+        self._range = Range(self._over, 1, 1, checked.search.max or HIGHEST_LOAD[self._over], limits_waiting)
+        state = SeriesState(entries=[HISTORY_FILE, *map(_folder_of, range(search.MOST_TRIALS + 2))])
+        self._series = SeriesFolder(runner, checked.first, ["search", self._over], state, resume=False)
+
+    def _length(self, load: float) -> dict[str, float]:
+        """Long enough for a steady state and for the percentiles. While nothing has failed, half of that will do."""
+        asked = self._checked.phase
+        if asked.duration or asked.requests or asked.sessions:
+            return {}
+        low, high = search.bracket(self._trials)
+        latency = low.latency_seconds if low else self._idle_latency_s
+        rate = load if self._over == "rate" else load / max(latency, 1e-4)
+        tails = [share for target in self._checked.targets if (share := target.metric.share_above)]
+        needed = max([50, *(1 / share for share in tails)])
+        seconds = max(TRIAL_S, LATENCIES_IN_TRIAL * latency)
+        if high or (low and load == low.load):
+            seconds = max(seconds, min(LONGEST_FOR_COUNT_S, needed / rate))
+        else:
+            seconds /= 2
+        length = {"duration": round(min(max(seconds, 5 / rate), MAX_REQUESTS / 2 / load), 1)}
+        if asked.grace_period is None:
+            length["grace_period"] = max(30, 4 * latency)
+        return length
+
+    def _typical_seed(self, run: CheckedRun, plan: Plan) -> int:
+        """Random arrivals would otherwise make a short trial's real rate differ from the asked one by a tenth."""
+        phase = plan.phases[-1]
+        seed = plan.workload.seed + SEEDS_TRIED * self._run_count
+        count = phase.conversations or 0
+        rate = phase.rate
+        if not rate or not phase.smoothness or not 0 < count < COUNTED_ARRIVALS:
+            return seed
+        seconds = run.phases[-1].config.duration or count / rate
+
+        def error(candidate: int) -> float:
+            schedule = Schedule(rate, phase.smoothness, candidate, len(plan.phases) - 1)
+            times = (seconds / 4, seconds, seconds)  # the end counts twice as much as the first quarter
+            return sum(abs(schedule.count_until(round(time * SECOND)) - time * rate) for time in times)
+
+        return min(range(seed, seed + SEEDS_TRIED), key=error)
+
+    def _stopping_early(self, plan: Plan) -> Plan:
+        """A trial is stopped as soon as it can no longer pass."""
+        ceilings = [
+            Ceiling(target.metric.tag, target.limit, target.metric.share_above)
+            for target in self._checked.targets
+            if target.operator.startswith("<") and target.metric.tag in PER_REQUEST
+        ]
+        return replace(
+            plan, ceilings=ceilings, abort_error_rate=max(ABORT_ERROR_SHARE, 2 * self._checked.max_error_rate)
+        )
+
+    def _try(self, run: CheckedRun, load: float) -> Trial:
+        run.draft = replace(run.draft, seed=self._typical_seed(run, self._runner.plan(run).plan) % 2**63)
+        planned = self._runner.plan(run)
+        planned = planned._replace(plan=self._stopping_early(planned.plan))
+        result = self._series.run(run, planned, _folder_of(self._run_count))
+        summary = result.summary
+        self._run_count += 1
+        if self._runner.interrupted or result.outcome.status == "interrupted":
+            raise Interrupted("The search was interrupted.")
+        if summary["ledger"]["lost"]:
+            raise PronyError(f"A trial is incomplete. {' '.join(summary['verdict_reasons'])}", "Run the search again.")
+        requests = read_requests(Path(result.folder, file_names(run.export.prefix).records), [])
+        trial = search.judge(load, summary, requests, self._checked.targets, result.folder)
+        if not summary["ledger"]["succeeded"] and summary["error_summary"]:
+            message = summary["error_summary"][0]["error_details"]["message"]
+            trial.reason = f"every request failed: {message[:200].rstrip('.')}"
+        self._runner.observer.trial_finished(self._run_count, trial_label(trial, self._over), trial)
+        if trial.outcome != "passed":
+            self._runner.await_server(run)
+        return trial
+
+    def _try_idle_server(self) -> Trial | None:
+        """The trial, if even one request at a time misses the targets."""
+        has_warmup = any(phase.config.kind == "warmup" for phase in self._checked.first.phases)
+        trial = self._try(self._checked.trial(ONE_AT_A_TIME, warm_up=not has_warmup), 0)
+        is_too_slow = trial.outcome == "failed" and not trial.reason.startswith(f"the {ERRORS.title}")
+        if is_too_slow or not trial.latency_seconds:
+            trial = self._try(self._checked.trial(ONE_AT_A_TIME), 0)  # a dozen requests are easily unlucky
+            if trial.outcome == "failed" or not trial.latency_seconds:
+                return replace(trial, outcome="failed")
+        self._idle_latency_s = trial.latency_seconds
+        return None
+
+    def _first_range(self) -> Range:
+        one_in_flight = 1 / self._idle_latency_s if self._over == "rate" else 1
+        least = self._checked.search.min
+        if not least:
+            least = max(0.001, one_in_flight / 16) if self._over == "rate" else 1
+            least = float(f"{min(least, self._range.most):.3g}")
+        return self._range._replace(start=min(FIRST_IN_FLIGHT * one_in_flight, 1000), least=least)
+
+    def _explore(self) -> None:
+        if failed := self._try_idle_server():
+            self._trials.append(failed)
+            return
+        self._range = self._first_range()
+        while (load := search.next_load(self._trials, self._range)) is not None:
+            amount = int(load) if self._over == "concurrency" else load
+            self._trials.append(self._try(self._checked.trial({self._over: amount, **self._length(amount)}), amount))
+
+    def _conclude(self, stopped: bool) -> Search:
+        found = search.conclude(self._trials, self._range, self._checked.targets, str(self._series.root), stopped)
+        found.outcome = search_outcome(found)
+        return found
+
+    def _end_early(self, error: PronyError) -> PronyError:
+        found = self._conclude(stopped=True)
+        if isinstance(error, Interrupted) and (low := search.bracket(self._trials)[0]):
+            error.fix = f"The highest load that passed was {trial_label(low, self._over)}."
+        found.outcome = ended_as(found.outcome, outcome_of_error(error))
+        with suppress(PronyError):  # the first error is the one to report
+            self._series.finish(HISTORY_FILE, found, found.outcome)
+        return error
+
+    def run(self) -> Search:
+        try:
+            self._explore()
+        except KeyboardInterrupt:
+            raise self._end_early(Interrupted("The search was interrupted.")) from None
+        except PronyError as error:
+            raise self._end_early(error) from None
+        found = self._conclude(stopped=False)
+        if self._checked.search.gpus:
+            search.add_costs(found, self._checked.search.gpus, self._checked.search.gpu_hour_cost)
+        self._series.finish(HISTORY_FILE, found, outcome_of(found))
+        return found
