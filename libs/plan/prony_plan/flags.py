@@ -46,7 +46,7 @@ LACKING = re.compile(
     r"url-strategy|video|wandb)"
 )
 """AIPerf's flags that Prony does not have."""
-LACKING_FIX = "Leave it out. docs/from-aiperf.md lists the features of AIPerf that Prony does not have."
+LACKING_FIX = "Leave it out; docs/from-aiperf.md lists what Prony lacks of AIPerf."
 
 
 def flag_groups(command: str) -> dict[str, list[Flag]]:
