@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from prony_analysis.intervals import critical
+from prony_analysis import kolmogorov_smirnov
 from prony_analysis.requests import read_requests
 from prony_analysis.runs import Summary
+from prony_analysis.student import critical
 from prony_analysis.sweeps import undominated, values_of
+from prony_analysis.timeline import Floats
 from prony_common.catalogue import METRICS
 from prony_common.files import SUMMARY_FORMAT, pretty_json, table_csv
 
@@ -20,20 +22,35 @@ COLUMNS = ("mean", "std", "min", "max", "cv", "se", "ci_low", "ci_high", "t_crit
 
 def spread(values: list[float], confidence: float) -> Figures:
     mean = float(np.mean(values))
-    deviation = float(np.std(values, ddof=1)) if values[1:] else 0.0
+    repeated = len(values) > 1
+    deviation = float(np.std(values, ddof=1)) if repeated else 0.0
     error = deviation / len(values) ** 0.5
-    t = critical(confidence, len(values) - 1) if values[1:] else None
-    reach = error * (t or 0)
-    figures = mean, deviation, min(values), max(values), deviation / mean if mean else None, error
-    return dict(zip(COLUMNS, (*figures, mean - reach, mean + reach, t), strict=False))
+    t = critical(confidence, len(values) - 1) if repeated else None
+    margin = error * (t or 0)
+    return {
+        "mean": mean,
+        "std": deviation,
+        "min": min(values),
+        "max": max(values),
+        "cv": deviation / mean if mean else None,
+        "se": error,
+        "ci_low": mean - margin,
+        "ci_high": mean + margin,
+        "t_critical": t,
+    }
+
+
+def _stored_values(records: Path, tag: str) -> Floats:
+    requests = read_requests(records, [tag])
+    return requests.known(tag) if requests else np.empty(0)
 
 
 def alike(records: list[Path], tag: str, level: float) -> bool:
     """Whether a Kolmogorov-Smirnov test cannot tell the last run's values from those of the runs before it."""
-    from scipy.stats import ks_2samp
-
-    *before, last = (found.known(tag) if (found := read_requests(path, [tag])) else np.empty(0) for path in records)
-    return bool(len(last) and len(earlier := np.concatenate(before)) and ks_2samp(earlier, last).pvalue > level)
+    *before, last = (_stored_values(path, tag) for path in records)
+    if not len(last) or not any(map(len, before)):
+        return False
+    return kolmogorov_smirnov.p_value(np.concatenate(before), last) > level
 
 
 def over_repeats(summaries: list[Summary], confidence: float) -> Figures:
@@ -66,6 +83,17 @@ def repeats_files(metrics: Figures, metadata: Figures) -> dict[str, bytes]:
     return {f"{REPEATS_NAME}.csv": table_csv(rows), f"{REPEATS_NAME}.json": pretty_json(document)}
 
 
+def _sweep_table(combinations: list[Figures]) -> bytes:
+    names = list(dict.fromkeys(name for each in combinations for name in each["parameters"]))
+    keys = sorted({key for each in combinations for key in each["metrics"]})
+    columns = [(key, part) for key in keys for part in COLUMNS[:5]]
+    rows = [[*names, *map("_".join, columns)]]
+    for each in combinations:
+        figures = [each["metrics"].get(key, {}).get(part) for key, part in columns]
+        rows.append([*map(each["parameters"].get, names), *figures])
+    return table_csv(rows)
+
+
 def sweep_files(points: list[tuple[Figures, list[Summary]]], confidence: float, head: Figures) -> dict[str, bytes]:
     """Each point is its parameters and its successful runs."""
     repeated = head["metadata"]["num_trials_per_value"] > 1
@@ -77,31 +105,22 @@ def sweep_files(points: list[tuple[Figures, list[Summary]]], confidence: float, 
     def means(tag: str, statistic: str) -> list[float]:
         return [float(np.mean([run.get(tag, {}).get(statistic, np.nan) for run in runs])) for _, runs in points]
 
+    def winner(index: int, values: list[float], unit: str) -> Figures:
+        return {"parameters": points[index][0], "metric": values[index], "unit": unit}
+
     rates = means("request_throughput", "avg")
     waits = means("time_to_first_token", "p99")
-    waits = means("request_latency", "p99") if np.isnan(waits).any() else waits
-    best = {
-        name: {"parameters": points[place := int(pick(values))][0], "metric": values[place], "unit": unit}
-        for name, pick, values, unit in (
-            ("best_throughput", np.argmax, rates, "requests/sec"),
-            ("best_latency_p99", np.argmin, waits, "ms"),
-        )
-        if points
+    if np.isnan(waits).any():  # a run without streaming has no first token
+        waits = means("request_latency", "p99")
+    best = {}
+    if points:
+        best["best_throughput"] = winner(int(np.argmax(rates)), rates, "requests/sec")
+        best["best_latency_p99"] = winner(int(np.argmin(waits)), waits, "ms")
+    front = undominated([(rate, -wait) for rate, wait in zip(rates, waits, strict=True)])
+    document = head | {
+        "per_combination_metrics": combinations,
+        "best_configurations": best,
+        "pareto_optimal": [points[index][0] for index in front],
+        "prony_format_version": SUMMARY_FORMAT,
     }
-    front = [
-        points[place][0] for place in undominated([(rate, -wait) for rate, wait in zip(rates, waits, strict=True)])
-    ]
-    document = head | {"per_combination_metrics": combinations, "best_configurations": best, "pareto_optimal": front}
-    names = list({name: 0 for parameters, _ in points for name in parameters})
-    columns = [
-        (key, part) for key in sorted({key for each in combinations for key in each["metrics"]}) for part in COLUMNS[:5]
-    ]
-    rows = [
-        [*map(each["parameters"].get, names), *(each["metrics"].get(key, {}).get(part) for key, part in columns)]
-        for each in combinations
-    ]
-    table = table_csv([[*names, *map("_".join, columns)], *rows])
-    return {
-        f"{SWEEP_NAME}.csv": table,
-        f"{SWEEP_NAME}.json": pretty_json(document | {"prony_format_version": SUMMARY_FORMAT}),
-    }
+    return {f"{SWEEP_NAME}.csv": _sweep_table(combinations), f"{SWEEP_NAME}.json": pretty_json(document)}
