@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
+from prony_common import import_shortcuts
 from prony_common.errors import Interrupted, PronyError, UsageError, nearest, printable
 
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start threads, and this process forks
@@ -45,6 +46,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def main(*command: str) -> NoReturn:
     os.environ.update(ONE_THREAD)
+    import_shortcuts.enable()
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         status = _dispatch([*command, *sys.argv[1:]])

@@ -1,19 +1,29 @@
-"""kubernetes-asyncio's credentials and connections, without its generated classes.
+"""kubernetes-asyncio's credentials and connections.
 
-Importing its packages imports a class for every kind of object, which takes seconds and which Prony never uses.
+Importing its packages imports a generated class for every kind of object. That takes seconds, and Prony uses none of
+them. So Prony's own processes skip the packages' `__init__` files. Any other process gets the whole library.
 """
 
 import sys
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 
-for _name in ("kubernetes_asyncio", "kubernetes_asyncio.client", "kubernetes_asyncio.client.models"):
-    if _name not in sys.modules and (_spec := find_spec(_name)):
-        sys.modules[_name] = module_from_spec(_spec)  # the package, with its __init__ not run
-# Its config package takes these two from there.
-for _module, _class in (("configuration", "Configuration"), ("api_client", "ApiClient")):
-    _found = getattr(import_module(f"kubernetes_asyncio.client.{_module}"), _class)
-    setattr(sys.modules["kubernetes_asyncio.client"], _class, _found)
+from prony_common import import_shortcuts
+
+
+def _skip_generated_classes() -> None:
+    for name in ("kubernetes_asyncio", "kubernetes_asyncio.client", "kubernetes_asyncio.client.models"):
+        if spec := find_spec(name):
+            sys.modules[name] = module_from_spec(spec)  # the package, without running its __init__
+    # kubernetes_asyncio.config imports these two classes from the client package.
+    vars(sys.modules["kubernetes_asyncio.client"]).update(
+        Configuration=import_module("kubernetes_asyncio.client.configuration").Configuration,
+        ApiClient=import_module("kubernetes_asyncio.client.api_client").ApiClient,
+    )
+
+
+if import_shortcuts.enabled() and "kubernetes_asyncio" not in sys.modules:
+    _skip_generated_classes()
 
 from kubernetes_asyncio.client.configuration import Configuration  # noqa: E402
 from kubernetes_asyncio.client.rest import RESTClientObject  # noqa: E402

@@ -1,12 +1,20 @@
-"""Imports nats without aiohttp, which it wants only for WebSockets and which would delay every run by 0.3 s."""
+"""In Prony's own processes, imports nats without aiohttp.
+
+nats needs aiohttp only for WebSockets, which Prony does not use. Importing it would delay every run by 0.3 s.
+"""
 
 import sys
 
-_hidden = "aiohttp" not in sys.modules
-if _hidden:
-    sys.modules["aiohttp"] = None  # type: ignore[assignment]
-try:
-    import nats  # noqa: F401
-finally:
-    if _hidden:
+from prony_common import import_shortcuts
+
+
+def _import_nats_without_aiohttp() -> None:
+    sys.modules["aiohttp"] = None  # type: ignore[assignment]  # makes `import aiohttp` raise ImportError
+    try:
+        import nats  # noqa: F401
+    finally:
         del sys.modules["aiohttp"]
+
+
+if import_shortcuts.enabled() and "aiohttp" not in sys.modules:
+    _import_nats_without_aiohttp()
