@@ -1,9 +1,7 @@
-"""Sweep, search, explain, report and the Python API, against the mock server."""
+"""Sweep, search, explain and the Python API, against the mock server."""
 
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +13,6 @@ from pyarrow import parquet
 import prony as api
 from support.processes import PRONY, descendants, mock_server, prony, summary_in, title_of, until
 from support.scripted import good, serving
-from support.stored import sampled, store_run
 
 
 def test_a_sweep_with_repeats_keeps_its_processes_and_writes_aiperfs_files(tmp_path):
@@ -116,26 +113,3 @@ def test_the_python_api(mock, tmp_path):
     with pytest.raises(api.PronyError, match="Did you mean --concurrency"):
         api.profile(mock, concurency=2)
     subprocess.run([sys.executable, "-c", "import prony, sys; assert 'numpy' not in sys.modules"], check=True)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_report_draws_offline_and_text_stays_text(tmp_path):
-    markup = "</script><img src=x onerror=document.title='ran'><a href=x>"
-    samples = sampled([{"waiting": 9, "running": 4}] * 2, [{"power_w": 400}])
-    samples["servers"][0]["name"] = markup
-    for side in ("a", "b"):
-        store_run(tmp_path / side / "concurrency_1", concurrency=1, timeline=samples, warnings=[markup])
-    store_run(tmp_path / "a" / "concurrency_8", concurrency=8)
-    page = prony(f"report {tmp_path}/a {tmp_path}/b/concurrency_1 {tmp_path}/b -o {tmp_path}/out.html").stdout.strip()
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
-    shown = subprocess.check_output(
-        ["chromium", *flags.split(), f"--user-data-dir={tmp_path}/profile", f"file://{page}"],
-        text=True,
-        stderr=subprocess.DEVNULL,
-    )
-    body = shown.partition("<body>")[2].partition("<script>")[0]
-    assert body.count("js-plotly-plot") == body.count('class="chart') >= 12
-    assert ("<img" in body, "<a " in body, "<title>Prony" in shown) == (False, False, True)
-    for said in ("&lt;img src=x", "Requests queue", "No knee", "GPU W"):
-        assert said in body

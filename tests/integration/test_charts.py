@@ -52,7 +52,7 @@ def trace(name, x, y, mode):
 
 
 def centre_of_label(page, words):
-    return page.locator(".chart").get_by_text(words, exact=True).evaluate(CENTRE)
+    return page.locator(".chart > svg").get_by_text(words, exact=True).evaluate(CENTRE)
 
 
 def settled_box(mark):
@@ -85,6 +85,45 @@ def test_a_line_breaks_at_a_gap_and_a_drag_zooms(page):
     expect(page.locator(".tip b")).to_have_text(["30", "200"])
     page.get_by_role("button", name="Show all").click()
     expect(page.locator(".chart").get_by_text("7,000")).to_be_visible()
+
+
+def test_a_box_zooms_both_axes_and_a_drag_with_shift_moves_them(page):
+    data = [trace("", [0, 22, 26, 100], [0, 310, 900, 1000], "markers")]
+    page.evaluate(SHOW, {"data": data, "layout": {"height": 400}})
+    page.mouse.move(centre_of_label(page, "20")[0], centre_of_label(page, "400")[1])
+    page.mouse.down()
+    page.mouse.move(centre_of_label(page, "30")[0], centre_of_label(page, "200")[1])
+    page.mouse.up()
+    expect(page.locator(".chart").get_by_text("800")).to_have_count(0)
+    page.mouse.move(centre_of_label(page, "22")[0], centre_of_label(page, "300")[1])
+    expect(page.locator(".tip:visible b")).to_have_text(["22", "310"])
+    goal = [centre_of_label(page, "27")[0], centre_of_label(page, "250")[1]]
+    page.keyboard.down("Shift")
+    page.mouse.down()
+    page.mouse.move(*goal, steps=3)
+    page.mouse.up()
+    assert [centre_of_label(page, "22")[0], centre_of_label(page, "300")[1]] == pytest.approx(goal, abs=1.5)
+
+
+def test_a_line_stays_in_view_when_zoomed_between_two_of_its_points(page):
+    page.evaluate(SHOW, {"data": [trace("", [0, 100], [500, 700], "lines")], "layout": {"height": 400}})
+    height = centre_of_label(page, "600")[1]
+    page.mouse.move(centre_of_label(page, "40")[0], height)
+    page.mouse.down()
+    page.mouse.move(centre_of_label(page, "60")[0], height)
+    page.mouse.up()
+    expect(page.get_by_role("button", name="Show all")).to_be_visible()
+    expect(page.locator(".chart").get_by_text("600")).to_be_visible()
+
+
+def test_a_double_click_on_a_name_shows_it_alone_and_then_all_again(page):
+    data = [trace(name, [1, 2], [1, 2], "lines") for name in ("one", "two", "three")]
+    page.evaluate(SHOW, {"data": data, "layout": {"height": 400}})
+    page.get_by_role("button", name="two").dblclick()
+    expect(page.locator(".chart").get_by_role("button", pressed=True)).to_have_text(["two"])
+    expect(page.locator(".line")).to_have_count(1)
+    page.get_by_role("button", name="two").dblclick()
+    expect(page.locator(".line")).to_have_count(3)
 
 
 def test_a_runs_point_leads_to_its_page_whose_chart_reads_out_its_slowest_request(page, root):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prony._arguments import Parser
+from prony._output.chart_assets import chart_script, chart_style
 from prony._output.ncu import answer_of, comparison_rows, kernel_rows
 from prony_analysis import charts
 from prony_analysis.compare import Side, compare_pair, rows_of
@@ -99,7 +100,6 @@ def _profiles(profiles: dict[str, Profile]) -> Iterator[Section]:
 
 def render(paths: list[Path]) -> str:
     from jinja2 import Environment
-    from plotly.offline import get_plotlyjs
 
     profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
     given = {str(path): find_runs(path) for path in paths if str(path) not in profiles}
@@ -134,7 +134,8 @@ def render(paths: list[Path]) -> str:
         distributions=charts.distributions(overlaid),
         details=details,
         left_out=len(runs) - len(details),
-        plotly=get_plotlyjs(),
+        chart_script=chart_script(),
+        chart_style=chart_style(),
     )
 
 

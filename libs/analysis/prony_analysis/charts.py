@@ -1,6 +1,7 @@
-"""Charts as Plotly's JSON. Plotly reads markup in names, so others' text is escaped here.
+"""Charts as data, in Plotly's JSON format. The API returns them, so their shape is public.
 
-The dashboard draws them by itself, in web/chart: a feature of Plotly that is new here must be added there.
+The dashboard and the report draw them with `web/chart.js`, which knows only the part of the format that is used here.
+The format allows markup in names, so others' text is escaped.
 """
 
 from html import escape
@@ -9,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from prony_analysis.compare import Pair
+from prony_analysis.compare import Change, Pair
 from prony_analysis.requests import Requests
 from prony_analysis.sweeps import Point, describe, speed_metric, throughput_metric
 from prony_analysis.targets import Metric
 from prony_analysis.timeline import Floats, Timeline, Track
 from prony_common.plan import SECOND
-from prony_common.profiles import Profile
+from prony_common.profiles import Kernel, Profile
 
 Chart = dict[str, Any]
 Trace = dict[str, Any]
@@ -23,13 +24,15 @@ Trace = dict[str, Any]
 LATENCIES = ("time_to_first_token", "inter_token_latency", "request_latency")
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b")
 VERDICT_COLOURS = {"better": "#059669", "worse": "#dc2626"}
-BOUND_COLOURS = dict(
-    zip(
-        ("compute-bound", "memory-bound", "balanced", "latency-bound", "unknown"),
-        (*COLOURS[:4], COLOURS[7]),
-        strict=True,
-    )
-)
+BOUND_COLOURS = {
+    "compute-bound": COLOURS[0],
+    "memory-bound": COLOURS[1],
+    "balanced": COLOURS[2],
+    "latency-bound": COLOURS[3],
+    "unknown": COLOURS[7],
+}
+# The lines between the classes of kernels, as (x0, y0, x1, y1) in percent of the peak.
+BOUND_BORDERS = ((0, 60, 60, 60), (60, 0, 60, 60), (60, 50, 100, 90), (50, 60, 90, 100))
 MOST_POINTS = 2000
 MOST_TRACKS = 16
 SILENT_INTERVALS = 5
@@ -76,16 +79,14 @@ def distributions(runs: dict[str, Requests]) -> list[Chart]:
             for colour, (name, requests) in enumerate(runs.items())
             if len(values := requests.known(tag))
         ]
-        charts += (
-            [_chart(traces, "percentile", f"{Metric(tag).title.removeprefix('mean ')}, ms", showlegend=len(runs) > 1)]
-            if traces
-            else []
-        )
+        if traces:
+            title = Metric(tag).title.removeprefix("mean ")
+            charts.append(_chart(traces, "percentile", f"{title}, ms", showlegend=len(runs) > 1))
     return charts
 
 
 def _extremes(values: Floats) -> Any:
-    """The places of the lowest and the highest value in each of many stretches, so that no spike is lost."""
+    """The indexes of the lowest and the highest value in each of many stretches, so that no spike is lost."""
     if len(known := np.flatnonzero(~np.isnan(values))) <= MOST_POINTS:
         return known
     parts = np.array_split(known, MOST_POINTS // 2)
@@ -123,18 +124,28 @@ def _client_rows(requests: Requests, shift_s: float) -> dict[str, list[Trace]]:
     return rows
 
 
+def _line_name(signal: str, track: Track, several_signals: bool, several_tracks: bool) -> str:
+    """Only what tells the line from the others in its row."""
+    parts = []
+    if several_signals:
+        parts.append(signal)
+    if several_tracks:
+        parts.append(track.name)
+    return " ".join(parts)
+
+
 def _sampled_rows(tracks: list[Track], wanted: dict[str, dict[str, int]], origin_ns: int) -> dict[str, list[Trace]]:
     rows: dict[str, list[Trace]] = {}
     for title, signals in wanted.items():
         lines = [(track, signal) for track in tracks[:MOST_TRACKS] for signal in signals if signal in track.signals]
         for colour, (track, signal) in enumerate(lines):
             values = track.values(signal) * signals[signal]
-            name = " ".join([signal] * (len(signals) > 1) + [track.name] * bool(tracks[1:])) or title
+            if signal == "preemptions" and not np.nansum(values):
+                continue
+            name = _line_name(signal, track, len(signals) > 1, len(tracks) > 1) or title
             seconds = (np.array(track.time_ns, np.int64) - origin_ns) / SECOND
-            if signal != "preemptions" or np.nansum(values):
-                rows.setdefault(title, []).append(
-                    _trace(name, *_broken_at_silences(seconds, values), colour, showlegend=1 < len(lines) <= 4)
-                )
+            trace = _trace(name, *_broken_at_silences(seconds, values), colour, showlegend=1 < len(lines) <= 4)
+            rows.setdefault(title, []).append(trace)
     return rows
 
 
@@ -147,9 +158,9 @@ def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
         return None
     traces = []
     layout = dict[str, Any](height=60 + 92 * len(rows), hovermode="x", hoversubplots="axis", margin={"r": 150})
-    for place, (title, own) in enumerate(rows.items()):
-        suffix = str(place + 1) if place else ""
-        top = 1 - place / len(rows)
+    for index, (title, own) in enumerate(rows.items()):
+        suffix = str(index + 1) if index else ""
+        top = 1 - index / len(rows)
         layout[f"yaxis{suffix}"] = {
             "title": {"text": title, "font": {"size": 11}},
             "domain": [max(0, top - 0.84 / len(rows)), top],
@@ -213,79 +224,98 @@ def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], 
     return drawn
 
 
+def _change_trace(change: Change, amount: float) -> Trace:
+    paint = VERDICT_COLOURS.get(change.verdict, COLOURS[-1])
+    low = amount if change.low is None else change.low
+    high = amount if change.high is None else change.high
+    return {
+        "x": [100 * amount],
+        "y": [Metric(change.metric, change.statistic).title],
+        "name": change.verdict,
+        "mode": "markers",
+        "marker": {"size": 9, "color": paint},
+        "error_x": {"array": [100 * (high - amount)], "arrayminus": [100 * (amount - low)], "color": paint},
+    }
+
+
+def _categories(from_the_top: list[str]) -> dict[str, Any]:
+    return {"type": "category", "categoryorder": "array", "categoryarray": from_the_top[::-1]}
+
+
 def changes(pair: Pair) -> Chart:
-    shown = [change for change in reversed(pair.changes) if change.change is not None and change.unit != "%"]
-    traces = [
-        {
-            "x": [100 * (amount := change.change or 0)],
-            "y": [Metric(change.metric, change.statistic).title],
-            "name": change.verdict,
-            "mode": "markers",
-            "marker": {"size": 9, "color": (paint := VERDICT_COLOURS.get(change.verdict, COLOURS[-1]))},
-            "error_x": {
-                "array": [100 * ((change.high or amount) - amount)],
-                "arrayminus": [100 * (amount - (change.low or amount))],
-                "color": paint,
-            },
-        }
-        for change in shown
-    ]
+    """Each relative change with its interval. A metric in percent changes by points, so it is left out."""
+    traces = [_change_trace(each, each.change) for each in pair.changes if each.change is not None and each.unit != "%"]
     return _chart(
         traces,
         "change, %",
         "",
         310,
         showlegend=False,
-        xaxis={"zeroline": True, "rangemode": "tozero", "zerolinecolor": COLOURS[-1]},
+        xaxis={"zeroline": True, "rangemode": "tozero"},
+        yaxis=_categories([trace["y"][0] for trace in traces]),
     )
+
+
+def _kernel_bars(bound: str, kernels: dict[str, Kernel]) -> Trace:
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": bound,
+        "x": [100 * kernel.time_share for kernel in kernels.values()],
+        "y": list(kernels),
+        "marker": {"color": BOUND_COLOURS[bound]},
+    }
+
+
+def _kernel_dots(bound: str, kernels: dict[str, Kernel]) -> Trace:
+    sizes = [9 + 3 * (100 * kernel.time_share) ** 0.5 for kernel in kernels.values()]
+    return {
+        "name": bound,
+        "mode": "markers+text",
+        "x": [kernel.metrics.get("memoryThroughput") for kernel in kernels.values()],
+        "y": [kernel.metrics.get("smThroughput") for kernel in kernels.values()],
+        "marker": {"color": BOUND_COLOURS[bound], "opacity": 0.7, "size": sizes},
+        "text": [name.split()[0] for name in kernels],  # the rank
+        "hovertext": list(kernels),
+        "textposition": "top center",
+    }
 
 
 def kernel_charts(profile: Profile, most: int) -> list[Chart]:
     """The kernels' time, and their compute against their memory, each coloured by its class."""
-    bars = list[Trace]()
-    dots = list[Trace]()
-    kernels = list(enumerate(profile.kernels[:most], 1))
-    for bound, paint in BOUND_COLOURS.items():
-        if not (
-            own := {f"{rank} {escape(each.label[:44])}": each for rank, each in kernels if each.bound_type == bound}
-        ):
+    kernels = {f"{rank} {escape(kernel.label[:44])}": kernel for rank, kernel in enumerate(profile.kernels[:most], 1)}
+    bars = []
+    dots = []
+    for bound in BOUND_COLOURS:
+        own = {name: kernel for name, kernel in kernels.items() if kernel.bound_type == bound}
+        if not own:
             continue
-        shares = [100 * each.time_share for each in own.values()]
-        bars.append(
-            {"type": "bar", "orientation": "h", "name": bound, "x": shares, "y": [*own], "marker": {"color": paint}}
-        )
-        x, y = ([each.metrics.get(key) for each in own.values()] for key in ("memoryThroughput", "smThroughput"))
-        marker = {"color": paint, "opacity": 0.7, "size": [9 + 3 * share**0.5 for share in shares]}
-        labels = {"text": [name.split()[0] for name in own], "hovertext": [*own], "textposition": "top center"}
-        dots += [{"name": bound, "mode": "markers+text", "x": x, "y": y, "marker": marker, **labels}] * (
-            bound != "unknown"
-        )
-    order = sorted((name for each in bars for name in each["y"]), key=lambda name: -int(name.split()[0]))
-    names = {"type": "category", "categoryorder": "array", "categoryarray": order}
+        bars.append(_kernel_bars(bound, own))
+        if bound != "unknown":
+            dots.append(_kernel_dots(bound, own))
     time = _chart(
         bars,
         "share of the time, %",
         "",
         max(160, 90 + 24 * len(kernels)),
         xaxis={"rangemode": "tozero"},
-        yaxis=names,
+        yaxis=_categories(list(kernels)),
         barmode="overlay",
         showlegend=True,
     )
+    if not dots:
+        return [time]
     dotted = {"color": "#94a3b8", "width": 1, "dash": "dot"}
-    borders = [(0, 60, 60, 60), (60, 0, 60, 60), (60, 50, 100, 90), (50, 60, 90, 100)]
-    shapes = [
-        {"type": "line", "line": dotted, **dict(zip(("x0", "y0", "x1", "y1"), each, strict=True))} for each in borders
-    ]
-    scale = {"range": [0, 104]}
     plane = _chart(
         dots,
         "memory, % of the peak",
         "compute, % of the peak",
         400,
-        xaxis=scale,
-        yaxis=scale,
-        shapes=shapes,
+        xaxis={"range": [0, 104]},
+        yaxis={"range": [0, 104]},
+        shapes=[
+            {"type": "line", "line": dotted, "x0": x0, "y0": y0, "x1": x1, "y1": y1} for x0, y0, x1, y1 in BOUND_BORDERS
+        ],
         showlegend=False,
     )
-    return [time, plane] if dots else [time]
+    return [time, plane]

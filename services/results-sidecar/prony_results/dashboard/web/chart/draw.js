@@ -1,103 +1,133 @@
-// Draws the rows of a chart as SVG.
+// Lays out the rows of a chart, and draws them as SVG. `across` is the axis that they share, and `up` is a row's own.
 
 import { svg } from "../dom.js";
 import { Axis } from "./axis.js";
+import { intervalOf, isPlaced, marks, settingAt } from "./marks.js";
 
-const LETTER = 6.6, LINE = 18, TOP = 8, RIGHT = 14;
+// In pixels. Text is not measured, because that would make the browser lay out the page for each label.
+const LETTER_WIDTH = 6.6;
+const LINE_HEIGHT = 18;
+const TOP = 8;
+const RIGHT = 14;
+// Of the chart's width. Longer labels at the side are cut short.
+const MAX_LABEL_SHARE = 0.6;
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#x27;": "'" };
 
 /** Text in Plotly's JSON is escaped as for HTML. */
 export const unescaped = (text = "") => text.replace(/&[#\w]+;/g, (entity) => ENTITIES[entity] ?? entity);
 export const titleOf = (axis) => unescaped(axis?.title?.text);
-export const colourOf = ({ line, marker }) => line?.color ?? marker.color;
 
-const longest = (ticks) => LETTER * Math.max(0, ...ticks.map(([, words]) => unescaped(words).length));
-const at = (setting, place) => (Array.isArray(setting) ? setting[place] : setting);
-const isPlaced = ({ x, y }) => Number.isFinite(x + y);
-const pair = ({ x, y }) => `${x.toFixed(1)} ${y.toFixed(1)}`;
+const widestLabel = (ticks) => LETTER_WIDTH * Math.max(0, ...ticks.map(([, words]) => unescaped(words).length));
+const titleRoom = (axis) => (titleOf(axis.settings) ? LINE_HEIGHT : 0);
 const rule = (x1, y1, x2, y2, more) => svg("line", { x1, y1, x2, y2, ...more });
 
 function label(words, x, y, { anchor = "middle", turn = 0, room = Infinity } = {}) {
-  const most = Math.max(2, Math.floor(room / LETTER + 0.01));
-  return svg("text", { transform: `translate(${x} ${y}) rotate(${turn})`, "text-anchor": anchor }, words.length > most ? `${words.slice(0, most - 1)}…` : words);
+  const most = Math.max(2, Math.floor(room / LETTER_WIDTH + 0.01));
+  const shown = words.length > most ? `${words.slice(0, most - 1)}…` : words;
+  return svg("text", { transform: `translate(${x} ${y}) rotate(${turn})`, "text-anchor": anchor }, shown);
 }
 
-function lines({ line, connectgaps, fillcolor }, points, floor) {
-  const joined = connectgaps ? points.filter(isPlaced) : points;
-  const d = joined.map((each, place) => (!isPlaced(each) ? "" : place && isPlaced(joined[place - 1]) ? `L${pair(each)}` : `M${pair(each)}h0`)).join("");
-  return [
-    fillcolor && d && svg("path", { d: `${d}V${floor}H${joined[0].x}z`, fill: fillcolor }),
-    svg("path", { class: "line", d, stroke: line.color, "stroke-width": line.width }),
-  ];
+function spacedOut(ticks, across, leastPixels) {
+  const kept = [];
+  let last = -Infinity;
+  for (const tick of ticks) {
+    const pixel = across.pixelOf(tick[0]);
+    if (Math.abs(pixel - last) < leastPixels) continue;
+    kept.push(tick);
+    last = pixel;
+  }
+  return kept;
 }
 
-/** One path for all the markers that look alike: thousands of elements would be slow. */
-function markers({ color, opacity = 1, size, symbol, line }, points) {
-  const outline = ({ x, y, place }) => {
-    const [radius, start] = [at(size, place) / 2, `M${pair({ x, y })}`];
-    if (at(symbol, place) !== "diamond") return `${start}m${-radius} 0a${radius} ${radius} 0 1 1 ${2 * radius} 0a${radius} ${radius} 0 1 1 ${-2 * radius} 0`;
-    const tip = 1.3 * radius;
-    return `${start}m${-tip} 0l${tip} ${-tip} ${tip} ${tip} ${-tip} ${tip}z`;
-  };
-  return [...Map.groupBy(points, ({ place }) => at(line?.width, place) ?? 0)].map(([ring, alike]) =>
-    svg("path", { class: "markers", d: alike.map(outline).join(""), fill: color, opacity, stroke: line?.color, "stroke-width": ring }));
-}
-
-function marks(trace, points, across, up) {
-  const { type, mode = "", marker, text } = trace, placed = points.filter(isPlaced);
-  const thickness = (0.7 * (up.start - up.end)) / (up.high - up.low), zero = across.pixelOf(0);
-  return [
-    type === "bar" && placed.map(({ x, y }) => svg("rect", { x: zero, y: y - thickness / 2, width: Math.max(0, x - zero), height: thickness, rx: 2, fill: marker.color })),
-    mode.includes("lines") && lines(trace, points, up.start),
-    mode.includes("markers") && markers(marker, placed),
-    mode.includes("text") && placed.map(({ x, y, place }) => label(unescaped(text[place]), x, y - at(marker.size, place) / 2 - 8)),
-  ];
-}
-
-/** Labels that would crowd each other are slanted, and then thinned out. */
-function footOf(across, height) {
+/** The labels under the last row. Where they would crowd each other, numbers are thinned out and names are slanted. */
+function footOf(across, rowHeight) {
   const { start, end, settings } = across;
-  const all = across.ticks(Math.max(3, (end - start) / (settings.type === "date" ? 110 : 48)));
-  const spacedBy = (least, last = -Infinity) => all.filter(([value]) => Math.abs(across.pixelOf(value) - last) >= least && (last = across.pixelOf(value)));
-  const level = spacedBy(longest(all) + 4), slanted = settings.ticktext && level.length < all.length;
-  const room = slanted ? Math.min(longest(all), 0.45 * height) : Infinity, ticks = slanted ? spacedBy(LINE) : level;
-  return { ticks, style: slanted ? { anchor: "end", turn: -55, room } : {}, height: LINE + (slanted ? 0.82 * room : 0) + (titleOf(settings) ? LINE : 4) };
+  const tickWidth = settings.type === "date" ? 110 : 48;
+  const all = across.ticks(Math.max(3, (end - start) / tickWidth));
+  const fitting = spacedOut(all, across, widestLabel(all) + 4);
+  const height = LINE_HEIGHT + (titleRoom(across) || 4);
+  if (!settings.ticktext || fitting.length === all.length) return { ticks: fitting, style: {}, height };
+  const room = Math.min(widestLabel(all), 0.45 * rowHeight);
+  return { ticks: spacedOut(all, across, LINE_HEIGHT), style: { anchor: "end", turn: -55, room }, height: height + 0.82 * room };
 }
 
-function drawRow({ element, traces, up, ticks, height }, across, foot, { shapes = [], isLast, isZoomed }) {
-  const { start: left, end: right } = across, bottom = height - (isLast ? foot.height : TOP), title = titleOf(up.settings);
-  up.between(bottom, TOP);
-  const points = traces.map((trace) => trace.x.map((x, place) => ({ trace, place, up, x: across.pixelOf(x), y: up.pixelOf(trace.y[place]) })));
-  const pane = { x: left, width: right - left, height, viewBox: `${left} 0 ${right - left} ${height}`, overflow: isZoomed ? "hidden" : "visible" };
+function grid({ up, ticks }, across, foot) {
+  const vertical = (value, more) => rule(across.pixelOf(value), up.end, across.pixelOf(value), up.start, more);
+  const rules = ticks.map(([value]) => rule(across.start, up.pixelOf(value), across.end, up.pixelOf(value)));
+  if (across.settings.showgrid !== false) rules.push(...foot.ticks.map(([value]) => vertical(value)));
+  if (across.settings.zeroline && across.shows(0)) rules.push(vertical(0, { class: "zero" }));
+  return rules;
+}
+
+function sideLabels({ up, ticks }, across) {
+  const style = { anchor: "end", room: across.start - 8 - titleRoom(up) };
+  const labels = ticks.map(([value, words]) => label(unescaped(words), across.start - 6, up.pixelOf(value), style));
+  if (titleRoom(up)) labels.push(label(titleOf(up.settings), 7, (up.start + up.end) / 2, { turn: -90 }));
+  return labels;
+}
+
+function footLabels({ up, height }, across, foot) {
+  const labels = foot.ticks.map(([value, words]) => label(unescaped(words), across.pixelOf(value), up.start + 12, foot.style));
+  return [labels, label(titleOf(across.settings), (across.start + across.end) / 2, height - 8)];
+}
+
+function pointLabels(points) {
+  const labelled = points.filter((point) => point.trace.mode?.includes("text") && isPlaced(point));
+  return labelled.map(({ trace, index, x, y }) => label(unescaped(trace.text[index]), x, y - settingAt(trace.marker.size, index) / 2 - 8));
+}
+
+/** The area inside the axes. It cuts off what a zoom leaves outside. */
+function pane(across, up, isZoomed, ...content) {
+  const x = across.start;
+  const y = up.end;
+  const width = Math.max(0, across.end - x);
+  const height = Math.max(0, up.start - y + 2); // a line along the bottom keeps its full width
+  return svg("svg", { x, y, width, height, viewBox: `${x} ${y} ${width} ${height}`, overflow: isZoomed ? "hidden" : "visible" }, content);
+}
+
+/** Gives the points that can be seen, by trace. */
+function drawRow(row, across, foot, { shapes = [], isLast, isZoomed }) {
+  const { element, traces, up, height } = row;
+  up.between(height - (isLast ? foot.height : TOP), TOP);
+  const points = traces.map((trace) => trace.x.map((x, index) => ({ trace, index, up, x: across.pixelOf(x), y: up.pixelOf(trace.y[index]) })));
+  const guides = shapes.map(({ x0, y0, x1, y1 }) => rule(across.pixelOf(x0), up.pixelOf(y0), across.pixelOf(x1), up.pixelOf(y1), { class: "guide" }));
+  const shapesOfTraces = traces.map((trace, index) => marks(trace, points[index], across, up));
   element.replaceChildren(svg("g", {},
-    ticks.map(([value, words]) => [
-      rule(left, up.pixelOf(value), right, up.pixelOf(value)),
-      label(unescaped(words), left - 6, up.pixelOf(value), { anchor: "end", room: left - 8 - (title ? LINE : 0) }),
-    ]),
-    foot.ticks.map(([value, words]) => [
-      across.settings.showgrid !== false && rule(across.pixelOf(value), TOP, across.pixelOf(value), bottom),
-      isLast && label(unescaped(words), across.pixelOf(value), bottom + 12, foot.style),
-    ]),
-    title && label(title, 7, (TOP + bottom) / 2, { turn: -90 }),
-    isLast && label(titleOf(across.settings), (left + right) / 2, height - 8),
-    svg("svg", pane,
-      shapes.map(({ x0, y0, x1, y1 }) => rule(across.pixelOf(x0), up.pixelOf(y0), across.pixelOf(x1), up.pixelOf(y1), { class: "guide" })),
-      traces.map((trace, place) => marks(trace, points[place], across, up)))));
-  return points.map((own) => own.filter((each) => isPlaced(each) && across.shows(each.trace.x[each.place])));
+    grid(row, across, foot),
+    sideLabels(row, across),
+    isLast && footLabels(row, across, foot),
+    pane(across, up, isZoomed, guides, shapesOfTraces, points.map(pointLabels))));
+  const isInside = ({ trace, index }) => across.shows(trace.x[index]) && up.shows(trace.y[index]);
+  return points.map((own) => own.filter((point) => isPlaced(point) && (!isZoomed || isInside(point))));
 }
 
-/** Each row is an `svg` element, the settings of its axis and its traces. Gives the shared axis, and each row's points by trace. */
+/** The heights of a trace's points in view. A line that has none there may still cross the view, between two others. */
+function heightsInView({ x, y }, across) {
+  const inView = y.filter((_, index) => across.shows(x[index]));
+  if (inView.length) return inView;
+  const firstBeyond = x.findIndex((value) => across.shareOf(value) > 1);
+  return firstBeyond > 0 ? y.slice(firstBeyond - 1, firstBeyond + 1) : [];
+}
+
+function sharedAxis(rows, settings, zoom) {
+  const traces = rows.flatMap((row) => row.traces);
+  const values = traces.flatMap((trace) => trace.x.flatMap((x, index) => (trace.error_x ? [x, ...intervalOf(trace, index)] : x)));
+  const fillsTheWidth = rows.length > 1 || traces.every(({ mode }) => mode === "lines");
+  return new Axis(settings, values, fillsTheWidth ? 0 : 0.05, zoom);
+}
+
+/** Each row is an `svg` element, the settings of its axis and its traces. Gives the axes, and each row's points by trace. */
 export function draw(rows, layout, zoom) {
-  const traces = rows.flatMap((row) => row.traces), width = rows[0].element.clientWidth;
-  const across = new Axis(layout.xaxis, traces.flatMap(({ x }) => x), rows.length > 1 || traces.every(({ mode }) => mode === "lines") ? 0 : 0.05, zoom);
-  const sized = rows.map((row) => {
-    const values = row.traces.flatMap(({ x, y }) => y.filter((_, place) => across.shows(x[place])));
-    const [up, height] = [new Axis(row.axis, values, 0.08), row.element.clientHeight];
-    return { ...row, up, height, ticks: up.ticks(Math.max(3, height / 45)) };
+  const width = rows[0].element.clientWidth;
+  const across = sharedAxis(rows, layout.xaxis, zoom?.across);
+  const sized = rows.map((row, index) => {
+    const up = new Axis(row.axis, row.traces.flatMap((trace) => heightsInView(trace, across)), 0.08, zoom?.ups[index]);
+    const height = row.element.clientHeight;
+    return { ...row, up, height, ticks: up.ticks(Math.max(4, height / 45)) };
   });
-  const left = Math.max(...sized.map(({ ticks, axis }) => Math.min(longest(ticks), 0.45 * width) + 8 + (titleOf(axis) ? LINE : 0)));
+  const left = Math.max(...sized.map(({ ticks, up }) => Math.min(widestLabel(ticks), MAX_LABEL_SHARE * width) + 8 + titleRoom(up)));
   across.between(left, width - RIGHT);
   const foot = footOf(across, sized.at(-1).height);
   const points = sized.map((row) => drawRow(row, across, foot, { shapes: layout.shapes, isLast: row === sized.at(-1), isZoomed: Boolean(zoom) }));
-  return { across, points };
+  return { across, ups: sized.map(({ up }) => up), points };
 }

@@ -1,0 +1,44 @@
+"""The dashboard's chart renderer, as text for a page that loads nothing.
+
+A page that is opened from a file cannot import modules. So each module becomes a function that returns its exports,
+and the functions run in the order of their imports. Only named imports and exports are supported.
+"""
+
+import posixpath
+import re
+from importlib.resources import files
+
+IMPORT = re.compile(r'^import (\{[\w\s,]+\}) from "([^"]+)";$', re.MULTILINE)
+EXPORT = re.compile(r"^export ((?:const|function|class) (\w+))", re.MULTILINE)
+
+
+def _read(name: str) -> str:
+    return files("prony_results.dashboard").joinpath(f"web/{name}").read_text("utf-8")
+
+
+def _add_module(name: str, wrapped: dict[str, str]) -> None:
+    """Adds the modules that it imports first."""
+
+    def link(statement: re.Match[str]) -> str:
+        imported = posixpath.normpath(posixpath.join(posixpath.dirname(name), statement[2]))
+        if imported not in wrapped:
+            _add_module(imported, wrapped)
+        return f'const {statement[1]} = modules["{imported}"];'
+
+    source = IMPORT.sub(link, _read(name))
+    exports = ", ".join(statement[2] for statement in EXPORT.finditer(source))
+    body = EXPORT.sub(r"\1", source)
+    wrapped[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();'
+
+
+def chart_script() -> str:
+    """JavaScript that defines the function `chart`."""
+    wrapped: dict[str, str] = {}
+    _add_module("chart.js", wrapped)
+    return "\n".join(
+        ['"use strict";', "const modules = {};", *wrapped.values(), 'const { chart } = modules["chart.js"];']
+    )
+
+
+def chart_style() -> str:
+    return _read("chart.css")
