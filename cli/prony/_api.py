@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 
+from prony._output.notes import note
 from prony_analysis import runs
 from prony_analysis.compare import Comparison, compare_folders
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.search import Search
 from prony_analysis.sweeps import Sweep
-from prony_common.errors import Interrupted, PronyError, UsageError, printable
+from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.findings import Finding
 from prony_common.outcomes import Outcome
 from prony_diagnosis.explain import explain
@@ -139,6 +140,4 @@ def compare(
 ) -> Comparison:
     """Each of the others beside `base`. `passed` tells whether they stay within `fail_on`."""
     paths = [Path(each) for each in (base, new, *more)]
-    return compare_folders(
-        paths, [fail_on] if fail_on else [], confidence_level, lambda text: print(printable(text), file=sys.stderr)
-    )
+    return compare_folders(paths, [fail_on] if fail_on else [], confidence_level, note)

@@ -2,13 +2,13 @@
 
 import argparse
 import re
-import sys
 from collections.abc import Callable, Collection
 from datetime import datetime
 from importlib import import_module
 from typing import NoReturn
 
-from prony_common.errors import UsageError, nearest, printable
+from prony._output.notes import note as note
+from prony_common.errors import UsageError, nearest
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
 # kubectl's users put these before the command too.
@@ -98,7 +98,3 @@ def dispatch(
         rest
     )
     return status
-
-
-def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)

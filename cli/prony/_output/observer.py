@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Self
 
-from prony._arguments import note
+from prony._output.notes import note
 from prony._output.progress import progress_display
 from prony_analysis.search import Trial
 from prony_analysis.sweeps import KEY_METRICS

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from prony._arguments import note
+from prony._output.notes import note
 from prony_common.events import RunProgress
 
 SIMPLE_EVERY_S = 2

@@ -2,7 +2,7 @@
 
 import sys
 
-from prony._arguments import note
+from prony._output.notes import note
 from prony._output.run import show_run
 from prony._output.search import show_search
 from prony._output.sweep import show_sweep

@@ -7,7 +7,7 @@ from prony_common.checks import Check, pass_or_fail
 from prony_common.outcomes import Outcome
 
 
-def _rows(found: Search) -> list[list[str]]:
+def search_rows(found: Search) -> list[list[str]]:
     rows = [["offered req/s" if found.over == "rate" else "concurrency", "served req/s", "tokens/s", "", ""]]
     for trial in sorted(found.trials, key=lambda trial: trial.load):
         served = map(number, (trial.requests_per_second, trial.output_tokens_per_second))
@@ -32,9 +32,9 @@ def show_search(found: Search, outcome: Outcome, output: str | None) -> None:
         check = Check("a load meets the targets", pass_or_fail(outcome.status == "passed"), outcome.answer.text)
         print(terminal.junit({f"search over the {found.over}": [check, *outcome.targets]}))
     elif output == "markdown":
-        print(terminal.markdown(outcome.answer.text, _rows(found), _facts(found, outcome)), end="")
+        print(terminal.markdown(outcome.answer.text, search_rows(found), _facts(found, outcome)), end="")
     else:
         print()
-        terminal.print_table(_rows(found), text_columns=[3, 4])
+        terminal.print_table(search_rows(found), text_columns=[3, 4])
         terminal.print_facts([*_facts(found, outcome), ("Files", f"{found.folder}/")])
         terminal.print_answer(outcome.answer.text)

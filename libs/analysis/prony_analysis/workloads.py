@@ -80,6 +80,12 @@ def _request_settings(run: Run, dataset: dict[str, Any]) -> dict[str, str]:
         lengths = {"isl": run.figure("input_sequence_length"), "osl": run.figure("output_sequence_length")}
         return {name: _rounded(length) for name, length in lengths.items() if length >= 1}
     given = {key: value for key, value in dataset.items() if key not in NOT_CONTENT}
+    if (
+        isinstance(entries := given.get("entries"), int)
+        and entries >= run.figure("request_count")
+        and not dataset.get("path")
+    ):
+        del given["entries"]  # no prompt was sent twice
     found = {name.removeprefix("prompts."): value for name, value in flat_settings(given).items()}
     return {
         name.removesuffix(".mean").replace("_", " ").replace(".", " "): value

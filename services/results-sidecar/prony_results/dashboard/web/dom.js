@@ -28,7 +28,7 @@ export function fill(element, ...children) {
 }
 
 const TONES = {
-  good: ["Completed", "Passed", "met", "valid", "pass", "passed", "better", "Ready", "Pareto front"],
+  good: ["Completed", "met", "valid", "pass", "passed", "better", "Ready", "Pareto front"],
   warn: ["Pending", "not measured", "client-limited", "warning", "manual", "client", "thin evidence"],
   bad: ["Failed", "Missed", "missed", "incomplete", "fail", "failed", "worse", "critical", "error"],
   busy: ["Running"],
