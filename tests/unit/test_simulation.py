@@ -65,20 +65,20 @@ class World:
             worker.later(MILLISECOND, worker.obey, entry)
         if self.coordinator:
             self.coordinator.read(entry)
-            self.conduct(self.coordinator.decide(self.now))
+            self.append_decisions(self.coordinator.decide(self.now))
         if isinstance(entry, Fact):
             self.state.apply(entry)
         elif isinstance(entry, BatchPart) and not self.state.ended and (data := self.assembler.add(entry)):
             self.recorded.update(data.split())
 
-    def conduct(self, entries):
+    def append_decisions(self, entries):
         author = self.coordinator
         for entry in entries:
             self.append(entry, sender=lambda: self.coordinator is author)
 
     def tick(self):
         if self.coordinator and self.now >= self.bus_back_at:
-            self.conduct(self.coordinator.tick())
+            self.append_decisions(self.coordinator.tick())
         self.after(TICK_S * SECOND, self.tick)
 
     def crash_coordinator(self):
@@ -86,7 +86,7 @@ class World:
             self.coordinator = Coordinator(self.plan)
             for entry in self.log:
                 self.coordinator.read(entry)
-            self.conduct(self.coordinator.decide(self.now))
+            self.append_decisions(self.coordinator.decide(self.now))
 
         self.coordinator = None
         self.after(self.dice.uniform(0.01, 1) * SECOND, restart)
@@ -134,7 +134,7 @@ class Worker:
     def beat(self):
         world = self.world
         if world.coordinator and world.now >= world.bus_back_at and world.dice.random() >= world.loss:
-            world.conduct(world.coordinator.hear(Heartbeat(self.name, True, self.replaces)))
+            world.append_decisions(world.coordinator.on_heartbeat(Heartbeat(self.name, True, self.replaces)))
         self.flush()
         for assignment in list(self.assignments.values()):
             self.drive(assignment)
@@ -261,7 +261,7 @@ def test_a_frozen_workers_late_records_replace_lost():
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
-def test_no_worker_idles_at_the_end_while_another_holds_stock(workers):
+def test_no_worker_idles_at_the_end_while_another_has_leased_requests(workers):
     world = World(1, [Phase(concurrency=16, requests=160)], workers, (1000, 1000))
     world.run()
     assert world.peak == 16

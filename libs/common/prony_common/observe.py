@@ -23,7 +23,7 @@ _providers: list[TracerProvider] = []
 
 
 def configure_logs(destination: TextIO, level: str) -> None:
-    """One JSON object a line, with the libraries' own warnings among them."""
+    """Logs one JSON object on each line. Warnings from libraries get the same form."""
     shared: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
@@ -34,7 +34,7 @@ def configure_logs(destination: TextIO, level: str) -> None:
     structlog.configure(
         processors=[*shared, structlog.processors.JSONRenderer()],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _ForgivingLogger(destination),
+        logger_factory=lambda *_: _BestEffortLogger(destination),
     )
     handler = logging.StreamHandler(destination)
     renderer = structlog.processors.JSONRenderer()
@@ -43,7 +43,7 @@ def configure_logs(destination: TextIO, level: str) -> None:
     logging.raiseExceptions = False
 
 
-class _ForgivingLogger:
+class _BestEffortLogger:
     """A full disk must not turn a log line into a crash."""
 
     def __init__(self, destination: TextIO) -> None:
@@ -59,32 +59,32 @@ class _ForgivingLogger:
 
 
 def _add_trace_id(_logger: object, _level: str, event: EventDict) -> EventDict:
-    if (context := trace.get_current_span().get_span_context()).is_valid:
+    context = trace.get_current_span().get_span_context()
+    if context.is_valid:
         event["trace_id"] = trace.format_trace_id(context.trace_id)
     return event
 
 
 def is_exporting() -> bool:
-    off = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
-    return not off and any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT"))
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
+        return False
+    return any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT"))
 
 
-if is_exporting():  # now, so that the processes that are forked later share the work and the memory
+if is_exporting():  # imported now, so that forked processes do not each pay for it
     import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter")
 
 
 def passed_on_settings() -> dict[str, str]:
-    """For the pods that this process makes. Headers may hold a key, which a tenant must not get."""
+    """The tracing variables for pods that this process creates, without any that may hold a credential."""
+    if not is_exporting():
+        return {}
     wanted = re.compile(r"OTEL_(?!.*(HEADERS|CERTIFICATE|KEY)).*|PRONY_TRACE_EVERY")
-    return (
-        {name: value for name, value in os.environ.items() if wanted.fullmatch(name) and "@" not in value}
-        if is_exporting()
-        else {}
-    )
+    return {name: value for name, value in os.environ.items() if wanted.fullmatch(name) and "@" not in value}
 
 
-class _Ids(RandomIdGenerator):
-    """A request's span gets the id that the server was already told."""
+class _SpanIds(RandomIdGenerator):
+    """Lets a request's span have the id that was sent to the server in `traceparent`."""
 
     chosen: int | None = None
 
@@ -92,19 +92,19 @@ class _Ids(RandomIdGenerator):
         return self.chosen or super().generate_span_id()
 
 
-_ids = _Ids()
+_span_ids = _SpanIds()
 
 
 @cache
 def _tracer(service: str) -> trace.Tracer:
     name = f"{os.environ.get('OTEL_SERVICE_NAME') or 'prony'}-{service}"
     resource = OTELResourceDetector().detect().merge(Resource({"service.name": name}))
-    provider = TracerProvider(resource=resource, shutdown_on_exit=False, id_generator=_ids)
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False, id_generator=_span_ids)
     if is_exporting():
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-        given = any(name.startswith("OTEL_EXPORTER") and name.endswith("TIMEOUT") for name in os.environ)
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=None if given else 1)))
+        has_timeout = any(name.startswith("OTEL_EXPORTER") and name.endswith("TIMEOUT") for name in os.environ)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=None if has_timeout else 1)))
     _providers.append(provider)
     return provider.get_tracer("prony")
 
@@ -123,16 +123,16 @@ def span(service: str, name: str, headers: Mapping[str, str] | None = None, **at
 def past_span(
     service: str, name: str, span_id: int, start_ns: int, kind: trace.SpanKind, attributes: Mapping[str, Any]
 ) -> trace.Span:
-    """A child of the current span, for the caller to end."""
-    _ids.chosen = span_id
+    """A child of the current span that began in the past. The caller must end it."""
+    _span_ids.chosen = span_id
     try:
         return _tracer(service).start_span(name, kind=kind, attributes=attributes, start_time=start_ns)
     finally:
-        _ids.chosen = None
+        _span_ids.chosen = None
 
 
 def trace_id() -> str:
-    """Of the current span, if it is exported."""
+    """The current span's trace id, or an empty string if the span is not exported."""
     context = trace.get_current_span().get_span_context()
     return trace.format_trace_id(context.trace_id) if context.is_valid and is_exporting() else ""
 

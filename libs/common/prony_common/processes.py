@@ -1,4 +1,8 @@
-"""Starts processes in milliseconds by forking a parent that has done the imports and nothing else."""
+"""Starts processes in milliseconds, by forking a launcher that has done the imports and nothing else.
+
+The launcher and its children are one process group. The launcher kills the group when its owner's pipe closes. In
+case the launcher itself is killed, each child also watches a second pipe from the owner, the lifeline.
+"""
 
 import asyncio
 import gc
@@ -25,8 +29,8 @@ ProcessMain = Callable[[], Job]
 
 def describe_exit(status: int) -> str:
     if status >= 0:
-        return f"exited with status {status}"
-    hint = " (by a person, or for lack of memory)" if status == -signal.SIGKILL else ""
+        return f"exited with code {status}"
+    hint = " (by a user, or because the system ran out of memory)" if status == -signal.SIGKILL else ""
     return f"was killed by {signal.Signals(-status).name}{hint}"
 
 
@@ -41,44 +45,45 @@ class Forker:
     """Create it before any event loop, thread or socket. Its processes never outlive their owner."""
 
     def __init__(self) -> None:
-        self._pipe, far_end = Pipe()
+        self._pipe, launcher_end = Pipe()
         lifeline, self._lifeline = os.pipe()
         self._exits: dict[int, asyncio.Future[tuple[int, PronyError | None]]] = {}
         self._count = 0
-        gc.freeze()  # a collection would write to every shared page, and so copy it
+        gc.freeze()  # a garbage collection would write to every shared page, which copies it
         self.group = os.fork()
         if self.group == 0:
             self._pipe.close()
             os.close(self._lifeline)
-            _serve_forks(far_end, lifeline)
-        os.setpgid(self.group, self.group)  # out of reach of the terminal's Ctrl+C
-        far_end.close()
+            _serve_forks(launcher_end, lifeline)
+        os.setpgid(self.group, self.group)  # so that the terminal's Ctrl+C does not reach the group
+        launcher_end.close()
         os.close(lifeline)
 
     async def run(self, title: str, target: ProcessMain) -> int:
-        """Runs a process to its end and returns its exit status, or raises the PronyError that ended it."""
+        """Runs a process to its end and returns its exit code, or raises the PronyError that ended it."""
         loop = asyncio.get_running_loop()
         self._count += 1
         number = self._count
-        self._exits[self._count] = loop.create_future()
+        self._exits[number] = loop.create_future()
         try:
             self._pipe.send((number, title, target))
         except OSError:
             raise PronyError(f"Cannot start '{title}': the process 'prony launcher' was killed.") from None
-        loop.add_reader(self._pipe.fileno(), self._hear)
+        loop.add_reader(self._pipe.fileno(), self._on_child_exit)
         status, error = await self._exits[number]
         if error:
             raise error
         return status
 
-    def _hear(self) -> None:
+    def _on_child_exit(self) -> None:
         try:
             number, status, error = self._pipe.recv()
         except (EOFError, OSError):  # the launcher was killed; its children go on
             asyncio.get_running_loop().remove_reader(self._pipe.fileno())
             return
-        if not (exit_ := self._exits.pop(number)).done():
-            exit_.set_result((status, error and PronyError(*error)))
+        exited = self._exits.pop(number)
+        if not exited.done():
+            exited.set_result((status, PronyError(*error) if error else None))
 
     async def terminate(self, limit_s: float) -> None:
         """Asks every process to shut down cleanly, and waits until they have."""
@@ -102,32 +107,35 @@ def _serve_forks(pipe: Connection, lifeline: int) -> NoReturn:
     children: dict[Any, tuple[int, int]] = {}  # each child holds a pipe open, and writes its error there
     try:
         while True:
-            for ready in select.select([pipe, *children], [], [])[0]:
-                if ready is not pipe:
+            readable, _, _ = select.select([pipe, *children], [], [])
+            for ready in readable:
+                if ready is not pipe:  # a child has ended
                     number, pid = children.pop(ready)
                     error = None
                     with ready, suppress(EOFError):
                         error = ready.recv()
-                    pipe.send((number, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), error))
-                elif command := pipe.recv():
+                    _, wait_status = os.waitpid(pid, 0)
+                    pipe.send((number, os.waitstatus_to_exitcode(wait_status), error))
+                elif command := pipe.recv():  # Forker.run
                     number, title, target = command
                     reader, writer = Pipe(duplex=False)
-                    if (pid := os.fork()) == 0:
+                    pid = os.fork()
+                    if pid == 0:
                         for inherited in (pipe, reader, *children):
                             inherited.close()
-                        _be_child(title, target, lifeline, writer)
+                        _run_child(title, target, lifeline, writer)
                     writer.close()
                     children[reader] = number, pid
-                else:
+                else:  # Forker.terminate
                     for _, pid in children.values():
                         os.kill(pid, signal.SIGTERM)
-                        os.kill(pid, signal.SIGCONT)
+                        os.kill(pid, signal.SIGCONT)  # a stopped process cannot act on SIGTERM
     finally:
         os.killpg(0, signal.SIGKILL)
         os._exit(1)
 
 
-def _be_child(title: str, target: ProcessMain, lifeline: int, errors: Connection) -> NoReturn:
+def _run_child(title: str, target: ProcessMain, lifeline: int, errors: Connection) -> NoReturn:
     async def main() -> bool:
         async def finish() -> bool:
             await target()
@@ -143,7 +151,8 @@ def _be_child(title: str, target: ProcessMain, lifeline: int, errors: Connection
     status = 1
     try:
         setproctitle(title)
-        status = 0 if uvloop.run(main()) else 128 + signal.SIGTERM
+        finished = uvloop.run(main())
+        status = 0 if finished else 128 + signal.SIGTERM
     except PronyError as error:
         errors.send((error.cause, error.fix))
     except Exception:

@@ -1,4 +1,4 @@
-"""What a worker reports: one packed row a request, and a time for each event that carried output."""
+"""What a worker reports: one packed row for each request, and a time for each event that carried output."""
 
 import struct
 
@@ -8,20 +8,20 @@ from msgspec import Struct
 SUCCEEDED, FAILED, CANCELLED = range(3)
 UNKNOWN = -1
 
-# Times are on the worker's monotonic clock, and 0 where the moment never came.
+# Times are on the worker's monotonic clock. The time of something that never happened is 0.
 _FIELDS = {
     "index": "q",
     "turn": "H",
     "phase": "B",
-    "target": "H",
-    "model": "H",
+    "destination": "H",  # an index into the endpoint's URLs
+    "model": "H",  # an index into the endpoint's models
     "outcome": "B",
     "streamed": "?",
     "reused": "?",
-    "reopened": "?",  # its idle connection was closed before the request arrived, so it took another
-    "due": "q",  # the schedule's time, or when its slot came free
+    "reopened": "?",  # the server had closed the idle connection, so the request went out on a new one
+    "due": "q",  # the schedule's time, or when its slot became free
     "ready": "q",  # it was due and had a slot
-    "began": "q",  # the worker took it up
+    "began": "q",  # the worker started on it
     "sent": "q",  # just before the first send call, so after any connection set-up
     "written": "q",
     "first_byte": "q",
@@ -30,8 +30,8 @@ _FIELDS = {
     "bytes_received": "I",
     "events": "i",
     "answer_event": "i",  # the first event that was not reasoning
-    "first_tokens": "i",  # in the first event, where usage comes with each
-    "doubtful": "i",  # reads whose time is not the kernel's
+    "first_tokens": "i",  # tokens in the first event, if every event reports usage
+    "doubtful": "i",  # reads without a reliable kernel timestamp
     "asked_input": "i",
     "asked_output": "i",
     "usage_input": "i",
@@ -53,7 +53,7 @@ CLIENT_FAILURE = "ClientResourceError"
 
 
 class Vitals(Struct, frozen=True):
-    """A worker's own state while it had load to drive, since its last batch."""
+    """A worker's CPU use, clock and delays since its last batch, counted only while it had an assignment."""
 
     host: str
     kernel_stamps: bool
@@ -69,7 +69,11 @@ class Vitals(Struct, frozen=True):
 
 
 class Batch(Struct, frozen=True):
-    """`failures` and `texts` (the answer and the reasoning, where there was no usage) go by row number."""
+    """Finished requests. Adding `shift_ns` to a time puts it on the run's clock.
+
+    `failures` and `texts` are keyed by row number. `texts` has the answer and the reasoning of replies whose tokens
+    the records-manager must count.
+    """
 
     shift_ns: int
     rows: bytes

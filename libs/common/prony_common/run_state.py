@@ -1,10 +1,18 @@
-"""A run's state as a pure fold over the facts in its log.
+"""The lease protocol: a run's state, worked out from the facts in its log and from nothing else.
 
-A phase's load is cut into shards: a share of the concurrency slots, or every n-th request of a rate. A worker
-holds a shard for an assignment, and claims requests for it shortly before it needs them. The orders that answer a fact
-depend on nothing but the facts before it, so a restarted timing-manager repeats its predecessor's orders exactly,
-and the records-manager arrives at the same count. A leased request returns to the pool only when its own worker
-hands it back, so none can go out twice.
+A phase's load is split into shards. A shard is a share of the concurrency slots, or every n-th request of a rate.
+
+1. `Assigned` gives a shard to a worker. That pairing is an assignment, and has a number of its own.
+2. The worker sends a `Claim` before it runs out of requests, and a `Lease` answers with a range of them. The worker
+   sends those from its own clock, so the bus is never on the timing path.
+3. `Drained` ends the assignment, and hands back the leased requests that were not sent.
+4. If the worker dies or falls silent, `Revoked` takes the shard away, and another worker is assigned to it.
+
+No request is sent twice, because a leased request is leased again only after its own worker has handed it back. The
+leased requests of a dead worker are counted as lost.
+
+The orders that answer a fact depend only on the facts before it, and a repeated fact changes nothing. So a restarted
+timing-manager arrives at the same orders by replaying the log, and the records-manager arrives at the same counts.
 """
 
 from collections import Counter, deque
@@ -32,14 +40,14 @@ from prony_common.messages import (
 from prony_common.plan import Phase
 
 ENDLESS = 1 << 47
-# A request waits for a slot of its own shard, so a small cap on a rate is not divided.
+# A request can only use a slot of its own shard, so a rate with a small --concurrency is not split into shards.
 MIN_CAPPED_SLOTS = 64
 
 Presence = Literal["live", "silent", "given-up", "exited"]
 
 
 class Pool:
-    """Requests that are not leased."""
+    """Requests that are not leased, as ranges of indices in ascending order."""
 
     def __init__(self, indices: range) -> None:
         self.spans = deque([indices] if indices else [])
@@ -48,6 +56,7 @@ class Pool:
         return sum(map(len, self.spans))
 
     def take(self, count: int) -> range:
+        """At most `count` requests, all from the first range."""
         if not self.spans:
             return range(0)
         first = self.spans.popleft()
@@ -65,10 +74,11 @@ class Shard:
     slots: int | None
     pool: Pool
     assignment: int | None = None
-    expired: bool = False
+    expired: bool = False  # the phase's time is up
 
     @property
     def vacant(self) -> bool:
+        """Whether it needs a worker."""
         return self.assignment is None and not self.expired and bool(self.pool.spans)
 
 
@@ -86,12 +96,12 @@ class RunState:
     count_requests: Callable[[int, range], int] = lambda _phase, conversations: len(conversations)
     clock: ClockSet | None = None
     workers: dict[str, Presence] = field(default_factory=dict)
-    starts: list[int] = field(default_factory=list)
-    shards: list[Shard] = field(default_factory=list)
-    assignments: dict[int, Assignment] = field(default_factory=dict)
-    leased: Counter[int] = field(default_factory=Counter)
+    starts: list[int] = field(default_factory=list)  # the start time of each phase so far
+    shards: list[Shard] = field(default_factory=list)  # of the current phase
+    assignments: dict[int, Assignment] = field(default_factory=dict)  # until drained, even if revoked
+    leased: Counter[int] = field(default_factory=Counter)  # requests by phase, less those handed back
     incidents: list[str] = field(default_factory=list)
-    departures: int = 0
+    departures: int = 0  # workers that were shut down under load
     stop: Stop | None = None
     sampling: bool = False
     phase_over: bool = True
@@ -105,6 +115,7 @@ class RunState:
         return [worker for worker, presence in self.workers.items() if presence == "live"]
 
     def apply(self, fact: Fact) -> list[AnyOrder]:
+        """Takes the log's next fact, and returns the orders that follow from it."""
         if self.ended:
             return []
         self._orders = []
@@ -119,14 +130,14 @@ class RunState:
             case Joined():
                 self._join(fact)
             case Missing():
-                self._miss(fact)
+                self._mark_missing(fact)
             case PhaseStarted():
                 self._start(fact)
             case Drained():
                 self._drain(fact)
             case Stop():
                 self._stop(fact)
-        self._settle()
+        self._advance()
         return self._orders
 
     def ledger(self, phase: int, succeeded: int, failed: int, cancelled: int) -> Ledger:
@@ -147,10 +158,10 @@ class RunState:
         if self.workers.get(fact.worker) != "exited":
             self.workers[fact.worker] = "live"
 
-    def _miss(self, fact: Missing) -> None:
+    def _mark_missing(self, fact: Missing) -> None:
         presence = self.workers.get(fact.worker)
         if presence == "live" and not fact.given_up:
-            self.incidents.append(f"Worker {fact.worker} fell silent: it was frozen, cut off or killed.")
+            self.incidents.append(f"Worker {fact.worker} fell silent: it was frozen, disconnected or killed.")
             self._remove(fact.worker, "silent")
         elif presence == "silent" and fact.given_up:
             self.workers[fact.worker] = "given-up"
@@ -168,51 +179,61 @@ class RunState:
         self.starts.append(fact.start_ns)
         phase = self.phases[fact.phase]
         total = ENDLESS if phase.conversations is None else phase.conversations
-        slots = phase.concurrency and min(phase.concurrency, total)
-        most = total if slots is None else slots // MIN_CAPPED_SLOTS if phase.paced else slots
-        count = max(1, min(len(self.live), most, phase.prefill_concurrency or most))
-        shared = Pool(range(total))
-        self.shards = [
-            Shard(n, slots and len(range(n, slots, count)), Pool(range(n, total, count)) if phase.paced else shared)
-            for n in range(count)
-        ]
+        slots = None if phase.concurrency is None else min(phase.concurrency, total)
+        count = self._shard_count(phase, total, slots)
+        shared_pool = Pool(range(total))
+        self.shards = []
+        for number in range(count):
+            own_slots = None if slots is None else len(range(number, slots, count))
+            # With a timetable each request has its own due time, so each shard takes every n-th one.
+            pool = Pool(range(number, total, count)) if phase.paced else shared_pool
+            self.shards.append(Shard(number, own_slots, pool))
+
+    def _shard_count(self, phase: Phase, total: int, slots: int | None) -> int:
+        """One for each live worker, if the load can be split that far."""
+        if slots is None:
+            most = total
+        elif phase.paced:
+            most = slots // MIN_CAPPED_SLOTS
+        else:
+            most = slots
+        return max(1, min(len(self.live), most, phase.prefill_concurrency or most))
 
     def _claim(self, claim: Claim) -> None:
         assignment = self.assignments.get(claim.assignment)
-        if (
-            not assignment
-            or assignment.shard.assignment != claim.assignment
-            or claim.number != assignment.claims
-            or self.stop
-        ):
+        if not assignment or self.stop:
+            return
+        revoked = assignment.shard.assignment != claim.assignment
+        repeated = claim.number != assignment.claims
+        if revoked or repeated:
             return
         assignment.claims += 1
         wanted = claim.wanted
         shard = assignment.shard
         phase = self.phases[assignment.phase]
         if not phase.paced and len(self.shards) > 1 and shard.slots and phase.concurrency:
-            # Stock shrinks with what is left, so that no worker idles at the end while another holds some.
-            fair_stock = len(shard.pool) * shard.slots // (2 * phase.concurrency)
-            wanted = min(wanted, max(0, fair_stock - claim.spare))
+            # Leases shrink toward the phase's end, so that no worker is idle while another has requests to spare.
+            fair_share = len(shard.pool) * shard.slots // (2 * phase.concurrency)
+            wanted = min(wanted, max(0, fair_share - claim.spare))
         self._lease(claim.assignment, wanted)
 
     def _lease(self, number: int, count: int) -> None:
         assignment = self.assignments[number]
         span = assignment.shard.pool.take(count)
         self.leased[assignment.phase] += self.count_requests(assignment.phase, span)
-        self._order(
-            Lease, assignment.worker, number, (span.start, span.stop, span.step), not assignment.shard.pool.spans
-        )
+        is_last = not assignment.shard.pool.spans
+        self._order(Lease, assignment.worker, number, (span.start, span.stop, span.step), is_last)
 
     def _drain(self, fact: Drained) -> None:
-        if not (assignment := self.assignments.pop(fact.assignment, None)):
+        assignment = self.assignments.pop(fact.assignment, None)
+        if not assignment:
             return
         unused = [range(*span) for span in fact.unused]
-        self.leased[assignment.phase] -= fact.skipped + sum(
-            self.count_requests(assignment.phase, span) for span in unused
-        )
+        unused_requests = sum(self.count_requests(assignment.phase, span) for span in unused)
+        self.leased[assignment.phase] -= fact.skipped + unused_requests
         assignment.shard.pool.give_back(unused)
-        assignment.shard.expired |= fact.expired
+        if fact.expired:
+            assignment.shard.expired = True
         if assignment.shard.assignment == fact.assignment:
             assignment.shard.assignment = None
         if fact.leaving and self.workers[assignment.worker] != "exited":
@@ -227,28 +248,36 @@ class RunState:
                 self._order(Revoked, assignment.worker, number, True)
         self.ended = fact.now
 
-    def _settle(self) -> None:
-        phase = len(self.starts) - 1
+    def _advance(self) -> None:
+        """Finds workers for the vacant shards, and ends the phase and the run when nothing is left to wait for."""
         vacant = [] if self.stop else [shard for shard in self.shards if shard.vacant]
-        if vacant and (live := self.live):
-            held = Counter(
-                self.assignments[shard.assignment].worker for shard in self.shards if shard.assignment is not None
-            )
-            for shard in vacant:
-                if shard.vacant:
-                    worker = min(live, key=held.__getitem__)
-                    held[worker] += 1
-                    self._assign(shard, worker, phase)
+        if vacant and self.live:
+            self._assign_to_least_busy(vacant)
         awaited = any(self.workers[assignment.worker] in ("live", "silent") for assignment in self.assignments.values())
         self.phase_over = not awaited and not vacant
-        self.ended |= self.phase_over and (self.stop is not None or len(self.starts) == len(self.phases))
+        if self.phase_over and (self.stop is not None or len(self.starts) == len(self.phases)):
+            self.ended = True
         if self.ended:
             for worker in self.workers:
                 self._order(Dismissed, worker)
 
-    def _assign(self, shard: Shard, worker: str, phase: int) -> None:
+    def _assign_to_least_busy(self, shards: list[Shard]) -> None:
+        live = self.live
+        shards_held = Counter(
+            self.assignments[shard.assignment].worker for shard in self.shards if shard.assignment is not None
+        )
+        for shard in shards:
+            if shard.vacant:  # an earlier shard's first lease may have emptied the shared pool
+                worker = min(live, key=lambda name: shards_held[name])
+                shards_held[worker] += 1
+                self._assign(shard, worker)
+
+    def _assign(self, shard: Shard, worker: str) -> None:
+        phase = len(self.starts) - 1
         self._assignment_count += 1
-        shard.assignment = number = self._assignment_count
+        number = self._assignment_count
+        shard.assignment = number
         self.assignments[number] = Assignment(worker, phase, shard)
         self._order(Assigned, worker, number, phase, self.starts[phase], shard.number, len(self.shards), shard.slots)
+        # The first lease needs no claim, so the worker can begin at once.
         self._lease(number, 1 if self.phases[phase].paced else shard.slots or 1)

@@ -1,4 +1,4 @@
-"""When things are due. Times count from the phase's start, so a late send shifts no other."""
+"""When requests are due. Times count from the phase's start, so a late send does not delay the others."""
 
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
@@ -23,13 +23,17 @@ class Timetable(Protocol):
 
 
 class Schedule:
-    """A rate. The first request is due after one gap. `smoothness` is as in a Phase."""
+    """Arrivals at a rate. The first request is due after one gap. `smoothness` is as in a Phase.
+
+    Times are drawn in blocks, each with its own seed, so any index can be looked up without keeping them all.
+    """
 
     def __init__(self, rate: float, smoothness: float | None, seed: int, phase: int, ramp_s: float = 0) -> None:
         self._gap_ns = SECOND / rate
         self._shape = smoothness
         self._seed = [seed, Purpose.ARRIVALS, phase]
         self._ramp_ns = ramp_s * SECOND
+        # The time at which each block starts: as it would be without the ramp, and with it.
         self._steady_starts = [0.0]
         self._starts = [0]
         self._block = lru_cache(maxsize=64)(self._draw_block)
@@ -84,7 +88,7 @@ class TraceSchedule:
 
 
 class UserSchedule:
-    """The first users begin one gap apart. A newcomer follows for each conversation's worth of gaps."""
+    """The first users begin one gap apart. After them, a new user begins every `mean_turns` gaps."""
 
     def __init__(self, rate: float, users: int, mean_turns: float) -> None:
         self._gap_ns = SECOND / rate
@@ -92,19 +96,25 @@ class UserSchedule:
         self._mean_turns = mean_turns
 
     def due(self, index: int) -> int:
-        return round(self._gap_ns * (min(index, self._users) + max(0, index - self._users) * self._mean_turns))
+        gaps = min(index, self._users) + max(0, index - self._users) * self._mean_turns
+        return round(self._gap_ns * gaps)
 
     def count_until(self, elapsed_ns: int) -> int:
         return bisect_right(range(1 << 40), elapsed_ns, key=self.due)
 
 
+def _mean_turns(workload: Workload) -> float:
+    if workload.dataset:
+        return workload.dataset.requests / workload.dataset.conversations
+    return workload.turns.mean if workload.turns else 1
+
+
 def timetable(workload: Workload, phase: Phase, number: int, dataset: Dataset | None) -> Timetable | None:
+    """None for a phase that only has a concurrency."""
     if phase.replay and dataset:
         return TraceSchedule(dataset, phase.first, phase.replay)
-    if phase.rate and phase.users:
-        info = workload.dataset
-        turns = workload.turns
-        return UserSchedule(
-            phase.rate, phase.users, info.requests / info.conversations if info else turns.mean if turns else 1
-        )
-    return Schedule(phase.rate, phase.smoothness, workload.seed, number, phase.rate_ramp) if phase.rate else None
+    if not phase.rate:
+        return None
+    if phase.users:
+        return UserSchedule(phase.rate, phase.users, _mean_turns(workload))
+    return Schedule(phase.rate, phase.smoothness, workload.seed, number, phase.rate_ramp)

@@ -40,6 +40,7 @@ def scramble(*numbers: int) -> int:
 
 
 def chance(*numbers: int) -> float:
+    """A value from 0 to 1 that looks random."""
     return scramble(*numbers) / (_MASK + 1)
 
 
@@ -50,7 +51,8 @@ def pick(weights: list[float], random: Generator, size: int) -> NDArray[np.int64
 def draw(length: Length, random: Generator, size: int, least: int = 1) -> NDArray[np.int64]:
     if length.peaks:
         options = np.array([draw(peak, random, size, least) for _, peak in length.peaks])
-        values = options[pick([weight for weight, _ in length.peaks], random, size), np.arange(size)]
+        chosen = pick([weight for weight, _ in length.peaks], random, size)
+        values = options[chosen, np.arange(size)]
     elif length.median:
         values = random.lognormal(log(length.median), sqrt(2 * log(length.mean / length.median)), size)
     elif length.spread:

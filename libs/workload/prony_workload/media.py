@@ -1,4 +1,4 @@
-"""Synthetic images and audio as data URLs. They are noise, so no server has seen them before."""
+"""Synthetic images and audio as data URLs. They are random noise, so no server has them in a cache."""
 
 import io
 import wave
@@ -9,7 +9,7 @@ from numpy.random import Generator
 from prony_common.plan import Audio, Images
 from prony_workload.draws import draw
 
-NOISE_GRAIN = 8
+NOISE_GRAIN = 8  # pixels
 
 
 def data_url(kind: str, data: bytes) -> str:
@@ -19,9 +19,11 @@ def data_url(kind: str, data: bytes) -> str:
 def image(settings: Images, random: Generator) -> str:
     from PIL import Image
 
-    width, height = (int(draw(side, random, 1)[0]) for side in (settings.width, settings.height))
-    grain = -(-width // NOISE_GRAIN), -(-height // NOISE_GRAIN)
-    picture = Image.frombytes("RGB", grain, random.bytes(3 * grain[0] * grain[1]))
+    width = int(draw(settings.width, random, 1)[0])
+    height = int(draw(settings.height, random, 1)[0])
+    columns = (width + NOISE_GRAIN - 1) // NOISE_GRAIN
+    rows = (height + NOISE_GRAIN - 1) // NOISE_GRAIN
+    picture = Image.frombytes("RGB", (columns, rows), random.bytes(3 * columns * rows))
     file = io.BytesIO()
     picture.resize((width, height), Image.Resampling.NEAREST).save(file, settings.format, compress_level=1)
     return data_url(f"image/{settings.format}", file.getvalue())
@@ -30,7 +32,8 @@ def image(settings: Images, random: Generator) -> str:
 def audio(settings: Audio, random: Generator) -> str:
     rate = int(random.choice(settings.sample_rates))
     file = io.BytesIO()
-    frames = max(1, rate * int(draw(settings.milliseconds, random, 1)[0]) // 1000)
+    milliseconds = int(draw(settings.milliseconds, random, 1)[0])
+    frames = max(1, rate * milliseconds // 1000)
     with wave.open(file, "wb") as sound:
         sound.setparams((settings.channels, 2, rate, frames, "NONE", ""))
         sound.writeframes(random.integers(-8000, 8000, frames * settings.channels, dtype="<i2").tobytes())

@@ -24,9 +24,9 @@ class Kind(IntEnum):
 
 
 class Prompts:
-    """A text's first words spell its number, so no two are alike and they part as early as can be.
+    """A text's first words encode its number, so two texts differ as early as possible and share no cached prefix.
 
-    The rest is cut from one long random text, which costs a copy rather than a draw for each word.
+    The rest is a slice of one long random text, which is much cheaper than drawing each word.
     """
 
     def __init__(self, vocabulary: Vocabulary, seed: int) -> None:
@@ -34,7 +34,7 @@ class Prompts:
         self._openers: list[str] = random.permutation(vocabulary.openers).tolist()
         self._words: list[str] = random.permutation(vocabulary.words).tolist()
         filler = [self._words[n] for n in random.integers(len(self._words), size=FILLER_WORDS).tolist()]
-        self._filler = "".join(filler) * 2
+        self._filler = "".join(filler) * 2  # twice, so that a slice can wrap around
         self._offsets = [0, *accumulate(map(len, filler * 2))]
 
     def text(self, number: int, tokens: int, kind: Kind = Kind.PROMPT, variant: int = 0, opens: bool = True) -> str:
@@ -44,9 +44,9 @@ class Prompts:
         if kind or variant:
             number += scramble(kind, variant) >> 8
         words = self._words
-        firsts = self._openers if opens else self._words
-        rest, digit = divmod(number, len(firsts))
-        text = firsts[digit]
+        first_words = self._openers if opens else self._words
+        rest, digit = divmod(number, len(first_words))
+        text = first_words[digit]
         choices = len(words)
         for _ in range(min(tokens, HEAD_WORDS) - 1):
             digit = (rest + 31 * digit + 7) % choices

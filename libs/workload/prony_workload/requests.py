@@ -18,6 +18,8 @@ from prony_workload.endpoints.api import LIMIT_FIELDS, Json, message_of
 from prony_workload.reply import Reply
 from prony_workload.script import Script
 
+BATCH_OVERRIDES = ("model", "stream", "stream_options", *LIMIT_FIELDS)
+
 
 class Destination(NamedTuple):
     """Where requests go. `path` includes the query."""
@@ -71,27 +73,27 @@ def extra_inputs(endpoint: Endpoint, credentials: Credentials) -> Json:
 def merged(body: Json, extra: Json) -> Json:
     """Extra inputs go at the top level, except in TGI's API, which keeps them under `parameters`."""
     if "parameters" in body and "inputs" in body:
+        flat = {name: value for name, value in extra.items() if name != "parameters"}
         nested = extra.get("parameters", {})
-        return body | {
-            "parameters": body["parameters"] | {k: v for k, v in extra.items() if k != "parameters"} | nested
-        }
+        return body | {"parameters": body["parameters"] | flat | nested}
     return body | extra
 
 
 class Conversation:
-    """One conversation's progress. It stays with one worker, one URL and one model."""
+    """One conversation's progress. It stays with one worker, one URL and one model; the last two are indices."""
 
-    __slots__ = ("history", "index", "kept", "model", "phase", "target", "tokens", "turn", "turns")
+    __slots__ = ("destination", "history", "index", "kept", "model", "phase", "tokens", "turn", "turns")
 
-    def __init__(self, phase: int, index: int, turns: int, target: int, model: int) -> None:
+    def __init__(self, phase: int, index: int, turns: int, destination: int, model: int) -> None:
         self.phase = phase
         self.index = index
         self.turns = turns
-        self.target = target
+        self.destination = destination
         self.model = model
-        self.turn = self.tokens = 0
+        self.turn = 0
+        self.tokens = 0  # in the history
         self.history: list[Json] = []
-        self.kept: Any = None  # its own connection, where it has one
+        self.kept: Any = None  # the connection that it keeps between turns, with sticky sessions
 
     @property
     def remaining(self) -> int:
@@ -114,33 +116,36 @@ class Requests:
         self._keeps_history = not workload.dataset or workload.dataset.history
         self._has_preamble = bool(workload.system_prompt or workload.system_tokens or workload.context_tokens)
         self._id_formats = [plan.request_id_format(phase).encode() for phase in range(len(plan.phases))]
-        self.targets = [destination_of(url, endpoint, credentials) for url in endpoint.urls]
+        self.destinations = [destination_of(url, endpoint, credentials) for url in endpoint.urls]
         self._traces = request_traces(plan.run)
-        self._heads = [self._head(target) for target in self.targets]
-        self._model_cuts = list(accumulate(endpoint.model_weights or []))
+        self._heads = [self._head(destination) for destination in self.destinations]
+        self._cumulative_weights = list(accumulate(endpoint.model_weights or []))
         limits = (self._extra.get(field) for field in LIMIT_FIELDS)
         self._fixed_limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), None)
-        self._script.turn(plan.phases[0], 0, 0)  # what is built on first use is built now, before anything is due
+        self._script.turn(plan.phases[0], 0, 0)  # fills the caches now, so that the first request is not late
 
-    def _head(self, target: Destination) -> bytes:
-        """A format for the request's head, given its own id, its conversation's id twice, its trace and its length."""
-        given = {name.lower() for name in target.headers}
-        lines = [f"POST {target.path} HTTP/1.1", *(f"{name}: {value}" for name, value in target.headers.items())]
+    def _head(self, destination: Destination) -> bytes:
+        """A %-format for a request, given its id, its session's id twice, its trace, its length and its body."""
+        unused = "%.0s"  # takes its argument and writes nothing, for a header that the user has set
+        given = {name.lower() for name in destination.headers}
+        lines = [f"POST {destination.path} HTTP/1.1"]
+        lines += [f"{name}: {value}" for name, value in destination.headers.items()]
         head = "\r\n".join(lines).replace("%", "%%")
         for name in ("X-Request-ID", "X-Correlation-ID", self._endpoint.session_header):
-            head += "%.0s" if name.lower() in given else f"\r\n{name.replace('%', '%%')}: %s"
+            head += unused if name.lower() in given else f"\r\n{name.replace('%', '%%')}: %s"
             given.add(name.lower())
-        head += "\r\ntraceparent: %s" if self._traces and "traceparent" not in given else "%.0s"
+        head += "\r\ntraceparent: %s" if self._traces and "traceparent" not in given else unused
         return f"{head}\r\nContent-Length: %d\r\n\r\n%s".encode()
 
     def begin(self, phase: int, index: int) -> Conversation:
         turns = self._script.turn_count(self._plan.phases[phase], index)
-        lap, target = divmod(index, len(self._heads))
-        if cuts := self._model_cuts:
-            model = bisect(cuts[:-1], cuts[-1] * chance(self._plan.workload.seed, Purpose.MODEL, phase, index))
+        lap, destination = divmod(index, len(self._heads))
+        weights = self._cumulative_weights
+        if weights:
+            model = bisect(weights[:-1], weights[-1] * chance(self._plan.workload.seed, Purpose.MODEL, phase, index))
         else:
             model = lap % len(self._endpoint.models)  # so that every URL gets every model
-        return Conversation(phase, index, turns, target, model)
+        return Conversation(phase, index, turns, destination, model)
 
     def build(self, conversation: Conversation) -> Request:
         """The conversation's next turn."""
@@ -148,10 +153,10 @@ class Requests:
         content, tokens, limit = self._script.turn(phase, phase.first + conversation.index, conversation.turn)
         model = self._endpoint.models[conversation.model]
         if content.payload is not None:
-            body = self._given_body(content.payload, model, limit)
+            body = self._body_from_file(content.payload, model, limit)
         else:
             if self._has_preamble or content.system:
-                self._open(conversation, phase.first + conversation.index, content.system)
+                self._add_preamble(conversation, phase.first + conversation.index, content.system)
             messages = conversation.history + (content.messages or [message_of(content)])
             tokens += conversation.tokens
             if self._keeps_history and not content.messages:
@@ -162,13 +167,15 @@ class Requests:
             body = merged(body, self._extra | (content.extra or {}))
         payload = encode(body)
         id_format = self._id_formats[conversation.phase]
-        session = id_format % (0, conversation.index)
-        own = id_format % (conversation.turn, conversation.index) if conversation.turn else session
-        parent = self._traces.header(conversation.phase, conversation.index, conversation.turn) if self._traces else b""
-        wire = self._heads[conversation.target] % (own, session, session, parent, len(payload), payload)
-        return wire, tokens, (self._fixed_limit or limit) if self.api.generates else None
+        session_id = id_format % (0, conversation.index)
+        request_id = id_format % (conversation.turn, conversation.index) if conversation.turn else session_id
+        trace = self._traces.header(conversation.phase, conversation.index, conversation.turn) if self._traces else b""
+        head = self._heads[conversation.destination]
+        wire = head % (request_id, session_id, session_id, trace, len(payload), payload)
+        asked_output = (self._fixed_limit or limit) if self.api.generates else None
+        return wire, tokens, asked_output
 
-    def _open(self, conversation: Conversation, number: int, own_system: str | None) -> None:
+    def _add_preamble(self, conversation: Conversation, number: int, own_system: str | None) -> None:
         if not conversation.turn:
             system, context, conversation.tokens = self._script.preamble(number)
             texts = {"system": "\n\n".join(filter(None, [system, own_system])), "user": context}
@@ -176,23 +183,28 @@ class Requests:
         elif own_system:
             conversation.history = [*conversation.history, {"role": "assistant", "content": own_system}]
 
-    def _given_body(self, payload: Json, model: str, limit: int | None) -> Json:
+    def _body_from_file(self, payload: Json, model: str, limit: int | None) -> Json:
         """A batch file was written for another server, so it gets this run's model and streaming."""
         info = self._plan.workload.dataset
         if not info or info.format != "openai-batch":
             return payload
-        ours = self.api.body(self._endpoint, model, [], Content(), None if payload.keys() & LIMIT_FIELDS else limit)
-        kept = {
-            name: value for name, value in ours.items() if name in ("model", "stream", "stream_options", *LIMIT_FIELDS)
-        }
-        return {name: value for name, value in payload.items() if name != "stream_options"} | kept
+        if payload.keys() & LIMIT_FIELDS:
+            limit = None
+        ours = self.api.body(self._endpoint, model, [], Content(), limit)
+        overrides = {name: value for name, value in ours.items() if name in BATCH_OVERRIDES}
+        return {name: value for name, value in payload.items() if name != "stream_options"} | overrides
 
     def follow(self, conversation: Conversation, reply: Reply | None) -> tuple[int, int | None] | None:
-        """Takes a turn's reply, or None if it had none. Gives the next turn's think time and its time in a trace."""
+        """Ends a turn, whose `reply` is None if it failed.
+
+        Returns the next turn's think time and its time in a trace, or None if the conversation is over.
+        """
         conversation.turn += 1
         if conversation.turn == conversation.turns or (reply is None and self._keeps_history):
             return None
         if reply and self._keeps_history and conversation.history:
             conversation.history = [*conversation.history, {"role": "assistant", "content": reply.texts()[0]}]
-            conversation.tokens += max(0, reply.usage[1] - max(0, reply.usage[2])) or len(reply.stamps)
+            _, output_tokens, reasoning_tokens, _ = reply.usage
+            answer_tokens = max(0, output_tokens - max(0, reasoning_tokens))
+            conversation.tokens += answer_tokens or len(reply.stamps)
         return self._script.pause(self._plan.phases[conversation.phase].first + conversation.index, conversation.turn)

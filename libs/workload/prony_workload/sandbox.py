@@ -43,7 +43,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if numbers and (max(abs(left), abs(right)) > 1e18 or (operator == "**" and abs(right) > 64)):
             raise SecurityError("a number is too large")
         if not numbers and (operator != "+" or len(left) + len(right) > MAX_CHARACTERS):
-            raise SecurityError(f"{operator} is allowed only on numbers and short text")
+            raise SecurityError(f"{operator} is allowed only on numbers, and + also on short text")
         return super().call_binop(context, operator, left, right)
 
 
@@ -60,9 +60,10 @@ def compile_template(source: str, what: str) -> Callable[[Mapping[str, Any]], st
     def render(variables: Mapping[str, Any]) -> str:
         steps = iter(range(MAX_STEPS))
         text = ""
-        outer = sys.gettrace()
+        earlier_tracer = sys.gettrace()
 
         def count(frame: FrameType, _event: str, _argument: object) -> Any:
+            """Jinja has no limit on loops, so a trace function counts the steps."""
             if next(steps, None) is None:
                 raise SecurityError(f"it takes over {MAX_STEPS:,} steps")
             return count if frame.f_code.co_filename == "<template>" else None
@@ -70,12 +71,13 @@ def compile_template(source: str, what: str) -> Callable[[Mapping[str, Any]], st
         sys.settrace(count)
         try:
             for piece in template.generate(variables):
-                if len(text := text + piece) > MAX_CHARACTERS:
-                    raise SecurityError(f"it gives over {MAX_CHARACTERS >> 20} MiB")
+                text += piece
+                if len(text) > MAX_CHARACTERS:
+                    raise SecurityError(f"its output is over {MAX_CHARACTERS >> 20} MiB")
         except Exception as error:  # whatever the template's own expressions raise
             raise UsageError(f"{what} cannot be rendered: {error}.", "Correct the template.") from None
         finally:
-            sys.settrace(outer)
+            sys.settrace(earlier_tracer)
         return text
 
     return render

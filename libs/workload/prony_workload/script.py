@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 from numpy.random import default_rng
+from numpy.typing import NDArray
 
 from prony_common.plan import MAX_TURNS, MILLISECOND, Length, Phase, Workload
 from prony_workload import media
@@ -22,19 +23,22 @@ class Turn(NamedTuple):
 
 
 class Script:
+    """A conversation's `number` counts through the whole run, and its `index` through one phase. Its `entry` is one of
+    the workload's distinct conversations. When those run out, another `lap` over them begins.
+    """
+
     def __init__(self, workload: Workload, dataset: Dataset | None) -> None:
         self._workload = workload
         self._dataset = dataset
         self._seed = workload.seed
         info = workload.dataset
         self._entries = min(info.conversations, workload.entries or info.conversations) if info else workload.entries
-        self._turn_counts = workload.turns and Draws(workload.turns, self._seed, Purpose.TURNS)
-        self._delays = workload.turn_delay_ms and Draws(workload.turn_delay_ms, self._seed, Purpose.DELAY, least=0)
+        self._turn_counts = Draws(workload.turns, self._seed, Purpose.TURNS) if workload.turns else None
+        delay = workload.turn_delay_ms
+        self._delays = Draws(delay, self._seed, Purpose.DELAY, least=0) if delay else None
         self._lengths = lru_cache(maxsize=64)(self._draw_lengths)
-        self._order = lru_cache(maxsize=2)(
-            lambda lap: default_rng([self._seed, Purpose.ORDER, lap]).permutation(self._entries or 1)
-        )
-        self._plain = not (
+        self._order = lru_cache(maxsize=2)(self._shuffled_entries)
+        self._text_only = not (
             workload.prefix_pool or workload.rankings or workload.images or workload.audio or workload.batch_size > 1
         )
 
@@ -42,29 +46,34 @@ class Script:
     def prompts(self) -> Prompts:
         return Prompts(self._workload.vocabulary, self._seed)
 
+    def _shuffled_entries(self, lap: int) -> NDArray[np.int64]:
+        return default_rng([self._seed, Purpose.ORDER, lap]).permutation(self._entries or 1)
+
     def entry(self, number: int) -> int:
-        """Which of the workload's distinct conversations the run's n-th one is."""
         if not self._entries:
             return number
-        lap, place = divmod(number, self._entries)
+        lap, position = divmod(number, self._entries)
         if self._workload.sampling == "shuffle":
-            return int(self._order(lap)[place])
-        return (
-            scramble(self._seed, Purpose.ORDER, number) % self._entries
-            if self._workload.sampling == "random"
-            else place
-        )
+            return int(self._order(lap)[position])
+        if self._workload.sampling == "random":
+            return scramble(self._seed, Purpose.ORDER, number) % self._entries
+        return position
 
     def turn_count(self, phase: Phase, index: int) -> int:
         if not phase.multi_turn:
             return 1
+        if phase.last_turns and index + 1 == phase.sessions:
+            return phase.last_turns
         entry = self.entry(phase.first + index)
-        turns = (
-            self._dataset.turn_count(entry) if self._dataset else self._turn_counts(entry) if self._turn_counts else 1
-        )
-        if phase.users and index < phase.users:  # the first users are already some way into their conversations
+        if self._dataset:
+            turns = self._dataset.turn_count(entry)
+        elif self._turn_counts:
+            turns = self._turn_counts(entry)
+        else:
+            turns = 1
+        if phase.users and index < phase.users:  # the first users start partway through their conversations
             turns = ceil(turns * (index + 1) / phase.users)
-        return phase.last_turns if phase.last_turns and index + 1 == phase.sessions else min(turns, MAX_TURNS)
+        return min(turns, MAX_TURNS)
 
     def count_requests(self, phase: Phase, indices: range) -> int:
         return sum(self.turn_count(phase, index) for index in indices) if phase.multi_turn else len(indices)
@@ -103,7 +112,7 @@ class Script:
         tokens, limit = self._lengths(entry // BLOCK, turn)[entry % BLOCK]
         if self._dataset:
             return self._with_prefix(self._from_file(self._dataset, phase, number, turn, limit), entry, turn)
-        if self._plain:
+        if self._text_only:
             return Turn(Content([self.prompts.text(entry, tokens, variant=turn)]), tokens, limit)
         return self._with_media(self._synthetic(entry, turn, tokens, limit), entry, turn)
 
@@ -116,35 +125,35 @@ class Script:
             lengths = draw(rankings.passage_tokens, random, int(draw(rankings.passages, random, 1)[0])).tolist()
             passages = [text(entry, length, Kind.PASSAGE, n) for n, length in enumerate(lengths)]
             return Turn(Content(query=text(entry, query), passages=passages), query + sum(lengths), None)
+        # Only a first turn has a prefix. It is partly a share of the prompt's own length, and partly added to it.
         shared = round(tokens * workload.prefix_share) if turn == 0 else 0
-        prefixed = bool(shared or (workload.prefix_tokens and turn == 0))
-        texts = [
-            text(entry, tokens - (0 if n else shared), variant=turn + n * MAX_TURNS, opens=bool(n) or not prefixed)
-            for n in range(workload.batch_size)
-        ]
-        texts[0] = self._prefix(entry, shared + (workload.prefix_tokens if turn == 0 else 0)) + texts[0]
-        return Turn(Content(texts), tokens * workload.batch_size + (workload.prefix_tokens if turn == 0 else 0), limit)
+        added = workload.prefix_tokens if turn == 0 else 0
+        rest = text(entry, tokens - shared, variant=turn, opens=not (shared or added))
+        texts = [self._prefix(entry, shared + added) + rest]
+        for n in range(1, workload.batch_size):
+            texts.append(text(entry, tokens, variant=turn + n * MAX_TURNS))
+        return Turn(Content(texts), tokens * workload.batch_size + added, limit)
 
     def _prefix(self, entry: int, tokens: int) -> str:
         member = scramble(self._seed, Purpose.PREFIX, entry) % (self._workload.prefix_pool or 1)
         return self.prompts.text(member, tokens, Kind.PREFIX)
 
-    def _with_prefix(self, made: Turn, entry: int, turn: int) -> Turn:
-        content = made.content
+    def _with_prefix(self, built: Turn, entry: int, turn: int) -> Turn:
+        content = built.content
         tokens = self._workload.prefix_tokens
         if turn or not tokens or not content.texts:
-            return made
+            return built
         texts = [f"{self._prefix(entry, tokens)} {content.texts[0]}", *content.texts[1:]]
-        return Turn(replace(content, texts=texts), made.input_tokens + tokens, made.output_tokens)
+        return Turn(replace(content, texts=texts), built.input_tokens + tokens, built.output_tokens)
 
-    def _with_media(self, made: Turn, entry: int, turn: int) -> Turn:
+    def _with_media(self, built: Turn, entry: int, turn: int) -> Turn:
         images = self._workload.images
         audio = self._workload.audio
         if images or audio:
             random = default_rng([self._seed, Purpose.MEDIA, entry, turn])
-            made.content.images = [media.image(images, random) for _ in range(images.count)] if images else []
-            made.content.audios = [media.audio(audio, random) for _ in range(audio.count)] if audio else []
-        return made
+            built.content.images = [media.image(images, random) for _ in range(images.count)] if images else []
+            built.content.audios = [media.audio(audio, random) for _ in range(audio.count)] if audio else []
+        return built
 
     def _from_file(self, dataset: Dataset, phase: Phase, number: int, turn: int, limit: int | None) -> Turn:
         info = self._workload.dataset
@@ -152,31 +161,42 @@ class Script:
         if info.pools:
             return self._from_pools(dataset, info.pools, number, limit)
         row = dataset.row(self.entry(number), turn)
-        limit = limit if row.output_tokens < 0 else max(1, row.output_tokens)
+        if row.output_tokens >= 0:
+            limit = max(1, row.output_tokens)
         content = dataset.content(row) or Content()
         if content.says_something:
             return Turn(content, row.input_tokens, limit)
-        # Another lap of the file, or its use in a warm-up, must not find its blocks in the server's cache.
-        lap = 2 * (number // (self._entries or 1)) + (phase.kind == "warmup")
+        # The row has only lengths. Each lap, and a warm-up, gets different text, so that it misses the server's cache.
+        lap = number // (self._entries or 1)
+        variant = 2 * lap + 1 if phase.kind == "warmup" else 2 * lap
         tokens = max(1, row.input_tokens)
         size = info.block_size
         text = self.prompts.text
         ids = dataset.hash_ids(row)[: ceil(tokens / size)]
-        blocks = [text(block, min(size, tokens - n * size), Kind.BLOCK, lap, not n) for n, block in enumerate(ids)]
-        blocks.append(text(number, tokens - len(ids) * size, variant=turn + lap * MAX_TURNS, opens=not ids))
+        blocks = [
+            text(hash_id, min(size, tokens - n * size), Kind.BLOCK, variant, opens=n == 0)
+            for n, hash_id in enumerate(ids)
+        ]
+        blocks.append(text(number, tokens - len(ids) * size, variant=turn + variant * MAX_TURNS, opens=not ids))
         content.texts = ["".join(blocks)]
         return Turn(content, tokens, limit)
 
     def _from_pools(self, dataset: Dataset, pools: list[tuple[str, int, int]], number: int, limit: int | None) -> Turn:
         merged = Content()
         tokens = 0
-        number = number % self._workload.entries if self._workload.entries else number
-        for place, (name, first, count) in enumerate(pools):
-            row = dataset.row(first + scramble(self._seed, Purpose.ORDER, number, place) % count, 0)
+        if self._workload.entries:
+            number %= self._workload.entries
+        for pool_number, (name, first, count) in enumerate(pools):
+            row = dataset.row(first + scramble(self._seed, Purpose.ORDER, number, pool_number) % count, 0)
             drawn = dataset.content(row) or Content()
-            tokens = tokens + row.input_tokens
-            merged.query = " ".join(drawn.texts) if name in ("query", "queries") else drawn.query or merged.query
-            merged.passages += drawn.passages + (drawn.texts if name in ("passage", "passages") else [])
+            tokens += row.input_tokens
+            if name in ("query", "queries"):
+                merged.query = " ".join(drawn.texts)
+            elif drawn.query:
+                merged.query = drawn.query
+            merged.passages += drawn.passages
+            if name in ("passage", "passages"):
+                merged.passages += drawn.texts
             for field in ("texts", "images", "audios", "videos"):
                 getattr(merged, field).extend(getattr(drawn, field))
         return Turn(merged, tokens, limit)

@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 
 MAX_EVENT_BYTES = 4 << 20
+CARRIAGE_RETURN = ord("\r")
 
 
 class EventTooLarge(Exception):
@@ -12,17 +13,18 @@ class EventTooLarge(Exception):
 class EventParser:
     """Gives (name, data) pairs.
 
-    Two servers' errors would be invisible to a strict reader, and come out as events named `error`: llama.cpp's
-    old `error:` field, and Dynamo's `event: error` whose only text is a comment.
+    A strict parser would miss two servers' errors: the `error:` field of older llama.cpp, and Dynamo's `event: error`
+    whose only text is a comment. Both come out as events named `error`.
     """
 
     __slots__ = ("_after_cr", "_comment", "_data", "_first_line", "_name", "_size", "_tail")
 
     def __init__(self) -> None:
-        self._tail: list[bytes] = []
+        self._tail: list[bytes] = []  # the pieces of an unfinished line
         self._data: list[bytes] = []
-        self._name = self._comment = b""
-        self._size = 0
+        self._name = b""
+        self._comment = b""
+        self._size = 0  # bytes held of the unfinished event
         self._after_cr = False
         self._first_line = True
 
@@ -31,31 +33,31 @@ class EventParser:
         return not (self._size or self._after_cr)
 
     def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
-        if self._after_cr and data:
+        if self._after_cr and data:  # a CRLF may be split between two pieces
             data = data.removeprefix(b"\n")
             self._after_cr = False
         if not data:
             return []
         lines = data.splitlines()
-        self._after_cr = data[-1] == 13
+        self._after_cr = data[-1] == CARRIAGE_RETURN
         unfinished = b"" if data[-1] in b"\r\n" else lines.pop()
         events = []
         if lines and self._tail:
             begun = b"".join(self._tail)
             lines[0] = begun + lines[0]
             self._tail = []
-            self._size = self._size - len(begun)
+            self._size -= len(begun)
         if lines and self._first_line:
             lines[0] = lines[0].removeprefix(BOM_UTF8)
             self._first_line = False
         for line in lines:
             if line:
-                self._take(line)
+                self._read_line(line)
                 continue
-            if self._data or self._name == b"error":
-                events.append(
-                    (self._name, b"\n".join(self._data) or (self._comment if self._name == b"error" else b""))
-                )
+            if self._name == b"error":
+                events.append((self._name, b"\n".join(self._data) or self._comment))
+            elif self._data:
+                events.append((self._name, b"\n".join(self._data)))
             self._data = []
             self._name = b""
             self._comment = b""
@@ -67,7 +69,7 @@ class EventParser:
             raise EventTooLarge
         return events
 
-    def _take(self, line: bytes) -> None:
+    def _read_line(self, line: bytes) -> None:
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if not field:

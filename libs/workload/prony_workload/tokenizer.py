@@ -1,4 +1,4 @@
-"""Finds a tokenizer, and the pieces from which prompts of an exact length can be joined without it."""
+"""Finds a tokenizer, and its one-token words, from which workers build prompts of an exact length without it."""
 
 import os
 import random
@@ -33,16 +33,18 @@ def _from_hub(name: str, revision: str | None, download: bool) -> str:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     try:
-        if isinstance(cached := try_to_load_from_cache(name, FILE_NAME, revision=revision), str):
+        cached = try_to_load_from_cache(name, FILE_NAME, revision=revision)
+        if isinstance(cached, str):
             return cached
         if not download:
             raise FileNotFoundError("it is not in the local cache")
-        # A download retries for half a minute where there is no network; this fails at once.
+        # Without a network, a download retries for half a minute. This call fails at once.
         get_hf_file_metadata(hf_hub_url(name, FILE_NAME, revision=revision), timeout=5)
         return hf_hub_download(name, FILE_NAME, revision=revision)
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
         reason = str(error).strip().partition("\n")[0]
-        raise PronyError(f"Cannot get the tokenizer {name}: {reason}", f"{FIX} A gated one needs HF_TOKEN.") from None
+        fix = f"{FIX} For a gated model, set HF_TOKEN."
+        raise PronyError(f"Cannot get the tokenizer {name}: {reason}", fix) from None
 
 
 def token_counter(definition: bytes) -> TokenCounter:
@@ -70,8 +72,10 @@ def common_words() -> Vocabulary:
 def exact_vocabulary(name: str, count: TokenCounter) -> Vocabulary:
     common = common_words()
     letters = list(string.ascii_letters)
-    # Chat templates trim a message, so a prompt opens with no space. Letters serve tokenizers that know no words.
-    for openers, words in (([*common.openers, *map(str.capitalize, common.openers)], common.words), (letters, letters)):
+    # Chat templates trim a message, so a prompt's first word has no leading space.
+    common_openers = [*common.openers, *map(str.capitalize, common.openers)]
+    # Single letters are the fallback, for a tokenizer that knows no words.
+    for openers, words in ((common_openers, common.words), (letters, letters)):
         openers = [piece for piece, tokens in zip(openers, count(openers), strict=True) if tokens == 1]
         if len(openers) < FEWEST_PIECES:
             continue
@@ -82,5 +86,5 @@ def exact_vocabulary(name: str, count: TokenCounter) -> Vocabulary:
             return Vocabulary(openers, words, name)
     raise PronyError(
         f"Prompts of an exact length cannot be built with the tokenizer {name}: it merges neighbouring words.",
-        "Pass --tokenizer builtin; the server's own counts are still reported.",
+        "Pass --tokenizer builtin. The server's own token counts are still reported.",
     )

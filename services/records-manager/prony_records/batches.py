@@ -1,4 +1,4 @@
-"""Joins the parts of workers' numbered batches: each batch comes out once, and a gap is counted."""
+"""Joins the parts of workers' numbered batches: each batch comes out once, and missing batches are counted."""
 
 from collections import Counter
 
@@ -13,7 +13,8 @@ class Assembler:
 
     def add(self, part: BatchPart) -> bytes | None:
         """The whole batch, if this part completes one."""
-        if (skipped := part.batch - self._next[part.worker]) < 0:
+        skipped = part.batch - self._next[part.worker]
+        if skipped < 0:  # a repeat
             return None
         if skipped:
             self.missing += skipped

@@ -4,7 +4,7 @@ from prony_common.events import RunProgress
 from prony_records.collector import Collector
 
 FEWEST_COMPLETED = 10
-MARGIN = 1.5  # where the count of requests can only be guessed
+MARGIN = 1.5  # on the expected number of requests, where that is only an estimate
 
 
 def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
@@ -17,13 +17,16 @@ def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
         return None
     if limit is not None and now.failed > limit * completed:
         return f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {limit:g}."
+    if now.fraction_done >= 1:
+        return None
     expected = phase.requests or MARGIN * completed / max(now.fraction_done, 1e-3)
-    for ceiling in plan.ceilings if now.fraction_done < 1 else []:
-        series = collector.totals(number)[ceiling.tag]
+    for ceiling in plan.ceilings:
+        values = collector.totals(number)[ceiling.tag]
         if ceiling.share is None:
-            broken = series.sum > ceiling.limit * expected
+            broken = values.sum > ceiling.limit * expected
         else:
-            broken = sum((chunk > ceiling.limit).sum() for chunk in series.chunks()) > ceiling.share * expected + 2
+            over_limit = sum((chunk > ceiling.limit).sum() for chunk in values.chunks())
+            broken = over_limit > ceiling.share * expected + 2
         if broken:
             return f"Stopped early: {ceiling.tag} can no longer meet its target of {ceiling.limit:g}."
     return None

@@ -1,6 +1,7 @@
 """GPU readings under AIPerf's names, and the energy that they add up to."""
 
 from collections.abc import Iterator
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from prony_records.series import statistics_of
 from prony_records.server_export import Figures, Period
 from prony_records.signals import COUNTER, Device
 
-MAX_GPUS_IN_SUMMARY = 128  # the summary travels in one message
+MAX_GPUS_IN_SUMMARY = 128  # the summary must fit in one message
 FEWEST_UPDATES = 3
 # signal: its name on NVIDIA's and on AMD's GPUs, the unit, and the scale to that unit
 FIELDS = {
@@ -32,14 +33,11 @@ FIELDS = {
 
 
 def _fields(track: Track) -> Iterator[tuple[str, str, str, Any]]:
+    """Each signal that the GPU has, with its exported name, its unit and its values."""
     for signal, (nvidia, amd, unit, scale) in FIELDS.items():
         if signal in track.signals:
-            yield (
-                signal,
-                f"{track.kind}_{nvidia if track.kind == 'nvidia' else amd}",
-                unit,
-                track.values(signal) * scale,
-            )
+            name = nvidia if track.kind == "nvidia" else amd
+            yield signal, f"{track.kind}_{name}", unit, track.values(signal) * scale
 
 
 def readings_jsonl(devices: list[Device]) -> Iterator[bytes]:
@@ -47,10 +45,9 @@ def readings_jsonl(devices: list[Device]) -> Iterator[bytes]:
         gpu = {"gpu_index": index, "gpu_uuid": uuid, "gpu_model_name": model, "hostname": host, "platform": track.kind}
         columns = {name: values.tolist() for _, name, _, values in _fields(track)}
         for row, at in enumerate(track.time_ns):
-            data = {name: values[row] for name, values in columns.items() if values[row] == values[row]}
-            yield (
-                encode(gpu | {"timestamp_ns": at, "telemetry_source_url": track.source, "telemetry_data": data}) + b"\n"
-            )
+            data = {name: values[row] for name, values in columns.items() if not isnan(values[row])}
+            reading = gpu | {"timestamp_ns": at, "telemetry_source_url": track.source, "telemetry_data": data}
+            yield encode(reading) + b"\n"
 
 
 def by_endpoint(devices: list[Device], period: Period) -> Figures:
@@ -65,43 +62,46 @@ def by_endpoint(devices: list[Device], period: Period) -> Figures:
             if COUNTER.fullmatch(signal):
                 metrics[name] = {"unit": unit, "avg": float(values[around][-1] - values[around][0])}
             elif found := statistics_of(known[~np.isnan(known)]):
-                found["std"] *= (found["count"] / max(1, found["count"] - 1)) ** 0.5
+                found["std"] *= (found["count"] / max(1, found["count"] - 1)) ** 0.5  # of a sample
                 metrics[name] = {"unit": unit, **found}
         gpus = endpoints.setdefault(track.source.split("/")[2], {"gpus": {}})["gpus"]
         gpu = {"gpu_index": index, "gpu_name": model, "gpu_uuid": uuid, "platform": track.kind, "hostname": host}
-        gpus[f"gpu_{index}" if f"gpu_{index}" not in gpus else uuid] = gpu | {"metrics": metrics}
+        key = uuid if f"gpu_{index}" in gpus else f"gpu_{index}"
+        gpus[key] = gpu | {"metrics": metrics}
     return endpoints
 
 
 def joules(track: Track, period: Period) -> float | None:
-    """From the energy counter if it moved often enough to be timed, or else from the power."""
+    """From the energy counter if that was updated often enough in the period, or else from the power readings."""
     times = np.array(track.time_ns)
-    (start, end) = period
+    start, end = period
     seconds = (times - start) / SECOND
     length = (end - start) / SECOND
     energy = track.values("energy_j")
     power = track.values("power_w")
-    updates = np.flatnonzero(np.diff(energy, prepend=energy[:1]) > 0)
-    if len(updates := updates[(times[updates] >= start) & (times[updates] <= end)]) >= FEWEST_UPDATES:
+    inside = (times >= start) & (times <= end)
+    updates = np.flatnonzero(inside & (np.diff(energy, prepend=energy[:1]) > 0))
+    if len(updates) >= FEWEST_UPDATES:
         first, last = updates[[0, -1]]
         if seconds[last] - seconds[first] > length / 2:
             return float((energy[last] - energy[first]) / (seconds[last] - seconds[first]) * length)
     known = ~np.isnan(power)
-    inside = (times >= start) & (times <= end)
-    if not (known := known & inside if (known & inside).any() else known).any():
+    if not known.any():
         return None
+    if (known & inside).any():
+        known &= inside
     return float(np.interp(np.linspace(0, length, 4 * len(times)), seconds[known], power[known]).mean() * length)
 
 
 def energy_metrics(devices: list[Device], periods: list[Period], summary: Figures) -> Figures:
     metrics = {}
     for platform in {device.track.kind for device in devices}:
-        parts = (
-            joules(device.track, period) for device in devices if device.track.kind == platform for period in periods
-        )
-        if not (total := sum(filter(None, parts))) or not summary["ledger"]["succeeded"]:
+        tracks = [device.track for device in devices if device.track.kind == platform]
+        total = sum(joules(track, period) or 0 for track in tracks for period in periods)
+        if not total or not summary["ledger"]["succeeded"]:
             continue
-        inputs, outputs = (summary.get(tag, {}).get("avg", 0) for tag in ("total_isl", "total_osl"))
+        inputs = summary.get("total_isl", {}).get("avg", 0)
+        outputs = summary.get("total_osl", {}).get("avg", 0)
         ratios = {
             "average_gpu_power": (total, sum(end - start for start, end in periods) / SECOND),
             "total_gpu_energy": (total, 1),
@@ -110,7 +110,7 @@ def energy_metrics(devices: list[Device], periods: list[Period], summary: Figure
             "energy_per_request": (total, summary["ledger"]["succeeded"]),
             "output_tokens_per_joule": (outputs, total),
         }
-        for tag, (top, bottom) in ratios.items():
-            if top and bottom:
-                metrics[f"{platform}_{tag}"] = {"unit": ENERGY[tag].unit, "avg": top / bottom}
+        for tag, (numerator, denominator) in ratios.items():
+            if numerator and denominator:
+                metrics[f"{platform}_{tag}"] = {"unit": ENERGY[tag].unit, "avg": numerator / denominator}
     return metrics

@@ -1,4 +1,8 @@
-"""profile_export.jsonl, a line a request. Whole columns are encoded at once, which is many times faster."""
+"""profile_export.jsonl, with one line for each request.
+
+Encoding each request by itself is many times slower than this: requests that have the same fields share a %-template,
+whole columns are encoded as JSON at once, and each line is the template filled with one value from each column.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,12 +19,22 @@ from prony_records.metrics import Measured
 WHOLE_UNITS = ("tokens", "requests", "ratio")
 
 
-def _column(values: NDArray[Any]) -> list[bytes]:
+def _encode_each(values: NDArray[Any]) -> list[bytes]:
     return encode(values.tolist())[1:-1].split(b",")
 
 
 def _entry(tag: str, value: str) -> str:
     return f'"{tag}":{{"value":{value},"unit":"{METRICS[tag].unit.replace("%", "%%")}"}}'
+
+
+def _layouts(measured: Measured) -> NDArray[np.int64]:
+    """A number for each request, which is equal for requests whose lines have the same fields."""
+    rows = measured.rows
+    layouts: NDArray[np.int64] = rows["outcome"].astype(np.int64)  # the lowest two bits
+    flags = [measured.gap_counts > 0, rows["first_byte"] > 0, *map(np.isnan, measured.metrics.values())]
+    for bit, flag in enumerate(flags, start=2):
+        layouts |= flag.astype(np.int64) << bit
+    return layouts
 
 
 def lines(
@@ -37,25 +51,26 @@ def lines(
         f'"request_ack_ns":%s,"request_end_ns":%s,"worker_id":%s,"benchmark_phase":"{kind}","phase_index":{phase},'
         f'"phase_name":"{name}","phase_kind":"{kind}","was_cancelled":'
     )
-    # Requests that have the same metrics share one template.
-    shapes = rows["outcome"] + 4 * (measured.gap_counts > 0) + 8 * (rows["first_byte"] > 0)
-    for bit, values in enumerate(measured.metrics.values(), start=4):
-        shapes |= np.isnan(values).astype(np.int64) << bit
+    layouts = _layouts(measured)
     gap_ends = measured.gap_counts.cumsum()
     gaps = measured.gaps.tolist()
-    for shape in set(shapes.tolist()):
-        chosen = np.flatnonzero(shapes == shape)
+    for layout in set(layouts.tolist()):
+        chosen = np.flatnonzero(layouts == layout)
         some = rows[chosen]
         numbers = chosen.tolist()
         example = chosen[0]
         indices = some["index"].tolist()
         turns = some["turn"].tolist()
         columns: list[list[Any]] = [
-            *(indices, turns, indices, [0] * len(some), indices, indices, turns),
-            _column(some["due"]),
-            _column(np.where(some["sent"] > 0, some["sent"], some["began"])),
-            _column(some["first_byte"]) if some["first_byte"][0] else [b"null"] * len(some),
-            _column(measured.last[chosen]),
+            indices,  # session_num
+            *(turns, indices),  # x_request_id
+            *([0] * len(some), indices),  # x_correlation_id
+            indices,  # conversation_id
+            turns,
+            _encode_each(some["due"]),
+            _encode_each(np.where(some["sent"] > 0, some["sent"], some["began"])),
+            _encode_each(some["first_byte"]) if some["first_byte"][0] else [b"null"] * len(some),
+            _encode_each(measured.last[chosen]),
             [workers[number] for number in numbers],
         ]
         entries = []
@@ -63,18 +78,19 @@ def lines(
             if not np.isnan(values[example]):
                 picked = values[chosen].astype(np.int64) if METRICS[tag].unit in WHOLE_UNITS else values[chosen]
                 if (picked == picked[0]).all():
-                    entries.append(_entry(tag, _column(picked[:1])[0].decode()))
+                    entries.append(_entry(tag, _encode_each(picked[:1])[0].decode()))
                 else:
                     entries.append(_entry(tag, "%s"))
-                    columns.append(_column(picked))
+                    columns.append(_encode_each(picked))
         if measured.gap_counts[example]:
             spans = zip((gap_ends - measured.gap_counts)[chosen].tolist(), gap_ends[chosen].tolist(), strict=True)
             entries.append(_entry("inter_chunk_latency", "[%s]"))
             columns.append(encode([gaps[start:end] for start, end in spans])[2:-2].split(b"],["))
-        template = (
-            f'{metadata}{"true" if some["outcome"][0] == CANCELLED else "false"}}},"metrics":{{{",".join(entries)}}}'
-        )
-        if some["outcome"][0] != SUCCEEDED:
+        outcome = some["outcome"][0]
+        was_cancelled = "true" if outcome == CANCELLED else "false"
+        template = metadata + was_cancelled + '},"metrics":{' + ",".join(entries) + "}"
+        if outcome != SUCCEEDED:
             template += ',"error":%s'
             columns.append([encode(failures[number]) for number in numbers])
-        yield b"".join(map(f"{template}}}\n".encode().__mod__, zip(*columns, strict=True)))
+        line = (template + "}\n").encode()
+        yield b"".join([line % values for values in zip(*columns, strict=True)])

@@ -28,12 +28,15 @@ class Measured:
     """Every gap between output events in ms, request after request."""
     gap_counts: NDArray[np.int64]
     coalesced: NDArray[np.int64]
+    """How many of a request's events were read together with the next one."""
     token_source: NDArray[np.int64]
+    """An index into TOKEN_SOURCES."""
     first: NDArray[np.int64]
     last: NDArray[np.int64]
+    """The times of the first and the last output."""
 
     def each_metric(self) -> Iterator[tuple[str, Floats]]:
-        """While there is little to do, a worker that shares this core and has a send to make goes first."""
+        """With few rows there is time to spare, so a worker on the same core may run between two metrics."""
         for item in self.metrics.items():
             if len(self.rows) < FEW_ROWS:
                 os.sched_yield()
@@ -44,8 +47,8 @@ def _known(counts: NDArray[Any], least: int = 0) -> Floats:
     return np.where(counts >= least, counts, np.nan)
 
 
-def _ratio(top: Floats | float, bottom: Floats) -> Floats:
-    return top / np.where(bottom > 0, bottom, np.nan)
+def _ratio(numerator: Floats | float, denominator: Floats) -> Floats:
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def _either(preferred: Floats, otherwise: Floats | float) -> Floats:
@@ -64,12 +67,14 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usag
     padded = np.append(stamps, 0)
 
     def event(number: NDArray[Any] | int) -> NDArray[np.int64]:
+        """The time of each request's event of that number."""
         return np.asarray(padded.take(offsets + number, mode="clip"))
 
     streamed = rows["streamed"] & (events > 0)
     first = event(0)
     last = np.where(events > 0, event(events - 1), rows["end"])
-    gaps = np.maximum(np.delete(np.diff(padded), (offsets + events - 1)[events > 0]), 0)
+    between_requests = (offsets + events - 1)[events > 0]
+    gaps = np.maximum(np.delete(np.diff(padded), between_requests), 0)
     gap_counts = np.maximum(events - 1, 0)
     coalesced = np.bincount(np.repeat(np.arange(len(rows)), gap_counts)[gaps == 0], minlength=len(rows))
 
@@ -77,13 +82,15 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usag
     # Some gateways report zero tokens for a reply that has text.
     usage_output = np.where(events > 0, _known(rows["usage_output"], 1), _known(rows["usage_output"]))
     usage_reasoning = _known(rows["usage_reasoning"], 1)
-    server_input, server_output, server_reasoning = (
-        counted if trust_usage else np.full(len(rows), np.nan)
-        for counted in (usage_input, usage_output, usage_reasoning)
-    )
-    counts = [server_output, tokenized.sum(axis=1), np.where(rows["streamed"], events, np.nan)]
-    token_source = np.argmax(~np.isnan([*counts, np.zeros(len(rows))]), axis=0)
-    osl = _either(counts[0], _either(counts[1], counts[2]))
+    unknown = np.full(len(rows), np.nan)
+    server_input = usage_input if trust_usage else unknown
+    server_output = usage_output if trust_usage else unknown
+    server_reasoning = usage_reasoning if trust_usage else unknown
+    tokenizer_output = tokenized.sum(axis=1)
+    event_output = np.where(rows["streamed"], events, np.nan)
+    # The first of TOKEN_SOURCES that has a count gives the output length.
+    token_source = np.argmax(~np.isnan([server_output, tokenizer_output, event_output, np.zeros(len(rows))]), axis=0)
+    osl = _either(server_output, _either(tokenizer_output, event_output))
     isl = _either(server_input, rows["asked_input"])
     reasoning = np.minimum(_either(server_reasoning, _known(tokenized[:, 1], 1)), osl)
     asked_output = _known(rows["asked_output"])
@@ -136,8 +143,11 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usag
 
 
 def meets(measured: Measured, slos: dict[str, float]) -> Floats:
-    """1 for a success that meets every limit, 0 for one that does not. A missing figure does not."""
+    """1 for a success that meets every SLO, and 0 for any other success. A missing metric does not meet its SLO."""
     good = np.ones(len(measured.rows), bool)
     for tag, limit in slos.items():
-        good &= measured.metrics[tag] >= limit if tag in LARGER_IS_BETTER else measured.metrics[tag] <= limit
+        if tag in LARGER_IS_BETTER:
+            good &= measured.metrics[tag] >= limit
+        else:
+            good &= measured.metrics[tag] <= limit
     return np.where(measured.rows["outcome"] == SUCCEEDED, good, np.nan)

@@ -1,4 +1,4 @@
-"""Folds the telemetry service's readings into a column for each series."""
+"""Turns the telemetry service's readings, which hold only changes, into a column of values for each series."""
 
 import zlib
 from array import array
@@ -14,20 +14,21 @@ from prony_common.plan import Source, Telemetry
 from prony_records.series import Floats
 
 
-def held(values: Floats) -> Floats:
-    """Each gap takes the value before it."""
-    return np.asarray(values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))])
+def _forward_filled(values: Floats) -> Floats:
+    """Each NaN takes the last known value before it."""
+    last_known = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
+    return np.asarray(values[last_known])
 
 
 def accumulated(counter: Floats) -> Floats:
     """How far a counter has risen since the first reading. One that falls, or appears late, has started from 0."""
-    values = np.nan_to_num(held(counter))
+    values = np.nan_to_num(_forward_filled(counter))
     steps = np.diff(values, prepend=values[:1])
     return np.where(steps < 0, values, steps).cumsum()
 
 
 class Readings:
-    """Of one source. A telemetry service that was restarted is a new sampler, with its own numbers for the series."""
+    """One source's readings. A restarted telemetry service is a new sampler, which numbers the series anew."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -36,38 +37,44 @@ class Readings:
         self.errors: Counter[str] = Counter()
         self.latencies = array("q")
         self._times = array("q")
+        # Each change is a reading's number, a series' id and a value.
         self._rows = array("I")
         self._ids = array("I")
         self._values = array("d")
-        self._known: dict[bytes, int] = {}
-        self._samplers: dict[str, int] = {}
-        self._current = ""
-        self._own_ids = list[int]()
+        self._id_by_name: dict[bytes, int] = {}
+        self._next_scrape: dict[str, int] = {}  # by sampler
+        self._sampler = ""
+        self._id_by_sampler_number: list[int] = []
 
     def add(self, scrape: Scrape) -> None:
-        if scrape.number != self._samplers.get(scrape.sampler, 0):
+        if scrape.number != self._next_scrape.get(scrape.sampler, 0):
             return  # it came twice, or follows a gap in the log
-        self._samplers[scrape.sampler] = scrape.number + 1
+        self._next_scrape[scrape.sampler] = scrape.number + 1
         if scrape.error:
             self.errors[scrape.error] += 1
             return
-        if scrape.sampler != self._current:
+        if scrape.sampler != self._sampler:
             if not scrape.new_series and scrape.changed:
-                return  # the late word of a sampler that has been replaced
-            self._current = scrape.sampler
-            self._own_ids = []
-            self._change(list(range(len(self.series))), np.full(len(self.series), np.nan).tobytes())
-        for name in (
-            msgpack.decode(zlib.decompress(scrape.new_series), type=list[SeriesName]) if scrape.new_series else []
-        ):
-            self._own_ids.append(self._known.setdefault(msgpack.encode([name.name, name.labels]), len(self.series)))
-            self.series += [name] * (len(self._known) - len(self.series))
-        self._change([self._own_ids[number] for number in array("I", scrape.changed)], scrape.values)
+                return  # a late reading from a sampler that has been replaced
+            self._sampler = scrape.sampler
+            self._id_by_sampler_number = []
+            self._add_changes(list(range(len(self.series))), np.full(len(self.series), np.nan).tobytes())
+        if scrape.new_series:
+            for name in msgpack.decode(zlib.decompress(scrape.new_series), type=list[SeriesName]):
+                self._id_by_sampler_number.append(self._id_of(name))
+        self._add_changes([self._id_by_sampler_number[number] for number in array("I", scrape.changed)], scrape.values)
         self.url = scrape.url
         self._times.append(max([scrape.at_ns, *self._times[-1:]]))
         self.latencies.append(scrape.latency_ns)
 
-    def _change(self, ids: list[int], values: bytes) -> None:
+    def _id_of(self, name: SeriesName) -> int:
+        key = msgpack.encode([name.name, name.labels])
+        if key not in self._id_by_name:
+            self._id_by_name[key] = len(self.series)
+            self.series.append(name)
+        return self._id_by_name[key]
+
+    def _add_changes(self, ids: list[int], values: bytes) -> None:
         self._rows.extend([len(self._times)] * len(ids))
         self._ids.extend(ids)
         self._values.frombytes(values)
@@ -77,14 +84,14 @@ class Readings:
         return np.array(self._times, np.int64)
 
     @cached_property
-    def _changes(self) -> list[NDArray[np.int64]]:
+    def _changes_by_series(self) -> list[NDArray[np.int64]]:
         ids = np.array(self._ids)
         order = ids.argsort(kind="stable")
         return np.split(order, ids[order].searchsorted(np.arange(1, len(self.series))))
 
     def column(self, number: int) -> Floats:
         """The series' value at each of `times`, or NaN where it was absent."""
-        changes = self._changes[number]
+        changes = self._changes_by_series[number]
         latest = np.frombuffer(self._rows, np.uint32)[changes].searchsorted(np.arange(len(self.times)), "right")
         return np.asarray(np.append(np.nan, np.frombuffer(self._values)[changes])[latest])
 
@@ -97,5 +104,5 @@ class Samples:
     def read(self, entry: AnyEntry) -> None:
         if isinstance(entry, Scrape):
             self.sources[entry.source].add(entry)
-        elif isinstance(entry, Sampling):
-            self.over |= entry.over
+        elif isinstance(entry, Sampling) and entry.over:
+            self.over = True

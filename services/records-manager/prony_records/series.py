@@ -16,7 +16,7 @@ CHUNK_VALUES = 1 << 20
 
 
 def _coarse(values: Floats) -> Floats:
-    """Keeps ten bits of each value, which keeps their order."""
+    """Rounds toward zero to ten bits of mantissa, which keeps the values' order."""
     return (values.view(np.int64) & ~((1 << 42) - 1)).view(np.float64)
 
 
@@ -34,7 +34,7 @@ def _tally(chunks: Iterable[Floats]) -> Tally:
 
 
 class Sketch:
-    """Quantiles that are good to 0.1%."""
+    """Quantiles that are accurate to 0.1%."""
 
     def __init__(self) -> None:
         self._tally = _tally([])
@@ -44,40 +44,42 @@ class Sketch:
 
     def quantile(self, share: float) -> float | None:
         values, counts = self._tally
-        return float(values[np.searchsorted(counts.cumsum(), counts.sum() * share)]) if len(values) else None
+        if not len(values):
+            return None
+        return float(values[np.searchsorted(counts.cumsum(), counts.sum() * share)])
 
 
-class Series:
-    """Values go to the file at `path` once there are many."""
+class SpooledValues:
+    """Numbers in the order of their arrival. When there are many, they move from memory to the file at `path`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._held = bytearray()
+        self._buffer = bytearray()
         self.count = 0
         self.sum = 0.0
 
     def add(self, values: Floats) -> None:
-        self._held += values.tobytes()
+        self._buffer += values.tobytes()
         self.count += len(values)
         self.sum += float(values.sum())
-        if len(self._held) > 8 * HELD_VALUES:
+        if len(self._buffer) > 8 * HELD_VALUES:
             with self._path.open("ab") as file:
-                file.write(self._held)
-            self._held = bytearray()
+                file.write(self._buffer)
+            self._buffer = bytearray()
 
     def chunks(self) -> Iterator[Floats]:
-        if len(self._held) < 8 * self.count:
+        if len(self._buffer) < 8 * self.count:
             with self._path.open("rb") as file:
                 while data := file.read(8 * CHUNK_VALUES):
                     yield np.frombuffer(data)
-        if self._held:
-            yield np.frombuffer(bytes(self._held))
+        if self._buffer:
+            yield np.frombuffer(bytes(self._buffer))
 
     def values(self) -> Floats:
         return np.concatenate([np.empty(0), *self.chunks()])
 
     def ranked(self, ranks: NDArray[np.int64]) -> Floats:
-        """The values that a sort would put at these places."""
+        """The values that would be at these positions after sorting."""
         if self.count <= CHUNK_VALUES:
             values = self.values()
             values.sort()
@@ -94,21 +96,25 @@ class Series:
         return _statistics(self.count, self.sum, self.ranked, self.chunks())
 
 
+Series = SpooledValues  # the name that tests/unit/test_statistics.py uses
+
+
 def _statistics(
     count: int, total: float, ranked: Callable[[NDArray[np.int64]], Floats], chunks: Iterable[Floats]
 ) -> dict[str, float]:
     """Percentiles interpolate linearly, and `std` is that of the population, as numpy's defaults do."""
     if not count:
         return {}
-    places = np.array([*PERCENTILES, 0, 100]) / 100 * (count - 1)
-    below = np.floor(places).astype(np.int64)
+    positions = np.array([*PERCENTILES, 0, 100]) / 100 * (count - 1)
+    below = np.floor(positions).astype(np.int64)
     low, high = ranked(np.concatenate([below, np.minimum(below + 1, count - 1)])).reshape(2, -1)
+    interpolated = low + (high - low) * (positions - below)
     names = [*(f"p{percent}" for percent in PERCENTILES), "min", "max"]
     mean = total / count
     squares = sum(float(np.square(chunk - mean).sum()) for chunk in chunks)
     return {
         "avg": mean,
-        **dict(zip(names, (low + (high - low) * (places - below)).tolist(), strict=True)),
+        **dict(zip(names, interpolated.tolist(), strict=True)),
         "std": (squares / count) ** 0.5,
         "count": count,
         "sum": total,

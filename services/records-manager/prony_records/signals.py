@@ -1,4 +1,4 @@
-"""What each make of server and GPU exporter calls the things that matter. Of several names, the first found counts."""
+"""Maps the metric names of each kind of server and GPU exporter to Prony's own names, which are called signals."""
 
 import re
 from collections import defaultdict
@@ -13,10 +13,14 @@ from prony_records.samples import Readings, accumulated
 from prony_records.series import Floats
 
 Names = dict[str, str]
-"""For each signal: names, each with an optional /label value that it must have, and an optional *scale."""
+"""For each signal, the metrics that can give it, separated by spaces. The first that is present is used.
+
+A metric is written NAME, NAME/VALUE if one of its labels must have that value, or NAME*FACTOR to scale it.
+"""
 
 
 def _timed(signal: str, names: str) -> Names:
+    """The two signals that come from a histogram of durations."""
     parts = {"seconds": "sum", "count": "count"}
     return {f"{signal}_{part}": " ".join(f"{name}_{end}" for name in names.split()) for part, end in parts.items()}
 
@@ -38,6 +42,7 @@ _VLLM = _COMMON | {
     "cache_queries": "prefix_cache_queries_total gpu_prefix_cache_queries_total",
     "cache_hit_rate": "gpu_prefix_cache_hit_rate",
 }
+# Each kind has a pattern for its metrics' prefix, and the names that follow the prefix.
 SERVERS: dict[str, tuple[str, Names]] = {
     "vllm": ("(ray_)?vllm[:_]", _VLLM),
     "sglang": (
@@ -146,7 +151,9 @@ GPUS: dict[str, tuple[str, Names]] = {
 COUNTER = re.compile(r"preemptions|cache_hits|cache_queries|energy_j|ecc_.*|.*_(tokens|seconds|count)")
 ADDED_UP = ("waiting", "running", "paused", "memory_used_gb")
 ENGINE_LABELS = ("engine", "dp_rank")
+# DCGM reports a missing value as one of these in a 32-bit field, and as a huge number in a 64-bit field.
 DCGM_BLANKS = (0x7FFFFFF0, 0x7FFFFFF1, 0x7FFFFFF2, 0x7FFFFFF3)
+DCGM_LARGE_BLANK = 2**47
 
 
 class Device(NamedTuple):
@@ -169,22 +176,30 @@ def _signals(
         for choice in choices.split():
             selector, _, scale = choice.partition("*")
             name, _, label = selector.partition("/")
-            if found := [n for n in members.get(name, []) if not label or label in readings.series[n].labels.values()]:
-                columns = np.array([readings.column(number) for number in found])
-                if gpu:
-                    columns[np.isin(columns, DCGM_BLANKS) | ((columns >= 2**47) & name.isupper())] = np.nan
-                yield signal, _combined(signal, columns, gpu) * float(scale or 1)
-                break
+            found = [n for n in members.get(name, []) if not label or label in readings.series[n].labels.values()]
+            if not found:
+                continue
+            columns = np.array([readings.column(number) for number in found])
+            if gpu:
+                columns[np.isin(columns, DCGM_BLANKS)] = np.nan
+                if name.isupper():  # DCGM's own fields
+                    columns[columns >= DCGM_LARGE_BLANK] = np.nan
+            yield signal, _combined(signal, columns, gpu) * float(scale or 1)
+            break
 
 
 def _combined(signal: str, columns: Floats, gpu: bool) -> Floats:
-    """A board's figures come again for each of its MIG instances and pods, so they are not added up."""
-    if counter := COUNTER.fullmatch(signal):
-        if gpu:  # its counters have run since boot, even if a reading lacks them
-            merged = np.fmax.reduce(columns)
-            return accumulated(np.where(np.isnan(merged).cumprod(), merged[np.isnan(merged).argmin()], merged))
+    """One signal from several series. A GPU's values repeat for each MIG instance and pod, so most are not summed."""
+    is_counter = COUNTER.fullmatch(signal)
+    if is_counter and gpu:
+        # A GPU's counter has run since boot, so one that is missing from the first readings did not start from 0.
+        merged = np.fmax.reduce(columns)
+        first_known = np.isnan(merged).argmin()
+        merged[:first_known] = merged[first_known]
+        return accumulated(merged)
+    if is_counter:
         columns = np.array(list(map(accumulated, columns)))
-    if counter or signal in ADDED_UP:
+    if is_counter or signal in ADDED_UP:
         return np.where(np.isnan(columns).all(axis=0), np.nan, np.nansum(columns, axis=0))
     return np.asarray(np.fmax.reduce(columns))
 
@@ -195,6 +210,7 @@ def _track(name: str, kind: str, readings: Readings, signals: dict[str, Floats])
 
 
 def _grouped(readings: Readings, prefix: str, *labels: str) -> dict[str, dict[str, list[int]]]:
+    """The numbers of the series with this prefix: by the first of `labels` that they have, and then by name."""
     groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for number, series in enumerate(readings.series):
         if match := re.match(prefix, series.name):
@@ -203,19 +219,20 @@ def _grouped(readings: Readings, prefix: str, *labels: str) -> dict[str, dict[st
 
 
 def server_tracks(readings: Readings) -> list[Track]:
-    """One for each engine."""
+    """One track for each engine, of the first kind of server whose metrics are present."""
     host = readings.url.split("/")[2]
     for kind, (prefix, names) in SERVERS.items():
         groups = _grouped(readings, prefix, *ENGINE_LABELS)
-        found = {engine: dict(_signals(readings, members, names, False)) for engine, members in groups.items()}
-        if engines := {engine: signals for engine, signals in found.items() if signals}:
-            for signals in engines.values():
-                if kind == "dynamo" and {"running", "waiting"} <= signals.keys():
-                    signals["running"] = (signals["running"] - signals["waiting"]).clip(0)
-            return [
-                _track(f"{host} engine {engine}" if engine and len(engines) > 1 else host, kind, readings, signals)
-                for engine, signals in engines.items()
-            ]
+        found = {engine: dict(_signals(readings, members, names, gpu=False)) for engine, members in groups.items()}
+        engines = {engine: signals for engine, signals in found.items() if signals}
+        tracks = []
+        for engine, signals in engines.items():
+            if kind == "dynamo" and {"running", "waiting"} <= signals.keys():  # its active requests include the queue
+                signals["running"] = (signals["running"] - signals["waiting"]).clip(0)
+            name = f"{host} engine {engine}" if engine and len(engines) > 1 else host
+            tracks.append(_track(name, kind, readings, signals))
+        if tracks:
+            return tracks
     return []
 
 
@@ -223,12 +240,12 @@ def gpu_devices(readings: Readings) -> Iterator[Device]:
     for platform, (prefix, names) in GPUS.items():
         groups = _grouped(readings, prefix, "uuid", "gpu_uuid", "gpu_id", "gpu")
         groups.pop("", None)
-        for place, (key, members) in enumerate(groups.items()):
-            if signals := dict(_signals(readings, members, names, True)):
+        for position, (key, members) in enumerate(groups.items()):
+            if signals := dict(_signals(readings, members, names, gpu=True)):
                 first = readings.series[next(iter(members.values()))[0]]
                 number = _label(first, "gpu", "gpu_id")
                 host = _label(first, "hostname")
-                index = int(number) if re.fullmatch(r"[0-9]{1,4}", number) else place
+                index = int(number) if re.fullmatch(r"[0-9]{1,4}", number) else position
                 track = _track(f"GPU {index} on {host or readings.url.split('/')[2]}", platform, readings, signals)
                 uuid = _label(first, "uuid", "gpu_uuid") or f"{readings.url}#{key}"
                 yield Device(track, index, uuid, _label(first, "modelname", "card_model"), host)

@@ -29,16 +29,18 @@ class RequestSpans:
         rows = measured.rows
         every = self._traces.every
         sampled = (rows["index"] % (every or 1) == 0) & (rows["index"] < every * MAX_SAMPLED)
-        for why, which, most in (("sampled", sampled, MAX_SPANS), ("failed", rows["outcome"] == FAILED, MAX_FAILED)):
-            numbers = np.flatnonzero(which)[: most - len(self._kept[why])].tolist()
-            self._kept[why].update(pick(measured, failures, number) for number in numbers)
+        failed = rows["outcome"] == FAILED
+        for reason, chosen, limit in (("sampled", sampled, MAX_SPANS), ("failed", failed, MAX_FAILED)):
+            kept = self._kept[reason]
+            numbers = np.flatnonzero(chosen)[: limit - len(kept)].tolist()
+            kept.update(pick(measured, failures, number) for number in numbers)
 
     def _send(self, key: Key, each: Picked, reasons: list[str]) -> None:
         row = each.row
         endpoint = self._plan.endpoint
-        (phase, index, turn) = key
+        phase, index, turn = key
         model = endpoint.models[row["model"]]
-        url = urlsplit(endpoint.urls[row["target"]])
+        url = urlsplit(endpoint.urls[row["destination"]])
         operation = OPERATIONS.get(endpoint.type, "chat")
         attributes = {
             "gen_ai.operation.name": operation,
@@ -62,12 +64,14 @@ class RequestSpans:
             WORKER_GROUP_MANAGER, f"{operation} {model}", self._traces.span_id(*key), began, SpanKind.CLIENT, known
         )
         for name, at in (("sent", row["sent"]), ("first token", each.first_ns)):
-            span.add_event(name, timestamp=at) if at else None
+            if at:
+                span.add_event(name, timestamp=at)
         if each.failure:
             span.set_status(StatusCode.ERROR, each.failure.message[:300])
         span.end(max(began, row["end"]))
 
     def send(self, slowest: dict[Key, Picked]) -> None:
         kept = self._kept | {"slowest": slowest}
-        for key, each in {key: each for own in kept.values() for key, each in own.items()}.items():
-            self._send(key, each, [why for why, own in kept.items() if key in own])
+        requests = kept["sampled"] | kept["failed"] | slowest
+        for key, each in requests.items():
+            self._send(key, each, [reason for reason, picked in kept.items() if key in picked])

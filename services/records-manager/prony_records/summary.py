@@ -15,7 +15,7 @@ from prony_common.observe import trace_id
 from prony_common.plan import SECOND, Phase, Plan
 from prony_records import trust
 from prony_records.collector import Collector
-from prony_records.series import PERCENTILES, Floats, Series
+from prony_records.series import PERCENTILES, Floats, SpooledValues
 from prony_records.totals import PhaseTotals
 
 AIPERF_SCHEMA_VERSION = "1.4"
@@ -66,7 +66,7 @@ def occupancy(starts: Floats, ends: Floats, period: tuple[float, float]) -> dict
     }
 
 
-def _error_adjusted(series: Series, errors: int) -> dict[str, float]:
+def _error_adjusted(series: SpooledValues, errors: int) -> dict[str, float]:
     """Nearest-rank percentiles in which each error counts as infinitely slow. Infinite ones are left out."""
     ranks = {f"p{percent}": round(percent / 100 * (series.count + errors - 1)) for percent in PERCENTILES} | {"min": 0}
     finite = {name: rank for name, rank in ranks.items() if rank < series.count}

@@ -15,17 +15,24 @@ from prony_records.server_export import Figures, Period
 from prony_records.signals import Device, gpu_devices, server_tracks
 
 
+def _why_empty(readings: Readings) -> str:
+    if readings.errors:
+        return next(iter(readings.errors))
+    if len(readings.times):
+        return "it reports no metrics"
+    return "it did not answer in time"
+
+
 def _warnings(samples: Samples, devices: list[Device]) -> Iterator[str]:
     for each in samples.sources:
-        reason = next(iter(each.errors), "it gave no reading in time")
         if not each.series and not each.source.guessed:
-            yield f"No figures came from {each.url}: {reason if each.errors or not len(each.times) else 'it has none'}."
+            yield f"No metrics came from {each.url}: {_why_empty(each)}."
         elif each.series and each.errors:
-            yield f"{each.errors.total():,} readings of {each.url} failed: {reason}."
+            yield f"{each.errors.total():,} readings of {each.url} failed: {next(iter(each.errors))}."
     gpu_sources = [each for each in samples.sources if each.source.gpus]
     if not devices and any(each.series or each.source.guessed for each in gpu_sources):
-        places = ", ".join(each.url for each in gpu_sources)
-        yield f"No GPU was found at {places}. Give --gpu-telemetry an exporter's URL, or pynvml for this host's GPUs."
+        urls = ", ".join(each.url for each in gpu_sources)
+        yield f"No GPU was found at {urls}. Give --gpu-telemetry an exporter's URL, or pynvml for this host's GPUs."
     powers = [device.track.values("power_w") for device in devices if "power_w" in device.track.signals]
     if powers and all(len(np.unique(power[~np.isnan(power)])) < gpu_export.FEWEST_UPDATES for power in powers):
         yield (
@@ -46,7 +53,7 @@ def _overview(sources: list[Readings], summary: Figures) -> Figures:
 def _server_files(plan: Plan, sources: list[Readings], period: Period, summary: Figures) -> dict[str, bytes]:
     names = file_names(plan.export.prefix)
     formats = plan.telemetry.formats
-    read = [s for s in sources if s.series]
+    read = [each for each in sources if each.series]
     if not read:
         return {}
     metrics = [metric for readings in read for metric in server_export.metrics_of(readings)]
@@ -72,15 +79,17 @@ def _server_files(plan: Plan, sources: list[Readings], period: Period, summary: 
 
 
 def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary: Figures) -> dict[str, bytes]:
-    """Also adds to the summary."""
-    if not (periods := [(start, end) for start, end in periods if end > start]):
+    """Returns the files by name, and adds the GPU metrics and the warnings to `summary`."""
+    periods = [(start, end) for start, end in periods if end > start]
+    if not periods:
         return {}
     names = file_names(plan.export.prefix)
     period = (periods[0][0], periods[-1][1])
     servers = [each for each in samples.sources if not each.source.gpus]
-    # Triton reports its GPUs too; an exporter's word on the same GPU comes later, and so prevails.
-    found = (device for each in sorted(samples.sources, key=lambda s: s.source.gpus) for device in gpu_devices(each))
-    devices = list({device.uuid: device for device in found}.values())
+    exporters = [each for each in samples.sources if each.source.gpus]
+    # Triton reports its GPUs too. Exporters come last, so their readings of the same GPU replace the server's.
+    by_uuid = {device.uuid: device for each in (*servers, *exporters) for device in gpu_devices(each)}
+    devices = list(by_uuid.values())
     tracks = [track for each in servers for track in server_tracks(each)]
     files = _server_files(plan, servers, period, summary)
     if tracks or devices:
@@ -88,7 +97,7 @@ def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary
         files[names.timeline] = encode(Timeline(start_ns=period[0], end_ns=period[1], servers=tracks, gpus=gpus))
     if devices:
         files[names.gpus] = b"".join(gpu_export.readings_jsonl(devices))
-        overview = _overview([each for each in samples.sources if each.source.gpus], summary)
+        overview = _overview(exporters, summary)
         summary["telemetry_data"] = {"summary": overview, "endpoints": gpu_export.by_endpoint(devices, period)}
         summary |= gpu_export.energy_metrics(devices, periods, summary)
     summary["warnings"] += _warnings(samples, devices)

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from prony_common.plan import MILLISECOND
 from prony_common.records import FAILED, SUCCEEDED, Failure
 from prony_records.metrics import TOKEN_SOURCES, Measured
-from prony_records.series import Floats, Series, Sketch
+from prony_records.series import Floats, Sketch, SpooledValues
 
 LIVE_TAGS = ("time_to_first_token", "inter_token_latency", "request_latency")
+NEVER = 1 << 62
 MAX_ERROR_GROUPS = 100
 OSL_TOLERANCE_PERCENT = 5
 NUMBERS = re.compile(r"\b[\w-]*\d[\w-]*")
@@ -23,20 +24,22 @@ class PhaseTotals:
         scratch.mkdir()
         self._scratch = scratch
         self.start_ns = start_ns
-        self._series: dict[str, Series] = {}
+        self._values: dict[str, SpooledValues] = {}
         self.sketches = {tag: Sketch() for tag in LIVE_TAGS}
-        self.outcomes = [0, 0, 0]
+        self.outcomes = [0, 0, 0]  # indexed by SUCCEEDED, FAILED and CANCELLED
         self.errors: Counter[Failure] = Counter()
         self._error_groups: dict[tuple[str, int | None, str], Failure] = {}
         self.token_sources: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
-        self.first_due_ns = self.first_sent_ns = 1 << 62
-        self.last_output_ns = self.end_ns = start_ns
+        self.first_due_ns = NEVER
+        self.first_sent_ns = NEVER
+        self.last_output_ns = start_ns
+        self.end_ns = start_ns
 
-    def __getitem__(self, name: str) -> Series:
-        if name not in self._series:
-            self._series[name] = Series(self._scratch / name)
-        return self._series[name]
+    def __getitem__(self, name: str) -> SpooledValues:
+        if name not in self._values:
+            self._values[name] = SpooledValues(self._scratch / name)
+        return self._values[name]
 
     def _since_start(self, times: NDArray[np.int64]) -> Floats:
         return (times - self.start_ns).astype(np.float64)
@@ -78,7 +81,7 @@ class PhaseTotals:
             self.last_output_ns = max(self.last_output_ns, int(last.max()))
 
     def _group_of(self, failure: Failure) -> Failure:
-        """Messages that differ only in their numbers and ids have one cause, and the first stands for them all."""
+        """Messages that differ only in their numbers and ids form one group, which shows the first of them."""
         key = failure.type, failure.code, NUMBERS.sub("", failure.message)
         if key not in self._error_groups and len(self._error_groups) >= MAX_ERROR_GROUPS:
             return Failure(failure.type, "(other messages)", failure.code)

@@ -1,4 +1,8 @@
-"""How far a result can be trusted: pure rules from the client's own figures to a verdict, with reasons."""
+"""How far a result can be trusted: rules that turn the client's own metrics into reasons and warnings.
+
+Stored summaries are searched for some of these phrases, so they must not change. The load search looks for "on this
+side", "read together" and "own."; the diagnosis looks for "stopped short" and "asked length. ".
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,13 +26,13 @@ MATERIAL_SHARE = 0.1
 IGNORE_EOS = "Add --extra-inputs ignore_eos:true."
 FIXES_FOR_SHORT_REPLIES = {
     **dict.fromkeys(["vllm", "sglang", "llamacpp", "tensorrt_llm"], IGNORE_EOS),
-    "nvidia": f'{IGNORE_EOS} Dynamo before 1.3 wants \'{{"nvext": {{"ignore_eos": true}}}}\'.',
+    "nvidia": f'{IGNORE_EOS} Dynamo before 1.3 needs \'{{"nvext": {{"ignore_eos": true}}}}\'.',
     **dict.fromkeys(
         ["library", "openai", "system", "huggingface_generate"],
-        "This server cannot be made to go on: lower --osl, or use prompts that ask for long answers.",
+        "This server has no option to force longer replies: lower --osl, or use prompts that ask for long answers.",
     ),
 }
-ANY_SERVERS_FIX = "On vLLM, SGLang, TensorRT-LLM and llama.cpp, add --extra-inputs ignore_eos:true."
+DEFAULT_FIX_FOR_SHORT_REPLIES = "On vLLM, SGLang, TensorRT-LLM and llama.cpp, add --extra-inputs ignore_eos:true."
 
 
 def _figure(figures: Figures, tag: str, statistic: str = "avg") -> float:
@@ -38,7 +42,8 @@ def _figure(figures: Figures, tag: str, statistic: str = "avg") -> float:
 def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
     """The ways in which the client, not the server, shaped the figures."""
     client = summary["client"]
-    late_p95, late_p99 = (_figure(client, "send_lag_ms", statistic) for statistic in ("p95", "p99"))
+    late_p95 = _figure(client, "send_lag_ms", "p95")
+    late_p99 = _figure(client, "send_lag_ms", "p99")
     loop_lag = _figure(client, "loop_lag_ms", "p99")
     if phase.paced and (late_p95 > LATE_P95_MS or late_p99 > LATE_P99_MS):
         yield f"Requests went out late: by {late_p95:,.0f} ms at p95 and {late_p99:,.0f} ms at p99."
@@ -46,32 +51,41 @@ def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
     if not phase.paced and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
         idle = client["idle_slot_share"]
         slots = phase.concurrency or 1
-        yield f"Slots stood empty {idle:.0%} of the time, so the server saw a concurrency of {slots * (1 - idle):,.1f}."
+        yield (
+            f"Concurrency slots were empty {idle:.0%} of the time, so the server saw an average concurrency of "
+            f"{slots * (1 - idle):,.1f}."
+        )
     if client["coalesced_share"] > COALESCED_SHARE and _read_too_late(summary):
         yield (
-            f"{client['coalesced_share']:.0%} of the events were read together with a later one, so first tokens "
-            f"and gaps may be off by {loop_lag:,.0f} ms."
+            f"{client['coalesced_share']:.0%} of the stream events were read together with a later one, so TTFT and "
+            f"the times between tokens may be wrong by {loop_lag:,.0f} ms."
         )
     first_token = _figure(summary, "time_to_first_token", "p50") or _figure(summary, "request_latency", "p50")
     typical_lag = _figure(client, "loop_lag_ms", "p90")
     if client["doubtful_share"] > 0.5 and typical_lag > max(LAG_FLOOR_MS, LAG_SHARE_OF_FIGURE * first_token):
-        yield f"Without the kernel's arrival times, latencies include up to {loop_lag:,.0f} ms of the client's own."
+        yield (
+            f"Most reads had no kernel timestamp, so latencies include up to {loop_lag:,.0f} ms of delay that is "
+            "the client's own."
+        )
     for group in summary["error_summary"]:
         if group["error_details"]["type"] == CLIENT_FAILURE:
-            yield f"{group['count']:,} requests failed on this side: {group['error_details']['message']}"
+            yield f"{group['count']:,} requests failed on this side (the client): {group['error_details']['message']}"
 
 
-def _most(client: Figures, share: str) -> float:
+def _highest(client: Figures, share: str) -> float:
     return max((worker[share] for worker in client["workers"]), default=0.0)
 
 
 def _read_too_late(summary: Figures) -> bool:
-    """A proxy that buffers also merges events, and shortens the gaps. So a worker that had CPU to spare, and only woke
-    late, is held against the reply's whole time for each token."""
+    """Whether the worker's delays were long enough to merge events.
+
+    A buffering proxy also merges events, which makes the measured gaps short. So if the worker had CPU to spare, its
+    delays are compared with the latency per output token instead.
+    """
     client = summary["client"]
     gap = _figure(summary, "inter_chunk_latency")
-    held_back = max(_most(client, "cpu_wait_share"), _most(client, "throttled_share"))
-    if _most(client, "cpu_share") <= BUSY_SHARE and held_back <= STARVED_SHARE:
+    held_back = max(_highest(client, "cpu_wait_share"), _highest(client, "throttled_share"))
+    if _highest(client, "cpu_share") <= BUSY_SHARE and held_back <= STARVED_SHARE:
         if _figure(client, "loop_lag_ms", "p90") <= LAG_FLOOR_MS:
             return False
         gap = max(gap, _figure(summary, "request_latency") / (_figure(summary, "output_sequence_length") or 1))
@@ -82,76 +96,94 @@ def remedy(summary: Figures) -> str:
     client = summary["client"]
     if any(group["error_details"]["type"] == CLIENT_FAILURE for group in summary["error_summary"]):
         return "Raise the limit on open files (ulimit -n) or ports, or cap the load with --concurrency."
-    if (throttled := _most(client, "throttled_share")) > STARVED_SHARE:
-        return f"A CPU quota held a worker back {throttled:.0%} of the time: raise the container's CPU limit."
-    if (busy := _most(client, "cpu_share")) > BUSY_SHARE:
+    if (throttled := _highest(client, "throttled_share")) > STARVED_SHARE:
+        return f"A CPU quota throttled a worker {throttled:.0%} of the time: raise the container's CPU limit."
+    if (busy := _highest(client, "cpu_share")) > BUSY_SHARE:
         return f"A worker used {busy:.0%} of a core: add cores and raise --workers-max, or add machines."
-    if (waited := _most(client, "cpu_wait_share")) > STARVED_SHARE:
+    if (waited := _highest(client, "cpu_wait_share")) > STARVED_SHARE:
         return f"A worker waited for a core {waited:.0%} of the time: give Prony cores that nothing else uses."
     if client["load_gaps"]:
-        return "Workers ran out of leases: check the bus and the timing-manager, and run again."
+        return "Workers had to wait for requests to send: check nats-server and the timing-manager, and run again."
     return "The workers were paused or slow to wake: run Prony on a quieter machine, or with more cores."
 
 
 def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int, departures: int) -> Iterator[str]:
-    """The ways in which the run is not whole."""
+    """The reasons why the run is incomplete."""
     if stop_reason:
         yield stop_reason
     if ledger.lost:
-        yield f"{ledger.lost:,} requests were lost with a worker; some of them may have reached the server."
+        yield f"{ledger.lost:,} requests were lost with a worker. Some of them may have reached the server."
     if departures and not stop_reason:
-        yield "A worker was shut down under load, so its requests in flight were cancelled and its share paused."
+        yield (
+            "A worker was shut down under load. Its requests in flight were cancelled, and its part of the load "
+            "was interrupted."
+        )
     if missing_batches:
         yield f"{missing_batches:,} record batches are missing from the log."
 
 
 def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
-    """What a reader should know about figures that are right."""
+    """What a reader should know even though the measurements are right."""
     client = summary["client"]
     ledger = summary["ledger"]
-    succeeded = max(1, summary["ledger"]["succeeded"])
+    succeeded = max(1, ledger["succeeded"])
     for gap in client["load_gaps"][:3]:
-        yield f"The load had a gap of {gap['seconds']:.1f} s, {gap['at_seconds']:.1f} s in: a worker had no lease."
+        yield (
+            f"The load had a gap of {gap['seconds']:.1f} s, starting at {gap['at_seconds']:.1f} s: a worker was "
+            "waiting for the timing-manager to give it requests."
+        )
     if counts["too_short"] > MATERIAL_SHARE * succeeded:
-        fix = FIXES_FOR_SHORT_REPLIES.get(plan.server or plan.endpoint.type, ANY_SERVERS_FIX)
+        fix = FIXES_FOR_SHORT_REPLIES.get(plan.server or plan.endpoint.type, DEFAULT_FIX_FOR_SHORT_REPLIES)
         yield f"{counts['too_short']:,} of {succeeded:,} replies stopped short of the asked length. {fix}"
     if counts["too_long"] > MATERIAL_SHARE * succeeded:
-        yield f"{counts['too_long']:,} replies ran past the asked length. Try --use-legacy-max-tokens."
+        yield f"{counts['too_long']:,} replies were longer than requested. Try --use-legacy-max-tokens."
     cached = _figure(summary, "usage_prompt_cache_read_tokens", "sum")
-    template = _figure(summary, "total_isl") - _figure(summary, "prompt_token_count", "sum")
-    if cached - max(0, template) > MATERIAL_SHARE * _figure(summary, "total_isl") > 0:
-        yield f"The server's prompt cache served {cached / _figure(summary, 'total_isl'):.0%} of the input tokens."
+    input_tokens = _figure(summary, "total_isl")
+    # The chat template is the same in every request, so it is no surprise if the cache serves it.
+    template_tokens = max(0, input_tokens - _figure(summary, "prompt_token_count", "sum"))
+    if input_tokens > 0 and cached - template_tokens > MATERIAL_SHARE * input_tokens:
+        yield f"The server's prompt cache served {cached / input_tokens:.0%} of the input tokens."
     connecting = _figure(summary, "http_req_connecting")
     if connecting > max(1, MATERIAL_SHARE * _figure(summary, "time_to_first_token")) and succeeded > 1:
-        yield f"Opening connections took {connecting:,.1f} ms a request on average; the latencies leave it out."
+        yield f"Opening connections took {connecting:,.1f} ms per request on average. The latencies do not include it."
     if counts["reopened"]:
         yield (
-            f"{counts['reopened']:,} requests met a connection that the server had just closed. They had not "
-            "reached it, and went out on a new one."
+            f"{counts['reopened']:,} requests were written to a connection that the server had just closed. They "
+            "had not reached it, and were sent on a new connection."
         )
-    if phase.paced and (waited := _figure(summary, "http_req_blocked", "p99")) > 1:
-        yield f"--concurrency held requests back, by {waited:,.0f} ms at p99; see the latency from due time."
+    waited = _figure(summary, "http_req_blocked", "p99")
+    if phase.paced and waited > 1:
+        yield (
+            f"Requests waited for a free slot of --concurrency, for {waited:,.0f} ms at p99. "
+            "The latency from due time (effective_latency) includes that wait."
+        )
     if ledger["unsent"] and summary["verdict"] != "incomplete":
-        why = "followed a turn that got no reply" if phase.multi_turn else "still had no slot when the time was up"
-        yield f"{ledger['unsent']:,} requests were not sent: they {why}."
+        if phase.multi_turn:
+            why = "they followed a turn that got no reply"
+        else:
+            why = "they were still waiting for a free slot of --concurrency when the time was up"
+        yield f"{ledger['unsent']:,} requests were not sent: {why}."
     on_purpose = any(each.cancel_share for each in plan.phases)
     if ledger["cancelled"] and not on_purpose and summary["verdict"] != "incomplete":
-        yield f"{ledger['cancelled']:,} requests outlasted the grace period and were cancelled."
+        yield f"{ledger['cancelled']:,} requests were still running when the grace period ended, and were cancelled."
     if client["coalesced_share"] > COALESCED_SHARE and not limited:
         yield (
-            f"{client['coalesced_share']:.0%} of the events arrived together with another: the server or a proxy "
-            "sends them in bursts."
+            f"{client['coalesced_share']:.0%} of the stream events arrived together with another: the server or a "
+            "proxy sends them in bursts."
         )
     if any(worker["clock_steps"] for worker in client["workers"]):
-        yield "The wall clock stepped during the run. Times are monotonic, and were read in user space around the step."
+        yield (
+            "The wall clock stepped (jumped) during the run. Latencies use the monotonic clock, so they do not "
+            "include the jump, but some replies near it were timed without kernel timestamps."
+        )
     if summary["token_count_source"]["output"] == "chunks":
-        cause = "The server sent no usage" if plan.endpoint.use_server_token_count else "The server's usage is not used"
-        yield f"{cause}, so each event counts as one token. Pass --tokenizer for exact counts."
-    if ledger["succeeded"] and plan.endpoint.streaming and "time_to_first_token" not in summary:
-        yield "The replies were not streamed, or had no output, so there is no time to first token or between tokens."
-    elif (
-        plan.endpoint.streaming
-        and _figure(summary, "output_sequence_length") > 1
-        and "inter_token_latency" not in summary
-    ):
-        yield "Each reply came as one event, so there is no time between tokens."
+        if plan.endpoint.use_server_token_count:
+            cause = "The server sent no token counts (usage)"
+        else:
+            cause = "The server's token counts (usage) are not used"
+        yield f"{cause}, so each stream event counts as one token. Pass --tokenizer for exact counts."
+    if plan.endpoint.streaming:
+        if ledger["succeeded"] and "time_to_first_token" not in summary:
+            yield "The replies were not streamed or had no output, so there is no TTFT and no inter-token latency."
+        elif _figure(summary, "output_sequence_length") > 1 and "inter_token_latency" not in summary:
+            yield "Each reply came as one stream event, so there is no inter-token latency."

@@ -1,4 +1,4 @@
-"""The workers' own state over the measured period."""
+"""The workers' CPU use, clocks and delays over the measured period."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -8,18 +8,19 @@ import numpy as np
 
 from prony_common.plan import MILLISECOND, SECOND
 from prony_common.records import Batch, Vitals
-from prony_records.series import Series
+from prony_records.series import SpooledValues
 
 
 class WorkerTotals:
     def __init__(self, path: Path) -> None:
-        self.loop_lag = Series(path)
+        self.loop_lag = SpooledValues(path)
         self._latest: dict[str, Vitals] = {}
         self._meters: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._gaps: list[tuple[int, int]] = []
 
     def add(self, worker: str, batch: Batch) -> None:
-        vitals = self._latest[worker] = batch.vitals
+        vitals = batch.vitals
+        self._latest[worker] = vitals
         self.loop_lag.add(np.array(vitals.loop_lags_ns, np.float64) / MILLISECOND)
         self._meters[worker].update(
             wall=vitals.wall_ns, cpu=vitals.cpu_ns, cpu_wait=vitals.cpu_wait_ns, throttled=vitals.throttled_ns
@@ -27,7 +28,7 @@ class WorkerTotals:
         self._gaps += [(start + batch.shift_ns, start + batch.shift_ns + length) for start, length in vitals.load_gaps]
 
     def describe(self) -> list[dict[str, Any]]:
-        """Shares are of the time during which the worker had load to drive."""
+        """Each share is of the time during which the worker had an assignment."""
         return [
             {
                 "worker": worker,
@@ -45,7 +46,7 @@ class WorkerTotals:
         ]
 
     def load_gaps(self, start_ns: int) -> list[dict[str, float]]:
-        """Times when a worker had nothing leased to send, joined where they overlap."""
+        """The periods in which a worker had no leased request to send. Overlapping periods are joined."""
         joined: list[list[int]] = []
         for start, end in sorted(self._gaps):
             if joined and start <= joined[-1][1]:

@@ -1,4 +1,11 @@
-"""The timing-manager's decisions: given the log, heartbeats and ticks, what to append."""
+"""The timing-manager's side of the lease protocol (see prony_common.run_state). It has no clock and does no I/O.
+
+The run state says which orders follow from the facts in the log. The coordinator appends those orders, and adds the
+facts that only it can know: a worker has joined or is missing, a phase starts, the run must stop.
+
+Its own entries take effect only when it reads them back from the log. An order that it reads there is done, so after a
+restart it replays the log and gives just the orders that are still missing.
+"""
 
 from collections import Counter
 
@@ -20,14 +27,15 @@ from prony_common.messages import (
 from prony_common.plan import MILLISECOND, Plan
 from prony_common.run_state import RunState
 
-# Silence is counted in ticks during which the bus carried this service's own messages. An outage or a stall on
-# this side therefore takes no worker for dead.
+# A tick counts only if the bus carried this service's own message. So a bus outage, or a stall of this process, does
+# not make a worker look dead.
 TICK_S = 0.25
 SILENT_TICKS = 14
 GIVE_UP_TICKS = SILENT_TICKS + 40
 NO_WORKER_TICKS = 120
-GATHERING_TICKS = 2400
-STOPPING_TICKS = FIRST_SAMPLE_TICKS = 4
+JOINING_TICKS = 2400
+STOPPING_TICKS = 4
+FIRST_SAMPLE_TICKS = 4
 # Time for the first leases to reach the workers before anything is due.
 LEAD_NS = 30 * MILLISECOND
 LEAD_PER_WORKER_NS = 2 * MILLISECOND
@@ -38,60 +46,70 @@ class Coordinator:
     def __init__(self, plan: Plan) -> None:
         self.state = RunState(plan.phases, sampling=not plan.telemetry.sources)
         self._wanted_workers = plan.workers
-        self._undelivered: dict[tuple[str, int], AnyOrder] = {}
-        self._silence: Counter[str] = Counter()
-        self._ticks_unmanned = self._ticks_stopping = 0
+        self._pending_orders: dict[tuple[str, int], AnyOrder] = {}
+        self._silent_ticks: Counter[str] = Counter()
+        self._waiting_ticks = 0  # before the first phase, or with no live worker
+        self._stopping_ticks = 0
         self._phases_announced = 0
 
     def read(self, entry: AnyEntry) -> None:
         if isinstance(entry, Assigned | Lease | Revoked | Dismissed):
-            self._undelivered.pop((entry.worker, entry.number), None)
+            self._pending_orders.pop((entry.worker, entry.number), None)
         elif isinstance(entry, Fact):
-            self._undelivered.update({(order.worker, order.number): order for order in self.state.apply(entry)})
+            for order in self.state.apply(entry):
+                self._pending_orders[order.worker, order.number] = order
 
     def decide(self, now_ns: int) -> list[AnyEntry]:
-        """Call it only once the replay is over, or orders that are in the log already are given again."""
-        entries: list[AnyEntry] = list(self._undelivered.values())
-        self._undelivered.clear()
-        state = self.state
+        """What to append now. Call it only after the replay, or it repeats orders that are already in the log."""
+        entries: list[AnyEntry] = list(self._pending_orders.values())
+        self._pending_orders.clear()
         phase = len(self.state.starts)
-        between_phases = state.phase_over and not state.ended and not state.stop and self._phases_announced <= phase
-        if between_phases and state.sampling and len(state.live) >= (1 if phase else self._wanted_workers):
+        if self._may_start(phase):
             self._phases_announced = phase + 1
             entries.append(PhaseStarted(phase, now_ns + self.lead_ns(phase)))
         return entries
 
-    def lead_ns(self, phase: int) -> int:
-        return (REPLAY_LEAD_NS if self.state.phases[phase].replay else LEAD_NS) + len(
-            self.state.live
-        ) * LEAD_PER_WORKER_NS
+    def _may_start(self, phase: int) -> bool:
+        state = self.state
+        if not state.phase_over or state.ended or state.stop or phase < self._phases_announced:
+            return False
+        needed_workers = self._wanted_workers if phase == 0 else 1
+        return state.sampling and len(state.live) >= needed_workers
 
-    def hear(self, heartbeat: Heartbeat) -> list[AnyEntry]:
+    def lead_ns(self, phase: int) -> int:
+        """How long after its announcement a phase starts."""
+        lead = REPLAY_LEAD_NS if self.state.phases[phase].replay else LEAD_NS
+        return lead + len(self.state.live) * LEAD_PER_WORKER_NS
+
+    def on_heartbeat(self, heartbeat: Heartbeat) -> list[AnyEntry]:
         if not heartbeat.ready:
             return []
-        self._silence[heartbeat.worker] = 0
+        self._silent_ticks[heartbeat.worker] = 0
         if self.state.workers.get(heartbeat.worker) in ("live", "exited"):
             return []
         return [Joined(heartbeat.worker, heartbeat.replaces, heartbeat.cause)]
 
     def tick(self) -> list[AnyEntry]:
         state = self.state
-        entries = list[AnyEntry]()
+        entries: list[AnyEntry] = []
         for worker, presence in state.workers.items():
-            self._silence[worker] += 1
-            if presence == "live" and self._silence[worker] > SILENT_TICKS:
+            self._silent_ticks[worker] += 1
+            if presence == "live" and self._silent_ticks[worker] > SILENT_TICKS:
                 entries.append(Missing(worker))
-            elif presence == "silent" and self._silence[worker] > GIVE_UP_TICKS:
+            elif presence == "silent" and self._silent_ticks[worker] > GIVE_UP_TICKS:
                 entries.append(Missing(worker, given_up=True))
-        self._ticks_unmanned = 0 if state.starts and state.live else self._ticks_unmanned + 1
-        self._ticks_stopping += state.stop is not None
-        if not state.sampling and self._ticks_unmanned > FIRST_SAMPLE_TICKS:
+        if state.starts and state.live:
+            self._waiting_ticks = 0
+        else:
+            self._waiting_ticks += 1
+        if not state.sampling and self._waiting_ticks > FIRST_SAMPLE_TICKS:
             entries.append(Sampling())  # the load does not wait for a telemetry service that is slow or absent
         if state.stop:
-            if self._ticks_stopping > STOPPING_TICKS:
+            self._stopping_ticks += 1
+            if self._stopping_ticks > STOPPING_TICKS:
                 entries.append(Stop(state.stop.reason, now=True))
-        elif not state.starts and self._ticks_unmanned > GATHERING_TICKS:
-            entries.append(Stop(f"Only {len(state.live)} of {self._wanted_workers} workers joined in 10 minutes."))
-        elif state.starts and self._ticks_unmanned > NO_WORKER_TICKS:
-            entries.append(Stop("No worker was left, and none joined in 30 s.", now=True))
+        elif not state.starts and self._waiting_ticks > JOINING_TICKS:
+            entries.append(Stop(f"Only {len(state.live)} of {self._wanted_workers} workers joined within 10 minutes."))
+        elif state.starts and self._waiting_ticks > NO_WORKER_TICKS:
+            entries.append(Stop("All workers were gone, and no new one joined within 30 s.", now=True))
         return entries

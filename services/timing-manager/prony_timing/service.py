@@ -1,4 +1,4 @@
-"""The timing-manager on the bus."""
+"""The timing-manager on the bus: feeds the coordinator the log, heartbeats and ticks, and appends what it decides."""
 
 import asyncio
 import socket
@@ -27,15 +27,17 @@ GATE_LIMIT_S = 10
 
 
 async def serve(service: Service, *, owner: str | None = None) -> None:
-    leases = service.counter("leases", "Leases handed out")
+    leases = service.counter("leases", "Leases given to workers")
 
-    async def conduct(log: RunLog) -> None:
+    async def coordinate(log: RunLog) -> None:
         coordinator = Coordinator(log.plan)
         appends = Background()
         replayed = asyncio.Event()
         clock = ClockSet(socket.gethostname(), time_ns() - monotonic_ns())
-
         first_measured = [phase.kind for phase in log.plan.phases].index("profiling")
+
+        def now_ns() -> int:
+            return monotonic_ns() + clock.epoch_minus_monotonic_ns
 
         def append(entries: list[AnyEntry]) -> None:
             for entry in entries:
@@ -43,15 +45,17 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
                     leases.inc()
                 elif isinstance(entry, Joined | Missing | PhaseStarted | Stop):
                     service.log.info(type(entry).__name__, **msgspec.structs.asdict(entry))
-                gated = isinstance(entry, PhaseStarted) and log.plan.gated and entry.phase == first_measured
-                appends.start(open_gate(first_measured) if gated else log.append(entry))
+                if isinstance(entry, PhaseStarted) and log.plan.gated and entry.phase == first_measured:
+                    appends.start(start_after_gate(first_measured))
+                else:
+                    appends.start(log.append(entry))
 
-        async def open_gate(phase: int) -> None:
+        async def start_after_gate(phase: int) -> None:
             while True:
                 with suppress(NoAnswer):
                     await service.bus.request(log.subjects.gate, b"", timeout=GATE_LIMIT_S)
-                    now = monotonic_ns() + clock.epoch_minus_monotonic_ns
-                    return await log.append(PhaseStarted(phase, now + coordinator.lead_ns(phase)))
+                    await log.append(PhaseStarted(phase, now_ns() + coordinator.lead_ns(phase)))
+                    return
                 await asyncio.sleep(TICK_S)
 
         async def follow() -> None:
@@ -60,25 +64,28 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
                 async for entry in entries:
                     if entry:
                         coordinator.read(entry)
-                    else:
-                        if (earlier := coordinator.state.clock) and earlier.host == clock.host:
-                            clock = earlier
+                    else:  # the replay has reached the end of the log
+                        earlier_clock = coordinator.state.clock
+                        if earlier_clock and earlier_clock.host == clock.host:
+                            clock = earlier_clock
                         append([clock])
                         replayed.set()
                     if replayed.is_set():
-                        append(coordinator.decide(monotonic_ns() + clock.epoch_minus_monotonic_ns))
+                        append(coordinator.decide(now_ns()))
                         if coordinator.state.ended:
-                            return await race(appends.finish(), asyncio.sleep(GATE_LIMIT_S))
+                            await race(appends.finish(), asyncio.sleep(GATE_LIMIT_S))
+                            return
 
-        async def hear(heartbeat: Heartbeat, _: Message) -> HeartbeatReply:
-            append(coordinator.hear(heartbeat))
+        async def answer_heartbeat(heartbeat: Heartbeat, _: Message) -> HeartbeatReply:
+            append(coordinator.on_heartbeat(heartbeat))
             member = coordinator.state.workers.get(heartbeat.worker) == "live"
-            return HeartbeatReply(monotonic_ns() + clock.epoch_minus_monotonic_ns, member)
+            return HeartbeatReply(now_ns(), member)
 
         async def watch_workers() -> None:
             await replayed.wait()
+            # This service answers the echo itself, which shows that the workers' heartbeats could have arrived too.
             echo = msgspec.json.encode(Heartbeat("", ready=False))
-            async with service.handling(log.subjects.heartbeat, Heartbeat, hear):
+            async with service.handling(log.subjects.heartbeat, Heartbeat, answer_heartbeat):
                 while True:
                     await asyncio.sleep(TICK_S)
                     with suppress(NoAnswer):
@@ -87,4 +94,4 @@ async def serve(service: Service, *, owner: str | None = None) -> None:
 
         await race(follow(), watch_workers(), appends.watch())
 
-    await service.serve_runs(conduct, owner=owner)
+    await service.serve_runs(coordinate, owner=owner)

@@ -1,4 +1,12 @@
-"""One shard's pacing and stock of leased requests. It owns no clock and no socket."""
+"""The worker's side of the lease protocol (see prony_common.run_state). It has no clock and no socket.
+
+An `Assignment` holds the requests that are leased for one shard, and says which one to send and when. A request is
+*due* at its time in the timetable, or without a timetable when a slot becomes free. It is *ready* when it is due and
+has a slot.
+
+It claims more before the leased requests run out, so a send never waits for the bus. It has at most one claim
+unanswered. When it ends, it hands back what it did not send, and only then can another worker get those requests.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,17 +19,18 @@ from prony_common.plan import MILLISECOND, SECOND, Phase
 from prony_workload.arrivals import Timetable
 from prony_workload.requests import Conversation
 
-# A worker holds between these many seconds of work: enough to ride out a restart, and little to lose.
-LOW_STOCK_S = 1.0
-FULL_STOCK_S = 1.5
+# A worker claims when it has less than the first of these left, and up to the second. That many seconds of requests
+# outlast a restart of the timing-manager, and are few to lose with a worker.
+CLAIM_BELOW_S = 1.0
+CLAIM_UP_TO_S = 1.5
 PACE_WINDOW_NS = 3 * SECOND
 NOTABLE_GAP_NS = 100 * MILLISECOND
-MOST_IN_A_BURST = 20_000
+MAX_BURST = 20_000
 NEVER = 1 << 62
 
 
 class Inbox:
-    """Puts a worker's orders in order, and drops repeats."""
+    """Sorts a worker's orders by number, and drops repeats."""
 
     def __init__(self) -> None:
         self._next = 0
@@ -38,42 +47,60 @@ class Inbox:
 
 
 def _earliest(free: list[int] | None) -> int:
-    """Since when a slot has been free. None stands for no limit."""
-    return 0 if free is None else free[0] if free else NEVER
+    """When the first slot of a heap is free. None means that there is no limit on slots."""
+    if free is None:
+        return 0
+    return free[0] if free else NEVER
 
 
 class Assignment:
+    """Times are on the worker's monotonic clock. A leased index stands for a conversation, often of one request."""
+
     def __init__(self, order: Assigned, phase: Phase, timetable: Timetable | None, shift: int, now: int) -> None:
         self.order = order
         self.phase = phase
         self._timetable = timetable
         self.set_shift(shift)
         began = max(self.start, now)
-        # Heaps of the times since which each slot has been free, or from which a ramp allows it.
-        ramp_ns = phase.concurrency_ramp * SECOND / max(1, (phase.concurrency or 1) - 1)
-        allowed = (self.start + int(ramp_ns * (order.shard + n * order.shards)) for n in range(order.slots or 0))
-        self._free = [at if timetable else max(at, began) for at in allowed] if order.slots else None
+        # Heaps of the times from which each unused slot is free.
+        self._free_slots = self._initial_slots(began)
         prefills = len(range(order.shard, phase.prefill_concurrency or 0, order.shards))
-        self._prefill_free = [self.start] * prefills if prefills else None
-        # A rate counts every turn, so with conversations its ticks are not the leased indices.
-        self._ticked = timetable is not None and phase.multi_turn and not phase.replay and not phase.users
-        self._tick = order.shard
-        if timetable and self._ticked and now > self.start + NOTABLE_GAP_NS:
-            self._tick += timetable.count_until(now - self.start) // order.shards * order.shards
-        self._waiting: list[tuple[int, int, Conversation]] = []
-        self._stock: deque[range] = deque()
-        self._stocked = self._newest = 0
-        self._used = 0  # of the first range in stock
-        self.in_flight = self._finished = self._skipped = 0
-        self._pace = deque([(began, 0)])
+        self._free_prefill_slots = [self.start] * prefills if prefills else None
+        # A rate counts every turn of a conversation, so then the arrivals are numbered apart from the leased indices.
+        self._paces_turns = timetable is not None and phase.multi_turn and not phase.replay and not phase.users
+        self._arrival = order.shard
+        if timetable and self._paces_turns and now > self.start + NOTABLE_GAP_NS:
+            # The shard was taken over during the phase, so the arrivals that have passed are skipped.
+            self._arrival += timetable.count_until(now - self.start) // order.shards * order.shards
+        self._paused: list[tuple[int, int, Conversation]] = []  # a heap, by the time of the next turn
+        self._leased: deque[range] = deque()
+        self._used_of_first = 0  # indices taken from self._leased[0]
+        self._leased_count = 0  # indices not yet taken
+        self._last_leased_index = 0
+        self.in_flight = 0
+        self._finished = 0
+        self._skipped_turns = 0
+        self._pace = deque([(began, 0)])  # recent times, each with the count that had finished by then
         self._claims = 0
-        self._awaiting_lease = True
-        self._last_lease = False
-        self._refused_at: int | None = None
+        self._awaiting_lease = True  # the first lease comes without a claim
+        self._had_last_lease = False
         self._finished_at_claim = 0
-        self.halted = self._expired = False
+        self._finished_at_empty_lease: int | None = None  # no new claim is made until one more finishes
+        self.halted = False  # it sends nothing more
+        self._expired = False
+
+    def _initial_slots(self, began: int) -> list[int] | None:
+        order = self.order
+        if not order.slots:
+            return None
+        ramp_step_ns = self.phase.concurrency_ramp * SECOND / max(1, (self.phase.concurrency or 1) - 1)
+        allowed = [self.start + int(ramp_step_ns * (order.shard + n * order.shards)) for n in range(order.slots)]
+        if self._timetable:
+            return allowed
+        return [max(at, began) for at in allowed]
 
     def set_shift(self, shift: int) -> None:
+        """`shift` is the run's clock minus the worker's."""
         self.start = self.order.start_ns - shift
         duration = self.phase.duration
         grace = self.phase.grace
@@ -81,159 +108,183 @@ class Assignment:
         self.cutoff = NEVER if grace is None else self._deadline + int(grace * SECOND)
 
     def _next(self) -> tuple[int, int, bool]:
-        """When the next request is due, when it is also free to go (NEVER if none is), and if it is a later turn."""
+        """When the next request is due, when it is ready (NEVER if none is), and whether it is a later turn."""
         if self.halted:
             return NEVER, NEVER, False
-        due = ready = _earliest(self._free) if self._stock else NEVER
-        tick = self.start + self._timetable.due(self._tick) if self._timetable and self._ticked else 0
-        if self._timetable and self._stock:
-            due = tick or self.start + self._timetable.due(self._stock[0][self._used])
-            ready = max(due, ready)
-        if later := bool(self._waiting and self._waiting[0][0] <= ready):
-            due = ready = max(tick, self._waiting[0][0])
-        return due, ready if self._prefill_free is None else max(ready, _earliest(self._prefill_free)), later
+        due = ready = _earliest(self._free_slots) if self._leased else NEVER
+        arrival_at = 0
+        if self._timetable:
+            if self._paces_turns:
+                arrival_at = self.start + self._timetable.due(self._arrival)
+            if self._leased:
+                due = arrival_at or self.start + self._timetable.due(self._leased[0][self._used_of_first])
+                ready = max(due, ready)
+        is_later_turn = False
+        if self._paused and self._paused[0][0] <= ready:
+            is_later_turn = True
+            due = ready = max(arrival_at, self._paused[0][0])
+        if self._free_prefill_slots is not None:
+            ready = max(ready, _earliest(self._free_prefill_slots))
+        return due, ready, is_later_turn
 
     def wake_at(self) -> int | None:
-        return None if (ready := self._next()[1]) == NEVER else ready
+        ready = self._next()[1]
+        return None if ready == NEVER else ready
 
     def take(self, now: int) -> tuple[int | Conversation, int, int] | None:
-        """A conversation to go on with or the index of one to begin, with the request's due and ready times."""
-        due, ready, later = self._next()
+        """A conversation to continue or the index of one to begin, with the request's due and ready times."""
+        due, ready, is_later_turn = self._next()
         if now >= self._deadline and not self.halted:
-            # A request that is merely late still goes out. One that had no slot in time does not.
-            held_back = ready > self._deadline and (self._stock or self._waiting)
-            if self._timetable is None or self._ticked or held_back or now >= self.cutoff:
+            # A request that is only late is still sent. One that had no slot before the deadline is not.
+            held_back = ready > self._deadline and (self._leased or self._paused)
+            if self._timetable is None or self._paces_turns or held_back or now >= self.cutoff:
                 self.expire()
                 return None
         if ready > now:
             return None
         self.in_flight += 1
-        self._tick += self.order.shards
-        if self._prefill_free:
-            heappop(self._prefill_free)
-        if later:
-            return heappop(self._waiting)[2], due, ready
-        span = self._stock[0]
-        index = span[self._used]
-        self._used += 1
-        if self._used == len(span):
-            self._stock.popleft()
-            self._used = 0
-        if self._free:
-            heappop(self._free)
-        self._stocked -= 1
+        self._arrival += self.order.shards
+        if self._free_prefill_slots:
+            heappop(self._free_prefill_slots)
+        if is_later_turn:
+            return heappop(self._paused)[2], due, ready
+        span = self._leased[0]
+        index = span[self._used_of_first]
+        self._used_of_first += 1
+        if self._used_of_first == len(span):
+            self._leased.popleft()
+            self._used_of_first = 0
+        if self._free_slots:
+            heappop(self._free_slots)
+        self._leased_count -= 1
         return index, due, ready
 
     def upcoming(self, until: int) -> Iterator[int]:
-        """The indices in stock that are due by then."""
+        """The leased indices that are due by then."""
         for index in chain.from_iterable(self._unused()):
             if self.halted or not self._timetable or self.start + self._timetable.due(index) > until:
                 return
             yield index
 
     def prefilled(self, at: int) -> None:
-        if self._prefill_free is not None:
-            heappush(self._prefill_free, at)
+        if self._free_prefill_slots is not None:
+            heappush(self._free_prefill_slots, at)
 
     def finish(self, at: int, skipped: int = 0) -> None:
-        """A conversation is over, with that many of its turns never sent."""
+        """A conversation is over, which frees its slot. `skipped` counts its turns that were never sent."""
         self.in_flight -= 1
         self._finished += 1
-        self._skipped += skipped
-        if self._free is not None:
-            heappush(self._free, at)
+        self._skipped_turns += skipped
+        if self._free_slots is not None:
+            heappush(self._free_slots, at)
 
     def pause(self, conversation: Conversation, sent: int, at: int, think_ns: int, trace_ns: int | None) -> None:
-        """A conversation keeps its slot until its next turn."""
+        """A conversation keeps its slot until its next turn. `trace_ns` is that turn's time in a trace."""
         phase = self.phase
         ready = at + think_ns
         if phase.replay:
-            own_time = (
-                0
-                if trace_ns is None
-                else self.start + round((trace_ns - phase.replay.origin_ns) / phase.replay.speedup)
-            )
-            ready = max(at + round(think_ns / phase.replay.speedup), own_time)
+            time_in_trace = 0
+            if trace_ns is not None:
+                time_in_trace = self.start + round((trace_ns - phase.replay.origin_ns) / phase.replay.speedup)
+            ready = max(at + round(think_ns / phase.replay.speedup), time_in_trace)
         elif phase.users and phase.rate:
             ready = max(ready, sent + round(phase.users / phase.rate * SECOND))
         self.in_flight -= 1
-        heappush(self._waiting, (ready, conversation.index, conversation))
+        heappush(self._paused, (ready, conversation.index, conversation))
 
     def receive(self, lease: Lease, now: int) -> tuple[int, int] | None:
-        """Returns the gap in the load, as its start and length, if this lease came too late."""
+        """Takes a lease. If it came too late, returns the start and the length of the gap in the load."""
         span = range(*lease.span)
-        starved = not self._stock
+        had_run_out = not self._leased
         self._awaiting_lease = False
-        self._last_lease = lease.last
-        self._refused_at = None if span else self._finished_at_claim
+        self._had_last_lease = lease.last
+        self._finished_at_empty_lease = None if span else self._finished_at_claim
         if span:
-            self._stock = deque(sorted([*self._unused(), span], key=lambda stocked: stocked.start))
-            self._stocked = self._stocked + len(span)
-            self._used = 0
-            self._newest = span[-1]
-        ready = self.wake_at() if starved else None
-        return (ready, now - ready) if ready is not None and now - ready > NOTABLE_GAP_NS else None
+            self._leased = deque(sorted([*self._unused(), span], key=lambda each: each.start))
+            self._leased_count += len(span)
+            self._used_of_first = 0
+            self._last_leased_index = span[-1]
+        ready = self.wake_at() if had_run_out else None
+        if ready is not None and now - ready > NOTABLE_GAP_NS:
+            return ready, now - ready
+        return None
 
     def _unused(self) -> list[range]:
-        return [span if n else span[self._used :] for n, span in enumerate(self._stock)]
+        spans = list(self._leased)
+        if spans:
+            spans[0] = spans[0][self._used_of_first :]
+        return spans
 
     @property
-    def out_of_stock(self) -> bool:
-        return not self._stock
+    def out_of_requests(self) -> bool:
+        return not self._leased
 
     @property
     def _spare(self) -> int:
-        return self._stocked - len(self._free or ())
+        """Leased requests beyond those that the free slots will take."""
+        return self._leased_count - len(self._free_slots or ())
 
     def claim(self, now: int) -> Claim | None:
-        if self.halted or self._awaiting_lease or self._last_lease or self._refused_at == self._finished:
+        """The claim to make now, if any."""
+        if self.halted or self._awaiting_lease or self._had_last_lease:
             return None
-        if self._ticked:
-            enough = ceil((self.phase.rate or 0) / self.order.shards * LOW_STOCK_S) + 1
-            wanted = enough - self._stocked if self._stocked <= enough // 2 else 0
+        if self._finished_at_empty_lease == self._finished:
+            return None
+        if self._paces_turns:
+            enough = ceil((self.phase.rate or 0) / self.order.shards * CLAIM_BELOW_S) + 1
+            wanted = enough - self._leased_count if self._leased_count <= enough // 2 else 0
+        elif self._timetable:
+            wanted = self._wanted_by_timetable(self._timetable, now)
         else:
-            wanted = self._wanted_by_time(self._timetable, now) if self._timetable else self._wanted_by_pace(now)
+            wanted = self._wanted_by_pace(now)
         if wanted <= 0:
             return None
+        number = self._claims
+        self._claims += 1
         self._awaiting_lease = True
-        self._claims = self._claims + 1
         self._finished_at_claim = self._finished
-        return Claim(self.order.assignment, self._claims - 1, wanted, self._spare)
+        return Claim(self.order.assignment, number, wanted, self._spare)
 
     def _wanted_by_pace(self, now: int) -> int:
+        """Without a timetable, the need is estimated from how fast requests have finished lately."""
         if now - self._pace[-1][0] > PACE_WINDOW_NS // 10:
             self._pace.append((now, self._finished))
             while len(self._pace) > 2 and now - self._pace[0][0] > PACE_WINDOW_NS:
                 self._pace.popleft()
         since, finished_then = self._pace[0]
         per_second = (self._finished - finished_then) * SECOND / max(now - since, 10 * MILLISECOND)
-        # All slots may come free at once, so the stock is never meant to be smaller than that.
+        # All slots may become free at once, so there should be a spare request for each.
         slots = self.order.slots or 1
-        if self._spare >= max(slots, per_second * LOW_STOCK_S):
+        if self._spare >= max(slots, per_second * CLAIM_BELOW_S):
             return 0
-        return max(slots, ceil(per_second * FULL_STOCK_S)) - self._spare
+        return max(slots, ceil(per_second * CLAIM_UP_TO_S)) - self._spare
 
-    def _wanted_by_time(self, timetable: Timetable, now: int) -> int:
-        usual = 2 * self.phase.rate / self.order.shards if self.phase.rate else self.order.slots or MOST_IN_A_BURST
-        most = max(32, ceil(usual))  # a backlog is not claimed in advance
-        covered = self.start + timetable.due(self._newest) > now + LOW_STOCK_S * SECOND
-        if self._stock and (covered or self._stocked > most // 2):
+    def _wanted_by_timetable(self, timetable: Timetable, now: int) -> int:
+        # A worker that has fallen behind must not lease its whole backlog, which would be lost with it.
+        usual = 2 * self.phase.rate / self.order.shards if self.phase.rate else self.order.slots or MAX_BURST
+        most = max(32, ceil(usual))
+        covered = self.start + timetable.due(self._last_leased_index) > now + CLAIM_BELOW_S * SECOND
+        if self._leased and (covered or self._leased_count > most // 2):
             return 0
-        due = timetable.count_until(now + int(FULL_STOCK_S * SECOND) - self.start)
-        return min(most - self._stocked, max(0, due - self._newest) // self.order.shards + 1)
+        due_soon = timetable.count_until(now + int(CLAIM_UP_TO_S * SECOND) - self.start)
+        missing = max(0, due_soon - self._last_leased_index) // self.order.shards + 1
+        return min(most - self._leased_count, missing)
 
     def drained(self) -> Drained | None:
-        done = self.halted or (self._last_lease and not self._stock and not self._waiting)
+        """The message that ends the assignment, once nothing is in flight and nothing more will be sent."""
+        done = self.halted or (self._had_last_lease and not self._leased and not self._paused)
         if self.in_flight or self._awaiting_lease or not done:
             return None
-        skipped = self._skipped + sum(conversation.remaining for _, _, conversation in self._waiting)
+        skipped = self._skipped_turns + sum(conversation.remaining for _, _, conversation in self._paused)
         unused = [(span.start, span.stop, span.step) for span in self._unused()]
         return Drained(self.order.assignment, unused, self._expired, skipped=skipped)
 
     def expire(self) -> None:
-        self.halted = self._expired = True
+        """The phase's time is up."""
+        self.halted = True
+        self._expired = True
 
     def revoke(self) -> None:
-        """No lease follows the order to leave a shard."""
+        """The shard was taken away. No lease follows that order, so an open claim is no longer awaited."""
         self.halted = True
         self._awaiting_lease = False

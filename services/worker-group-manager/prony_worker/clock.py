@@ -30,7 +30,7 @@ def wall_minus_monotonic() -> int:
 
 
 class Clock:
-    """`wall_offset` leads from the monotonic clock to the kernel's stamps, and `shift` to the run's clock."""
+    """A monotonic time plus `wall_offset` is a kernel timestamp, and plus `shift` it is a time on the run's clock."""
 
     def __init__(self) -> None:
         self.wall_offset = wall_minus_monotonic()
@@ -45,18 +45,20 @@ class Clock:
             offset = wall_minus_monotonic()
             if abs(offset - self.wall_offset) > STEP_NS:
                 self.wall_offset = offset
-                self.steps = self.steps + 1
+                self.steps += 1
                 self._distrust_until = monotonic_ns() + DISTRUST_AFTER_STEP_NS
 
-    def believes(self, stamp: int) -> bool:
-        """Whether a stamp that is not fresh is only old, rather than missing or beyond a wall-clock step."""
+    def is_plausible(self, stamp: int) -> bool:
+        """Whether a timestamp that is not recent can be used. It may be missing, or the wall clock may have stepped."""
         self.watch_for_step()
         now = monotonic_ns()
         return 0 < stamp <= now and now > self._distrust_until
 
     def compare(self, asked: int, run_time: int, answered: int) -> None:
-        """Takes a reading of the run's clock. The shift moves only when the best recent reading rules it out."""
-        self._samples.append(((answered - asked) // 2, run_time - (asked + answered) // 2))
+        """Takes a reading of the run's clock. The shift changes only if the quickest recent round trip rules it out."""
+        half_round_trip = (answered - asked) // 2
+        midpoint = (asked + answered) // 2
+        self._samples.append((half_round_trip, run_time - midpoint))
         self.uncertainty, estimate = min(self._samples)
         if abs(estimate - self.shift) > self.uncertainty + STEP_NS // 10:
             self.shift = estimate

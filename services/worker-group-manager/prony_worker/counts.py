@@ -7,7 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 MAX_WORKERS = 10_000
-_sent, _in_flight = (memoryview(mmap.mmap(-1, 8 * MAX_WORKERS)).cast("q") for _ in range(2))
+_sent = memoryview(mmap.mmap(-1, 8 * MAX_WORKERS)).cast("q")
+_in_flight = memoryview(mmap.mmap(-1, 8 * MAX_WORKERS)).cast("q")
 
 
 def update(worker: int, newly_sent: int, in_flight: int) -> None:

@@ -1,4 +1,4 @@
-"""Drives a worker's shards: fires requests from its own clock, and refills a slot the moment it is free."""
+"""Runs a worker's assignments: sends each request when it is due, and refills a slot as soon as it is free."""
 
 import asyncio
 from collections import Counter, deque
@@ -27,10 +27,10 @@ VITALS_EVERY_NS = 2 * SECOND
 BATCH_ROWS = 4096
 SENDS_BETWEEN_READS = 16
 LOOK_AHEAD_NS = 200 * MILLISECOND
-MOST_PREPARED = 1024
-PREPARING_NS = 5 * MILLISECOND
-LINGER_NS = 250 * MILLISECOND
-# After a longer stall the shards may be someone else's, so the worker asks before it sends again.
+MAX_PREPARED = 1024
+PREPARE_BUDGET_NS = 5 * MILLISECOND
+LINGER_NS = 250 * MILLISECOND  # the wait for the end of the HTTP body, after a stream's last event
+# After a longer stall its shards may have moved, so the worker waits for a heartbeat's reply before it sends again.
 FROZEN_NS = 2 * SECOND
 
 
@@ -44,7 +44,7 @@ class Engine:
         self._dataset = dataset
         self._report = report
         self._requests = Requests(plan, credentials, dataset)
-        self._pools = [Pool(target, plan.endpoint) for target in self._requests.targets]
+        self._pools = [Pool(destination, plan.endpoint) for destination in self._requests.destinations]
         self._new_reply = self._requests.api.reply
         self._raw = plan.export.level == "raw"
         self._sticky = plan.endpoint.connection_reuse == "sticky-user-sessions"
@@ -56,26 +56,27 @@ class Engine:
         )
         self._loop = asyncio.get_running_loop()
         self.poller = Poller()
-        self._pacer = Pacer(self._fire_all)
+        self._pacer = Pacer(self._send_all_due)
         self._ticker = Alarm(self._tick)
         self.assignments: dict[int, Assignment] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
         self._lingering: dict[Exchange, int] = {}
-        self._doomed: deque[tuple[int, Exchange]] = deque()  # those to cancel, and when
-        self._canceller = Alarm(self._cancel_doomed)
+        self._to_cancel: deque[tuple[int, Exchange]] = deque()  # for --request-cancellation-rate, by time
+        self._cancel_alarm = Alarm(self._cancel_due)
         self._prepared: dict[tuple[int, int], tuple[Conversation, Request]] = {}
-        self._tick_due = self._batched = 0
-        self._trusted_until = NEVER
-        self._thawed: int | None = None
-        self.congested = False  # too many records await the bus
+        self._tick_due = 0
+        self._last_batch_at = 0
+        self._may_send_until = NEVER
+        self._stall_ended_at: int | None = None
+        self.congested = False  # too many records are waiting for the bus, so nothing more is claimed
         self.sent = 0
 
-    def obey(self, order: Assigned | Lease | Revoked) -> None:
+    def carry_out(self, order: Assigned | Lease | Revoked) -> None:
         now = monotonic_ns()
         if isinstance(order, Assigned):
             if not self.assignments:
                 self._recorder.restart_meters()
-                self._batched = now
+                self._last_batch_at = now
                 self._schedule_tick(now)
             phase = self._plan.phases[order.phase]
             times = timetable(self._plan.workload, phase, order.phase, self._dataset)
@@ -87,30 +88,34 @@ class Engine:
                     self._cancel(assignment, "The run was stopped.")
             elif gap := assignment.receive(order, now):
                 self._recorder.load_gaps.append(gap)
-            self._fire(assignment)
-            self._review(assignment, now)
+            self._send_due(assignment)
+            self._claim_or_drain(assignment, now)
 
     def confirm_membership(self, asked: int) -> None:
-        if self._thawed is not None and asked > self._thawed:
-            self._thawed = None
-            self._trusted_until = monotonic_ns() + FROZEN_NS
-            self._fire_all()
+        """The timing-manager still counted this worker as live in its reply to the heartbeat sent at `asked`."""
+        if self._stall_ended_at is not None and asked > self._stall_ended_at:
+            self._stall_ended_at = None
+            self._may_send_until = monotonic_ns() + FROZEN_NS
+            self._send_all_due()
 
-    def _fire_all(self) -> None:
+    def _send_all_due(self) -> None:
         for assignment in list(self.assignments.values()):
-            self._fire(assignment)
+            self._send_due(assignment)
 
-    def _fire(self, assignment: Assignment) -> None:
+    def _send_due(self, assignment: Assignment) -> None:
         for _ in range(SENDS_BETWEEN_READS):
-            if (now := monotonic_ns()) > self._trusted_until:
+            now = monotonic_ns()
+            if now > self._may_send_until:
                 return
-            if (turn := assignment.take(now)) is None:
+            turn = assignment.take(now)
+            if turn is None:
                 break
             self._send(assignment, *turn)
-        if (wake_at := assignment.wake_at()) is not None:
+        wake_at = assignment.wake_at()
+        if wake_at is not None:
             self._pacer.set(wake_at)
-        elif assignment.out_of_stock or assignment.halted:
-            self._review(assignment, now)
+        elif assignment.out_of_requests or assignment.halted:
+            self._claim_or_drain(assignment, now)
 
     def _begin(self, phase: int, index: int) -> tuple[Conversation, Request]:
         conversation = self._requests.begin(phase, index)
@@ -119,60 +124,64 @@ class Engine:
     def _prepare(self, assignment: Assignment, now: int) -> None:
         """A trace has bursts of large requests, so they are built and connected shortly before they are due."""
         phase = assignment.order.phase
-        until = min(now + PREPARING_NS, (assignment.wake_at() or NEVER) - MILLISECOND)
+        until = min(now + PREPARE_BUDGET_NS, (assignment.wake_at() or NEVER) - MILLISECOND)
         for index in assignment.upcoming(now + LOOK_AHEAD_NS):
             if (phase, index) not in self._prepared:
-                if len(self._prepared) >= MOST_PREPARED or monotonic_ns() > until:
+                if len(self._prepared) >= MAX_PREPARED or monotonic_ns() > until:
                     break
                 self._prepared[phase, index] = self._begin(phase, index)
-        for target, count in Counter(conversation.target for conversation, _ in self._prepared.values()).items():
-            self._pools[target].open_ahead(self, count)
+        wanted = Counter(conversation.destination for conversation, _ in self._prepared.values())
+        for destination, count in wanted.items():
+            self._pools[destination].open_ahead(self, count)
 
-    def _send(self, assignment: Assignment, what: int | Conversation, due: int, ready: int) -> None:
+    def _send(self, assignment: Assignment, taken: int | Conversation, due: int, ready: int) -> None:
+        """`taken` is the index of a conversation to begin, or a conversation to continue."""
         phase = assignment.phase
         number = assignment.order.phase
-        if isinstance(what, int):
-            prepared = self._prepared.pop((number, what), None)
-            conversation, request = prepared or self._begin(number, what)
+        if isinstance(taken, int):
+            prepared = self._prepared.pop((number, taken), None)
+            conversation, request = prepared or self._begin(number, taken)
         else:
-            conversation = what
-            request = self._requests.build(what)
+            conversation = taken
+            request = self._requests.build(conversation)
         exchange = Exchange(assignment, conversation, request, self._new_reply(), due, ready)
         self.in_flight[exchange] = None
         self.sent += 1
         if self._raw:
-            exchange.reply.tape = []
+            exchange.reply.raw_pieces = []
         if phase.prefill_concurrency:
             exchange.prefilling = True
         if phase.cancel_share:
-            dice = chance(self._plan.workload.seed, Purpose.CANCEL, number, conversation.index, conversation.turn)
-            if dice < phase.cancel_share:
-                self._doomed.append((exchange.began + int(phase.cancel_delay * SECOND), exchange))
-                self._canceller.set(self._doomed[0][0])
-        kept = conversation.kept
+            draw = chance(self._plan.workload.seed, Purpose.CANCEL, number, conversation.index, conversation.turn)
+            if draw < phase.cancel_share:
+                self._to_cancel.append((exchange.began + int(phase.cancel_delay * SECOND), exchange))
+                self._cancel_alarm.set(self._to_cancel[0][0])
+        connection = conversation.kept
         conversation.kept = None
-        if connection := kept if kept and not kept.closed else self._pools[conversation.target].reuse():
+        if not connection or connection.state == "closed":
+            connection = self._pools[conversation.destination].reuse()
+        if connection:
             exchange.reused = True
             connection.send(exchange)
         else:
             self._connect(exchange)
 
-    def _cancel_doomed(self) -> None:
-        """The delay counts from when the request was wholly sent."""
+    def _cancel_due(self) -> None:
+        """The cancellation delay counts from when the whole request has been sent."""
         now = monotonic_ns()
         waiting = []
-        while self._doomed and self._doomed[0][0] <= now:
-            _, exchange = self._doomed.popleft()
+        while self._to_cancel and self._to_cancel[0][0] <= now:
+            _, exchange = self._to_cancel.popleft()
             at = exchange.written + int(exchange.assignment.phase.cancel_delay * SECOND)
-            if exchange.written and at <= now and not (exchange.connection and exchange.connection.sending):
-                self._abort(
-                    exchange, Failure("RequestCancellationError", "It was cancelled on purpose.", 499), CANCELLED
-                )
+            still_sending = exchange.connection and exchange.connection.sending
+            if exchange.written and at <= now and not still_sending:
+                failure = Failure("RequestCancellationError", "Cancelled by --request-cancellation-rate.", 499)
+                self._abort(exchange, failure, CANCELLED)
             elif exchange in self.in_flight:
                 waiting.append((now + MILLISECOND, exchange))
-        self._doomed.extendleft(waiting)
-        if self._doomed:
-            self._canceller.set(self._doomed[0][0])
+        self._to_cancel.extendleft(waiting)
+        if self._to_cancel:
+            self._cancel_alarm.set(self._to_cancel[0][0])
 
     def prefilled(self, exchange: Exchange, at: int) -> None:
         exchange.prefilling = False
@@ -180,7 +189,7 @@ class Engine:
         self._pacer.set(at)
 
     def _connect(self, exchange: Exchange) -> None:
-        pool = self._pools[exchange.conversation.target]
+        pool = self._pools[exchange.conversation.destination]
         exchange.addresses_tried += 1
         try:
             pool.connect(self).open(exchange)
@@ -188,7 +197,7 @@ class Engine:
             self._loop.call_soon(self.unreachable, exchange, pool.addresses[0], error)
 
     def unreachable(self, exchange: Exchange, address: Address, error: OSError) -> None:
-        pool = self._pools[exchange.conversation.target]
+        pool = self._pools[exchange.conversation.destination]
         pool.demote(address)
         if exchange.addresses_tried < len(pool.addresses) and exchange in self.in_flight:
             self._connect(exchange)
@@ -200,14 +209,14 @@ class Engine:
         exchange.reopened = True
         exchange.sent = 0
         exchange.written = 0
-        self._pools[exchange.conversation.target].note_stale()
+        self._pools[exchange.conversation.destination].note_stale()
         self._connect(exchange)
 
     def release(self, connection: Connection, exchange: Exchange) -> None:
         if self._sticky:
             exchange.conversation.kept = connection
         else:
-            self._pools[exchange.conversation.target].release(connection, exchange.reused)
+            self._pools[exchange.conversation.destination].release(connection, exchange.reused)
 
     def linger(self, exchange: Exchange) -> None:
         self._lingering.setdefault(exchange, monotonic_ns() + LINGER_NS)
@@ -223,44 +232,51 @@ class Engine:
         conversation = exchange.conversation
         if exchange.prefilling:
             assignment.prefilled(at)
-        if pause := self._requests.follow(conversation, None if failure else exchange.reply):
+        pause = self._requests.follow(conversation, None if failure else exchange.reply)
+        if pause:
             assignment.pause(conversation, exchange.sent or exchange.began, at, *pause)
         else:
             assignment.finish(at, conversation.remaining)
             if conversation.kept:
                 conversation.kept.close()
-        self._fire(assignment)
+        self._send_due(assignment)
 
     def _abort(self, exchange: Exchange, failure: Failure, outcome: int = FAILED) -> None:
         if exchange.connection:
             exchange.connection.close()
         now = monotonic_ns()
-        self.finish(exchange, now, exchange.reply.end(now) if exchange.reply.over else failure, outcome)
+        if exchange.reply.over:  # only the end of the HTTP body is missing, so the reply itself decides
+            self.finish(exchange, now, exchange.reply.end(now), outcome)
+        else:
+            self.finish(exchange, now, failure, outcome)
 
     def _cancel(self, assignment: Assignment, reason: str) -> None:
-        for exchange in [exchange for exchange in self.in_flight if exchange.assignment is assignment]:
+        exchanges = [exchange for exchange in self.in_flight if exchange.assignment is assignment]
+        for exchange in exchanges:
             self._abort(exchange, Failure("RequestCancellationError", reason, 499), CANCELLED)
 
-    def _review(self, assignment: Assignment, now: int) -> None:
+    def _claim_or_drain(self, assignment: Assignment, now: int) -> None:
         if assignment.order.assignment not in self.assignments:
             return
         if drained := assignment.drained():
             del self.assignments[assignment.order.assignment]
             self._prepared.clear()
-            self._send_batch(now)
+            self._send_batch(now)  # its records must be in the log before it ends
             self._report(drained)
-        elif not self.congested and (claim := assignment.claim(now)):
-            self._report(claim)
+        elif not self.congested:
+            claim = assignment.claim(now)
+            if claim:
+                self._report(claim)
 
     def _send_batch(self, now: int) -> None:
-        self._batched = now
+        self._last_batch_at = now
         spun_ns = self._pacer.spun_ns
         self._pacer.spun_ns = 0
         self._report(self._recorder.batch(spun_ns))
 
     def _schedule_tick(self, now: int) -> None:
-        if self._thawed is None:
-            self._trusted_until = now + FROZEN_NS
+        if self._stall_ended_at is None:
+            self._may_send_until = now + FROZEN_NS
         self._tick_due = now + TICK_NS
         self._ticker.set(self._tick_due)
 
@@ -268,26 +284,27 @@ class Engine:
         now = monotonic_ns()
         if not self.assignments:
             return
-        self._recorder.loop_lags.append(max(0, now - self._tick_due))
-        self._pacer.look_around(now, now - self._tick_due)
-        stalled = now - self._tick_due > FROZEN_NS - TICK_NS
+        lag = now - self._tick_due
+        self._recorder.loop_lags.append(max(0, lag))
+        self._pacer.adapt(now, lag)
+        stalled = lag > FROZEN_NS - TICK_NS
         if stalled:
-            self._thawed = now
-            self._trusted_until = 0
+            self._stall_ended_at = now
+            self._may_send_until = 0
         self._schedule_tick(now)
         self.clock.watch_for_step()
-        if not stalled:  # replies that came during a stall are read first
+        if not stalled:  # replies that arrived during a stall are read before anything is timed out
             self._enforce_limits(now)
         for assignment in list(self.assignments.values()):
             assignment.set_shift(self.clock.shift)
-            self._fire(assignment)
+            self._send_due(assignment)
             if assignment.phase.replay:
                 self._prepare(assignment, now)
-            self._review(assignment, now)
+            self._claim_or_drain(assignment, now)
         rows = len(self._recorder.rows)
-        if rows >= (BATCH_ROWS if not self._raw else 1) or now - self._batched >= (
-            BATCH_EVERY_NS if rows else VITALS_EVERY_NS
-        ):
+        max_rows = 1 if self._raw else BATCH_ROWS
+        interval = BATCH_EVERY_NS if rows else VITALS_EVERY_NS
+        if rows >= max_rows or now - self._last_batch_at >= interval:
             self._send_batch(now)
 
     def _enforce_limits(self, now: int) -> None:
@@ -308,12 +325,12 @@ class Engine:
             pool.close_idle(now)
 
     def close(self) -> None:
-        """Cancels what is in flight, and gives up every shard."""
+        """Cancels what is in flight, and hands back the leased requests of every assignment."""
         for assignment in list(self.assignments.values()):
             assignment.revoke()
             self._cancel(assignment, "The worker was shut down.")
-            self._review(assignment, monotonic_ns())
+            self._claim_or_drain(assignment, monotonic_ns())
         for pool in self._pools:
             pool.close_idle(NEVER)
-        for part in (self._pacer, self._ticker, self._canceller, self._recorder, self.poller):
+        for part in (self._pacer, self._ticker, self._cancel_alarm, self._recorder, self.poller):
             part.close()

@@ -1,4 +1,4 @@
-"""A line of profile_export_raw.jsonl: a request and its reply as they went over the wire, less secrets."""
+"""A line of profile_export_raw.jsonl: a request and its reply as they went over the wire, with secrets masked."""
 
 import msgspec
 
@@ -8,28 +8,31 @@ from prony_worker.connection import Exchange
 from prony_workload.sse import EventParser, EventTooLarge
 
 
-def _responses(exchange: Exchange, tape: list[tuple[int, bytes]]) -> list[dict[str, object]]:
+def _responses(exchange: Exchange, pieces: list[tuple[int, bytes]]) -> list[dict[str, object]]:
     if not exchange.reply.streamed:
-        return [{"perf_ns": tape[-1][0], "text": b"".join(data for _, data in tape).decode(errors="replace")}]
+        body = b"".join(data for _, data in pieces)
+        return [{"perf_ns": pieces[-1][0], "text": body.decode(errors="replace")}]
     parser = EventParser()
-    responses = list[dict[str, object]]()
+    responses: list[dict[str, object]] = []
     try:
-        for at, data in tape:
+        for at, data in pieces:
             for event in parser.feed(data):
                 fields = zip(("event", "data"), event, strict=True)
                 packets = [{"name": name, "value": value.decode(errors="replace")} for name, value in fields if value]
                 responses.append({"perf_ns": at, "packets": packets})
     except EventTooLarge:
-        pass  # the request has failed for it
+        pass  # the request has already failed for this reason
     return responses
 
 
-def raw_line(exchange: Exchange, tape: list[tuple[int, bytes]], failure: Failure | None, secrets: Credentials) -> bytes:
+def raw_line(
+    exchange: Exchange, pieces: list[tuple[int, bytes]], failure: Failure | None, secrets: Credentials
+) -> bytes:
     head, _, payload = exchange.wire.partition(b"\r\n\r\n")
     headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n")[1:])
     hidden = {"authorization", "x-api-key", *(secret.name.lower() for secret in secrets.values)}
     conversation = exchange.conversation
-    line = {
+    line: dict[str, object] = {
         "metadata": {
             "session_num": conversation.index,
             "turn_index": conversation.turn,
@@ -40,7 +43,8 @@ def raw_line(exchange: Exchange, tape: list[tuple[int, bytes]], failure: Failure
         "request_headers": {name: REDACTED if name.lower() in hidden else value for name, value in headers.items()},
         "status": exchange.status or None,
         "start_perf_ns": exchange.sent,
-        "responses": _responses(exchange, tape),
-        **({"error": failure} if failure else {}),
+        "responses": _responses(exchange, pieces),
     }
+    if failure:
+        line["error"] = failure
     return secrets.redact(msgspec.json.encode(line).decode()).encode() + b"\n"

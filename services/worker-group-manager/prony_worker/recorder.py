@@ -24,7 +24,7 @@ class Recorder:
         self._credentials = credentials
         self._keep_texts = keep_texts
         self._trust_usage = trust_usage
-        # The first packets after stamping is switched on have no stamp, so it is kept on from now.
+        # The kernel starts timestamping a moment after the first socket asks for it. This socket keeps it on.
         self._stamping = socket.socket()
         self._kernel_stamps = ask_for_stamps(self._stamping)
         self.rows: list[bytes] = []
@@ -37,28 +37,28 @@ class Recorder:
         self.restart_meters()
 
     def restart_meters(self) -> None:
-        self._metered = _meters()
+        self._last_meters = _meters()
 
     def record(self, exchange: Exchange, end: int, outcome: int, failure: Failure | None) -> None:
         reply = exchange.reply
         conversation = exchange.conversation
         if failure:
             message = self._credentials.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
-            self._failures[len(self.rows)] = Failure(
-                failure.type, message.encode(errors="replace").decode(), failure.code
-            )
+            message = message.encode(errors="replace").decode()  # a lone surrogate cannot be stored
+            self._failures[len(self.rows)] = Failure(failure.type, message, failure.code)
         else:
             self._stamps += reply.stamps
             if self._keep_texts and (reply.usage[1] <= 0 or not self._trust_usage):
                 self._texts[len(self.rows)] = reply.texts()
-        if reply.tape is not None:
-            self._raw.append(raw_line(exchange, reply.tape, self._failures.get(len(self.rows)), self._credentials))
+        if reply.raw_pieces is not None:
+            masked_failure = self._failures.get(len(self.rows))
+            self._raw.append(raw_line(exchange, reply.raw_pieces, masked_failure, self._credentials))
         self.rows.append(
             pack_row(
                 conversation.index,
                 conversation.turn,
                 conversation.phase,
-                conversation.target,
+                conversation.destination,
                 conversation.model,
                 outcome,
                 reply.streamed,
@@ -85,10 +85,10 @@ class Recorder:
 
     def batch(self, spun_ns: int) -> Batch:
         """Time spent spinning until a send was due does not count as work."""
-        before = self._metered
-        self._metered = _meters()
+        before = self._last_meters
+        self._last_meters = _meters()
         clock = self._clock
-        wall, cpu, cpu_wait, throttled = (new - old for new, old in zip(self._metered, before, strict=True))
+        wall, cpu, cpu_wait, throttled = (new - old for new, old in zip(self._last_meters, before, strict=True))
         vitals = Vitals(
             host=socket.gethostname(),
             kernel_stamps=self._kernel_stamps,

@@ -1,4 +1,4 @@
-"""One worker on the bus: it keeps time with the timing-manager, obeys its orders and reports to the log."""
+"""One worker on the bus: it sends heartbeats, carries out the timing-manager's orders and reports to the log."""
 
 import asyncio
 import gc
@@ -37,7 +37,7 @@ from prony_workload.datasets.packed import Dataset, fetch_dataset
 HEARTBEAT_S = 0.5
 FIRST_CLOCK_READINGS = 5
 JOIN_LIMIT_S = 10
-FAREWELL_LIMIT_S = 2
+FLUSH_LIMIT_S = 2
 MAX_BUFFERED_BYTES = 64 << 20
 
 
@@ -55,15 +55,15 @@ async def serve(
     replaces: tuple[str, str] | None,
     results: Path | None,
 ) -> None:
-    """`number` is the worker's place in its group. `replaces` gives the name of a worker that died, and how."""
+    """`number` is the worker's index in its group. `replaces` has the name of a worker that died, and how it died."""
     raise_descriptor_limit()
-    gc.set_threshold(200_000)  # collections would delay sends, and the load path makes no cycles
+    gc.set_threshold(200_000)  # garbage collections would delay sends, and the load path makes no cycles
     service.registry.register(counts.GroupCounts())
 
     async def work(log: RunLog) -> None:
         nonlocal replaces
         replaced = replaces
-        replaces = None
+        replaces = None  # it applies only to this process's first run
         if not owner or number < log.plan.workers:
             await Worker(log, await fetch_dataset(log, results), name, number, replaced).run()
             gc.collect()
@@ -81,38 +81,40 @@ class Worker:
         self._replaces = replaces or (None, "")
         self._claims = Background()
         self._outbox: asyncio.Queue[BatchPart | Drained] = asyncio.Queue()
-        self._batches = self._buffered = 0
+        self._batches = 0
+        self._buffered = 0  # bytes of batches in the outbox
         self._leaving = False
         self.engine = Engine(log.plan, Clock(), dataset, self._report)
 
     async def run(self) -> None:
         delivery = asyncio.create_task(self._deliver())
         try:
-            await race(self._obey(), self._keep_time(), self._claims.watch(), self._watch(delivery))
+            await race(self._follow_orders(), self._send_heartbeats(), self._claims.watch(), self._watch(delivery))
         finally:
             self._leaving = True
             self.engine.close()
-            self._count()
+            self._publish_counts()
             with suppress(TimeoutError, BusError):
-                async with asyncio.timeout(FAREWELL_LIMIT_S):
+                async with asyncio.timeout(FLUSH_LIMIT_S):
                     await race(self._outbox.join(), self._watch(delivery))
             delivery.cancel()
 
-    def _count(self) -> None:
+    def _publish_counts(self) -> None:
         counts.update(self._number, self.engine.sent, len(self.engine.in_flight))
         self.engine.sent = 0
 
     @staticmethod
     async def _watch(task: asyncio.Task[None]) -> None:
+        """Raises the task's error. Cancelling this does not cancel the task."""
         await asyncio.shield(task)
 
-    def _report(self, news: Claim | Drained | Batch) -> None:
-        if isinstance(news, Claim):
-            self._claims.start(self._log.append(news))  # never behind a queue of records
-        elif isinstance(news, Drained):
-            self._outbox.put_nowait(msgspec.structs.replace(news, leaving=self._leaving))
+    def _report(self, report: Claim | Drained | Batch) -> None:
+        if isinstance(report, Claim):
+            self._claims.start(self._log.append(report))  # a claim must not wait behind records
+        elif isinstance(report, Drained):
+            self._outbox.put_nowait(msgspec.structs.replace(report, leaving=self._leaving))
         else:
-            data = msgspec.msgpack.encode(news)
+            data = msgspec.msgpack.encode(report)
             starts = range(0, len(data), MAX_MESSAGE_BYTES)
             for part, start in enumerate(starts):
                 piece = data[start : start + MAX_MESSAGE_BYTES]
@@ -132,7 +134,7 @@ class Worker:
                 self._count_buffered(-len(entry.data))
             self._outbox.task_done()
 
-    async def _obey(self) -> None:
+    async def _follow_orders(self) -> None:
         inbox = Inbox()
         async with aclosing(self._log.follow(self._log.subjects.orders(self._name))) as entries:
             async for entry in entries:
@@ -140,9 +142,9 @@ class Worker:
                     for order in inbox.accept(entry):
                         if isinstance(order, Dismissed):
                             return
-                        self.engine.obey(order)
+                        self.engine.carry_out(order)
 
-    async def _keep_time(self) -> None:
+    async def _send_heartbeats(self) -> None:
         readings = 0
         give_up = monotonic() + JOIN_LIMIT_S
         while monotonic() < give_up:
@@ -159,9 +161,9 @@ class Worker:
             self.engine.clock.compare(asked, reply.now_ns, answered)
             if reply.member:
                 self.engine.confirm_membership(asked)
-            self._count()
-            readings = readings + 1
+            self._publish_counts()
+            readings += 1
             give_up = monotonic() + OUTAGE_LIMIT_S
             if ready:
                 await asyncio.sleep(HEARTBEAT_S)
-        raise BusError(f"The timing-manager of the run {self._log.plan.run} does not answer, so this worker leaves it.")
+        raise BusError(f"The timing-manager does not answer, so this worker leaves the run {self._log.plan.run}.")

@@ -1,4 +1,4 @@
-"""TLS in memory over the same bare socket, which keeps the kernel's arrival times."""
+"""TLS through memory buffers, so that the socket is still read with `recvmsg` and keeps its kernel timestamps."""
 
 import ssl
 from time import monotonic_ns
@@ -6,7 +6,9 @@ from time import monotonic_ns
 from prony_common.records import Failure
 from prony_worker.connection import READ_BYTES, Address, Connection, Owner
 
-HANDSHAKES_A_TURN_NS = 2_000_000
+HANDSHAKE_BUDGET_NS = 2_000_000  # for all the handshakes in one turn of the poller
+RECORD_HEADER_BYTES = 5
+APPLICATION_DATA = b"\x17\x03"  # a record's type, and the first byte of its version
 
 
 class TlsConnection(Connection):
@@ -18,16 +20,19 @@ class TlsConnection(Connection):
         self._decrypt = self._plaintext
 
     def _on_open(self) -> None:
-        self._owner.poller.watch(self._descriptor, self._shake_hands)
-        self._shake_hands(monotonic_ns())
+        self._owner.poller.watch(self._descriptor, self._continue_handshake)
+        self._continue_handshake(monotonic_ns())
 
-    def _shake_hands(self, turn_began: int) -> None:
-        if monotonic_ns() - turn_began > HANDSHAKES_A_TURN_NS:
+    def _continue_handshake(self, turn_began: int) -> None:
+        if monotonic_ns() - turn_began > HANDSHAKE_BUDGET_NS:
             return  # handshakes are slow, and replies must be read between them; the socket stays readable
         try:
             try:
                 data = self._socket.recv(READ_BYTES)
-                self._incoming.write(data) if data else self._incoming.write_eof()
+                if data:
+                    self._incoming.write(data)
+                else:
+                    self._incoming.write_eof()
             except BlockingIOError:
                 pass
             self._tls.do_handshake()
@@ -37,13 +42,15 @@ class TlsConnection(Connection):
         except OSError as error:
             self._fail(Failure("TlsError", f"The TLS handshake failed: {error}."))
         else:
-            if self._outgoing.pending and not self._exchange:
+            if self._outgoing.pending and not self._exchange:  # otherwise it goes out with the request
                 self._write(self._outgoing.read())
             super()._on_open()
 
-    def _first_unit(self, waiting: bytes) -> int:
-        """One TLS record."""
-        return 5 + int.from_bytes(waiting[3:5]) if waiting[:2] == b"\x17\x03" else 0
+    def _first_event_size(self, waiting: bytes) -> int:
+        """Encrypted events cannot be told apart, so one TLS record counts as one event."""
+        if waiting[:2] != APPLICATION_DATA:
+            return 0
+        return RECORD_HEADER_BYTES + int.from_bytes(waiting[3:5])
 
     def _encode(self, data: bytes) -> bytes:
         self._tls.write(data)
@@ -54,7 +61,8 @@ class TlsConnection(Connection):
         plain = b""
         try:
             while self._incoming.pending:
-                if not (record := self._tls.read(READ_BYTES)):
+                record = self._tls.read(READ_BYTES)
+                if not record:
                     self._loop.call_soon(self._on_tls_end, None)
                     break
                 plain += record
@@ -65,5 +73,5 @@ class TlsConnection(Connection):
         return plain
 
     def _on_tls_end(self, error: OSError | None) -> None:
-        if not self.closed:
+        if self.state != "closed":
             self._on_end(error)

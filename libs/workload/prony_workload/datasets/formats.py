@@ -37,15 +37,16 @@ SYNONYMS = {"text_input": "text", "prompt": "text", "input_tokens": "input_lengt
 class Format(NamedTuple):
     name: str
     aiperf_name: str
-    signs: tuple[str, ...]
-    """It is recognised by all the fields of any one of these."""
+    signatures: tuple[str, ...]
+    """Each lists fields, separated by spaces. A file that has all the fields of any one is in this format."""
     renames: tuple[tuple[str, str], ...] = ()
     time_unit: str | None = "ms"
     history: bool = True
+    """Whether a turn's request includes the earlier turns and their replies."""
     block_size: int = 512
 
     def recognises(self, names: set[str]) -> bool:
-        return any(names >= set(map(plain_name, sign.split())) for sign in self.signs)
+        return any(names >= set(map(plain_name, signature.split())) for signature in self.signatures)
 
     def fields(self) -> dict[str, str]:
         """From a column's plain name to Prony's field."""

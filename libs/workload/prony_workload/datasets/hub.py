@@ -8,7 +8,7 @@ from prony_common.errors import PronyError
 
 KNOWN = {"sharegpt": "anon8231489123/ShareGPT_Vicuna_unfiltered/ShareGPT_V3_unfiltered_cleaned_split.json"}
 DATA_FILE = re.compile(r"\.(parquet|jsonl|json|csv|tsv)(\.gz)?$")
-FIX = "Name it as OWNER/NAME or OWNER/NAME/FILE. A gated one needs HF_TOKEN."
+FIX = "Name it as OWNER/NAME or OWNER/NAME/FILE. For a gated data set, set HF_TOKEN."
 
 
 def fetch(name: str) -> tuple[Path, int]:
@@ -22,13 +22,13 @@ def fetch(name: str) -> tuple[Path, int]:
     repository = "/".join(parts[:2])
     files = parts[2:]
     try:
-        listed = files or [file for file in list_repo_files(repository, repo_type="dataset") if DATA_FILE.search(file)]
-        if not (
-            files := sorted(
-                (file for file in listed if "dataset_info" not in file), key=lambda f: ("train" not in f, f)
-            )
-        ):
+        if not files:
+            files = [file for file in list_repo_files(repository, repo_type="dataset") if DATA_FILE.search(file)]
+        files = [file for file in files if "dataset_info" not in file]
+        if not files:
             raise FileNotFoundError("it has no Parquet, JSON or CSV file")
-        return Path(hf_hub_download(repository, files[0], repo_type="dataset")), len(files) - 1
+        chosen = min(files, key=lambda file: ("train" not in file, file))  # the training split first
+        return Path(hf_hub_download(repository, chosen, repo_type="dataset")), len(files) - 1
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
-        raise PronyError(f"Cannot get the data set {name}: {str(error).strip().partition(chr(10))[0]}", FIX) from None
+        reason = str(error).strip().partition("\n")[0]
+        raise PronyError(f"Cannot get the data set {name}: {reason}", FIX) from None

@@ -1,6 +1,7 @@
-"""An input file as workers get it: one block of bytes in which any turn is found at once.
+"""An input file as workers get it: one block of bytes in which any turn can be looked up directly.
 
-It holds each turn's hash ids and content, then a row for each turn, each conversation's first row, and the two counts.
+In order, it holds the turns' hash ids and contents; a `Row` for each turn; the number of each conversation's first
+row; and the counts of rows and of conversations.
 """
 
 import hashlib
@@ -43,7 +44,7 @@ class Content(Struct, omit_defaults=True, gc=False):
 
 
 class Row(NamedTuple):
-    """Times are nanoseconds or NO_TIME, and an unknown length is negative."""
+    """`at` and `delay` are nanoseconds or NO_TIME. The `*_at` fields are offsets. An unknown length is negative."""
 
     at: int
     delay: int
@@ -83,9 +84,8 @@ class Dataset:
         return int(self.firsts[conversation + 1] - self.firsts[conversation])
 
     def row(self, conversation: int, turn: int) -> Row:
-        return Row._make(
-            _unpack_row(self._data, self._rows_at + (int(self.firsts[conversation]) + turn) * ROW.itemsize)
-        )
+        number = int(self.firsts[conversation]) + turn
+        return Row._make(_unpack_row(self._data, self._rows_at + number * ROW.itemsize))
 
     def start_time(self, conversation: int) -> int:
         return self.row(conversation, 0).at
@@ -97,7 +97,7 @@ class Dataset:
         return _decode(self._data[row.content_at : row.content_at + row.content_size]) if row.content_size else None
 
     def sha256(self) -> str:
-        """Of the requests that it makes, so it does not depend on the file's name, layout or line ends."""
+        """A hash of the requests, so it does not depend on the input file's name, layout or line ends."""
         digest = hashlib.sha256(memoryview(self._data)[: self._rows_at])
         for start in range(0, len(self.rows), 1 << 16):
             rows = self.rows[start : start + (1 << 16)].copy()
@@ -113,7 +113,7 @@ async def fetch_dataset(log: "RunLog", folder: Path | None) -> Dataset | None:
         return None
     if folder and (folder / PACKED_NAME).exists():
         return Dataset.open(folder / PACKED_NAME)
-    with tempfile.TemporaryFile() as file:  # mapped, so that it does not count as a worker's memory
+    with tempfile.TemporaryFile() as file:  # a mapped file, so that it does not count as the worker's memory
         if await log.bus.copy_blob(log.subjects.dataset_blob, file):
             file.flush()
             return Dataset(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -25,11 +25,14 @@ BLOCK_CHARACTERS = 2 << 20
 TITLE_LINES = 30
 SEPARATORS = ",;\t|"
 PLAIN_TEXT = "text"
+# An array of objects, an indented object, or an object that holds the rows under "data".
+JSON_DOCUMENT_START = re.compile(r"\[\s*[{\]]|\{\s*\n|\{\s*\"data\"\s*:\s*\[")
+JSON_LINE_START = re.compile(r'\s*\{\s*"')
 
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """A field's name whatever its case, spaces and underscores."""
+    """A field's name in lower case, without spaces, underscores or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -42,7 +45,7 @@ class Block:
     lines: Sequence[int]
     columns: dict[str, Sequence[Any]]
     whole_rows: list[Any] | None = None
-    """The rows as they were, where they came as objects."""
+    """The original rows, if they were JSON objects."""
 
     def error(self, row: int, cause: str, fix: str) -> UsageError:
         unit = "line" if self.kind in ("csv", "jsonl", PLAIN_TEXT) else "row"
@@ -51,11 +54,12 @@ class Block:
 
 def block_of(source: str, kind: str, lines: Sequence[int], rows: list[Any]) -> Block:
     block = Block(source, kind, lines, {}, rows)
-    if (odd := next((n for n, row in enumerate(rows) if type(row) is not dict), None)) is not None:
-        raise block.error(odd, "it is not a JSON object", "Give each row as {...}.")
+    for number, row in enumerate(rows):
+        if type(row) is not dict:
+            raise block.error(number, "it is not a JSON object", "Write each row as {...}.")
     for key in set().union(*rows):
         values = [row.get(key) for row in rows]
-        if other := block.columns.get(plain_name(key)):
+        if other := block.columns.get(plain_name(key)):  # rows spell this field in more than one way
             values = [value if value is not None else old for value, old in zip(values, other, strict=True)]
         block.columns[plain_name(key)] = values
     return block
@@ -64,16 +68,15 @@ def block_of(source: str, kind: str, lines: Sequence[int], rows: list[Any]) -> B
 def _lines(text: TextIO, source: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), start=1):
         if len(line) == MAX_LINE_CHARACTERS:
-            raise UsageError(
-                f"{source}, line {number}: it is over {MAX_LINE_CHARACTERS >> 20} MiB.", "Put one row on a line."
-            )
+            cause = f"{source}, line {number}: it is over {MAX_LINE_CHARACTERS >> 20} MiB."
+            raise UsageError(cause, "Put each row on a line of its own.")
         yield line
 
 
-def _filled(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[list[int], list[str]]]:
+def _nonblank_blocks(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[list[int], list[str]]]:
     """The lines that are not blank, a block at a time, with their numbers."""
-    numbers = list[int]()
-    texts = list[str]()
+    numbers: list[int] = []
+    texts: list[str] = []
     size = 0
     for number, line in lines:
         if not line.isspace():
@@ -91,36 +94,34 @@ def _filled(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[list[int], list[
 
 def _json_lines(source: str, lines: Iterable[tuple[int, str]]) -> Iterator[Block]:
     decode = msgspec.json.Decoder().decode
-    for numbers, texts in _filled(lines):
+    for numbers, texts in _nonblank_blocks(lines):
         rows: list[Any] = []
         try:
             for text in texts:
                 rows.append(decode(text))
         except (msgspec.DecodeError, RecursionError) as error:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-            raise Block(source, "jsonl", numbers, {}).error(
-                len(rows), cause, "Put one JSON object on each line."
-            ) from None
+            block = Block(source, "jsonl", numbers, {})
+            raise block.error(len(rows), cause, "Put one JSON object on each line.") from None
         yield block_of(source, "jsonl", numbers, rows)
 
 
 def _json_document(source: str, text: TextIO) -> Iterator[Block]:
     data = text.read(MAX_DOCUMENT_CHARACTERS)
     if text.read(1):
-        raise UsageError(
-            f"{source} is one JSON document of over {MAX_DOCUMENT_CHARACTERS >> 30} GiB.", "Use JSON Lines."
-        )
+        cause = f"{source} is one JSON document of over {MAX_DOCUMENT_CHARACTERS >> 30} GiB."
+        raise UsageError(cause, "Use JSON Lines.")
     try:
         document = msgspec.json.decode(data)
     except RecursionError:
         raise UsageError(f"{source} is nested too deeply.") from None
     except msgspec.DecodeError as error:
-        place = re.search(r"byte (\d+)", str(error))
-        line = 1 + (data.encode()[: int(place[1])].count(b"\n") if place else data.rstrip().count("\n"))
-        raise UsageError(
-            f"{source}, line {line}: {error}.", "Give a JSON array, or one JSON object on each line."
-        ) from None
-    yield from row_blocks(source, document.get("data", [document]) if isinstance(document, dict) else document)
+        offset = re.search(r"byte (\d+)", str(error))
+        lines_above = data.encode()[: int(offset[1])].count(b"\n") if offset else data.rstrip().count("\n")
+        cause = f"{source}, line {lines_above + 1}: {error}."
+        raise UsageError(cause, "Give a JSON array, or one JSON object on each line.") from None
+    rows = document.get("data", [document]) if isinstance(document, dict) else document
+    yield from row_blocks(source, rows)
 
 
 def row_blocks(source: str, rows: list[Any]) -> Iterator[Block]:
@@ -134,8 +135,9 @@ def _csv(source: str, lines: Iterator[str], skipped: int, separator: str) -> Ite
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
     try:
         names = list(map(plain_name, next(reader)))
-        if twice := next((name for name in names if name and names.count(name) > 1), None):
-            raise UsageError(f"{source}, line {skipped + 1}: two columns are named {twice}.", "Rename one.")
+        for name in names:
+            if name and names.count(name) > 1:
+                raise UsageError(f"{source}, line {skipped + 1}: two columns are named {name}.", "Rename one.")
         filled = ((skipped + reader.line_num, row) for row in reader if any(row) and "".join(row).strip())
         while some := list(islice(filled, BLOCK_ROWS)):
             block = Block(source, "csv", [line for line, _ in some], {})
@@ -143,7 +145,7 @@ def _csv(source: str, lines: Iterator[str], skipped: int, separator: str) -> Ite
                 if len(row) != len(names):
                     if any(row[len(names) :]):
                         cause = f"it has {len(row)} values under {len(names)} column names"
-                        raise block.error(number, cause, f"Quote any value that holds {separator!r}.")
+                        raise block.error(number, cause, f"Quote any value that contains {separator!r}.")
                     row[:] = (row + [""] * len(names))[: len(names)]
             columns = zip(*(row for _, row in some), strict=True)
             block.columns = {
@@ -151,9 +153,8 @@ def _csv(source: str, lines: Iterator[str], skipped: int, separator: str) -> Ite
             }
             yield block
     except csv.Error as error:
-        raise UsageError(
-            f"{source}, line {skipped + reader.line_num}: {error}.", "Check the quotes there and above."
-        ) from None
+        cause = f"{source}, line {skipped + reader.line_num}: {error}."
+        raise UsageError(cause, "Check the quotes on that line and on the lines above it.") from None
 
 
 def _parquet(source: str, file: IO[bytes]) -> Iterator[Block]:
@@ -163,52 +164,68 @@ def _parquet(source: str, file: IO[bytes]) -> Iterator[Block]:
     try:
         count = 0
         for batch in pyarrow.parquet.ParquetFile(file).iter_batches(BLOCK_ROWS, use_threads=False):
-            columns = {
-                plain_name(name): (
-                    column.cast("string") if pyarrow.types.is_timestamp(column.type) else column
-                ).to_pylist()
-                for name, column in zip(batch.schema.names, batch.columns, strict=True)
-            }
-            yield Block(source, "parquet", range(count + 1, (count := count + len(batch)) + 1), columns)
+            columns: dict[str, Sequence[Any]] = {}
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                if pyarrow.types.is_timestamp(column.type):
+                    column = column.cast("string")
+                columns[plain_name(name)] = column.to_pylist()
+            yield Block(source, "parquet", range(count + 1, count + len(batch) + 1), columns)
+            count += len(batch)
     except pyarrow.ArrowException as error:
-        raise UsageError(f"Cannot read {source} as Parquet: {error}.", "Is the file whole?") from None
+        raise UsageError(f"Cannot read {source} as Parquet: {error}.", "Check that the file is complete.") from None
 
 
-def _text_blocks(path: Path, text: TextIO, is_header: Callable[[set[str]], bool], plain: bool) -> Iterator[Block]:
+def _plain_text(source: str, lines: Iterable[str]) -> Iterator[Block]:
+    for numbers, texts in _nonblank_blocks(enumerate(lines, start=1)):
+        yield Block(source, PLAIN_TEXT, numbers, {"text": [line.strip() for line in texts]})
+
+
+def _title_length(above: list[str]) -> int:
+    """How many of the lines above the first JSON object are a title. One that looks like JSON is a damaged row."""
+    for number, line in enumerate(above):
+        if re.search(r'[{}"]', line):
+            return number
+    return len(above)
+
+
+def _header_separator(line: str, is_header: Callable[[set[str]], bool], min_columns: int) -> str | None:
+    """The separator with which this line is a known header. The one that gives the most columns is tried first."""
+    line = line[:10_000].strip("\r\n")
+    splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in SEPARATORS}
+    for separator, names in sorted(splits.items(), key=lambda split: -len(split[1])):
+        if len(names) >= min_columns and is_header(set(map(plain_name, names))):
+            return separator
+    return None
+
+
+def _text_blocks(path: Path, text: TextIO, is_header: Callable[[set[str]], bool]) -> Iterator[Block]:
+    """Tells JSON, JSON Lines, CSV and plain text apart by how the file begins."""
     source = str(path)
     suffixes = {suffix.lower() for suffix in path.suffixes}
     opening = text.read(4096).lstrip()
     text.seek(0)
-    if not plain and re.match(r"\[\s*[{\]]|\{\s*\n|\{\s*\"data\"\s*:\s*\[", opening):
-        return (yield from _json_document(source, text))
+    if JSON_DOCUMENT_START.match(opening):
+        return _json_document(source, text)
     lines = _lines(text, source)
     head = list(islice(lines, TITLE_LINES))
-    for skipped, line in enumerate([] if plain else head):
-        if re.match(r'\s*\{\s*"', line):
-            if (
-                title := next((n for n, above in enumerate(head[:skipped]) if re.search(r'[{}"]', above)), None)
-            ) is not None:
-                skipped = title  # a damaged row, not a title
-            return (yield from _json_lines(source, enumerate(chain(head[skipped:], lines), start=skipped + 1)))
-        splits = (
-            next(csv.reader([line[:10_000].strip("\r\n")], delimiter=mark, skipinitialspace=True), [])
-            for mark in SEPARATORS
-        )
-        for separator, names in sorted(zip(SEPARATORS, splits, strict=True), key=lambda split: -len(split[1])):
-            if is_header(set(map(plain_name, names))) and (len(names) > 1 or suffixes & {".csv", ".tsv"}):
-                return (yield from _csv(source, chain(head[skipped:], lines), skipped, separator))
-    if not plain and suffixes & {".csv", ".tsv", ".jsonl", ".json", ".ndjson"} and "".join(head).strip():
+    min_columns = 1 if suffixes & {".csv", ".tsv"} else 2  # in other files, one word alone is more likely a prompt
+    for number, line in enumerate(head):
+        if JSON_LINE_START.match(line):
+            skipped = _title_length(head[:number])
+            return _json_lines(source, enumerate(chain(head[skipped:], lines), start=skipped + 1))
+        if separator := _header_separator(line, is_header, min_columns):
+            return _csv(source, chain(head[number:], lines), number, separator)
+    if suffixes & {".csv", ".tsv", ".jsonl", ".json", ".ndjson"} and "".join(head).strip():
         first = next(line for line in head if line.strip()).strip()[:100]
         raise UsageError(
-            f"{source} has no header or row that Prony knows; it begins {first!r}.",
+            f"{source} has no header or row that Prony recognises. It begins with {first!r}.",
             "Name its columns, as in --input-columns text=Question, or pass --custom-dataset-type text.",
         )
-    for numbers, texts in _filled(enumerate(chain(head, lines), start=1)):
-        yield Block(source, PLAIN_TEXT, numbers, {"text": [line.strip() for line in texts]})
+    return _plain_text(source, chain(head, lines))
 
 
 def read_blocks(path: Path, is_header: Callable[[set[str]], bool], plain: bool = False) -> Iterator[Block]:
-    """`is_header` knows a table's header by its plain names; any title above it is passed over."""
+    """`is_header` recognises a table's header by its plain names. A title above the header is skipped."""
     try:
         with path.open("rb") as raw:
             file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
@@ -218,11 +235,12 @@ def read_blocks(path: Path, is_header: Callable[[set[str]], bool], plain: bool =
             encoding = "utf-16" if magic[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
             if magic == b"PAR1":
                 yield from _parquet(str(path), file)
+            elif plain:
+                yield from _plain_text(str(path), _lines(io.TextIOWrapper(file, encoding), str(path)))
             else:
-                yield from _text_blocks(path, io.TextIOWrapper(file, encoding), is_header, plain)
+                yield from _text_blocks(path, io.TextIOWrapper(file, encoding), is_header)
     except UnicodeError:
         raise UsageError(f"{path} is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.", "Check the file."
-        ) from None
+        reason = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot read {path}: {reason}.", "Check the file.") from None

@@ -1,4 +1,4 @@
-"""Counts and times as people and spreadsheets write them. What is ambiguous is refused."""
+"""Counts and times as people and spreadsheets write them. An ambiguous value is an error."""
 
 import re
 import unicodedata
@@ -20,46 +20,65 @@ Integers = NDArray[np.int64]
 MAX_TOKENS = 10_000_000
 NANOSECONDS_IN = {"ns": 1, "us": 1000, "ms": 10**6, "s": SECOND, "d": 86_400 * SECOND}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-GROUPED = re.compile(r"[1-9]\d{0,2}([, '’.])\d{3}(\1\d{3})*")
-POINTED = re.compile(r"[0-9]{1,3}(\.[0-9]{3})*")
-NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)\b(.*)")
+GROUPED = re.compile(r"[1-9]\d{0,2}([, '’.])\d{3}(\1\d{3})*")  # 1,234 or 1 234 567
+GROUPED_BY_POINTS = re.compile(r"[0-9]{1,3}(\.[0-9]{3})*")  # 972 or 1.204
+NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)\b(.*)")  # 13/03/2024 10:00
+LIKE_A_DATE = re.compile(r"\d\s*[-:/]\s*\d|[^\W\d_]{3}|\d\.\d\d?\.\d")
+
+
+class AmbiguousNumber(Exception):
+    pass
 
 
 def _number(cell: Any, whole: bool) -> float:
-    """A separator before exactly three digits marks thousands in a count, and is ambiguous in a time."""
+    """A separator before exactly three digits marks thousands in a count. In a time, a comma there is ambiguous."""
+    if isinstance(cell, bool):
+        raise TypeError(cell)
     if not isinstance(cell, str):
         return float(cell)
     text = unicodedata.normalize("NFKC", cell).strip()
     if text.lower().lstrip("+-") == "nan":
         raise ValueError(text)
     if grouped := GROUPED.fullmatch(text):
-        if not grouped[2] and (text.endswith(".000") if whole else grouped[1] == ","):
-            raise ArithmeticError(f"{cell!r} may have a thousands separator or a decimal mark")
-        if whole or grouped[2] or grouped[1] != ".":
-            return float(text.replace(grouped[1], ""))
-    if "," in text and "." in text:
+        separator, further_groups = grouped.groups()
+        may_be_decimal = text.endswith(".000") if whole else separator == ","
+        if may_be_decimal and not further_groups:
+            raise AmbiguousNumber(f"{cell!r} may have a thousands separator or a decimal mark")
+        if whole or further_groups or separator != ".":
+            return float(text.replace(separator, ""))
+    if "," in text and "." in text:  # the first of them marks thousands
         text = text.replace(min(",.", key=text.index), "")
     return float(text.replace(",", ".").replace(" ", "") or "nan")
 
 
+def _are_plain_numbers(cells: Sequence[Any], whole: bool) -> bool:
+    """Whether numpy can convert the whole column at once."""
+    kinds = set(map(type, cells))
+    if kinds != {str}:
+        return kinds <= {int, float, type(None)}
+    text = "".join(cells)
+    if not whole:  # in a count, a point may mark thousands
+        text = text.replace(".", "")
+    return text.isdecimal()
+
+
 def _numbers(block: Block, name: str, cells: Sequence[Any], whole: bool) -> NDArray[np.float64]:
     """NaN where a cell is empty."""
-    kinds = set(map(type, cells))
-    if kinds <= {int, float, type(None)} or (kinds == {str} and "".join(cells).replace(".", "." * whole).isdecimal()):
+    if _are_plain_numbers(cells, whole):
         with suppress(ValueError, OverflowError):
             return np.array(cells, np.float64)
     values = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
+        if cell is None:
+            continue
         try:
-            values[row] = np.nan if cell is None else _number(None if isinstance(cell, bool) else cell, whole)
+            values[row] = _number(cell, whole)
         except (ValueError, TypeError, OverflowError):
-            raise block.error(
-                row, f"{name} is {str(cell)[:40]!r}, which is not a number", "Correct that value."
-            ) from None
-        except ArithmeticError as error:
-            raise block.error(
-                row, f"{name}: {error}", "Write it with no separator, and a decimal point if any."
-            ) from None
+            cause = f"{name} is {str(cell)[:40]!r}, which is not a number"
+            raise block.error(row, cause, "Correct that value.") from None
+        except AmbiguousNumber as error:
+            fix = "Write it without a thousands separator, and with a point as the decimal mark."
+            raise block.error(row, f"{name}: {error}", fix) from None
     return values
 
 
@@ -81,17 +100,17 @@ def durations(block: Block, name: str, cells: Sequence[Any], unit: str | None) -
     values = _numbers(block, name, cells, whole=False)
     if unit is None and not np.isnan(values).all():
         row = int(np.isnan(values).argmin())
-        raise block.error(
-            row, f"{name} is a number whose unit is not known", "Pass --timestamp-unit s, ms, us, ns or d."
-        )
-    if (np.diff(values) < 0).any() and all(isinstance(cell, str) and POINTED.fullmatch(cell.strip()) for cell in cells):
+        cause = f"{name} is a number whose unit is not known"
+        raise block.error(row, cause, "Pass --timestamp-unit s, ms, us, ns or d.")
+    out_of_order = (np.diff(values) < 0).any()
+    if out_of_order and all(isinstance(cell, str) and GROUPED_BY_POINTS.fullmatch(cell.strip()) for cell in cells):
         as_thousands = np.array([cell.replace(".", "") for cell in cells], np.float64)
-        if (np.diff(as_thousands) >= 0).all():  # they are in order only if the points part thousands
+        if (np.diff(as_thousands) >= 0).all():  # they are in order only if the points mark thousands
             row = int((as_thousands != values).argmax())
             cause = f"{name}: {cells[row]!r} may have a thousands separator or a decimal mark"
-            raise block.error(row, cause, "Write it with no separator.")
+            raise block.error(row, cause, "Write it without a thousands separator.")
     values *= NANOSECONDS_IN[unit or "ns"]
-    _refuse(block, (values < 0) | (values > 9e18), name, cells, f"a time from 0 on, in {unit}")
+    _refuse(block, (values < 0) | (values > 9e18), name, cells, f"a time in {unit}, from 0 up to about 285 years")
     return np.where(np.isnan(values), NO_TIME, np.nan_to_num(values).round().astype(np.int64))
 
 
@@ -105,38 +124,50 @@ def _moment(text: str) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1) * 1000
 
 
-def _readings(cell: Any) -> list[int]:
-    """With the month first and with the day first. A reading that is no date is NO_TIME."""
+def _moment_of(year: str, month: str, day: str, time_of_day: str) -> int:
+    """NO_TIME if there is no such date."""
+    if int(month) > 12:
+        return NO_TIME
+    if len(year) == 2:
+        year = f"20{year}"
+    try:
+        return _moment(f"{year}-{month:0>2}-{day:0>2}{time_of_day}")
+    except ValueError:
+        return NO_TIME
+
+
+def _month_first_and_day_first(cell: Any) -> tuple[int, int]:
+    """A cell's time, read in both ways. A way that gives no valid date gives NO_TIME."""
     text = " ".join(unicodedata.normalize("NFKC", str(cell or "")).split())
-    if not (date := NUMERIC_DATE.fullmatch(text)):
-        return [_moment(text) if text else NO_TIME] * 2
-    readings = [NO_TIME, NO_TIME]
-    for number, (month, day) in enumerate([(date[1], date[3]), (date[3], date[1])]):
-        if int(month) <= 12 and (number or date[2] != "."):  # dots go with the day first everywhere
-            with suppress(ValueError):
-                readings[number] = _moment(
-                    f"{date[4]:0>4}-{month:0>2}-{day:0>2}{date[5]}".replace("00", "20", len(date[4]) == 2)
-                )
-    if max(readings) == NO_TIME:
+    date = NUMERIC_DATE.fullmatch(text)
+    if not date:
+        moment = _moment(text) if text else NO_TIME
+        return moment, moment
+    first, separator, second, year, time_of_day = date.groups()
+    # Dates with dots always have the day first.
+    month_first = NO_TIME if separator == "." else _moment_of(year, first, second, time_of_day)
+    day_first = _moment_of(year, second, first, time_of_day)
+    if month_first == day_first == NO_TIME:
         raise ValueError(text)
-    return readings
+    return month_first, day_first
 
 
 def times(block: Block, name: str, cells: Sequence[Any], unit: str | None) -> tuple[Integers, Integers]:
     """Nanoseconds, read with the month first and with the day first. A time with no zone is taken as UTC."""
     example = next((cell for cell in cells if cell is not None), None)
-    if not isinstance(example, str) or not re.search(r"\d\s*[-:/]\s*\d|[^\W\d_]{3}|\d\.\d\d?\.\d", example):
-        return (values := durations(block, name, cells, unit)), values
-    if all(isinstance(cell, str) and cell[4:5] == "-" for cell in cells):
+    if not isinstance(example, str) or not LIKE_A_DATE.search(example):
+        values = durations(block, name, cells, unit)
+        return values, values
+    if all(isinstance(cell, str) and cell[4:5] == "-" for cell in cells):  # ISO 8601, which numpy reads quickly
         with warnings.catch_warnings(), suppress(ValueError):
-            warnings.simplefilter("ignore")  # about zones, which it does apply
-            return (values := np.array(cells, "datetime64[ns]").view(np.int64)), values
+            warnings.simplefilter("ignore")  # numpy warns about time zones, but does apply them
+            values = np.array(cells, "datetime64[ns]").view(np.int64)
+            return values, values
     both = np.empty((len(cells), 2), np.int64)
     for row, cell in enumerate(cells):
         try:
-            both[row] = _readings(cell)
+            both[row] = _month_first_and_day_first(cell)
         except (ValueError, OverflowError):
-            raise block.error(
-                row, f"{name} is {str(cell)[:40]!r}, which is not a time", "Write it like 2024-05-31 18:15:46.68."
-            ) from None
+            cause = f"{name} is {str(cell)[:40]!r}, which is not a time"
+            raise block.error(row, cause, "Write it like 2024-05-31 18:15:46.68.") from None
     return both[:, 0], both[:, 1]

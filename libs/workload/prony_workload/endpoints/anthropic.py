@@ -18,23 +18,26 @@ def _part(part: Json) -> Json:
     if "image_url" not in part:
         return part
     url = part["image_url"]["url"]
+    if not url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": url}}
     kind, data = split_data_url(url)
-    source = (
-        {"type": "base64", "media_type": kind, "data": data} if url.startswith("data:") else {"type": "url", "url": url}
-    )
-    return {"type": "image", "source": source}
+    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
 
 
 def body(endpoint: Endpoint, model: str, messages: list[Json], _: Content, limit: int | None) -> Json:
     system, rest = split_system(messages)
-    rest = [m if isinstance(m.get("content"), str) else m | {"content": list(map(_part, parts_of(m)))} for m in rest]
+    for number, message in enumerate(rest):
+        if not isinstance(message.get("content"), str):
+            rest[number] = message | {"content": list(map(_part, parts_of(message)))}
     request = {
         "model": model,
         "messages": rest,
         "max_tokens": limit or DEFAULT_MAX_TOKENS,
         "stream": endpoint.streaming,
     }
-    return request | ({"system": system} if system else {})
+    if system:
+        request["system"] = system
+    return request
 
 
 class Usage(Struct):
@@ -53,7 +56,7 @@ class Block(Struct):
 
 
 class Event(Struct):
-    """An event, or the message that one holds or that is the whole body."""
+    """A stream event or a message. A message is inside an event, or is the whole body of a reply."""
 
     type: str = ""
     delta: Block | None = None
@@ -76,16 +79,18 @@ class MessagesReply(Reply):
         blocks = event.content or [block for block in (event.delta, event.content_block) if block]
         answer = "".join(block.text or block.partial_json or block.name or "" for block in blocks)
         self.add_output(answer, "".join(block.thinking or "" for block in blocks), at)
-        self.finish_reason = (
-            event.stop_reason or (event.delta.stop_reason if event.delta else None) or self.finish_reason
-        )
-        self.over |= event.type == "message_stop"
+        if event.stop_reason:
+            self.finish_reason = event.stop_reason
+        elif event.delta and event.delta.stop_reason:
+            self.finish_reason = event.delta.stop_reason
+        if event.type == "message_stop":
+            self.over = True
         if event.error:
             self.fail("StreamError", stated_error(event.error))
-        if usage := event.message.usage if isinstance(event.message, Event) else event.usage:
-            inputs = self.usage[0]
-            cached = self.usage[3]
-            if usage.input_tokens is not None:  # which leaves out what the cache served or took
+        usage = event.message.usage if isinstance(event.message, Event) else event.usage
+        if usage:
+            inputs, _, _, cached = self.usage
+            if usage.input_tokens is not None:  # it leaves out the tokens read from the cache or written to it
                 cached = token_count(usage.cache_read_input_tokens)
                 inputs = token_count(usage.input_tokens + max(0, cached) + (usage.cache_creation_input_tokens or 0))
             outputs = UNKNOWN if event.type == "message_start" else token_count(usage.output_tokens)

@@ -12,7 +12,7 @@ LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max
 
 Json = dict[str, Any]
 Body = Callable[[Endpoint, str, list[Json], Content, int | None], Json]
-"""From the endpoint, the model, the conversation so far in OpenAI's chat form, this turn, and the output length."""
+"""Builds a body from the endpoint, the model, the messages so far in OpenAI's form, the turn and the output length."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Api:
     reply: type[Reply]
     stream_path: str | None = None
     generates: bool = True
-    """Otherwise the reply is one document with no output tokens."""
+    """If False, the reply is one JSON document with no output tokens."""
     needs_model: bool = True
     ranks: bool = False
     media: tuple[str, ...] = ()
     key_header: str | None = None
-    """Where the API key goes besides Authorization."""
+    """A header that carries the API key, in addition to Authorization."""
     headers: tuple[tuple[str, str], ...] = ()
 
 
@@ -43,7 +43,7 @@ def message_of(content: Content) -> Json:
 
 
 def split_data_url(url: str) -> tuple[str, str]:
-    """Its media type and its base64."""
+    """Its media type and its base64 data."""
     head, _, data = url.partition(",")
     return head.removeprefix("data:").partition(";")[0], data
 

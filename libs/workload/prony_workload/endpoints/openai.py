@@ -11,8 +11,8 @@ from prony_workload.endpoints.api import Api, Json, text_of
 from prony_workload.reply import Reply, stated_error, token_count
 
 FAILED_FINISHES = ("error", "abort")
-LAST_USAGE = {"include_usage": True}
-EVERY_USAGE = {"include_usage": True, "continuous_usage_stats": True}
+USAGE_AT_END = {"include_usage": True}
+USAGE_IN_EVERY_EVENT = {"include_usage": True, "continuous_usage_stats": True}
 
 
 def _body(endpoint: Endpoint, body: Json, limit_field: str, limit: int | None) -> Json:
@@ -20,7 +20,7 @@ def _body(endpoint: Endpoint, body: Json, limit_field: str, limit: int | None) -
     if limit is not None:
         body[limit_field] = limit
     if endpoint.streaming and endpoint.ask_usage:
-        body["stream_options"] = EVERY_USAGE if endpoint.per_chunk_usage else LAST_USAGE
+        body["stream_options"] = USAGE_IN_EVERY_EVENT if endpoint.per_chunk_usage else USAGE_AT_END
     return body
 
 
@@ -30,7 +30,8 @@ def chat_body(endpoint: Endpoint, model: str, messages: list[Json], _: Content, 
 
 
 def completion_body(endpoint: Endpoint, model: str, messages: list[Json], turn: Content, limit: int | None) -> Json:
-    prompt = turn.texts if len(turn.texts) > 1 and len(messages) == 1 else text_of(messages)
+    is_batch = len(turn.texts) > 1 and len(messages) == 1
+    prompt = turn.texts if is_batch else text_of(messages)
     return _body(endpoint, {"model": model, "prompt": prompt}, "max_tokens", limit)
 
 
@@ -115,11 +116,12 @@ class OpenAiReply(Reply):
         chunk = _decode(payload)
         if chunk.choices:
             choice = chunk.choices[0]
-            if (delta := choice.delta or choice.message) is None:
+            delta = choice.delta or choice.message
+            if delta is None:
                 answer = choice.text or ""
                 reasoning = ""
-            elif (content := delta.content) and type(content) is str and not delta.tool_calls:
-                answer = content
+            elif delta.content and type(delta.content) is str and not delta.tool_calls:  # the usual case, inlined
+                answer = delta.content
                 reasoning = delta.reasoning_content or delta.reasoning or ""
             else:
                 answer, reasoning = _answer_and_reasoning(delta)
@@ -128,10 +130,11 @@ class OpenAiReply(Reply):
             if choice.finish_reason:
                 self.finish_reason = choice.finish_reason
                 if choice.finish_reason in FAILED_FINISHES and not chunk.error:
-                    self.fail("StreamError", f"The server ended the reply with the reason '{choice.finish_reason}'.")
+                    self.fail("StreamError", f"The server ended the reply with finish_reason '{choice.finish_reason}'.")
         elif chunk.message and chunk.choices is None:
             self.fail("StreamError", stated_error(chunk.message))
-        if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
+        usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage)
+        if usage:
             self._note_usage(usage)
         if chunk.error:
             code = chunk.error.get("code") if isinstance(chunk.error, dict) else None
@@ -143,13 +146,14 @@ class OpenAiReply(Reply):
         if len(self.stamps) == 1 and not self.finish_reason and self.usage[1] <= 0:
             self.first_tokens = max(1, token_count(usage.completion_tokens))
         details = usage.completion_tokens_details
+        reasoning_tokens = usage.reasoning_tokens
+        if details and details.reasoning_tokens is not None:
+            reasoning_tokens = details.reasoning_tokens
         cache = usage.prompt_tokens_details
         self.usage = (
             token_count(usage.prompt_tokens),
             token_count(usage.completion_tokens),
-            token_count(
-                usage.reasoning_tokens if not details or details.reasoning_tokens is None else details.reasoning_tokens
-            ),
+            token_count(reasoning_tokens),
             token_count(cache.cached_tokens if cache else None),
         )
 

@@ -10,31 +10,35 @@ from prony_workload.datasets.packed import Content
 from prony_workload.endpoints.api import Api, Json, parts_of, split_system
 from prony_workload.reply import Reply, stated_error, token_count
 
-ANSWERS = ("response.output_text.delta", "response.function_call_arguments.delta", "response.refusal.delta")
-THOUGHTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
-ENDINGS = ("completed", "incomplete", "failed", "cancelled")
+ANSWER_EVENTS = ("response.output_text.delta", "response.function_call_arguments.delta", "response.refusal.delta")
+REASONING_EVENTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+FINAL_STATUSES = ("completed", "incomplete", "failed", "cancelled")
 
 
 def _item(number: int, message: Json) -> Json:
-    if message.get("role") == "assistant":  # llama.cpp needs the type, and with a type vLLM needs all the rest
+    if message.get("role") == "assistant":  # llama.cpp needs "type", and vLLM then needs the other fields
         texts = [{"type": "output_text", "text": part.get("text", ""), "annotations": []} for part in parts_of(message)]
         return {"type": "message", "id": f"msg_{number}", "status": "completed", "role": "assistant", "content": texts}
     if isinstance(message.get("content"), str):
         return message
-    parts = [
-        {"type": "input_image", "image_url": part["image_url"]["url"]}
-        if "image_url" in part
-        else part | {"type": "input_text"}
-        for part in parts_of(message)
-    ]
+    parts = []
+    for part in parts_of(message):
+        if "image_url" in part:
+            parts.append({"type": "input_image", "image_url": part["image_url"]["url"]})
+        else:
+            parts.append(part | {"type": "input_text"})
     return message | {"content": parts}
 
 
 def body(endpoint: Endpoint, model: str, messages: list[Json], _: Content, limit: int | None) -> Json:
     system, rest = split_system(messages)
-    optional = {"instructions": system, "max_output_tokens": limit}
-    request = {"model": model, "input": [_item(*each) for each in enumerate(rest)], "stream": endpoint.streaming}
-    return request | {name: value for name, value in optional.items() if value}
+    items = [_item(number, message) for number, message in enumerate(rest)]
+    request: Json = {"model": model, "input": items, "stream": endpoint.streaming}
+    if system:
+        request["instructions"] = system
+    if limit:
+        request["max_output_tokens"] = limit
+    return request
 
 
 class Details(Struct):
@@ -57,7 +61,7 @@ class Item(Struct):
 
 
 class Event(Struct):
-    """An event, or the response that one holds or that is the whole body."""
+    """A stream event or a response. A response is inside an event, or is the whole body of a reply."""
 
     type: str = ""
     delta: Any = None
@@ -82,26 +86,27 @@ class ResponsesReply(Reply):
 
     def read(self, payload: bytes, at: int) -> None:
         event = _decode(payload)
-        if event.type in ANSWERS:
-            return self.add_output(str(event.delta or ""), "", at)
-        if event.type in THOUGHTS:
-            return self.add_output("", str(event.delta or ""), at)
+        if event.type in ANSWER_EVENTS:
+            self.add_output(str(event.delta or ""), "", at)
+            return
+        if event.type in REASONING_EVENTS:
+            self.add_output("", str(event.delta or ""), at)
+            return
         response = event.response or event
         if response.error or event.type == "error":
             self.fail("StreamError", stated_error(response.error or event.message))
-        if response.status in ENDINGS and (event.response or not event.type):
+        if response.status in FINAL_STATUSES and (event.response or not event.type):
             self._end(response, at)
 
     def _end(self, response: Event, at: int) -> None:
         self.finish_reason = response.status
         self.over = True
         if response.status in ("failed", "cancelled"):
-            self.fail("StreamError", f"The server ended the response as {response.status}.")
-        if not self.stamps:
+            self.fail("StreamError", f"The server ended the response with the status '{response.status}'.")
+        if not self.stamps:  # the output was not streamed
             items = response.output or []
-            answer, thoughts = (
-                "".join(_text(i) for i in items if (i.type == "reasoning") == thinks) for thinks in (False, True)
-            )
+            answer = "".join(_text(item) for item in items if item.type != "reasoning")
+            thoughts = "".join(_text(item) for item in items if item.type == "reasoning")
             self.add_output(answer, thoughts, at)
         if usage := response.usage:
             reasoning = (usage.output_tokens_details or Details()).reasoning_tokens

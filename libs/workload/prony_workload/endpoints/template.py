@@ -24,9 +24,8 @@ def template_api(template: Template) -> Api:
     try:
         find = jmespath.compile(template.response_field or USUAL_FIELDS).search
     except jmespath.exceptions.JMESPathError:
-        raise UsageError(
-            f"The response field {template.response_field!r} is not JMESPath.", "Write it like a.b[0].text."
-        ) from None
+        cause = f"The response field {template.response_field!r} is not a valid JMESPath expression."
+        raise UsageError(cause, "Write it like a.b[0].text.") from None
 
     def body(endpoint: Endpoint, model: str, messages: list[Json], turn: Content, limit: int | None) -> Json:
         lists = {
@@ -39,15 +38,13 @@ def template_api(template: Template) -> Api:
         variables: Json = {f"{name}s": values for name, values in lists.items()}
         variables |= {name: values[0] if values else None for name, values in lists.items()}
         variables |= {"query": turn.query, "queries": [turn.query] if turn.query else [], "role": turn.role}
-        text = render(
-            variables | {"model": model, "messages": messages, "max_tokens": limit, "stream": endpoint.streaming}
-        )
+        variables |= {"model": model, "messages": messages, "max_tokens": limit, "stream": endpoint.streaming}
+        text = render(variables)
         try:
             return msgspec.json.decode(text, type=Json)
         except msgspec.DecodeError as error:
-            raise UsageError(
-                f"The payload template gives no JSON object: {error}.", "Write values as {{ text|tojson }}."
-            ) from None
+            cause = f"The payload template does not produce a JSON object: {error}."
+            raise UsageError(cause, "Write values as {{ text|tojson }}.") from None
 
     class TemplateReply(Reply):
         __slots__ = ()
@@ -56,8 +53,10 @@ def template_api(template: Template) -> Api:
             document: Any = msgspec.json.decode(payload)
             if isinstance(document, dict) and document.get("error"):
                 self.fail("StreamError", stated_error(document))
-            elif (found := find(document)) or (not template.response_field and not self.streamed):
-                # Such an API's way of ending is unknown, so a complete body with output in it is whole.
+                return
+            found = find(document)
+            if found or (not template.response_field and not self.streamed):
+                # How this API marks the end of a reply is not known, so any reply with output counts as complete.
                 self.finish_reason = "stop"
                 self.add_output(found if isinstance(found, str) else json.dumps(found or document), "", at)
 

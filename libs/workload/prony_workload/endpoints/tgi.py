@@ -13,7 +13,10 @@ from prony_workload.reply import Reply, stated_error, token_count
 
 
 def body(_endpoint: Endpoint, _model: str, messages: list[Json], _: Content, limit: int | None) -> Json:
-    return {"inputs": text_of(messages), "parameters": {"details": True} | ({"max_new_tokens": limit} if limit else {})}
+    parameters: Json = {"details": True}
+    if limit:
+        parameters["max_new_tokens"] = limit
+    return {"inputs": text_of(messages), "parameters": parameters}
 
 
 class Token(Struct):
@@ -41,16 +44,21 @@ class GenerateReply(Reply):
     __slots__ = ()
 
     def read(self, payload: bytes, at: int) -> None:
-        decoded = _decode(payload)
-        for event in decoded[:1] if isinstance(decoded, list) else [decoded]:
-            if event.error:
-                self.fail("StreamError", stated_error(event.error))
-            if not (event.token and event.token.special):
-                self.add_output(event.token.text if event.token else event.generated_text or "", "", at)
-            if event.generated_text is not None:
-                details = event.details or Details()
-                self.finish_reason = details.finish_reason or "stop"
-                self.usage = token_count(details.input_length), token_count(details.generated_tokens), UNKNOWN, UNKNOWN
+        event = _decode(payload)
+        if isinstance(event, list):  # some servers wrap a whole reply in a list
+            if not event:
+                return
+            event = event[0]
+        if event.error:
+            self.fail("StreamError", stated_error(event.error))
+        if not event.token:
+            self.add_output(event.generated_text or "", "", at)
+        elif not event.token.special:
+            self.add_output(event.token.text, "", at)
+        if event.generated_text is not None:
+            details = event.details or Details()
+            self.finish_reason = details.finish_reason or "stop"
+            self.usage = token_count(details.input_length), token_count(details.generated_tokens), UNKNOWN, UNKNOWN
 
 
 API = Api("/generate", body, GenerateReply, stream_path="/generate_stream", needs_model=False)
