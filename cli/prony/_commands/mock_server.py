@@ -21,11 +21,13 @@ def _flag(name: str) -> str:
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("mock-server", "[FLAG ...]", "Runs a simulated LLM server with OpenAI's API. A token is a word.")
-    parser.add_argument("--host", default="127.0.0.1", help="(127.0.0.1)")
-    parser.add_argument("--port", type=port, default=8000, help="0 takes a free one (8000)")
+    description = "Runs a simulated LLM server with OpenAI's API. It counts each word as one token."
+    parser = Parser("mock-server", "[FLAG ...]", description)
+    parser.add_argument("--host", default="127.0.0.1", help="Address to listen on. Default: 127.0.0.1.")
+    parser.add_argument("--port", type=port, default=8000, help="Port to listen on; 0 picks a free one. Default: 8000.")
     for field in msgspec.structs.fields(Settings):
-        meaning = f"{get_args(field.type)[1].description} ({field.default})"
+        _, meta = get_args(field.type)
+        meaning = f"{meta.description} Default: {field.default}."
         parser.add_argument(_flag(field.name), default=field.default, help=meaning)
     options = parser.read(arguments)
     settings = convert(vars(options), Settings, _flag)

@@ -28,7 +28,7 @@ class Part(Struct):
     text: str = ""
 
 
-class Turn(Struct):
+class Message(Struct):
     content: str | list[Part] | None = None
 
 
@@ -36,9 +36,9 @@ class StreamOptions(Struct):
     include_usage: bool = False
 
 
-class Ask(Struct):
+class CompletionRequest(Struct):
     model: str | None = None
-    messages: list[Turn] = []
+    messages: list[Message] = []
     prompt: str = ""
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     max_completion_tokens: Annotated[int, Meta(ge=1)] | None = None
@@ -47,17 +47,21 @@ class Ask(Struct):
     stream_options: StreamOptions | None = None
 
     def words(self) -> list[str]:
-        contents = (turn.content or "" for turn in self.messages)
-        texts = (each if isinstance(each, str) else " ".join(part.text for part in each) for each in contents)
-        return " ".join([self.prompt, *texts]).split()
+        texts = [self.prompt]
+        for message in self.messages:
+            if isinstance(message.content, str):
+                texts.append(message.content)
+            elif message.content:
+                texts.extend(part.text for part in message.content)
+        return " ".join(texts).split()
 
 
-class Cut(Exception):
+class DropConnection(Exception):
     """Makes the HTTP server drop the connection."""
 
 
-class Bucket:
-    """Lets through `rate` requests a second, and a second's worth at once."""
+class RateLimiter:
+    """A token bucket: allows `rate` requests per second, in bursts of up to one second's worth. 0 allows all."""
 
     def __init__(self, rate: float) -> None:
         self._rate = rate
@@ -65,11 +69,15 @@ class Bucket:
         self._filled = time.monotonic()
 
     def take(self) -> bool:
-        before = self._filled
-        self._filled = time.monotonic()
-        self._tokens = min(max(1, self._rate), self._tokens + (self._filled - before) * self._rate)
-        self._tokens -= (allowed := self._tokens >= 1)
-        return allowed or not self._rate
+        if not self._rate:
+            return True
+        now = time.monotonic()
+        self._tokens = min(max(1, self._rate), self._tokens + (now - self._filled) * self._rate)
+        self._filled = now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
 
 
 async def _buffered(events: AsyncGenerator[bytes], count: int) -> AsyncIterator[bytes]:
@@ -87,33 +95,36 @@ def _json(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
-def _refusal(status: int, message: str) -> Response:
+def _error(status: int, message: str) -> Response:
     return _json({"error": {"message": message, "code": status}}, status)
 
 
-class Answer:
+class Completion:
+    """One reply, with the faults that were drawn for it."""
+
     def __init__(
-        self, model: Model, settings: Settings, sequence: Sequence, chat: bool, may_stop: bool, dice: random.Random
+        self, model: Model, settings: Settings, sequence: Sequence, chat: bool, may_stop: bool, rng: random.Random
     ) -> None:
         self._model = model
         self._sequence = sequence
         self._chat = chat
-        self._stall = settings.stall_seconds if dice.random() < settings.stall_rate else 0
-        self._cut = dice.random() < settings.cut_rate
-        self._finish = "length"
-        if may_stop and dice.random() < settings.short_rate:
-            sequence.limit = dice.randint(1, 1 + sequence.limit // 2)
-            self._finish = "stop"
+        self._stall_s = settings.stall_seconds if rng.random() < settings.stall_rate else 0
+        self._cut = rng.random() < settings.cut_rate
+        self._finish_reason = "length"
+        if may_stop and rng.random() < settings.short_rate:
+            sequence.limit = rng.randint(1, 1 + sequence.limit // 2)
+            self._finish_reason = "stop"
         self._envelope = {"id": f"cmpl-{uuid4().hex}", "created": int(time.time()), "model": settings.model}
 
     async def _words(self) -> AsyncIterator[tuple[str, str | None]]:
         async with aclosing(self._model.generate(self._sequence)) as numbers:
             async for number in numbers:
                 if number == self._sequence.limit // 2:
-                    await asyncio.sleep(self._stall)
+                    await asyncio.sleep(self._stall_s)
                     if self._cut:
-                        raise Cut
-                yield WORDS[number % len(WORDS)], self._finish if number + 1 == self._sequence.limit else None
+                        raise DropConnection
+                is_last = number + 1 == self._sequence.limit
+                yield WORDS[number % len(WORDS)], self._finish_reason if is_last else None
 
     def _usage(self) -> dict[str, Any]:
         sequence = self._sequence
@@ -135,22 +146,27 @@ class Answer:
         async for word, finish in self._words():
             piece = {"delta": {"content": word}} if self._chat else {"text": word}
             yield self._event({**piece, "finish_reason": finish})
-        yield (self._event(None, usage=self._usage()) if with_usage else b"") + b"data: [DONE]\n\n"
+        usage = self._event(None, usage=self._usage()) if with_usage else b""
+        yield usage + b"data: [DONE]\n\n"
 
     async def whole(self) -> AsyncIterator[bytes]:
         text = "".join([word async for word, _ in self._words()])
         piece = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
         kind = "chat.completion" if self._chat else "text_completion"
-        choices = [{"index": 0, **piece, "finish_reason": self._finish}]
+        choices = [{"index": 0, **piece, "finish_reason": self._finish_reason}]
         yield msgspec.json.encode({**self._envelope, "object": kind, "choices": choices, "usage": self._usage()})
+
+
+def _is_real_error(log: logging.LogRecord) -> bool:
+    return not (log.exc_info and log.exc_info[0] is DropConnection)
 
 
 def create_app(model: Model, settings: Settings) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    dice = random.Random(settings.seed)
+    rng = random.Random(settings.seed)
     gpus = Gpus(settings, model.batcher)
-    bucket = Bucket(settings.rate_limit)
-    logging.getLogger("uvicorn.error").addFilter(lambda log: not (log.exc_info and log.exc_info[0] is Cut))
+    rate_limiter = RateLimiter(settings.rate_limit)
+    logging.getLogger("uvicorn.error").addFilter(_is_real_error)
 
     @app.get("/health")
     async def health() -> Response:
@@ -175,28 +191,29 @@ def create_app(model: Model, settings: Settings) -> FastAPI:
         async for piece in request.stream():
             body += piece
             if len(body) > MAX_BODY_BYTES:
-                return _refusal(413, f"The request is over {MAX_BODY_BYTES >> 20} MiB.")
+                return _error(413, f"The request is over {MAX_BODY_BYTES >> 20} MiB.")
         try:
-            ask = msgspec.json.decode(body, type=Ask)
+            asked = msgspec.json.decode(body, type=CompletionRequest)
         except (ValueError, RecursionError) as error:
-            return _refusal(400, str(error))
-        sequence = Sequence(ask.words(), ask.max_completion_tokens or ask.max_tokens or settings.output_tokens)
-        if ask.model not in (None, settings.model):
-            return _refusal(404, f"The model `{ask.model}` does not exist.")
+            return _error(400, str(error))
+        sequence = Sequence(asked.words(), asked.max_completion_tokens or asked.max_tokens or settings.output_tokens)
+        if asked.model not in (None, settings.model):
+            return _error(404, f"The model `{asked.model}` does not exist.")
         if not sequence.prompt:
-            return _refusal(400, "The request has no prompt.")
+            return _error(400, "The request has no prompt.")
         if sequence.size + sequence.limit > settings.kv_tokens:
-            return _refusal(400, f"This model's maximum context length is {settings.kv_tokens} tokens.")
+            return _error(400, f"This model's maximum context length is {settings.kv_tokens} tokens.")
         if len(model.batcher.waiting) + len(model.batcher.running) >= settings.max_batch + settings.max_queue:
-            return _refusal(429, "The queue is full.")
-        if not bucket.take():
-            return _refusal(429, "Rate limit exceeded.")
-        if dice.random() < settings.error_rate:
-            return _refusal(500, "A simulated error.")
-        answer = Answer(model, settings, sequence, "chat" in request.url.path, not ask.ignore_eos, dice)
-        if not ask.stream:
-            return StreamingResponse(answer.whole(), media_type="application/json")
-        events = answer.streamed(with_usage=bool(ask.stream_options and ask.stream_options.include_usage))
+            return _error(429, "The queue is full.")
+        if not rate_limiter.take():
+            return _error(429, "Rate limit exceeded.")
+        if rng.random() < settings.error_rate:
+            return _error(500, "A simulated error.")
+        is_chat = "chat" in request.url.path
+        completion = Completion(model, settings, sequence, chat=is_chat, may_stop=not asked.ignore_eos, rng=rng)
+        if not asked.stream:
+            return StreamingResponse(completion.whole(), media_type="application/json")
+        events = completion.streamed(with_usage=bool(asked.stream_options and asked.stream_options.include_usage))
         stream = _buffered(events, settings.buffer_events) if settings.buffer_events > 1 else events
         return StreamingResponse(stream, media_type="text/event-stream")
 

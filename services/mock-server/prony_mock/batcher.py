@@ -10,14 +10,14 @@ BLOCK_TOKENS = 16
 
 @dataclass(eq=False)
 class Sequence:
-    """A token is a word."""
+    """A request in the engine. Each word is one token."""
 
     prompt: list[str]
     limit: int
     generated: int = 0
-    cached: int | None = None
+    cached: int | None = None  # prompt tokens found in the prefix cache when it was first admitted
     to_prefill: int = 0
-    blocks: list[int] = field(init=False)
+    blocks: list[int] = field(init=False)  # a hash for each block of the prompt, which covers all before it too
 
     def __post_init__(self) -> None:
         self.blocks = []
@@ -35,7 +35,9 @@ class Batcher:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self._cache: OrderedDict[int, None] = OrderedDict()
-        self.preemptions = self.cache_queries = self.cache_hits = 0
+        self.preemptions = 0
+        self.cache_queries = 0
+        self.cache_hits = 0
         self.busy_s = 0.0
 
     @property
@@ -43,29 +45,20 @@ class Batcher:
         return sum(sequence.size for sequence in self.running)
 
     def drop(self, sequence: Sequence) -> None:
-        for place in (self.running, self.waiting):
-            if sequence in place:
-                place.remove(sequence)
+        for sequences in (self.running, self.waiting):
+            if sequence in sequences:
+                sequences.remove(sequence)
 
     def step(self) -> tuple[float, list[Sequence]]:
         """The step's length in seconds, and the requests that have one more token after it."""
         settings = self._settings
-        used = self.kv_used
-        while len(self.running) > 1 and used + len(self.running) > settings.kv_tokens:
-            self.waiting.appendleft(self.running.pop())
-            used -= self.waiting[0].size
-            self.preemptions += 1
-        while self.waiting and len(self.running) < settings.max_batch:
-            if self.running and used + self.waiting[0].size + len(self.running) + 1 > settings.kv_tokens:
-                break
-            used += self.waiting[0].size
-            self._admit(self.waiting.popleft())
+        self._schedule()
         budget = settings.prefill_chunk
         served = []
         for sequence in self.running:
             prefilled = min(budget, sequence.to_prefill)
-            budget = budget - prefilled
-            sequence.to_prefill = sequence.to_prefill - prefilled
+            budget -= prefilled
+            sequence.to_prefill -= prefilled
             if not sequence.to_prefill:
                 sequence.generated += 1
                 served.append(sequence)
@@ -75,6 +68,21 @@ class Batcher:
         seconds = milliseconds / 1000 * self._slowness()
         self.busy_s += seconds
         return seconds, served
+
+    def _schedule(self) -> None:
+        """Preempts the newest requests until the next tokens fit in the KV cache, and admits those that fit."""
+        settings = self._settings
+        used = self.kv_used
+        while len(self.running) > 1 and used + len(self.running) > settings.kv_tokens:
+            preempted = self.running.pop()
+            self.waiting.appendleft(preempted)
+            used -= preempted.size
+            self.preemptions += 1
+        while self.waiting and len(self.running) < settings.max_batch:
+            if self.running and used + self.waiting[0].size + len(self.running) + 1 > settings.kv_tokens:
+                break
+            used += self.waiting[0].size
+            self._admit(self.waiting.popleft())
 
     def _slowness(self) -> float:
         settings = self._settings

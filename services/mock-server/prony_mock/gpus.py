@@ -9,37 +9,44 @@ IDLE_W = 70
 BUSY_W = 520
 LIMIT_W = 700
 CLOCK_MHZ = 1980
-REASONS = {"thermal": 0x20, "power": 0x04}
+CLOCK_REASONS = {"thermal": 0x20, "power": 0x04}
+IDLE_CLOCK_REASON = 0x01
 COUNTERS = ("TOTAL_ENERGY_CONSUMPTION", "POWER_VIOLATION", "THERMAL_VIOLATION", "ECC_DBE_VOL_TOTAL")
 
 
 class Gpus:
-    """A fault hits the first of them."""
+    """Only the first GPU has the fault."""
 
     def __init__(self, settings: Settings, batcher: Batcher) -> None:
         self._settings = settings
         self._batcher = batcher
-        self._born = monotonic()
+        self._started = monotonic()
 
     def _fields(self, number: int) -> dict[str, float]:
         settings = self._settings
         batcher = self._batcher
         busy = bool(batcher.running)
-        faulty_s = 0 if number else max(0, batcher.busy_s - settings.fault_after)
+        is_first = number == 0
+        faulty_s = max(0, batcher.busy_s - settings.fault_after) if is_first else 0
         fault = settings.gpu_fault if faulty_s else "none"
         slowed = busy and fault in ("thermal", "power", "clock")
-        power = BUSY_W + len(batcher.running) % 7 + int(10 * batcher.busy_s) % 5 if busy else IDLE_W
+        power = IDLE_W
+        temperature = 35
+        if busy:
+            power = BUSY_W + len(batcher.running) % 7 + int(10 * batcher.busy_s) % 5  # it varies, as real power does
+            temperature = 64
+        if fault == "thermal":
+            temperature = 89
+        joules = IDLE_W * (monotonic() - self._started) + (BUSY_W - IDLE_W) * batcher.busy_s
         return {
             "SM_CLOCK": round(CLOCK_MHZ / settings.slowdown) if slowed else CLOCK_MHZ,
-            "GPU_TEMP": 89 if fault == "thermal" else 64 if busy else 35,
+            "GPU_TEMP": temperature,
             "POWER_USAGE": power,
-            "POWER_MGMT_LIMIT": BUSY_W + 10 if settings.gpu_fault == "power" and not number else LIMIT_W,
-            "TOTAL_ENERGY_CONSUMPTION": round(
-                1000 * (IDLE_W * (monotonic() - self._born) + (BUSY_W - IDLE_W) * batcher.busy_s)
-            ),
+            "POWER_MGMT_LIMIT": BUSY_W + 10 if settings.gpu_fault == "power" and is_first else LIMIT_W,
+            "TOTAL_ENERGY_CONSUMPTION": round(1000 * joules),
             "GPU_UTIL": 98 if busy else 0,
             "FB_USED": 72_000,
-            "CLOCKS_EVENT_REASONS": REASONS.get(fault, 0) if busy else 0x01,
+            "CLOCKS_EVENT_REASONS": CLOCK_REASONS.get(fault, 0) if busy else IDLE_CLOCK_REASON,
             "POWER_VIOLATION": round(1e9 * faulty_s) if fault == "power" else 0,
             "THERMAL_VIOLATION": round(1e9 * faulty_s) if fault == "thermal" else 0,
             "XID_ERRORS": settings.xid if fault == "xid" else 0,

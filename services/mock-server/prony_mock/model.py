@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prony_mock.batcher import Batcher, Sequence
 from prony_mock.settings import Settings
 
-SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+BUCKET_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 COUNTERS = ("prompt_tokens", "generation_tokens", "request_success")
 BATCHER_COUNTERS = {
     "num_preemptions": "preemptions",
@@ -21,7 +21,8 @@ HISTOGRAMS = ("time_to_first_token", "inter_token_latency", "request_queue_time"
 
 class Model:
     def __init__(self, settings: Settings) -> None:
-        batcher = self.batcher = Batcher(settings)
+        batcher = Batcher(settings)
+        self.batcher = batcher
         self._listeners: dict[Sequence, asyncio.Queue[None]] = {}
         self._queued_at: dict[Sequence, float] = {}
         self._work = asyncio.Event()
@@ -30,20 +31,20 @@ class Model:
             name: Counter(f"vllm:{name}", name, ["model_name"], registry=self.registry).labels(settings.model)
             for name in (*COUNTERS, *BATCHER_COUNTERS)
         }
-        self._seconds = {
+        self._histograms = {
             name: Histogram(
-                f"vllm:{name}_seconds", name, ["model_name"], registry=self.registry, buckets=SECONDS
+                f"vllm:{name}_histograms", name, ["model_name"], registry=self.registry, buckets=BUCKET_SECONDS
             ).labels(settings.model)
             for name in HISTOGRAMS
         }
-        for name, read in {
+        gauges = {
             "num_requests_running": lambda: len(batcher.running),
             "num_requests_waiting": lambda: len(batcher.waiting),
             "kv_cache_usage_perc": lambda: min(1.0, batcher.kv_used / settings.kv_tokens),
-        }.items():
-            Gauge(f"vllm:{name}", name, ["model_name"], registry=self.registry).labels(settings.model).set_function(
-                read
-            )
+        }
+        for name, read in gauges.items():
+            gauge = Gauge(f"vllm:{name}", name, ["model_name"], registry=self.registry)
+            gauge.labels(settings.model).set_function(read)
 
     async def run(self) -> None:
         batcher = self.batcher
@@ -59,8 +60,8 @@ class Model:
                 self._counters[name].inc(getattr(batcher, attribute) - before[name])
             for sequence in (*batcher.running, *served):
                 if queued_at := self._queued_at.pop(sequence, None):
-                    self._seconds["request_queue_time"].observe(monotonic() - queued_at)
-            clock = max(clock + seconds, monotonic())  # steps keep their pace, whatever sending costs
+                    self._histograms["request_queue_time"].observe(monotonic() - queued_at)
+            clock = max(clock + seconds, monotonic())  # so that the time spent sending does not add to a step
             await asyncio.sleep(clock - monotonic())
             self._counters["generation_tokens"].inc(len(served))
             for sequence in served:
@@ -69,18 +70,20 @@ class Model:
 
     async def generate(self, sequence: Sequence) -> AsyncGenerator[int]:
         """Yields the number of each token when it is ready."""
-        tokens = self._listeners[sequence] = asyncio.Queue()
-        began = previous = self._queued_at[sequence] = monotonic()
+        tokens: asyncio.Queue[None] = asyncio.Queue()
+        self._listeners[sequence] = tokens
+        began = previous = monotonic()
+        self._queued_at[sequence] = began
         self.batcher.waiting.append(sequence)
         self._work.set()
         try:
             for number in range(sequence.limit):
                 await tokens.get()
                 now = monotonic()
-                self._seconds["inter_token_latency" if number else "time_to_first_token"].observe(now - previous)
+                self._histograms["inter_token_latency" if number else "time_to_first_token"].observe(now - previous)
                 previous = now
                 yield number
-            self._seconds["e2e_request_latency"].observe(previous - began)
+            self._histograms["e2e_request_latency"].observe(previous - began)
             self._counters["prompt_tokens"].inc(len(sequence.prompt))
             self._counters["request_success"].inc()
         finally:
