@@ -151,6 +151,7 @@ GPUS: dict[str, tuple[str, Names]] = {
 COUNTER = re.compile(r"preemptions|cache_hits|cache_queries|energy_j|ecc_.*|.*_(tokens|seconds|count)")
 ADDED_UP = ("waiting", "running", "paused", "memory_used_gb")
 ENGINE_LABELS = ("engine", "dp_rank")
+INSTANCE_LABELS = ("gpu_i_id", "gpu_partition_id")
 # DCGM reports a missing value as one of these in a 32-bit field, and as a huge number in a 64-bit field.
 DCGM_BLANKS = (0x7FFFFFF0, 0x7FFFFFF1, 0x7FFFFFF2, 0x7FFFFFF3)
 DCGM_LARGE_BLANK = 2**47
@@ -184,12 +185,19 @@ def _signals(
                 columns[np.isin(columns, DCGM_BLANKS)] = np.nan
                 if name.isupper():  # DCGM's own fields
                     columns[columns >= DCGM_LARGE_BLANK] = np.nan
+                columns = _once_per_instance(columns, [readings.series[number] for number in found])
             yield signal, _combined(signal, columns, gpu) * float(scale or 1)
             break
 
 
+def _once_per_instance(columns: Floats, series: list[SeriesName]) -> Floats:
+    """An exporter repeats the values of a GPU, or of one of its MIG instances, for each pod that shares it."""
+    instances = np.array([_label(each, *INSTANCE_LABELS) for each in series])
+    return np.array([np.fmax.reduce(columns[instances == instance]) for instance in np.unique(instances)])
+
+
 def _combined(signal: str, columns: Floats, gpu: bool) -> Floats:
-    """One signal from several series. A GPU's values repeat for each MIG instance and pod, so most are not summed."""
+    """One signal from several series. Most of a GPU's values repeat for each MIG instance, so they are not summed."""
     is_counter = COUNTER.fullmatch(signal)
     if is_counter and gpu:
         # A GPU's counter has run since boot, so one that is missing from the first readings did not start from 0.
