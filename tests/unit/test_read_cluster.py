@@ -26,13 +26,19 @@ CAUSES = {
 }
 
 
+def result_of(promql):
+    """A query is the name of a result. Of real queries, only those for the GPUs' power have one."""
+    name = "vector" if "DCGM_FI_DEV_POWER_USAGE" in promql else promql
+    return RESULTS.get(name, {"resultType": "vector", "result": []})
+
+
 def answer(path, query):
-    """None for 404. A PromQL query is the name of a result, and no object has the labels that are asked for."""
+    """None for 404. No object has the labels that are asked for."""
     *_, parent, last = path.split("/")
     if last == "version":
         return {"gitVersion": "v1.33.0"}
     if last in ("query", "query_range"):
-        return {"status": "success", "data": RESULTS[query["query"]]}
+        return {"status": "success", "data": result_of(query["query"])}
     if last == "log":
         return (CLUSTER / "container.log").read_text() if parent == "healthy" else ""
     if parent in OBJECTS:
@@ -92,8 +98,10 @@ def test_each_pod_state_gives_its_cause(cluster):
     assert report["not_checked"] == []
 
 
-def test_the_overview_counts_nodes_pods_and_quotas(cluster):
-    overview = json_of("cluster overview", *cluster)
+def test_the_overview_counts_nodes_pods_quotas_and_power(url, cluster):
+    overview = json_of("cluster overview --prometheus", url, *cluster)
+    assert [gpu["figures"]["gpu_power"] for gpu in overview["gpus"]] == [120.5, 64.25]
+    assert overview["cluster"]["figures"]["gpu_power"] == 184.75
     [node] = overview["nodes"]
     assert [node[key] for key in ("name", "pool", "gpus", "gpus_free")] == ["gpu-1", "big", 2, 1]
     [team] = overview["namespaces"]
@@ -107,9 +115,11 @@ def test_a_containers_log_is_searched_and_masked(cluster):
     assert line["text"] == "ERROR cannot load shard 3, token=<redacted>"
 
 
-def test_a_bundle_reports_a_recordings_bad_calls_and_is_read_back(cluster, tmp_path):
+def test_a_bundle_reports_bad_calls_and_the_last_upgrade_and_is_read_back(cluster, tmp_path):
     path = tmp_path / "bundle.tar.gz"
-    output_of("kube bundle --broken healthy --har", CLUSTER / "page.har", "-o", path, *cluster)
+    profile = tmp_path / "profile.yaml"
+    profile.write_text("components: [{name: console, namespace: team, selector: app=console}]")
+    output_of("kube bundle --broken healthy --har", CLUSTER / "page.har", "--profile", profile, "-o", path, *cluster)
     with tarfile.open(path) as archive:
         files = {member.name.partition("/")[2]: archive.extractfile(member).read().decode() for member in archive}
     calls = [line for line in files["SUMMARY.md"].splitlines() if "console.example" in line]
@@ -119,6 +129,8 @@ def test_a_bundle_reports_a_recordings_bad_calls_and_is_read_back(cluster, tmp_p
         "200",  # slow, unlike the WebSocket, which is only long-lived
     ]
     assert "NVIDIA-A30" in files["SUMMARY.md"]
+    [upgrade] = yaml.safe_load(files["versions.yaml"])["upgrades"]
+    assert (upgrade["component"], upgrade["before"], upgrade["after"]) == ("console", "console:1.4", "console:1.5")
     assert not any(secret in text for text in files.values() for secret in ("c00kie-va1ue", "abcd1234efgh"))
     assert causes_in(json_of("kube debug --bundle", path)) == CAUSES
 
@@ -128,5 +140,5 @@ def test_a_bundle_reports_a_recordings_bad_calls_and_is_read_back(cluster, tmp_p
     [("vector", "0 gpu-1 120.5"), ("matrix --since 1h", "gpu-1 45 10 80 ▁█▅"), ("scalar", "42")],
 )
 def test_each_kind_of_prometheus_result(url, cluster, query, row):
-    _header, line = output_of(f"cluster query {query} --prometheus {url}", *cluster).splitlines()
-    assert line.split() == row.split()
+    first_row = output_of(f"cluster query {query} --prometheus {url}", *cluster).splitlines()[1]
+    assert first_row.split() == row.split()

@@ -108,6 +108,19 @@ pods:
           reason: Unschedulable
           message: "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector."
 
+replicasets:
+  - kind: ReplicaSet
+    metadata:
+      name: console-aaa
+      namespace: team
+      uid: r1
+      creationTimestamp: "2025-05-01T10:00:00Z"
+      ownerReferences: &console [{apiVersion: apps/v1, kind: Deployment, name: console, uid: d1, controller: true}]
+    spec: {replicas: 0, template: {spec: {containers: [{name: main, image: "console:1.4"}]}}}
+  - kind: ReplicaSet
+    metadata: {name: console-bbb, namespace: team, uid: r2, creationTimestamp: "2025-06-01T10:00:00Z", ownerReferences: *console}
+    spec: {replicas: 0, template: {spec: {containers: [{name: main, image: "console:1.5"}]}}}
+
 events:
   - kind: Event
     metadata: {name: no-registry.1, namespace: team, uid: e1, creationTimestamp: *created}
