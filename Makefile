@@ -16,7 +16,7 @@ test:
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 pytest: .venv/.installed-dev nats
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 # The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get,
 # and RUNNER_IMAGE the profiler's, built with the stand-in for ncu.

@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from prony._main import ONE_THREAD
-from prony_common import import_shortcuts
+from prony._main import prepare_process
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.lifeline import when_stdin_closes
 
@@ -37,8 +36,7 @@ def _run(command: str, values: dict[str, Any]) -> object:
 
 
 def main() -> None:
-    os.environ.update(ONE_THREAD)
-    import_shortcuts.enable()
+    prepare_process()
     command, values = msgspec.json.decode(sys.stdin.buffer.readline())
     when_stdin_closes(lambda: os._exit(1))
     status = 0

@@ -8,23 +8,22 @@ from typing import NoReturn
 from prony_common import import_shortcuts
 from prony_common.errors import Interrupted, PronyError, UsageError, nearest, printable
 
-ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start threads, and this process forks
 COMMANDS = {
-    "profile": ("_commands.profile", "benchmark an LLM server"),
-    "sweep": ("_commands.sweep", "benchmark it at several loads or settings"),
-    "search": ("_commands.search", "find the highest load that meets your targets"),
-    "compare": ("_commands.compare", "tell whether runs differ by more than noise"),
-    "explain": ("_commands.explain", "say why a run was slow"),
-    "report": ("_commands.report", "put runs into one HTML file"),
-    "serve": ("_commands.serve", "browse runs in a dashboard, live ones too"),
-    "kube": ("_commands.kube.main", "run benchmarks on Kubernetes"),
+    "profile": ("_commands.profile", "Benchmark an LLM server."),
+    "sweep": ("_commands.sweep", "Benchmark it at several loads or settings."),
+    "search": ("_commands.search", "Find the highest load that meets your targets."),
+    "compare": ("_commands.compare", "Tell whether runs differ by more than noise."),
+    "explain": ("_commands.explain", "Say why a run was slow."),
+    "report": ("_commands.report", "Put runs into one HTML file."),
+    "serve": ("_commands.serve", "Browse stored and live runs in a dashboard."),
+    "kube": ("_commands.kube.main", "Run benchmarks on Kubernetes."),
     "cluster": ("_commands.cluster.cluster", "see a cluster: overview, queries, logs, audit, Slurm"),
     "node": ("_commands.cluster.node", "check a GPU host, read its Xids, or watch it"),
-    "ncu": ("_commands.ncu", "profile CUDA kernels with Nsight Compute"),
-    "dataset": ("_commands.dataset", "inspect a trace or another input file"),
-    "recover": ("_commands.recover", "build the results of a run that was cut off"),
-    "mock-server": ("_commands.mock_server", "run a simulated LLM server"),
-    "service": ("_commands.service", "run one service on a NATS bus"),
+    "ncu": ("_commands.ncu", "Profile CUDA kernels with Nsight Compute."),
+    "dataset": ("_commands.dataset", "Inspect a trace or another input file."),
+    "recover": ("_commands.recover", "Build the results of a run that was cut off."),
+    "mock-server": ("_commands.mock_server", "Run a simulated LLM server."),
+    "service": ("_commands.service", "Run one service on a NATS bus."),
     "pod": ("_launch.pod.main", ""),  # internal: what the chart's and the operator's containers run
 }
 
@@ -44,10 +43,17 @@ def _dispatch(arguments: list[str]) -> int:
     return status
 
 
-def main(*command: str) -> NoReturn:
-    os.environ.update(ONE_THREAD)
+def prepare_process() -> None:
+    """Only for a process that is Prony's own, and before the libraries are imported."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start threads, and this process forks
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     import_shortcuts.enable()
-    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+
+
+def main(*command: str) -> NoReturn:
+    prepare_process()
+    # Always with a buffer: under PYTHONUNBUFFERED, Python drops the rest of a long write that the kernel cuts short.
+    sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
     try:
         status = _dispatch([*command, *sys.argv[1:]])
         sys.stdout.flush()

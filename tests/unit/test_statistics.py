@@ -21,7 +21,7 @@ values = st.one_of(st.floats(-1e9, 1e9), st.floats(19.99, 20.01), st.integers(0,
 def test_statistics_equal_numpys(room, batches):
     everything = np.concatenate(batches)
     with tempfile.TemporaryDirectory() as folder, patch.multiple(series, HELD_VALUES=room, CHUNK_VALUES=room):
-        found = series.Series(Path(folder, "values"))
+        found = series.SpooledValues(Path(folder, "values"))
         for batch in batches:
             found.add(np.array(batch, float))
         statistics = found.statistics()

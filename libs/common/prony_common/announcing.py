@@ -23,6 +23,7 @@ from prony_common.outcomes import Outcome, outline
 from prony_common.subjects import Subjects
 
 MAX_SUMMARY_BYTES = 600_000  # a NATS message holds 1 MiB by default
+MAX_RUN_OUTCOME_BYTES = 100_000  # it travels beside the summary
 MAX_LISTED_RUNS = 10_000
 OMITTED = "omitted"
 
@@ -68,8 +69,12 @@ def within_a_message(summary: dict[str, Any]) -> dict[str, Any]:
     return kept | {OMITTED: [key[:100] for key in sorted(omitted)[:100]]}
 
 
+def _within(outcome: Outcome, limit: int) -> Outcome:
+    return outcome if len(msgspec.json.encode(outcome)) <= limit else outline(outcome)
+
+
 def last_event(run: str, namespace: str, summary: dict[str, Any] | None, outcome: Outcome) -> RunCompleted | RunFailed:
-    outcome = outline(outcome)
+    outcome = _within(outcome, MAX_RUN_OUTCOME_BYTES)
     if summary is None or not outcome.is_whole:
         return RunFailed(run, namespace, outcome.reason, summary and within_a_message(summary), outcome)
     ledger = msgspec.convert(summary["ledger"], Ledger)
@@ -88,5 +93,4 @@ def sweep_phase(outcome: Outcome, has_whole_run: bool) -> str:
 def sweep_finished(sweep: str, namespace: str, phase: str, runs: list[str], outcome: Outcome) -> SweepFinished:
     short = outline(outcome)
     answer = short.answer.text if short.is_whole else short.reason
-    fits = len(msgspec.json.encode(outcome)) <= MAX_SUMMARY_BYTES
-    return SweepFinished(sweep, namespace, phase, answer, runs[:MAX_LISTED_RUNS], outcome if fits else short)
+    return SweepFinished(sweep, namespace, phase, answer, runs[:MAX_LISTED_RUNS], _within(outcome, MAX_SUMMARY_BYTES))

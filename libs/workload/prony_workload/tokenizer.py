@@ -1,6 +1,5 @@
 """Finds a tokenizer, and its one-token words, from which workers build prompts of an exact length without it."""
 
-import os
 import random
 import string
 from collections.abc import Callable
@@ -28,8 +27,6 @@ def find_tokenizer(name: str, revision: str | None = None, *, download: bool = T
 
 
 def _from_hub(name: str, revision: str | None, download: bool) -> str:
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     try:

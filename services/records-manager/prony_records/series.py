@@ -96,9 +96,6 @@ class SpooledValues:
         return _statistics(self.count, self.sum, self.ranked, self.chunks())
 
 
-Series = SpooledValues  # the name that tests/unit/test_statistics.py uses
-
-
 def _statistics(
     count: int, total: float, ranked: Callable[[NDArray[np.int64]], Floats], chunks: Iterable[Floats]
 ) -> dict[str, float]:

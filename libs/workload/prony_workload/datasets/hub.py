@@ -1,6 +1,5 @@
 """Fetches a public data set from the Hugging Face hub."""
 
-import os
 import re
 from pathlib import Path
 
@@ -13,7 +12,6 @@ FIX = "Name it as OWNER/NAME or OWNER/NAME/FILE. For a gated data set, set HF_TO
 
 def fetch(name: str) -> tuple[Path, int]:
     """The file, and how many other data files the data set has if none was named."""
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from huggingface_hub import hf_hub_download, list_repo_files
 
     parts = KNOWN.get(name.lower(), name).removeprefix("hf://datasets/").split("/", 2)

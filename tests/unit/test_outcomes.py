@@ -1,0 +1,142 @@
+"""The rules for an outcome, and for "the same workload"."""
+
+import json
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prony_analysis import sweeps
+from prony_analysis.outcomes import outcome_of, point_outcome, run_outcome, sweep_outcome
+from prony_analysis.runs import Run
+from prony_analysis.targets import parse_targets
+from prony_analysis.workloads import workload_of
+from prony_common.announcing import MAX_SUMMARY_BYTES, within_a_message
+from prony_common.files import file_names
+from prony_common.outcomes import EXIT_CODES, outline
+from prony_plan.checking import check
+from prony_plan.loader import benchmark_from_document
+from prony_plan.planner import Planner
+
+TARGETS = parse_targets(["latency<100ms", "throughput>5"], "--slo")
+
+
+def summary(succeeded=10, failed=0, latency=50.0, rate=10.0, **more):
+    metrics = {"request_count": succeeded, "error_request_count": failed}
+    if succeeded:
+        metrics |= {"request_latency": latency, "request_throughput": rate}
+    return {tag: {"avg": value} for tag, value in metrics.items()} | more
+
+
+@pytest.mark.parametrize(
+    ("given_summary", "status", "said"),
+    [
+        (summary(), "passed", ""),
+        (summary(19, 1), "passed", ""),
+        (summary(2, 8), "missed", "80.0% of the requests failed"),
+        (summary(latency=100.0), "missed", "Missed latency<100ms: the mean latency is 100 ms."),
+        (summary(0, 5), "failed", "No request succeeded."),
+        (summary(0, 0), "failed", "No request succeeded."),
+        (summary(verdict="incomplete", verdict_reasons=["3 were lost."]), "failed", "3 were lost."),
+        (summary(is_complete=False), "failed", "incomplete"),
+        (summary(was_cancelled=True), "interrupted", "incomplete"),
+        (summary(verdict="client-limited"), "passed", ""),
+    ],
+)
+def test_a_runs_status(given_summary, status, said):
+    outcome = run_outcome(given_summary, TARGETS, 0.05)
+    assert (outcome.status, outcome.exit_code) == (status, EXIT_CODES[status])
+    assert said in outcome.reason
+    assert bool(outcome.reason) == (status != "passed")
+
+
+def test_what_was_not_measured_is_neither_zero_nor_passed():
+    outcome = run_outcome(summary(), parse_targets(["ttft<1s"], "--slo"), 0.05)
+    assert (outcome.status, outcome.targets[0].status, outcome.targets[0].value) == ("missed", "unknown", None)
+    assert run_outcome(summary(0, 0), [], 0.05).failed_share is None
+
+
+@pytest.mark.parametrize(("flag", "status"), [("", "missed"), ("90%", "passed"), ("0.9", "passed"), ("10", "missed")])
+def test_a_summary_without_an_outcome_gets_one_by_its_own_limit(flag, status):
+    command = f"prony profile --max-error-rate {flag}" if flag else "aiperf profile"
+    assert outcome_of(summary(2, 8, run_info={"cli_command": command})).status == status
+
+
+def test_a_stored_outcome_is_never_decided_again():
+    stored = msgspec.to_builtins(run_outcome(summary(2, 8), [], 0.9))
+    assert outcome_of(summary(2, 8, outcome=stored)).status == "passed"
+
+
+RUNS = st.builds(summary, st.integers(0, 40), st.integers(0, 3), st.floats(1, 200), st.floats(1, 20))
+
+
+@given(st.lists(RUNS, min_size=1, max_size=5))
+def test_a_sweep_is_as_bad_as_its_worst_point(summaries):
+    points = [sweeps.point_of(f"c{n}", {"concurrency": n + 1}, {"": each}, TARGETS) for n, each in enumerate(summaries)]
+    for point, each in zip(points, summaries, strict=True):
+        point.outcome = point_outcome(point, [each], 0.05)
+    outcome = sweep_outcome(sweeps.conclude("", points, "concurrency"), "concurrency")
+    statuses = {run_outcome(each, TARGETS, 0.05).status for each in summaries}
+    assert outcome.status == next(status for status in ("failed", "missed", "passed") if status in statuses)
+    failed, succeeded = (
+        sum(each[tag]["avg"] for each in summaries) for tag in ("error_request_count", "request_count")
+    )
+    assert outcome.failed_share == (pytest.approx(failed / (failed + succeeded)) if failed + succeeded else None)
+    if all("request_latency" in each for each in summaries):
+        worst = [
+            max(each["request_latency"]["avg"] for each in summaries),
+            min(each["request_throughput"]["avg"] for each in summaries),
+        ]
+        assert [target.value for target in outcome.targets] == worst
+    assert outline(outcome).status == outcome.status
+
+
+@given(st.dictionaries(st.text(max_size=5), st.integers(0, 400_000), max_size=6))
+def test_a_summary_is_cut_to_a_message_and_says_what_it_lacks(sizes):
+    whole = {f"key {key}": "x" * size for key, size in sizes.items()}
+    cut = within_a_message(whole)
+    assert len(json.dumps(cut)) < MAX_SUMMARY_BYTES + 1000
+    assert whole.keys() - cut.keys() == set(cut.get("omitted", []))
+
+
+@pytest.fixture
+def workload(tmp_path):
+    def of(file=None, **settings):
+        if file:
+            name, text = file
+            (tmp_path / name).write_text(text)
+            settings["input_file"] = str(tmp_path / name)
+        run = check(benchmark_from_document({"model": "m", "endpoint": {"probe": False}, **settings}))
+        config = json.loads(msgspec.json.encode(Planner(tmp_path).plan(run).plan.input_config))
+        return workload_of(Run(tmp_path, {"input_config": config, "request_count": {"avg": 10}}, file_names()))
+
+    return of
+
+
+def test_the_same_workload_goes_by_content(workload):
+    rows = '{"input_length": 5, "output_length": 7}\n'
+    first = workload(("trace.jsonl", rows))
+    same = [workload(("copy.jsonl", rows)), workload(("table.csv", "input_length,output_length\r\n5,7\r\n"))]
+    assert [(each.id, first.differences(each)) for each in same] == [(first.id, [])] * 2
+    edited = workload(("trace.jsonl", rows.replace("7", "8")))
+    assert edited.id != first.id
+    assert first.differences(edited)[0].startswith("input file trace.jsonl (SHA-256 ")
+
+
+@pytest.mark.parametrize(
+    ("settings", "difference"),
+    [
+        ({"url": "elsewhere:1", "random_seed": 3, "request_count": 99, "batch_size": 1, "isl": 550}, None),
+        ({"prefix_reuse": 0.5}, "prefix reuse none against 0.5"),
+        ({"isl_stddev": 9}, "isl stddev none against 9"),
+        ({"concurrency": 2}, "concurrency 1 against 2"),
+        ({"extra_inputs": {"ignore_eos": True}}, "ignore_eos none against true"),
+        ({"num_dataset_entries": 2}, "entries none against 2"),
+        ({"system_prompt": "Be brief."}, "system prompt none against Be brief."),
+    ],
+)
+def test_a_setting_that_changes_the_requests_is_another_workload(workload, settings, difference):
+    base, other = workload(), workload(**settings)
+    assert (base.id == other.id) == (difference is None)
+    assert [text[: len(difference)] for text in base.differences(other)] == ([difference] if difference else [])
