@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from prony_diagnosis.fleet.sources import POOL_LABELS
+from prony_cluster.sources import POOL_LABELS
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.promql import POOLS
 

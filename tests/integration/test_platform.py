@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from prony._launch.pod.inventory import take_inventory
 from prony._launch.pod.results_server import platform_app
+from prony_cluster.log_search import search_cluster
 from prony_common.bus.chunked_rpc import PART_BYTES, ChunkedRpc, collect
 from prony_common.bus.memory import MemoryBus
 from prony_common.errors import PronyError
@@ -25,7 +26,6 @@ from prony_common.live import Live, write_live
 from prony_common.logcopy import copy_of
 from prony_common.plan import Phase
 from prony_common.web import listen, serve_http
-from prony_diagnosis.fleet.log_search import search_cluster
 from prony_kube import names
 from prony_kube.api import Api
 from prony_kube.controller import Listing, Report

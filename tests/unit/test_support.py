@@ -10,12 +10,14 @@ import yaml
 
 from prony_common.errors import UsageError
 from prony_common.masking import Masker
-from prony_diagnosis.cluster import bundle, har, tracing
-from prony_diagnosis.cluster.diff import Twin, compare
-from prony_diagnosis.cluster.gathering import PROFILES, Profile
-from prony_diagnosis.cluster.sharing import gpu_use
 from prony_kube.backends import Series
 from prony_scheduler.kube.settings import CONTROLLER_RESOURCES
+from prony_support.bundle import archive as bundle
+from prony_support.bundle import har
+from prony_support.bundle import missing_value as tracing
+from prony_support.bundle.collect import PROFILES, Profile
+from prony_support.diff import Twin, compare
+from prony_support.gpu_use import gpu_use
 from support.processes import ROOT, prony
 
 LIMIT = tracing.Value("GPU memory limit")

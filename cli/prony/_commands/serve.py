@@ -41,7 +41,7 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
     ask = None
     async with AsyncExitStack() as exits:
         if options.kube or options.context or options.kubeconfig:
-            from prony_diagnosis.fleet.answers import answer
+            from prony_cluster.dashboard import answer
             from prony_kube.api import Api
 
             ask = partial(answer, await exits.enter_async_context(Api(options.kubeconfig, options.context)))

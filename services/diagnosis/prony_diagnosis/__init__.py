@@ -1,1 +1,1 @@
-"""Evidence in, findings out."""
+"""Explains a run: evidence in, findings out."""

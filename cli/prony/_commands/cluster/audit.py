@@ -13,10 +13,10 @@ from prony._commands.cluster.cluster import fleet_parser, with_sources
 from prony._commands.cluster.logs import add_store_flags
 from prony._commands.kube.connection import object_name
 from prony._commands.kube.waiting import follow_object
+from prony_cluster.audit.runner import audit
+from prony_cluster.log_search import log_store
+from prony_cluster.sources import Sources
 from prony_common.errors import PronyError, UsageError
-from prony_diagnosis.fleet.audit import audit
-from prony_diagnosis.fleet.log_search import log_store
-from prony_diagnosis.fleet.sources import Sources
 from prony_kube import names
 from prony_kube.api import Api
 from prony_kube.objects import dig, name_of

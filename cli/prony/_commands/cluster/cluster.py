@@ -13,8 +13,8 @@ from prony._arguments import Parser, dispatch, moment, note
 from prony._commands.kube.connection import cluster_parser, is_interactive
 from prony._commands.kube.listing import print_columns
 from prony._output import terminal
+from prony_cluster.sources import Sources
 from prony_common.errors import PronyError, UsageError, nearest
-from prony_diagnosis.fleet.sources import Sources
 from prony_kube.api import Api, ApiError
 from prony_kube.backends import find_prometheus, is_url, series_in
 from prony_monitoring.catalogue import QUERIES

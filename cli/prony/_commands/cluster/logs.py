@@ -7,8 +7,8 @@ from prony._arguments import Parser, note
 from prony._commands.cluster.cluster import time_or_age
 from prony._commands.kube import connection
 from prony._output import terminal
+from prony_cluster.log_search import log_store, search_cluster, search_store
 from prony_common.errors import UsageError, printable
-from prony_diagnosis.fleet.log_search import log_store, search_cluster, search_store
 from prony_kube.api import Api
 from prony_kube.backends import is_url
 from prony_monitoring.logs import LEVELS, SOURCES, Found, Search

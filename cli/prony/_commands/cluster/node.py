@@ -77,7 +77,7 @@ def bug_report_command(arguments: list[str]) -> int:
         raise PronyError(f"Cannot write a file at {path}.", "Choose another --output.")
 
     async def from_its_agent(api: "Api") -> bytes:
-        from prony_diagnosis.fleet.sources import Agents
+        from prony_cluster.sources import Agents
 
         return await (await Agents.find(api)).bug_report(options.node)
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from prony._arguments import amount, note
 from prony._commands.cluster.cluster import fleet_parser, with_sources
 from prony._output import terminal
+from prony_cluster.overview import OF_TEAMS, take_overview
+from prony_cluster.sources import Sources
 from prony_common.errors import PronyError
-from prony_diagnosis.fleet.overview import OF_TEAMS, take_overview
-from prony_diagnosis.fleet.sources import Sources
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.overview import Figures, Group, Overview
 

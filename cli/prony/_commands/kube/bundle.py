@@ -10,15 +10,15 @@ from prony._commands.kube import connection
 from prony._commands.kube.debug import add_scope_flags, collector_for
 from prony._commands.kube.diff import pod_address
 from prony_common.errors import UsageError, nearest
-from prony_diagnosis.cluster.bundle import SUMMARY, contents, write_bundle
-from prony_diagnosis.cluster.gathering import PROFILES, Evidence, Gatherer, Profile, Recording
-from prony_diagnosis.cluster.har import read_har
-from prony_diagnosis.cluster.tracing import Value
 from prony_kube.api import Api
 from prony_kube.backends import Prometheus
 from prony_kube.objects import parse_selector
 from prony_plan.validation import convert
 from prony_plan.yaml_files import load_documents
+from prony_support.bundle.archive import SUMMARY, contents, write_bundle
+from prony_support.bundle.collect import PROFILES, Evidence, Gatherer, Profile, Recording
+from prony_support.bundle.har import read_har
+from prony_support.bundle.missing_value import Value
 from prony_triage.snapshot import Gap, Snapshot
 
 SHIPPED = sorted(path.stem for path in PROFILES.glob("*.yaml"))

@@ -133,7 +133,7 @@ def collector_for(api: Api, options: argparse.Namespace) -> Collector:
 
 
 def _offline(options: argparse.Namespace) -> Report:
-    from prony_diagnosis.cluster.bundle import read_bundle
+    from prony_support.bundle.archive import read_bundle
 
     if options.all_namespaces or options.namespace or options.selector or options.job_id:
         raise UsageError("A bundle is analysed as it was collected.", "Leave out -n, -A, -l and -j.")

@@ -7,12 +7,12 @@ from pathlib import Path
 from prony._commands.kube import connection
 from prony._output import terminal
 from prony_common.errors import PronyError, UsageError, printable
-from prony_diagnosis.cluster.diff import Twin, compare, rows_of
 from prony_kube import names
 from prony_kube.api import Api, unless
 from prony_kube.names import Json
 from prony_kube.objects import dig
 from prony_plan.yaml_files import load_documents
+from prony_support.diff import Twin, compare, rows_of
 
 SAVE_IT = "Save one with: kubectl get pod NAME -o yaml"
 MAX_BYTES = 8 << 20

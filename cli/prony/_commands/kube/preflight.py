@@ -18,10 +18,6 @@ from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
 from prony._output import terminal
 from prony_common.errors import Interrupted, PronyError, UsageError
-from prony_diagnosis.cluster.checks import Intent, Result
-from prony_diagnosis.cluster.preflight import CHECKS, Check, Preflight, check_of, conclude, run_check
-from prony_diagnosis.cluster.probe import probe
-from prony_diagnosis.cluster.room_checks import try_admission
 from prony_kube import names
 from prony_kube.api import Api, unless
 from prony_kube.names import Json
@@ -32,6 +28,10 @@ from prony_plan.values import names as split_names
 from prony_scheduler.kube.render import Renderer
 from prony_scheduler.kube.settings import PREFIX, Settings, read_settings
 from prony_scheduler.kube.tenancy import refusals
+from prony_support.preflight.benchmark import Intent, Result
+from prony_support.preflight.capacity import try_admission
+from prony_support.preflight.probe import probe
+from prony_support.preflight.runner import CHECKS, Check, Preflight, check_of, conclude, run_check
 
 CONNECTIVITY = "Cluster Connectivity"
 OPERATOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=operator"

@@ -108,7 +108,7 @@ async def _as_a_service(name: str, work: Callable[[Service], Job]) -> None:
 
 
 def diagnose() -> None:
-    from prony_diagnosis.cluster.service import serve
+    from prony_cluster.service import serve
     from prony_kube.api import Api
     from prony_triage.snapshot import read_thresholds
 

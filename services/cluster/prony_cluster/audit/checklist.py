@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from prony_diagnosis.fleet.judges import (
+from prony_cluster.audit.evaluators import (
     Judge,
     by_hand,
     counter_access,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from prony_diagnosis.cluster.har import Har, replies
 from prony_kube.backends import Series
 from prony_kube.names import Json
 from prony_kube.objects import containers_of, dig
+from prony_support.bundle.har import Har, replies
 
 STAGES = ("the pod spec", "the metric", "the API reply")
 NAMING_LABELS = re.compile(r"(?i)workload[-_]?(name|id)|^release$|job-name$|pod-group-name")

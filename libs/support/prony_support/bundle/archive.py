@@ -16,10 +16,10 @@ from prony_common.errors import PronyError, UsageError
 from prony_common.files import pretty_json, write_atomically
 from prony_common.markdown import markdown_table
 from prony_common.masking import Masker
-from prony_diagnosis.cluster.diff import Twin, compare, rows_of
-from prony_diagnosis.cluster.gathering import Evidence
-from prony_diagnosis.cluster.har import masked_har, strip_cookies
-from prony_diagnosis.cluster.summary import summary_of
+from prony_support.bundle.collect import Evidence
+from prony_support.bundle.har import masked_har, strip_cookies
+from prony_support.bundle.summary import summary_of
+from prony_support.diff import Twin, compare, rows_of
 from prony_triage.report import report_of
 from prony_triage.scene import Scene
 from prony_triage.snapshot import SNAPSHOT_FORMAT, Gap, Snapshot, masked, masker_for

@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec.structs import replace
 
+from prony_cluster.sources import Agents
 from prony_common.masking import Masker
-from prony_diagnosis.fleet.sources import Agents
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless_lost
 from prony_kube.backends import Backend, BackendError

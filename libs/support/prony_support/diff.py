@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from prony_common.masking import Masker
-from prony_diagnosis.cluster.sharing import gpu_use, node_facts
 from prony_kube.names import Json
 from prony_kube.objects import dig, name_of, quantity
+from prony_support.gpu_use import gpu_use, node_facts
 from prony_triage.report import pod_state
 from prony_triage.snapshot import masker_for
 

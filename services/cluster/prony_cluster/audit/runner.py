@@ -4,9 +4,9 @@ import asyncio
 
 import msgspec
 
-from prony_diagnosis.fleet.checklist import CHECKLIST
-from prony_diagnosis.fleet.judges import Facts, Verdict
-from prony_diagnosis.fleet.sources import Sources
+from prony_cluster.audit.checklist import CHECKLIST
+from prony_cluster.audit.evaluators import Facts, Verdict
+from prony_cluster.sources import Sources
 from prony_kube import names
 from prony_kube.backends import Backend, BackendError, Series
 from prony_kube.objects import dig

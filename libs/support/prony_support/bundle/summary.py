@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from prony_common.markdown import markdown_table, readable
-from prony_diagnosis.cluster import tracing
-from prony_diagnosis.cluster.diff import Twin, rows_of
-from prony_diagnosis.cluster.gathering import Evidence
-from prony_diagnosis.cluster.har import SLOW_MS, troubled_calls
-from prony_diagnosis.cluster.sharing import gpu_use, node_facts
 from prony_kube.backends import series_in
 from prony_kube.objects import created, dig, name_of
+from prony_support.bundle import missing_value as tracing
+from prony_support.bundle.collect import Evidence
+from prony_support.bundle.har import SLOW_MS, troubled_calls
+from prony_support.diff import Twin, rows_of
+from prony_support.gpu_use import gpu_use, node_facts
 from prony_triage.report import Report
 from prony_triage.scene import Scene, listing
 

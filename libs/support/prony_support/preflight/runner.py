@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from prony_common.errors import printable
 from prony_common.masking import mask
-from prony_diagnosis.cluster import reach_checks, room_checks
-from prony_diagnosis.cluster.checks import Intent, Result, Status
 from prony_kube import names
 from prony_kube.api import ApiError
 from prony_kube.objects import dig, name_of
+from prony_support.preflight import capacity, connectivity
+from prony_support.preflight.benchmark import Intent, Result, Status
 from prony_triage.scene import listing
 
 OLDEST = (1, 24)
@@ -118,14 +118,14 @@ CHECKS: dict[str, Callable[[Intent], Awaitable[Result]]] = {
     "JobSet CRD": jobset_crd,
     "JobSet Controller": jobset_controller,
     "Prony Operator": operator,
-    "Resource Quotas": room_checks.resource_quotas,
-    "Node Resources": room_checks.node_resources,
-    "Secrets": reach_checks.secrets,
-    "Image Pull": reach_checks.image_pull,
-    "Network Policies": reach_checks.network_policies,
-    "DNS Resolution": reach_checks.dns_resolution,
-    "Endpoint Connectivity": reach_checks.endpoint_connectivity,
-    "Admission": room_checks.admission,
+    "Resource Quotas": capacity.resource_quotas,
+    "Node Resources": capacity.node_resources,
+    "Secrets": connectivity.secrets,
+    "Image Pull": connectivity.image_pull,
+    "Network Policies": connectivity.network_policies,
+    "DNS Resolution": connectivity.dns_resolution,
+    "Endpoint Connectivity": connectivity.endpoint_connectivity,
+    "Admission": capacity.admission,
 }
 
 

@@ -6,10 +6,10 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from prony_diagnosis.cluster.checks import Intent, Result
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless
 from prony_kube.objects import dig, requirements, selects
+from prony_support.preflight.benchmark import Intent, Result
 from prony_triage.scene import listing
 
 TRY_THE_PROBE = "Add --probe to test it from a short-lived pod."

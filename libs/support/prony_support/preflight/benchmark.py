@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prony_diagnosis.cluster.probe import Probed
 from prony_kube.api import Api
 from prony_kube.names import Json
+from prony_support.preflight.probe import Probed
 
 Status = Literal["pass", "fail", "warn", "skip", "info"]
 

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import msgspec
 
+from prony_cluster import dashboard
 from prony_common import subjects
 from prony_common.bus import MAX_MESSAGE_BYTES, Message
 from prony_common.bus.chunked_rpc import ChunkedRpc
@@ -12,7 +13,6 @@ from prony_common.errors import PronyError
 from prony_common.observe import span
 from prony_common.refusals import decode_request, refusal_for
 from prony_common.service import Service
-from prony_diagnosis.fleet import answers
 from prony_kube.api import Api
 from prony_monitoring.questions import Question
 from prony_triage.collect import Collector
@@ -44,7 +44,7 @@ async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
             found.labels(finding.id).inc()
         return _within_a_message(report)
 
-    rpc = ChunkedRpc(lambda question: answers.answer(api, msgspec.json.decode(question, type=Question)))
+    rpc = ChunkedRpc(lambda question: dashboard.answer(api, msgspec.json.decode(question, type=Question)))
     async with AsyncExitStack() as exits:
         for subject, handler in ((subjects.DEBUG, answer), (subjects.DASHBOARD, rpc.handle)):
             exits.push_async_callback(await service.bus.subscribe(subject, handler))

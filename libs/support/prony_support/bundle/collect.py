@@ -10,15 +10,15 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from prony_diagnosis.cluster.diff import Comparison, Twin
-from prony_diagnosis.cluster.har import Har
-from prony_diagnosis.cluster.history import Upgrade, images_of, upgrades
-from prony_diagnosis.cluster.tracing import Value
 from prony_kube import names
 from prony_kube.api import ApiError, trimmed, unless
 from prony_kube.backends import BackendError, find_prometheus
 from prony_kube.names import Json
 from prony_kube.objects import dig, name_of, owner_of
+from prony_support.bundle.har import Har
+from prony_support.bundle.missing_value import Value
+from prony_support.bundle.upgrades import Upgrade, images_of, upgrades
+from prony_support.diff import Comparison, Twin
 from prony_triage.collect import Collector
 from prony_triage.report import add_logs
 from prony_triage.snapshot import Gap

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import msgspec
 
+from prony_cluster.audit.runner import audit
+from prony_cluster.log_search import log_store, search_cluster, search_store
+from prony_cluster.overview import take_overview
+from prony_cluster.sources import Agents, Sources
 from prony_common.profiles import Profile
-from prony_diagnosis.fleet.audit import audit
-from prony_diagnosis.fleet.log_search import log_store, search_cluster, search_store
-from prony_diagnosis.fleet.overview import take_overview
-from prony_diagnosis.fleet.sources import Agents, Sources
 from prony_kube import names
 from prony_kube.api import Api, unless
 from prony_kube.backends import find_prometheus

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import Literal
 
-from prony_diagnosis.fleet.sources import Sources
+from prony_cluster.sources import Sources
 from prony_kube import names
 from prony_kube.backends import Series
 from prony_kube.names import Json

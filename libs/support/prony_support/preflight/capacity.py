@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Iterator
 
-from prony_diagnosis.cluster.checks import Intent, Result
 from prony_kube import names
 from prony_kube.api import ApiError, unless
 from prony_kube.names import Json
 from prony_kube.objects import Amounts, amounts, containers_of, dig, figure, in_words, requests_of
+from prony_support.preflight.benchmark import Intent, Result
 from prony_triage.collect import ACTIVE, holders_of
 from prony_triage.fitting import Capacity
 from prony_triage.rules.makers import admission_fix, excesses, quota_usage

@@ -1,0 +1,1 @@
+"""The support bundle: collected from a cluster, masked, summarised and packed."""

@@ -1,0 +1,1 @@
+"""Checks whether a benchmark could run in a namespace."""

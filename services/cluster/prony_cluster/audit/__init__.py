@@ -1,0 +1,1 @@
+"""Checks a cluster's monitoring against a checklist."""

@@ -1,1 +1,0 @@
-"""Diagnosis of a cluster, beyond the rules that the operator shares: preflight, diff and the support bundle."""

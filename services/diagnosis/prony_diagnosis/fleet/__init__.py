@@ -1,1 +1,0 @@
-"""The cluster as a whole: its overview, its logs and its audit."""
