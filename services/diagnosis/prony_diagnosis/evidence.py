@@ -1,6 +1,6 @@
 """What the rules look at, and how they word a finding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ LATENCY = "request_latency"
 INPUT = "input_sequence_length"
 OUTPUT = "output_sequence_length"
 RECORDS_BUDGET_BYTES = 16 << 20
-FEWEST_SAMPLES = 6
+MIN_SAMPLES = 6
 THIN_FACTOR = 0.6
 
 
@@ -49,7 +49,7 @@ class Evidence:
 
     @property
     def steady_load(self) -> bool:
-        """Whether the same was asked of the server from start to end."""
+        """Whether the load was the same from start to end."""
         phases = self.run.phases
         ramped = any(phase.get(ramp) for phase in phases for ramp in ("concurrency_ramp", "rate_ramp"))
         return len(phases) <= 1 and not ramped and "by_turn" not in self.run.summary
@@ -61,15 +61,27 @@ Rule = Callable[[Evidence], Finding | None]
 def finding(
     id: str, title: str, evidence: str, next_step: str, *, rank: tuple[float, float], strength: float, firm: bool = True
 ) -> Finding:
-    """`rank` is the range of its score, set so that a cause comes before its symptoms. `strength` runs from 0 to 1."""
-    score = (rank[0] + (rank[1] - rank[0]) * min(1.0, max(0.0, float(strength)))) * (1 if firm else THIN_FACTOR)
+    """`strength`, from 0 to 1, places the score in the range `rank`. The ranges put causes above their symptoms."""
+    lowest, highest = rank
+    score = lowest + (highest - lowest) * min(1.0, max(0.0, float(strength)))
+    if not firm:
+        score *= THIN_FACTOR
     return Finding(id, title, evidence, next_step, "firm" if firm else "thin", round(score, 3))
 
 
-def known(values: Floats) -> Floats:
+def without_nan(values: Floats) -> Floats:
     return np.asarray(values[~np.isnan(values)])
 
 
-def middle(values: Floats, share: float = 0.5) -> float:
-    """NaN if none is known, and any comparison with that is false."""
-    return float(np.quantile(found, share)) if len(found := known(values)) else np.nan
+def quantile(values: Floats, level: float) -> float:
+    """Ignores NaN. With no value left it returns NaN, for which every comparison is false."""
+    known = without_nan(values)
+    return float(np.quantile(known, level)) if len(known) else np.nan
+
+
+def median(values: Floats) -> float:
+    return quantile(values, 0.5)
+
+
+def strongest(findings: Iterable[Finding | None]) -> Finding | None:
+    return max(filter(None, findings), key=lambda each: each.score, default=None)
