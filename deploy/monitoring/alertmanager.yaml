@@ -1,4 +1,4 @@
-# Critical faults page, and the rest goes to chat. A node with a fault sends no warnings beside it.
+# Critical alerts go to the pager, and the rest to chat. A GpuFault silences the warnings of the same node.
 route:
   receiver: chat
   group_by: [alertname, node, namespace]

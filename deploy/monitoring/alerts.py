@@ -7,15 +7,26 @@ from prony_cluster.sources import POOL_LABELS
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.promql import POOLS
 
-BY_POOL = ("gpu_tflops", "gpu_utilization", "gpu_power", "gpu_memory", "cpu_utilization", "network_in", "network_out")
-BY_POOL += ("ecc_uncorrectable", "ecc_correctable", "infiniband_in", "infiniband_out")
+BY_POOL = (
+    "gpu_tflops",
+    "gpu_utilization",
+    "gpu_power",
+    "gpu_memory",
+    "cpu_utilization",
+    "network_in",
+    "network_out",
+    "ecc_uncorrectable",
+    "ecc_correctable",
+    "infiniband_in",
+    "infiniband_out",
+)
 RESET = "Drain the node, and reset the GPU with `nvidia-smi --gpu-reset`."
 RESEAT = "Drain the node, and have the card, its riser and its cables reseated."
 
 
 class Alert(NamedTuple):
     query: str
-    test: str
+    threshold: str
     minutes: int
     severity: str
     summary: str
@@ -31,8 +42,8 @@ ALERTS = {
         0,
         "critical",
         "The kernel logged a critical {kind} {code} on {node}",
-        "`prony node bug-report NODE` keeps the evidence, and the node's `GpuFault` condition names the "
-        "action. Results from that node since then are in doubt.",
+        "Save the evidence with `prony node bug-report NODE`, then do what the node's `GpuFault` condition says. "
+        "Do not trust results from that node since the fault.",
         'severity="critical"',
         ("node", "kind", "code"),
     ),
@@ -84,7 +95,7 @@ ALERTS = {
         0,
         "critical",
         "The driver asks for a reset or a reboot on {node}, GPU {gpu}",
-        "`prony node check` on the node says which.",
+        "Run `prony node check` on the node to see which of the two.",
     ),
     "GpuHot": Alert(
         "gpu_temperature",
@@ -92,7 +103,7 @@ ALERTS = {
         10,
         "warning",
         "GPU {gpu} on {node} is at {value} °C",
-        "Check the fans, the airflow and the inlet's temperature. AMD reports the junction, which runs hotter.",
+        "Check the fans, the airflow and the inlet temperature. AMD reports the junction temperature, which is higher.",
     ),
     "GpuSlowedDown": Alert(
         "gpu_slowdown",
@@ -100,7 +111,7 @@ ALERTS = {
         5,
         "warning",
         "Heat or a power brake slows GPU {gpu} on {node}",
-        "Check the cooling and the power supplies. Benchmarks there read low.",
+        "Check the cooling and the power supplies. Benchmarks on that GPU understate its speed.",
     ),
     "PcieErrors": Alert(
         "pcie_aer",
@@ -175,9 +186,9 @@ ALERTS = {
         "{chip} on {node} is {value} °C below its critical temperature",
         "Check the fans and the airflow.",
     ),
-    "FanFailed": Alert("fans_failed", "> 0", 5, "warning", "A fan is in alarm on {node}", "Have it replaced."),
+    "FanFailed": Alert("fans_failed", "> 0", 5, "warning", "A fan is in alarm on {node}", "Have the fan replaced."),
     "NodeNotReady": Alert(
-        "nodes_not_ready", "> 0", 5, "warning", "{node} is not ready", "`prony kube debug -A` names what it held."
+        "nodes_not_ready", "> 0", 5, "warning", "{node} is not ready", "Run `prony kube debug -A` to see its pods."
     ),
     "DiskAlmostFull": Alert(
         "disk_full",
@@ -193,7 +204,7 @@ ALERTS = {
         30,
         "warning",
         "Pods are pending in {namespace}",
-        "`prony kube debug -n NAMESPACE` names what they wait for.",
+        "Run `prony kube debug -n NAMESPACE` to see what they wait for.",
     ),
     "PodRestarting": Alert(
         "pod_restarts",
@@ -201,7 +212,7 @@ ALERTS = {
         5,
         "warning",
         "{namespace}/{pod} keeps restarting",
-        "`prony kube debug -n NAMESPACE -v` shows why.",
+        "Run `prony kube debug -n NAMESPACE -v` to see why.",
     ),
     "ApiServerSlow": Alert(
         "apiserver_latency",
@@ -209,7 +220,7 @@ ALERTS = {
         10,
         "warning",
         "The API server's p99 for {verb} is {value} s",
-        "Look at etcd's disk, and for a client that lists too much.",
+        "Check etcd's disk, and look for a client that makes too many LIST calls.",
         'verb!="LIST"',
     ),
     "EtcdDiskSlow": Alert(
@@ -242,7 +253,7 @@ ALERTS = {
         10,
         "warning",
         "The agent on {node} cannot read the kernel's log",
-        "No GPU fault there would be seen. The agent must be privileged, or root.",
+        "GPU faults on that node go unnoticed. Run the agent privileged, or as root.",
     ),
     "PronyServiceDown": Alert(
         "prony_up",
@@ -250,7 +261,7 @@ ALERTS = {
         5,
         "warning",
         "Prony's {component} does not answer",
-        "`prony kube debug` in its namespace shows why.",
+        "Run `prony kube debug` in its namespace to see why.",
     ),
     "SlurmGpusUnavailable": Alert(
         "slurm_gpus",
@@ -258,33 +269,36 @@ ALERTS = {
         60,
         "warning",
         "{value} of Slurm's GPUs are drained or down",
-        "`prony cluster slurm` lists the nodes' reasons.",
+        "Run `prony cluster slurm` to see each node's reason.",
         'state="unavailable"',
     ),
 }
 
 
-def _template(summary):
-    return re.sub(
-        r"{(\w+)}",
-        lambda name: "{{ $value | humanize }}" if name[1] == "value" else f"{{{{ $labels.{name[1]} }}}}",
-        summary,
-    )
+def _template(summary: str) -> str:
+    """Turns {value} and {LABEL} into Prometheus's template syntax."""
+
+    def variable(match: re.Match[str]) -> str:
+        return "{{ $value | humanize }}" if match[1] == "value" else f"{{{{ $labels.{match[1]} }}}}"
+
+    return re.sub(r"{(\w+)}", variable, summary)
 
 
-def rules():
+def _pool_of_each_node() -> str:
     """The chart puts its pool label in place of label_nodepool."""
-    labels = ", ".join(
-        f'"label_{re.sub(r"[^a-z0-9]", "_", each)}"' for each in dict.fromkeys(["nodepool", *POOL_LABELS])
-    )
+    keys = dict.fromkeys(["nodepool", *POOL_LABELS])
+    labels = ", ".join(f'"label_{re.sub(r"[^a-z0-9]", "_", key)}"' for key in keys)
     joined = f'label_join(kube_node_labels, "pool", ";", {labels})'
-    pools = f'topk by (node) (1, max by (node, pool) (label_replace({joined}, "pool", "$1", "pool", ";*([^;]*).*")))'
-    recorded = [{"record": POOLS, "expr": pools}]
+    return f'topk by (node) (1, max by (node, pool) (label_replace({joined}, "pool", "$1", "pool", ";*([^;]*).*")))'
+
+
+def rules() -> dict[str, object]:
+    recorded = [{"record": POOLS, "expr": _pool_of_each_node()}]
     recorded += [{"record": f"pool:prony_{name}:5m", "expr": QUERIES[name].promql(("pool",))} for name in BY_POOL]
     alerts = [
         {
             "alert": name,
-            "expr": f"({QUERIES[alert.query].promql(alert.by, alert.match)}) {alert.test}",
+            "expr": f"({QUERIES[alert.query].promql(alert.by, alert.match)}) {alert.threshold}",
             "for": f"{alert.minutes}m",
             "labels": {"severity": alert.severity, "source": "prony"},
             "annotations": {
@@ -298,16 +312,18 @@ def rules():
     return {"groups": [{"name": "prony.records", "rules": recorded}, {"name": "prony.alerts", "rules": alerts}]}
 
 
-def runbook():
+def runbook() -> str:
     parts = [
         "# Runbook",
-        "`make proto` writes this page. To see an alert's figures: `prony cluster query NAME --since 6h`.",
+        "`make proto` writes this page. Each alert names its query; to see the query's values, run\n"
+        "`prony cluster query NAME --since 6h`.",
     ]
     for name, alert in ALERTS.items():
-        narrowed = f" with `{alert.match}`" * bool(alert.match)
-        lasting = f", for {alert.minutes} min" * bool(alert.minutes)
-        parts += [
-            f"## {name}",
-            f"{alert.severity.capitalize()}: `{alert.query}` {alert.test}{narrowed}{lasting}.\n{alert.action}",
-        ]
+        condition = f"`{alert.query}` {alert.threshold}"
+        if alert.match:
+            condition += f" with `{alert.match}`"
+        if alert.minutes:
+            condition += f", for {alert.minutes} min"
+        summary = re.sub(r"{(\w+)}", lambda match: match[1].upper(), alert.summary)
+        parts += [f"## {name}", f"{summary}. {alert.severity.capitalize()}: {condition}.\n{alert.action}"]
     return "\n\n".join(parts) + "\n"

@@ -1,5 +1,5 @@
 # helm install alloy grafana/alloy -n monitoring -f THIS-FILE: ships each node's journal and its containers' logs, with
-# the labels that prony cluster logs goes by. For VictoriaLogs (-retentionPeriod=7d), use its /insert/loki/api/v1/push.
+# the labels that prony cluster logs filters on. For VictoriaLogs (-retentionPeriod=7d), use its /insert/loki/api/v1/push.
 controller:
   tolerations: [{operator: Exists}]
 alloy:

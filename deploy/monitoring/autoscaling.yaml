@@ -1,5 +1,5 @@
 # Scales a vLLM Deployment on its KV-cache use, with KEDA. Its pods are annotated prony.dev/scrape and prony.dev/port.
-# The sum over the threshold is the number of replicas, so each is kept at about 70%.
+# KEDA divides the sum by the threshold to get the number of replicas, so each stays at about 70%.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata: {name: llm, namespace: serving}

@@ -1,6 +1,8 @@
 """Grafana's dashboards. A panel is the name of a query, with the labels to group it by after a slash."""
 
 import json
+from collections.abc import Sequence
+from itertools import count
 from urllib.parse import quote
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table, tempo, timeseries
@@ -20,13 +22,13 @@ from prony_monitoring.promql import POOLS
 
 METRICS = DataSourceRef("prometheus", "${datasource}")
 TRACES = DataSourceRef("tempo", "${traces}")
-MOST_SERIES = 20
-# A row whose title ends with ! shows single figures.
+MAX_SERIES = 20
+# A row whose title ends with ! shows single figures. @NAME is a table from TRACE_QUERIES.
 DASHBOARDS = {
     "runs": ("Benchmark runs", {
         "Load": "benchmark_progress benchmark_requests benchmark_tokens benchmark_errors",
         "Latency": "benchmark_ttft benchmark_itl benchmark_latency",
-        "Beside it": "requests_waiting kv_cache_usage gpu_utilization/node",
+        "Server and GPUs": "requests_waiting kv_cache_usage gpu_utilization/node",
         "Traces": "benchmark_traces @slowest @failed",
     }),
     "health": ("Prony's health", {
@@ -66,7 +68,7 @@ DASHBOARDS = {
     }),
     "servers": ("Inference servers", {
         "Load": "requests_running requests_waiting server_tokens",
-        "Strain": "kv_cache_usage server_ttft server_preemptions",
+        "Saturation": "kv_cache_usage server_ttft server_preemptions",
     }),
     "slurm": ("Slurm", {
         "Now": "slurm_nodes slurm_gpus slurm_queue slurm_gpus_by_user",
@@ -81,7 +83,7 @@ TRACE_QUERIES = {
 }
 
 
-def trace_link():
+def trace_link() -> dashboard.DashboardLink:
     pane = {
         "datasource": "${traces}",
         "queries": [{"refId": "A", "queryType": "traceql", "query": "${__data.fields.trace_id}"}],
@@ -90,89 +92,77 @@ def trace_link():
     return dashboard.DashboardLink("Open the run's trace").url(url).type(DashboardLinkType.LINK).target_blank(True)
 
 
-def panel(word, single):
-    if word.startswith("@"):
-        title, traceql = TRACE_QUERIES[word[1:]]
-        return (
-            table.Panel()
-            .title(title)
-            .datasource(TRACES)
-            .with_target(tempo.TempoQuery().query_type("traceql").query(traceql).limit(20).ref_id("A"))
-        )
-    name, slash, labels = word.partition("/")
+def trace_panel(name: str) -> table.Panel:
+    title, traceql = TRACE_QUERIES[name]
+    query = tempo.TempoQuery().query_type("traceql").query(traceql).limit(20).ref_id("A")
+    return table.Panel().title(title).datasource(TRACES).with_target(query)
+
+
+def metric_panel(spec: str, single_figure: bool) -> dashboard.Panel:
+    name, slash, labels = spec.partition("/")
     query = QUERIES[name]
-    by = tuple(filter(None, labels.split(","))) if slash else query.by
+    by = query.by
+    title = query.title
+    if slash:
+        by = tuple(filter(None, labels.split(",")))
+        title = title.removesuffix(", by pod").removesuffix(", by team")
+    if labels:
+        title += f", by {labels}"
     promql = query.promql(by, variables=True)
-    target = (
-        prometheus.Dataquery().ref_id("A").legend_format(" ".join(f"{{{{{label}}}}}" for label in by) or query.title)
-    )
-    target.expr(f"topk({MOST_SERIES}, {promql})" if "pod" in by and name.startswith("pod_") else promql)
+    legend = " ".join(f"{{{{{label}}}}}" for label in by) or query.title
+    target = prometheus.Dataquery().ref_id("A").legend_format(legend)
+    target.expr(f"topk({MAX_SERIES}, {promql})" if "pod" in by and name.startswith("pod_") else promql)
     if name == "benchmark_traces":
         hidden = DataTransformerConfig(id_val="organize", options={"excludeByName": {"Time": True, "Value": True}})
         target.expr(f"max_over_time(({promql})[$__range:1m])").instant().format(PromQueryFormat.TABLE)
-        made = table.Panel().data_links([trace_link()]).with_transformation(hidden)
+        panel = table.Panel().data_links([trace_link()]).with_transformation(hidden)
+    elif single_figure:
+        panel = stat.Panel()
     else:
-        made = stat.Panel() if single else timeseries.Panel().fill_opacity(8).line_width(1).min(0)
-    title = (
-        query.title.removesuffix(", by pod").removesuffix(", by team") + f", by {labels}" * bool(labels)
-        if slash
-        else query.title
-    )
-    return (
-        made.title(title)
-        .description(f"prony cluster query {name}")
-        .unit(query.unit)
-        .datasource(METRICS)
-        .with_target(target)
-    )
+        panel = timeseries.Panel().fill_opacity(8).line_width(1).min(0)
+    panel.title(title).description(f"prony cluster query {name}").unit(query.unit)
+    return panel.datasource(METRICS).with_target(target)
 
 
-def choice(name, source):
-    variable = (
-        dashboard.QueryVariable(name)
-        .label(name.capitalize())
-        .datasource(METRICS)
-        .query(source)
-        .multi(True)
-        .include_all(True)
-    )
-    return (
-        variable.all_value(".*")
-        .current(VariableOption(text="All", value="$__all"))
-        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
-    )
+def filter_variable(name: str, source: str) -> dashboard.QueryVariable:
+    variable = dashboard.QueryVariable(name).label(name.capitalize()).datasource(METRICS).query(source)
+    variable.multi(True).include_all(True).all_value(".*").current(VariableOption(text="All", value="$__all"))
+    return variable.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
 
 
-def build(key, title, rows):
-    others = (
-        dashboard.DashboardLink("Prony")
-        .type(DashboardLinkType.DASHBOARDS)
-        .tags(["prony"])
-        .as_dropdown(True)
-        .keep_time(True)
-    )
-    board = dashboard.Dashboard(f"Prony / {title}").uid(f"prony-{key}").tags(["prony"]).link(others).refresh("1m")
+def columns_for(specs: Sequence[str], single_figures: bool) -> int:
+    if single_figures:
+        return 6
+    if len(specs) % 4 == 0:
+        return 4
+    return 2 if len(specs) == 2 else 3
+
+
+def build(key: str, title: str, rows: dict[str, str]) -> str:
+    menu = dashboard.DashboardLink("Prony").type(DashboardLinkType.DASHBOARDS).tags(["prony"])
+    menu.as_dropdown(True).keep_time(True)
+    board = dashboard.Dashboard(f"Prony / {title}").uid(f"prony-{key}").tags(["prony"]).link(menu).refresh("1m")
     board.time("now-3h", "now").tooltip(DashboardCursorSync.CROSSHAIR)
     board.with_variable(dashboard.DatasourceVariable("datasource").label("Metrics").type("prometheus"))
-    number = 0
-    for heading, words in rows.items():
-        single = heading.endswith("!")
-        panels = words.split()
-        board.with_row(dashboard.Row(heading.rstrip("!")).id(number := number + 1))
-        across = 6 if single else 4 if len(panels) % 4 == 0 else 2 if len(panels) == 2 else 3
-        for word in panels:
-            board.with_panel(panel(word, single).id(number := number + 1).span(24 // across).height(4 if single else 8))
+    ids = count(1)
+    for heading, line in rows.items():
+        single_figures = heading.endswith("!")
+        specs = line.split()
+        width = 24 // columns_for(specs, single_figures)
+        height = 4 if single_figures else 8
+        board.with_row(dashboard.Row(heading.rstrip("!")).id(next(ids)))
+        for spec in specs:
+            panel = trace_panel(spec[1:]) if spec.startswith("@") else metric_panel(spec, single_figures)
+            board.with_panel(panel.id(next(ids)).span(width).height(height))
     text = JSONEncoder().encode(board.build())
     if "${traces}" in text:
         board.with_variable(dashboard.DatasourceVariable("traces").label("Traces").type("tempo"))
-    for name, source in {
-        "node": f"label_values({POOLS}, node)",
-        "namespace": "label_values(kube_pod_info, namespace)",
-    }.items():
-        if f"${name}" in text:
-            board.with_variable(choice(name, source))
+    if "$node" in text:
+        board.with_variable(filter_variable("node", f"label_values({POOLS}, node)"))
+    if "$namespace" in text:
+        board.with_variable(filter_variable("namespace", "label_values(kube_pod_info, namespace)"))
     return JSONEncoder(sort_keys=True, indent=1).encode(board.build()) + "\n"
 
 
-def dashboards():
-    return {key: build(key, *parts) for key, parts in DASHBOARDS.items()}
+def dashboards() -> dict[str, str]:
+    return {key: build(key, title, rows) for key, (title, rows) in DASHBOARDS.items()}

@@ -3,7 +3,7 @@ prometheus:
   prometheusSpec:
     scrapeInterval: 60s
     retention: 30d
-    # Take the chart's PodMonitor and rules, which are of another release.
+    # Also select the PodMonitor and the rules of Prony's chart, which is another Helm release.
     podMonitorSelectorNilUsesHelmValues: false
     serviceMonitorSelectorNilUsesHelmValues: false
     ruleSelectorNilUsesHelmValues: false
@@ -13,7 +13,7 @@ prometheus:
         spec:
           accessModes: [ReadWriteOnce]
           resources: {requests: {storage: 200Gi}}
-    # To send the GPUs' and Prony's series on. The token comes from a Secret, so a $ in it does no harm.
+    # To forward the GPUs' and Prony's series. The token comes from a Secret, so a $ in it does no harm.
     # remoteWrite:
     #   - url: https://metrics.example/api/v1/write
     #     authorization: {credentials: {name: remote-write, key: token}}

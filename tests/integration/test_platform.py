@@ -33,7 +33,7 @@ from prony_kube.resources import Upload
 from prony_kube.store import Manifest, Retention, Store
 from prony_kube.transfer import result_files
 from prony_kube.watch import Mirror, WorkQueue
-from prony_monitoring.logs import Search
+from prony_monitoring.logs import LogQuery
 from prony_results.stored_api import apply_retention
 from prony_triage.collect import Collector
 from prony_triage.snapshot import Gap, Scope
@@ -284,7 +284,7 @@ async def test_a_log_that_the_node_has_removed_is_a_gap_and_not_the_containers_w
     async with scripted_api(tmp_path, answer) as api:
         collector = Collector(api, Scope(namespace="n"))
         assert await collector.logs_of(pod, 10) == {"c": own}
-        found = await search_cluster(api, Search(text="unable", since=now - hour, until=now + hour), "app=a")
+        found = await search_cluster(api, LogQuery(text="unable", since=now - hour, until=now + hour), "app=a")
     why = "The node has removed that container's log."
     assert collector.snapshot.gaps == [Gap("the log of n/a/c before its restart", why)]
     assert ([line.text for line in found.lines], found.gaps) == ([lost], [f"n/a/c: {why}"])

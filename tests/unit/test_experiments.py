@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony_kube.experiments import SUMMARY_KEY, Experiment
-from prony_profiler.classify import Launch, Tally
-from prony_profiler.kube.decide import Seen, decide
+from prony_profiler.classify import Launch, ProfileBuilder
+from prony_profiler.kube.decide import Observed, decide
 from prony_profiler.kube.render import Renderer, children_of
 from prony_profiler.kube.runner import summary_of
 from prony_profiler.kube.settings import Settings
@@ -25,19 +25,19 @@ class World:
         spec = {"image": "a", "command": ["b"], "profilingEnabled": True}
         self.experiment = msgspec.convert({"metadata": metadata, "spec": spec}, Experiment)
         self.children, self.made = {}, Counter()
-        (tally := Tally()).add(Launch("k", {"smThroughput": 90, "memoryThroughput": 5, "duration": 3}))
-        self.summary = summary_of(tally.profile("", []))
+        (builder := ProfileBuilder()).add(Launch("k", {"smThroughput": 90, "memoryThroughput": 5, "duration": 3}))
+        self.summary = summary_of(builder.profile("", []))
 
     def turn(self, steps=9):
         """With fewer `steps` than the turn has, the rest are lost, and so is its status."""
-        decision = decide(self.experiment, Seen(dict(self.children), []), SETTINGS, Thresholds(), NOW)
+        decision = decide(self.experiment, Observed(dict(self.children), []), SETTINGS, Thresholds(), NOW)
         render = Renderer(self.experiment, decision.status.revision, SETTINGS, False)
-        makers = {"summary": render.summary, "profiling": render.profiling}
-        makers |= {"profile": lambda: render.profile(decision.profile), "execution": lambda: render.execution("")}
+        renderers = {"summary": render.summary, "profiling": render.profiling}
+        renderers |= {"profile": lambda: render.profile(decision.profile), "execution": lambda: render.execution("")}
         for role in (work := [*decision.remove, *decision.create])[:steps]:
             if self.children.pop(role, None) is None:
                 self.made[role] += 1
-                child = self.children[role] = {"kind": children_of("e")[role].kind.name, **makers[role]()}
+                child = self.children[role] = {"kind": children_of("e")[role].kind.name, **renderers[role]()}
                 child["metadata"] |= {"uid": role, "namespace": "team", "creationTimestamp": NOW}
         if len(work) < steps:
             self.experiment.status = decision.status

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import generate_latest
 
-from prony_monitoring.logs import Search
+from prony_monitoring.logs import LogQuery
 from prony_telemetry import slurm
 from prony_telemetry.node import hardware, health, journal, metrics
 from prony_telemetry.node.host import Host
@@ -191,7 +191,7 @@ def test_a_sick_host(host):
 )
 def test_captured_gpus(host, name, failed):
     (host.root / "bin/nvidia-smi.txt").write_text((DATA / f"nvidia-smi/{name}-q.txt").read_text())
-    statuses = {each.id: each.status for each in health.check_host(host) if each.id.startswith(("gpu", "nv"))}
+    statuses = {key: check.status for key, check in health.check_host(host).items() if key.startswith(("gpu", "nv"))}
     assert [key for key, status in statuses.items() if status == "fail"] == failed
     assert (statuses["gpu_ecc"], statuses["gpu_fabric"] == "pass") == ("pass", name != "l40s")
 
@@ -210,12 +210,14 @@ def test_the_journal_is_searched_by_source_and_level_from_the_very_start(host):
         {"_SYSTEMD_UNIT": "cron.service", "MESSAGE": "something else"},
         {"_SYSTEMD_UNIT": "containerd.service", "MESSAGE": "level=warning disk"},
     ]
-    stamped = [each | {"__REALTIME_TIMESTAMP": str(104_800_000 - 10**6 * place)} for place, each in enumerate(entries)]
+    stamped = [
+        each | {"__REALTIME_TIMESTAMP": str(104_800_000 - 10**6 * position)} for position, each in enumerate(entries)
+    ]
     add_program(host, "journalctl", "\n".join(map(json.dumps, stamped)))
 
     def found(**filters):
         since, until = (datetime.fromtimestamp(seconds, UTC) for seconds in (100.7, 200))
-        lines = journal.search_host(host, Search(text="DISK", since=since, until=until, **filters)).lines
+        lines = journal.search_host(host, LogQuery(text="DISK", since=since, until=until, **filters)).lines
         return [(each.source, each.level, each.text) for each in lines]
 
     runtime, sshd = ("runtime", "warning", "level=warning disk"), ("journal", "error", "disk password=<redacted>")

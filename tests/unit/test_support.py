@@ -10,17 +10,15 @@ import yaml
 
 from prony_common.errors import UsageError
 from prony_common.masking import Masker
-from prony_kube.backends import Series
+from prony_kube.backends import TimeSeries
 from prony_scheduler.kube.settings import CONTROLLER_RESOURCES
-from prony_support.bundle import archive as bundle
-from prony_support.bundle import har
-from prony_support.bundle import missing_value as tracing
-from prony_support.bundle.collect import PROFILES, Profile
-from prony_support.diff import Twin, compare
+from prony_support.bundle import archive, har, missing_value
+from prony_support.bundle.profile import PROFILES_FOLDER, SupportProfile, TracedValue
+from prony_support.diff import PodOnNode, compare
 from prony_support.gpu_use import gpu_use
 from support.processes import ROOT, prony
 
-LIMIT = tracing.Value("GPU memory limit")
+LIMIT = TracedValue("GPU memory limit")
 
 
 def pod(name="train-a", suffix="x7k2p", notes=None, limits=None, env=None, **spec):
@@ -50,19 +48,22 @@ def node(**labels):
     }
 
 
-def test_twins_do_not_differ():
-    assert compare(Twin(pod(), {}), Twin(pod("other-job", "zz9wq", limits={"cpu": "1000m"}), {})).differences == []
+def test_pods_that_differ_only_in_names_have_no_differences():
+    assert (
+        compare(PodOnNode(pod(), {}), PodOnNode(pod("other-job", "zz9wq", limits={"cpu": "1000m"}), {})).differences
+        == []
+    )
 
 
 def test_differences_are_ranked_and_secrets_compared_but_not_shown():
-    working = Twin(
+    working = PodOnNode(
         pod(notes={"gpu-memory": "2000"}, env={"HF_TOKEN": "one-secret"}, schedulerName="kai"), node(gpu_product="H100")
     )
     broken = pod(
         "b-job", "bbbbb", {"note": "a"}, {"nvidia.com/gpu": 1}, {"HF_TOKEN": "two-secret"}, runtimeClassName="nvidia"
     )
     broken["spec"]["containers"][0]["image"] = "llm:2"
-    found = compare(working, Twin(broken, node(gpu_product="A100"))).differences
+    found = compare(working, PodOnNode(broken, node(gpu_product="A100"))).differences
     areas = ["GPU request", "scheduler", "runtime class", "node's GPU", "image", "environment", "annotation"]
     assert list(dict.fromkeys(each.area for each in found)) == areas
     assert (found[0].working, found[0].broken) == ("fractional (gpu-memory 2000 MiB)", "whole (1 × nvidia.com/gpu)")
@@ -137,12 +138,15 @@ def test_a_recording_keeps_no_secret_in_any_encoding(tmp_path):
     ],
 )
 def test_a_reply_is_searched_for_this_workload_only(tmp_path, body, present):
-    assert tracing.in_replies(LIMIT, {"b"}, {"a"}, [recording(tmp_path, body)], []).present is present
+    assert missing_value.in_replies(LIMIT, {"b"}, {"a"}, [recording(tmp_path, body)], []).present is present
 
 
 def test_a_namesake_in_another_namespace_is_not_this_pod():
-    answers = {"gpu_memory_limit": [Series({"pod_name": "b", "pod_namespace": "other"}, 5)]}
-    assert [tracing.in_metrics(LIMIT, {"b"}, place, answers).present for place in ("other", "team")] == [True, False]
+    answers = {"gpu_memory_limit": [TimeSeries({"pod_name": "b", "pod_namespace": "other"}, 5)]}
+    assert [missing_value.in_metrics(LIMIT, {"b"}, namespace, answers).present for namespace in ("other", "team")] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -157,8 +161,8 @@ def test_a_namesake_in_another_namespace_is_not_this_pod():
     ],
 )
 def test_where_a_value_disappears(broken, working, said):
-    ours, theirs = (each and [tracing.Sighting(present, "") for present in each] for each in (broken, working))
-    assert said in tracing.conclusion(LIMIT, ours, theirs)
+    ours, theirs = (each and [missing_value.Observation(present, "") for present in each] for each in (broken, working))
+    assert said in missing_value.conclusion(LIMIT, ours, theirs)
 
 
 @pytest.mark.parametrize(
@@ -180,17 +184,17 @@ def test_a_strangers_archive_is_refused(tmp_path, name, fields, said):
         setattr(member, key, value)
     (tmp_path / "a.tar").write_bytes(member.tobuf() + bytes(1024))
     with pytest.raises(UsageError, match=said):
-        bundle.read_bundle(tmp_path / "a.tar")
+        archive.read_bundle(tmp_path / "a.tar")
 
 
 def test_a_bundle_from_a_newer_prony_says_so(tmp_path):
-    bundle.write_bundle(tmp_path / "a.tgz", {"snapshot.json": b'{"format_version": 2}'}, 0)
+    archive.write_bundle(tmp_path / "a.tgz", {"snapshot.json": b'{"format_version": 2}'}, 0)
     with pytest.raises(UsageError, match="newer"):
-        bundle.read_bundle(tmp_path / "a.tgz")
+        archive.read_bundle(tmp_path / "a.tgz")
 
 
 def test_the_shipped_profiles_are_valid():
-    profiles = [msgspec.convert(yaml.safe_load(path.read_text()), Profile) for path in PROFILES.iterdir()]
+    profiles = [msgspec.convert(yaml.safe_load(path.read_text()), SupportProfile) for path in PROFILES_FOLDER.iterdir()]
     assert [bool(each.components and each.queries) for each in profiles] == [True] * 3
 
 

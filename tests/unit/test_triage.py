@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony_kube.objects import figure, parse_selector, quantity, requests_of, selects
-from prony_triage.collect import holders_of
+from prony_kube.objects import format_quantity, parse_selector, quantity, requests_of, selects
+from prony_triage.collect import placed_pods
 from prony_triage.engine import all_rules, diagnose
 from prony_triage.report import report_of
 from prony_triage.snapshot import Gap, Scope, Snapshot, masked
@@ -104,7 +104,7 @@ def snapshot_of(*things, scope=None):
     for each in things if any(each["kind"] == "Node" for each in things) else (*things, node()):
         objects.setdefault(each["kind"], []).append(each)
     return masked(
-        Snapshot(taken_at=NOW, scope=scope or Scope("team"), objects=objects, holders=holders_of(objects["Pod"]))
+        Snapshot(taken_at=NOW, scope=scope or Scope("team"), objects=objects, holders=placed_pods(objects["Pod"]))
     )
 
 
@@ -227,7 +227,7 @@ CASES = {
         "nvidia",
         told(CREATING, "FailedCreatePodSandBox", 'desc = no runtime for "nvidia" is configured'),
     ),
-    "node_lost": ("stopped registration", [CREATING, node(conditions=marks(Ready="Kubelet stopped registration"))]),
+    "node_lost": ("stopped posting", [CREATING, node(conditions=marks(Ready="Kubelet stopped posting"))]),
     "init_container_waiting": ("init container fetch", [waiting("PodInitializing", status=INIT)]),
     "image_still_pulling": ("llm:1", told(CREATING, "Pulling", 'Pulling image "llm:1"')),
     "not_started": (
@@ -302,6 +302,12 @@ def test_what_was_not_read_is_neither_blamed_nor_called_healthy():
     assert not report_of(Snapshot(taken_at=NOW, gaps=[Gap("pods", "Forbidden")])).healthy
 
 
+def test_a_missing_storage_class_is_known_from_its_event_where_classes_were_not_read():
+    failure = event(CLAIM, "ProvisioningFailed", 'storageclass.storage.k8s.io "fast" not found')
+    snapshot = Snapshot(taken_at=NOW, objects={"PersistentVolumeClaim": [CLAIM], "Event": [failure]})
+    assert [each.id for each in diagnose(snapshot).findings] == ["storage_class_missing"]
+
+
 def test_a_rule_that_cannot_read_an_object_is_a_gap():
     diagnosis = diagnose(snapshot_of(pod(None, {"exitCode": 1, "finishedAt": "never"}, 5)))
     assert [gap.what for gap in diagnosis.gaps] == ["the rule container_restarts"]
@@ -343,7 +349,7 @@ def test_requests_are_counted_as_the_scheduler_does():
 
 @given(st.integers(1, 1023), st.sampled_from(["", "Ki", "Mi", "Gi", "Ti"]))
 def test_a_quantity_is_written_as_it_was_read(number, unit):
-    assert figure("memory", quantity(f"{number}{unit}")) == f"{number}{unit}"
+    assert format_quantity("memory", quantity(f"{number}{unit}")) == f"{number}{unit}"
 
 
 @pytest.mark.parametrize(

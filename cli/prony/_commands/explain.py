@@ -11,8 +11,8 @@ from prony_diagnosis.explain import explain
 
 def main(arguments: list[str]) -> int:
     parser = Parser("explain", "RUN", "Says why a run was slow, or why its figures may mislead.")
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run's folder, Prony's or AIPerf's")
-    parser.add_argument("-o", "--output", choices=("table", "json"), help="json prints findings, caveats and answer")
+    parser.add_argument("run", metavar="RUN", type=Path, help="A run's folder, from Prony or AIPerf.")
+    parser.add_argument("-o", "--output", choices=("table", "json"), help="Output format. Default: table.")
     options = parser.read(arguments)
     found = explain(only_run(options.run))
     if options.output == "json":
@@ -21,6 +21,6 @@ def main(arguments: list[str]) -> int:
     for rank, finding in enumerate(found.findings, start=1):
         terminal.print_facts(finding_facts(finding, f"Finding {rank}"))
         print()
-    terminal.print_facts(("" if number else "Not seen", caveat) for number, caveat in enumerate(found.caveats))
+    terminal.print_facts(("" if number else "Not checked", caveat) for number, caveat in enumerate(found.caveats))
     terminal.print_answer(found.answer)
     return 0

@@ -18,11 +18,11 @@ from prony_common.profiles import PROFILE_FILE, Problem, Profile
 from prony_kube.experiments import Profiling
 from prony_plan.validation import convert, one_of
 from prony_profiler.compare import compare_profiles
-from prony_profiler.ncu import LOG, REPORT, conclude_run, find_ncu, profiling_arguments, read_profile, start
+from prony_profiler.ncu import LOG, REPORT, find_ncu, profile_of_run, profiling_arguments, read_profile, start
 from prony_scheduler import artifacts
 
 COMMANDS = {
-    "run": ("[FLAG ...] -- COMMAND", "Profiles a program's CUDA kernels, and its children's, with Nsight Compute."),
+    "run": ("[FLAG ...] -- COMMAND", "Profiles the CUDA kernels of a program and its child processes."),
     "import": ("FILE", "Reads a .ncu-rep, or ncu's details or raw page as CSV or text."),
     "compare": ("BASE NEW", "Compares two profiles, kernel by kernel."),
 }
@@ -31,25 +31,44 @@ TOP = 15
 
 def add_profiling_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--kernel", "-k", "--kernel-name", metavar="REGEX", help="only the kernels whose name has this")
-    add("--launch-skip", "-s", metavar="N", help="pass over this many matching launches")
-    add("--launch-count", "-c", metavar="N", help="profile at most this many; each is replayed about ten times")
-    add("--clock-control", metavar="MODE", choices=("none", "base"), help="none (default), or base to lock the clocks")
+    add("--kernel", "-k", "--kernel-name", metavar="REGEX", help="Profile only the kernels whose name matches.")
+    add("--launch-skip", "-s", metavar="N", help="Skip the first N matching launches. Default: 0.")
+    add(
+        "--launch-count",
+        "-c",
+        metavar="N",
+        help="Profile at most N launches; ncu replays each about ten times. Default: all.",
+    )
+    add(
+        "--clock-control",
+        metavar="MODE",
+        choices=("none", "base"),
+        help="base locks the GPU's clocks, and none leaves them alone. Default: none.",
+    )
+
+
+def _flag_for(field: str) -> str:
+    return "--" + re.sub("[A-Z]", r"-\g<0>", field).lower()
 
 
 def profiling_of(options: argparse.Namespace) -> Profiling:
-    given = {"kernel": options.kernel and options.kernel.removeprefix("regex:"), "clockControl": options.clock_control}
-    given |= {"launchSkip": options.launch_skip, "launchCount": options.launch_count}
-    named = {key: value for key, value in given.items() if value is not None}
-    return convert(named, Profiling, lambda place: "--" + re.sub("[A-Z]", r"-\g<0>", place).lower())
+    fields = {
+        "kernel": options.kernel and options.kernel.removeprefix("regex:"),
+        "clockControl": options.clock_control,
+        "launchSkip": options.launch_skip,
+        "launchCount": options.launch_count,
+    }
+    return convert({key: value for key, value in fields.items() if value is not None}, Profiling, _flag_for)
 
 
 def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
-    at = arguments.index("--") if "--" in arguments else len(arguments)
-    return arguments[:at], arguments[at + 1 :]
+    """The arguments before --, and the command after it."""
+    position = arguments.index("--") if "--" in arguments else len(arguments)
+    return arguments[:position], arguments[position + 1 :]
 
 
-def conclude(name: str, profile: Profile, output: str | None, top: int = TOP) -> int:
+def show_profile(name: str, profile: Profile, output: str | None, top: int = TOP) -> int:
+    """Returns the exit code."""
     if output == "json":
         terminal.print_json(profile)
     elif profile.launches:
@@ -70,15 +89,14 @@ def _new_folder(given: Path | None, program: str) -> Path:
         )
         return given
     stem = f"ncu-{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(program).name)[:40]}-{datetime.now():%m%d-%H%M%S}-"
-    with artifacts.writing_in(parent := Path("artifacts")):
+    parent = Path("artifacts")
+    with artifacts.writing_in(parent):
         parent.mkdir(exist_ok=True)
         return parent / Path(tempfile.mkdtemp(prefix=stem, dir=parent)).name
 
 
 def _run(options: argparse.Namespace, command: list[str]) -> int:
-    if not command:
-        raise UsageError("There is no program to profile.", "Put it after --, as in: prony ncu run -- python train.py")
-    how = profiling_of(options)
+    profiling = profiling_of(options)
     ncu = find_ncu(options.ncu)
     if not shutil.which(command[0]):
         raise PronyError(
@@ -87,8 +105,8 @@ def _run(options: argparse.Namespace, command: list[str]) -> int:
     folder = _new_folder(options.artifact_dir, command[0])
     stopped = list[Problem]()
     report = str(folder.absolute() / REPORT).replace("%", "%%")
-    line = [ncu, *profiling_arguments(how, report, tuple(options.section)), *command]
-    with artifacts.writing_in(folder), (folder / LOG).open("wb") as log, start(line, bufsize=0) as process:
+    ncu_command = [ncu, *profiling_arguments(profiling, report, tuple(options.section)), *command]
+    with artifacts.writing_in(folder), (folder / LOG).open("wb") as log, start(ncu_command, bufsize=0) as process:
 
         def stop(number: int, _: object) -> None:
             """ncu then ends the program, and writes what it has."""
@@ -97,16 +115,17 @@ def _run(options: argparse.Namespace, command: list[str]) -> int:
 
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, stop)
-        while process.stdout and (chunk := process.stdout.read(1 << 16)):
+        assert process.stdout
+        while chunk := process.stdout.read(1 << 16):
             log.write(chunk)
             sys.stderr.buffer.write(chunk)
             sys.stderr.flush()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    profile = conclude_run(ncu, folder, process.returncode, stopped[:1])
+    profile = profile_of_run(ncu, folder, process.returncode, stopped[:1])
     with artifacts.writing_in(folder):
         write_atomically(folder / PROFILE_FILE, pretty_json(profile))
     note(f"Files: {folder}")
-    return conclude(Path(command[0]).name, profile, options.output, options.top)
+    return show_profile(Path(command[0]).name, profile, options.output, options.top)
 
 
 def compare(paths: list[Path], output: str | None, top: int = TOP, ncu: str | None = None) -> int:
@@ -117,33 +136,51 @@ def compare(paths: list[Path], output: str | None, top: int = TOP, ncu: str | No
         if not profile.launches:
             raise PronyError(f"{path} has no launch.", " ".join(each.message for each in profile.problems))
     comparison = compare_profiles(*profiles)
-    terminal.print_json(comparison) if output == "json" else print_comparison(
-        f"{paths[1]} against {paths[0]}", comparison, top
-    )
+    if output == "json":
+        terminal.print_json(comparison)
+    else:
+        print_comparison(f"{paths[1]} against {paths[0]}", comparison, top)
     return 0
 
 
 def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
-        print(
-            "usage: prony ncu COMMAND [--help]\n",
-            *(f"  {name:<9}{text}" for name, (_, text) in COMMANDS.items()),
-            sep="\n",
-        )
+        print("usage: prony ncu COMMAND [--help]\n")
+        for name, (_, purpose) in COMMANDS.items():
+            print(f"  {name:<9}{purpose}")
         return 0
     name = one_of(arguments[0], COMMANDS, "prony ncu's command")
-    add = (parser := Parser(f"ncu {name}", *COMMANDS[name])).add_argument
-    add("-o", "--output", choices=("table", "json"), help="table or json")
-    add("--top", metavar="N", type=positive, default=TOP, help=f"kernels in the table ({TOP})")
-    add("--ncu", metavar="PATH", help="default: on PATH, or in CUDA's usual places")
+    parser = Parser(f"ncu {name}", *COMMANDS[name])
+    add = parser.add_argument
+    add("-o", "--output", choices=("table", "json"), help="Output format. Default: table.")
+    add("--top", metavar="N", type=positive, default=TOP, help=f"Number of kernels in the table. Default: {TOP}.")
+    add("--ncu", metavar="PATH", help="The ncu program. Default: found on PATH, or in CUDA's usual folders.")
     if name == "run":
         add_profiling_flags(parser)
-        add("--section", metavar="NAME", action="append", default=[], help="one more of ncu's, for the .ncu-rep")
-        add("--artifact-dir", metavar="DIR", type=Path, help="default: a new folder in artifacts")
-        own, command = split_command(arguments[1:])
-        return _run(parser.read(own if command or {"-h", "--help"} & {*own} else []), command)
-    add("files", metavar="FILE", type=Path, nargs=2 if name == "compare" else 1, help="or what prony ncu run wrote")
+        add(
+            "--section",
+            metavar="NAME",
+            action="append",
+            default=[],
+            help="Another ncu section to collect into the .ncu-rep; repeatable.",
+        )
+        add("--artifact-dir", metavar="DIR", type=Path, help="Output folder. Default: a new folder in artifacts.")
+        flags, command = split_command(arguments[1:])
+        if not command and not {"-h", "--help"} & {*flags}:
+            # Before the flags are parsed, since a program with no -- before it would be reported as a bad flag.
+            raise UsageError(
+                "There is no program to profile.", "Put it after --, as in: prony ncu run -- python train.py"
+            )
+        return _run(parser.read(flags), command)
+    add(
+        "files",
+        metavar="FILE",
+        type=Path,
+        nargs=2 if name == "compare" else 1,
+        help="A .ncu-rep, ncu's CSV or text output, or a folder from prony ncu run.",
+    )
     options = parser.read(arguments[1:])
     if name == "compare":
         return compare(options.files, options.output, options.top, options.ncu)
-    return conclude(str(options.files[0]), read_profile(options.files[0], options.ncu), options.output, options.top)
+    path = options.files[0]
+    return show_profile(str(path), read_profile(path, options.ncu), options.output, options.top)

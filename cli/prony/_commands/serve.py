@@ -37,7 +37,7 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
 
     configure_logs(sys.stderr, "error")
     listener, url = listen(options.host, options.port)
-    private = ip_address(listener.getsockname()[0]).is_loopback
+    is_local = ip_address(listener.getsockname()[0]).is_loopback
     ask = None
     async with AsyncExitStack() as exits:
         if options.kube or options.context or options.kubeconfig:
@@ -46,46 +46,47 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
 
             ask = partial(answer, await exits.enter_async_context(Api(options.kubeconfig, options.context)))
         token = os.environ.get(TOKEN_VARIABLE) or secrets.token_urlsafe(24)
-        if not os.environ.get(TOKEN_VARIABLE) and (ask or options.allow_host or not private):
+        if not os.environ.get(TOKEN_VARIABLE) and (ask or options.allow_host or not is_local):
             file = exits.enter_context(tempfile.NamedTemporaryFile("w", 1, prefix="prony-token-"))  # noqa: SIM115
             file.write(f"{token}\n")
             note(f"The token is in {file.name}; {TOKEN_VARIABLE} sets one of your own.")
         index = Index(root, partial(folder_locations, root))
         index.scan()
-        hosts = (*map(str.lower, options.allow_host), options.host) if private or options.allow_host else None
+        hosts = (*map(str.lower, options.allow_host), options.host) if is_local or options.allow_host else None
         app = create_dashboard(index, Access(token), explain, ask, hosts, options.base_path).app
-        gc.freeze()  # or a request would now and then wait while all the imports are searched for garbage
-        if damaged := (found := totals(index, "")).problems:
-            note(f"{damaged:,} of the folders cannot be read; the first page names them.")
+        gc.freeze()  # otherwise a garbage collection over all the imports would sometimes delay a request
+        counts = totals(index, "")
+        if counts.problems:
+            note(f"{counts.problems:,} of the folders cannot be read; the first page names them.")
         address = f"{url}/{options.base_path.strip('/')}".rstrip("/")
         print(
-            f"Serving {found.runs:,} runs from {options.folder or DEFAULT_FOLDER} until Ctrl+C, at {address}/",
+            f"Serving {counts.runs:,} runs from {options.folder or DEFAULT_FOLDER} until Ctrl+C, at {address}/",
             flush=True,
         )
         await race(until_signalled(signal.SIGINT, signal.SIGTERM), serve_http(app, listener))
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("serve", "[DIR] [FLAG ...]", "Serves the dashboard and its API over result folders, AIPerf's too.")
+    parser = Parser("serve", "[DIR] [FLAG ...]", "Serves the dashboard and its API for Prony's or AIPerf's results.")
     add = parser.add_argument
-    add("folder", metavar="DIR", type=Path, nargs="?", help="searched for runs, also for later ones (artifacts)")
-    add("--port", metavar="N", type=port, default=PORT, help=f"0 takes a free one ({PORT})")
+    add("folder", metavar="DIR", type=Path, nargs="?", help="Folder of runs; new runs appear too. Default: artifacts.")
+    add("--port", metavar="N", type=port, default=PORT, help=f"Port to listen on; 0 picks a free one. Default: {PORT}.")
     add(
         "--host",
         default="127.0.0.1",
-        help=f"where to listen (127.0.0.1); other machines need the token, {TOKEN_VARIABLE}",
+        help=f"Address to listen on. Other machines need the token in {TOKEN_VARIABLE}. Default: 127.0.0.1.",
     )
     add(
         "--allow-host",
         metavar="NAME",
         action="append",
         default=[],
-        help="a name that it is reached by, as behind a proxy",
+        help="Also accept requests for this host name, as from a proxy; repeatable.",
     )
-    add("--base-path", metavar="PATH", default="", help="a prefix that a proxy leaves on, such as /prony")
-    add("--kube", action="store_true", help="also show your cluster's nodes, findings and profiles")
-    add("--context", "--kube-context", metavar="NAME", help="the same, of another context")
-    add("--kubeconfig", metavar="FILE")
+    add("--base-path", metavar="PATH", default="", help="URL prefix that a proxy passes on, such as /prony.")
+    add("--kube", action="store_true", help="Also show your cluster's nodes, findings and profiles.")
+    add("--context", "--kube-context", metavar="NAME", help="Like --kube, for this kubeconfig context.")
+    add("--kubeconfig", metavar="FILE", help="Like --kube, for this kubeconfig file.")
     options = parser.read(arguments)
     if options.folder and not options.folder.is_dir():
         raise UsageError(f"{options.folder} is not a folder.", "Give the one that holds your runs, such as artifacts.")

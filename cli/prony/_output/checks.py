@@ -1,58 +1,100 @@
-"""This host's checks as both commands make them, and any checks on a screen."""
+"""The checks of `node check`, `cluster audit` and `kube preflight`, for a terminal and as their public JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from prony._output import terminal
 from prony_common.markdown import markdown_table
-from prony_monitoring.checks import Check
-from prony_profiler.proof import prove_counters
-from prony_telemetry.node.hardware import profiling_settings
-from prony_telemetry.node.health import has_nvidia
-from prony_telemetry.node.host import Host
+from prony_monitoring.checklist import Checklist, ChecklistRow, checklist_rows
 
-LABELS = {"pass": "Pass", "fail": "Fail", "not-applicable": "N/A", "manual": "By hand"}
-SETTINGS = {
-    "ncu_on_path": ("ncu is on PATH", "Install Nsight Compute, and put it on every user's PATH."),
-    "perf_event_paranoid": ("perf works without root", "sysctl kernel.perf_event_paranoid=1"),
-    "kptr_restrict": ("perf can name the kernel's functions", "sysctl kernel.kptr_restrict=0"),
+if TYPE_CHECKING:
+    from prony_support.preflight.runner import TimedCheck
+
+CHECKLIST_LABELS = {"pass": "Pass", "fail": "Fail", "not-applicable": "N/A", "manual": "Manual"}
+PREFLIGHT_LABELS = {
+    "pass": "Pass",
+    "fail": "Fail",
+    "warn": "Warning",
+    "skip": "Skipped",
+    "unknown": "Skipped",
+    "info": "Note",
 }
 
 
-def profiling_checks(host: Host) -> Iterator[Check]:
-    settings = profiling_settings(host)
-    nvidia = has_nvidia(host)
-    for name, (title, fix) in SETTINGS.items():
-        if name in settings and (nvidia or name != "ncu_on_path"):
-            ready, said = settings[name]
-            yield Check(name, title, "pass" if ready else "fail", said, "" if ready else fix)
-    if nvidia:
-        yield prove_counters(settings.get("gpu_counters_open", (None,))[0])
+def _print_check(label: str, lines: Sequence[str], fixes: Sequence[str]) -> None:
+    following = [*lines[1:], *(f"→ {fix}" for fix in fixes if fix)]
+    terminal.print_facts([(label, lines[0]), *(("", line) for line in following)])
 
 
-def print_checks(checks: list[Check], output: str | None) -> int:
-    """The exit status."""
-    counts = Counter[str](check.status for check in checks)
-    answer = ", ".join(f"{counts[status]} {label.lower()}" for status, label in LABELS.items())
-    sections = [(name, list(own)) for name, own in groupby(checks, lambda check: check.section)]
+def _totals(rows: list[ChecklistRow]) -> str:
+    counts = Counter[str](row.status for row in rows)
+    return ", ".join(f"{counts[status]} {label.lower()}" for status, label in CHECKLIST_LABELS.items())
+
+
+def _print_checklist_markdown(rows: list[ChecklistRow]) -> None:
+    print(f"**{_totals(rows)}**")
+    for section, members in groupby(rows, lambda row: row.section):
+        cells = [[CHECKLIST_LABELS[row.status], row.title, row.evidence, row.fix] for row in members]
+        print(f"\n## {section or 'Checks'}\n")
+        print(markdown_table([["Status", "Check", "Evidence", "Fix"], *cells], numeric=False))
+
+
+def _print_checklist_text(rows: list[ChecklistRow]) -> None:
+    for section, members in groupby(rows, lambda row: row.section):
+        if section:
+            terminal.print_heading(section)
+        for row in members:
+            _print_check(CHECKLIST_LABELS[row.status], [f"{row.title}: {row.evidence}"], [row.fix])
+    terminal.print_answer(f"{_totals(rows)}.")
+
+
+def print_checklist(checklist: Checklist, output: str | None) -> int:
+    """Returns the exit code."""
+    rows = checklist_rows(checklist)
+    passed = all(row.status != "fail" for row in rows)
     if output == "json":
-        terminal.print_json({"passed": not counts["fail"], "checks": checks})
+        terminal.print_json({"passed": passed, "checks": rows})
     elif output in ("markdown", "md"):
-        print(f"**{answer}**")
-        for name, own in sections:
-            rows = [[LABELS[each.status], each.title, each.evidence, each.fix] for each in own]
-            print(
-                f"\n## {name or 'Checks'}\n",
-                markdown_table([["Status", "Check", "Evidence", "Fix"], *rows], False),
-                sep="\n",
-            )
+        _print_checklist_markdown(rows)
     else:
-        for name, own in sections:
-            terminal.print_heading(name) if name else None
-            for each in own:
-                terminal.print_facts(
-                    [(LABELS[each.status], f"{each.title}: {each.evidence}"), *[("", f"→ {each.fix}")] * bool(each.fix)]
-                )
-        terminal.print_answer(f"{answer}.")
-    return int(bool(counts["fail"]))
+        _print_checklist_text(rows)
+    return 0 if passed else 1
+
+
+def _preflight_row(timed: "TimedCheck") -> dict[str, object]:
+    check = timed.check
+    message, *details = check.detail.split("\n")
+    return {
+        "name": check.name,
+        "status": "skip" if check.status == "unknown" else check.status,
+        "message": message,
+        "details": details,
+        "hints": check.fix.splitlines(),
+        "duration_ms": timed.duration_ms,
+    }
+
+
+def _print_preflight_text(results: Sequence["TimedCheck"]) -> None:
+    checks = [each.check for each in results]
+    for check in checks:
+        fixes = [] if check.passed else check.fix.splitlines()
+        _print_check(PREFLIGHT_LABELS[check.status], f"{check.name}: {check.detail}".split("\n"), fixes)
+    failed = ", ".join(check.name for check in checks if check.status == "fail")
+    answer = f"Failed: {failed}." if failed else "No check failed."
+    if unchecked := ", ".join(check.name for check in checks if check.detail.startswith("Not checked")):
+        answer += f" Not checked: {unchecked}."
+    terminal.print_answer(answer)
+
+
+def print_preflight(results: Sequence["TimedCheck"], output: str) -> int:
+    """Returns the exit code."""
+    statuses = {each.check.status for each in results}
+    passed = "fail" not in statuses
+    if output == "json":
+        rows = [_preflight_row(each) for each in results]
+        terminal.print_json({"passed": passed, "has_warnings": "warn" in statuses, "checks": rows})
+    else:
+        _print_preflight_text(results)
+    return 0 if passed else 1

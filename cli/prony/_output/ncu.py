@@ -1,9 +1,9 @@
-"""A kernel profile, and two of them, in a terminal."""
+"""A kernel profile, or a comparison of two, in a terminal."""
 
 from prony._output import terminal
 from prony_analysis.targets import number
 from prony_common.profiles import HEADINGS, Kernel, Profile
-from prony_profiler.compare import ProfileComparison, each_us
+from prony_profiler.compare import KernelChange, ProfileComparison, us_per_launch
 
 
 def _percent(value: float | None) -> str:
@@ -14,83 +14,76 @@ def _time(microseconds: float | None) -> str:
     return "-" if microseconds is None else number(microseconds)
 
 
-def kernel_rows(profile: Profile, most: int, name_width: int = 52) -> list[list[str]]:
+def kernel_rows(profile: Profile, limit: int, name_width: int = 52) -> list[list[str]]:
     def row(rank: int, kernel: Kernel) -> list[str]:
         name = kernel.label
         timing = [f"{kernel.launches:,}", _time(kernel.duration_us), f"{kernel.time_share:.1%}"]
         figures = [_percent(kernel.metrics.get(key)) for key in HEADINGS]
-        name = name if len(name) <= name_width else f"{name[: name_width - 1]}…"
+        if len(name) > name_width:
+            name = f"{name[: name_width - 1]}…"
         return [f"{rank:>2} {name}", *timing, *figures, kernel.occupancy_limiter, kernel.bound_type]
 
     head = ["kernel", "launches", "µs", "time", *HEADINGS.values(), "limited by", "class"]
-    return [head, *(row(rank, kernel) for rank, kernel in enumerate(profile.kernels[:most], 1))]
+    return [head, *(row(rank, kernel) for rank, kernel in enumerate(profile.kernels[:limit], 1))]
 
 
 def answer_of(profile: Profile) -> str:
-    subject = "The workload" if profile.complete else "The profile is incomplete. What it holds"
+    subject = "The workload" if profile.complete else "The profile is incomplete. The profiled part"
     verdict = "has an unknown class" if profile.bound_type == "unknown" else f"is {profile.bound_type}"
     return f"{subject} {verdict}. {profile.reason}"
 
 
-def print_profile(name: str, profile: Profile, most: int) -> None:
+def _facts(profile: Profile, limit: int) -> list[tuple[str, str]]:
+    ranks_by_step: dict[str, list[str]] = {}
+    for rank, kernel in enumerate(profile.kernels[:limit], 1):
+        ranks_by_step.setdefault(kernel.next_step, []).append(str(rank))
+    facts = list[tuple[str, str]]()
+    for step, ranks in ranks_by_step.items():
+        facts.append(("" if facts else "Next step", f"{', '.join(ranks)}: {step}"))
+    means = [f"{title} {profile.metrics[key]:.1f}%" for key, title in HEADINGS.items() if key in profile.metrics]
+    if means:
+        facts.append(("Workload", f"{', '.join(means)}; of the peak, weighted by time"))
+    if len(profile.shares) > 1:
+        facts.append(("Classes", ", ".join(f"{bound} {share:.0%}" for bound, share in profile.shares.items())))
+    if hidden := profile.kernel_count - min(limit, len(profile.kernels)):
+        facts.append(("Not shown", f"{hidden:,} shorter kernel(s); see --top and -o json"))
+    return facts
+
+
+def print_profile(name: str, profile: Profile, limit: int) -> None:
     counts = f"{profile.launches:,} launch(es) of {profile.kernel_count:,} kernel(s)"
-    took = f"{_time(profile.duration_us)} µs" if profile.duration_us else ""
-    terminal.print_heading(" · ".join(filter(None, [name, profile.device, counts, took])))
-    terminal.print_table(
-        kernel_rows(profile, most, max(20, min(64, terminal.screen_width() - 108))), text_columns=(0, -2, -1)
-    )
-    steps: dict[str, list[str]] = {}
-    for rank, kernel in enumerate(profile.kernels[:most], 1):
-        steps.setdefault(kernel.next_step, []).append(str(rank))
-    means = ", ".join(
-        f"{title} {profile.metrics[key]:.1f}%" for key, title in HEADINGS.items() if key in profile.metrics
-    )
-    facts = [
-        ("" if number else "Next step", f"{', '.join(ranks)}: {step}")
-        for number, (step, ranks) in enumerate(steps.items())
-    ]
-    facts += [("Workload", f"{means}; of the peak, weighted by time")] * bool(means)
-    facts += [("Classes", ", ".join(f"{bound} {share:.0%}" for bound, share in profile.shares.items()))] * (
-        len(profile.shares) > 1
-    )
-    hidden = profile.kernel_count - min(most, len(profile.kernels))
-    terminal.print_facts(facts + [("Not shown", f"{hidden:,} shorter kernel(s); see --top and -o json")] * bool(hidden))
+    duration = f"{_time(profile.duration_us)} µs" if profile.duration_us else ""
+    terminal.print_heading(" · ".join(filter(None, [name, profile.device, counts, duration])))
+    name_width = max(20, min(64, terminal.screen_width() - 108))
+    terminal.print_table(kernel_rows(profile, limit, name_width), text_columns=(0, -2, -1))
+    terminal.print_facts(_facts(profile, limit))
     terminal.print_answer(answer_of(profile))
 
 
-def comparison_rows(comparison: ProfileComparison, most: int) -> list[list[str]]:
-    def both(base: str, new: str) -> str:
-        return base if base == new else f"{base} → {new}"
+def _compared_cells(kernel: Kernel) -> list[str]:
+    throughputs = (_percent(kernel.metrics.get(key)) for key in ("smThroughput", "memoryThroughput"))
+    return [kernel.label[:60], f"{kernel.launches:,}", _time(us_per_launch(kernel)), *throughputs, kernel.bound_type]
 
-    rows = [["kernel", "launches", "µs a launch", "change", "compute", "memory", "class"]]
-    for each in comparison.kernels[:most]:
-        sides = [
-            [
-                kernel.label[:60],
-                f"{kernel.launches:,}",
-                _time(each_us(kernel)),
-                *(_percent(kernel.metrics.get(key)) for key in ("smThroughput", "memoryThroughput")),
-                kernel.bound_type,
-            ]
-            for kernel in (each.base, each.new)
-            if kernel
-        ]
-        cells = [*map(both, sides[0], sides[-1])]
-        change = (
-            "new"
-            if not each.base
-            else "gone"
-            if not each.new
-            else "-"
-            if each.change is None
-            else f"{each.change:+.1%}"
-        )
-        rows.append([*cells[:3], change, *cells[3:]])
+
+def _change_cell(change: KernelChange) -> str:
+    if not change.base:
+        return "new"
+    if not change.new:
+        return "gone"
+    return "-" if change.change is None else f"{change.change:+.1%}"
+
+
+def comparison_rows(comparison: ProfileComparison, limit: int) -> list[list[str]]:
+    rows = [["kernel", "launches", "µs per launch", "change", "compute", "memory", "class"]]
+    for change in comparison.kernels[:limit]:
+        sides = [_compared_cells(kernel) for kernel in (change.base, change.new) if kernel]
+        cells = [base if base == new else f"{base} → {new}" for base, new in zip(sides[0], sides[-1], strict=True)]
+        rows.append([*cells[:3], _change_cell(change), *cells[3:]])
     return rows
 
 
-def print_comparison(title: str, comparison: ProfileComparison, most: int) -> None:
+def print_comparison(title: str, comparison: ProfileComparison, limit: int) -> None:
     terminal.print_heading(title)
-    terminal.print_table(comparison_rows(comparison, most), text_columns=(0, -1))
+    terminal.print_table(comparison_rows(comparison, limit), text_columns=(0, -1))
     terminal.print_facts(("Warning", text) for text in comparison.warnings)
     terminal.print_answer(comparison.answer)

@@ -6,16 +6,20 @@ from collections.abc import Sequence
 from prony_common.errors import printable
 
 
+def _as_entity(match: re.Match[str]) -> str:
+    entity = f"&#{ord(match[0])};"
+    # A zero-width space stops GitHub from making a mention, an issue reference or a link.
+    return f"{entity}&#8203;" if match[0] in "@#:." else entity
+
+
 def markdown_text(text: str) -> str:
-    """Also keeps it from mentioning people, or becoming a link."""
+    """Escapes markup, mentions and links."""
     escaped = re.sub(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-    return re.sub(
-        r"[&<>@#]|:(?=//)|(?<=www)\.", lambda match: f"&#{ord(match[0])};" + "&#8203;" * (match[0] in "@#:."), escaped
-    )
+    return re.sub(r"[&<>@#]|:(?=//)|(?<=www)\.", _as_entity, escaped)
 
 
-def readable(text: str) -> str:
-    """For a file that is as often read plain: what needs escaping goes in a code span, where little does."""
+def text_or_code(text: str) -> str:
+    """Puts text that would need escaping in a code span, which is easier to read in an unrendered file."""
     if markdown_text(text) == text:
         return text
     return "`" + printable(text).replace("`", "'").replace("\\|", "\\ |").replace("|", "\\|") + "`"
@@ -23,6 +27,9 @@ def readable(text: str) -> str:
 
 def markdown_table(rows: Sequence[Sequence[str]], numeric: bool = True) -> str:
     """The first row is the header."""
-    lines = [f"| {' | '.join(map(markdown_text if numeric else readable, row))} |" for row in rows]
-    lines[1:1] = ["|:--" + ("|--:" if numeric else "|:--") * (len(rows[0]) - 1) + "|"] if rows else []
-    return "\n".join(lines)
+    if not rows:
+        return ""
+    escape = markdown_text if numeric else text_or_code
+    alignment = "|--:" if numeric else "|:--"
+    header, *body = (f"| {' | '.join(map(escape, row))} |" for row in rows)
+    return "\n".join([header, "|:--" + alignment * (len(rows[0]) - 1) + "|", *body])

@@ -1,11 +1,12 @@
-"""Strikes tokens, keys and passwords out of other people's text and objects.
+"""Masks tokens, keys and passwords in other people's text and objects.
 
-A secret is known by its name, by its place in a URL or by its shape. Once seen, it is struck wherever else it occurs.
+A secret is recognised by its name, its position in a URL or its format. After that it is masked wherever it occurs.
 """
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
@@ -29,7 +30,7 @@ _HARMLESS = re.compile(r"(?i)|true|false|yes|no|none|null|nil|on|off|\$\(\w+\)?|
 _KUBERNETES_FIELDS = {"key", "topologyKey", "matchLabelKeys", "mismatchLabelKeys"}
 _REFERENCES = {"secret", "imagePullSecrets", "serviceAccountToken"}
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SHAPES = re.compile(
+_SECRET_FORMATS = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?P<pem>(?s:.*?)(?=-----END|\Z))"
     r"|://(?:[^\s/:@\"']{0,200}:(?!\d+[/?#])(?P<password>(?:(?!://)[^\s\"']){1,300})|(?P<user>[\w%.~+-]{1,300}))@"
     r"|<(?i:\w{0,30}(?:password|secret|token|apikey))>(?P<element>[^<]+)"
@@ -43,171 +44,230 @@ _SHAPES = re.compile(
     r"|(?<![\w-])(?P<known>eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*|(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{16,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
     r"|(?:sk-|sk_live_|nvapi-|glpat-|github_pat_|xox[abprs]-|AIza|ya29\.)[\w-]{16,})"
 )
-_PAIR = r"name\\*[\"']?: ?\\*[\"']?(?P<paired>[\w.-]{1,100})\\*[\"']?[,\s]\s{0,100}\\*[\"']?value"
-_NAMED = re.compile(
-    r"(?<![\w.-])(?:" + _PAIR + r"|(?P<name>[\w.-]{1,100}+))"
+_NAME_VALUE_PAIR = r"name\\*[\"']?: ?\\*[\"']?(?P<paired>[\w.-]{1,100})\\*[\"']?[,\s]\s{0,100}\\*[\"']?value"
+_ASSIGNMENT = re.compile(
+    r"(?<![\w.-])(?:" + _NAME_VALUE_PAIR + r"|(?P<name>[\w.-]{1,100}+))"
     r"(?P<gap>\\*+[\"'\]]{0,2} {0,8}(?:=>?|%3[Dd]|:(?!//))[ \t]{0,80}| +(?!-))"
 )
 _VALUE = re.compile(
     r"\[?b?(?:(?P<slashes>\\*+)\"(?P<double>(?:[^\\\"\n]|(?!(?P=slashes)\")\\.)*+)|'(?P<single>[^'\n]*+))"
     r"|(?P<bare>(?:(?i:bearer|basic|token|digest) +)?[^\s\"'{\[][^\s\"']*+)"
 )
-_LINE = re.compile(r"[^\n\"']*")
+_REST_OF_LINE = re.compile(r"[^\n\"']*")
+
+
+class _Secrecy(IntEnum):
+    NONE = 0
+    TOKEN = 1
+    """A secret, unless its value is a small number, as in max_token=512."""
+    PASSWORD = 2
 
 
 @lru_cache(4096)
-def _secrecy(name: str) -> int:
-    """2 for a password, 1 for what is a secret unless it is a small number, 0 for the rest."""
+def _secrecy(name: str) -> _Secrecy:
     words = [word.lower() for word in _WORDS.findall(name.rpartition("/")[2])]
     if not words or _ABOUT_A_SECRET.fullmatch(words[-1]) or name == "PWD" or {"public", "eos", "pad"} & {*words}:
-        return 0
+        return _Secrecy.NONE
     if any(map(_PASSWORD.search, words)):
-        return 2
-    return int(any(map(_OTHER_SECRET.search, [*words, "".join(words[-2:])])))
+        return _Secrecy.PASSWORD
+    if any(map(_OTHER_SECRET.search, [*words, "".join(words[-2:])])):
+        return _Secrecy.TOKEN
+    return _Secrecy.NONE
 
 
 def is_secret(name: str, value: str) -> bool:
     secrecy = _secrecy(name)
-    return bool(secrecy) and not _HARMLESS.fullmatch(value) and (secrecy > 1 or not re.fullmatch(r"[\d.]{1,7}", value))
+    if secrecy == _Secrecy.NONE or _HARMLESS.fullmatch(value):
+        return False
+    return secrecy == _Secrecy.PASSWORD or not re.fullmatch(r"[\d.]{1,7}", value)
+
+
+def _value_span(text: str, assignment: re.Match[str], value: re.Match[str]) -> tuple[int, int]:
+    start, end = value.span(value.lastgroup or 0)
+    unquoted = value["bare"]
+    if not unquoted:
+        return start, end
+    name = assignment["paired"] or assignment["name"]
+    if name.lower().endswith(("cookie", "authorization")) and ":" in assignment["gap"]:
+        return start, start + len(_REST_OF_LINE.findall(text[start : start + 16384])[0])
+    is_query_parameter = assignment.start() > 0 and text[assignment.start() - 1] in "?&#;"
+    if is_query_parameter:
+        unquoted = re.split("[&;]", unquoted)[0]
+    return start, start + len(unquoted.rstrip(",;)}\\"))
+
+
+def _names_next_item(item: Any, list_length: int) -> bool:
+    """Whether the item is a flag, or the name in a [header, value] pair."""
+    if not isinstance(item, str) or not re.fullmatch(r"--?[\w.-]+|[\w-]*(?i:authorization|key|token)", item):
+        return False
+    return item.startswith("-") or list_length == 2
+
+
+def _pair_name(item: dict[Any, Any]) -> str | None:
+    """The name in {name: …, value: …} or {key: …, value: …}. Taints and tolerations are not such pairs."""
+    name = item.get("name")
+    if "name" not in item and "effect" not in item and "operator" not in item:
+        name = item.get("key")
+    return name if isinstance(name, str) and "value" in item else None
 
 
 class Masker:
-    """Give it everything once with `learn`, then take what `value` and `text` return."""
+    """First pass everything to `learn`. Then `value` and `text` return masked copies."""
 
     def __init__(self, opaque: Iterable[str] = ()) -> None:
-        """What is under an `opaque` key holds no free text, and is left as it is."""
+        """Values under the `opaque` keys hold no free text, and are left as they are."""
         self._opaque = frozenset(opaque)
         self._known = set[str]()
-        self._patterned: dict[str, str] = {}
-        self._public = ""
-        self._starts: dict[str, list[str]] | None = None
+        self._pattern_cache: dict[str, str] = {}
+        self._public_names = ""
+        self._by_prefix: dict[str, list[str]] | None = None
 
     def hide(self, secret: str) -> str:
-        # A short or ordinary word would garble every text that has it.
-        for each in {secret, secret.rpartition(" ")[2], unquote(secret), quote(secret, safe="")} - self._known:
-            if len(each) >= (12 if each.isalpha() and each.islower() else SHORTEST_SECRET) and REDACTED not in each:
-                self._known.add(each)
-                self._starts = None
+        """Remembers the secret, and returns its replacement."""
+        for form in {secret, secret.rpartition(" ")[2], unquote(secret), quote(secret, safe="")} - self._known:
+            # Masking a short or ordinary word everywhere would garble the text.
+            shortest = 12 if form.isalpha() and form.islower() else SHORTEST_SECRET
+            if len(form) >= shortest and REDACTED not in form:
+                self._known.add(form)
+                self._by_prefix = None
         return REDACTED
 
-    def spare(self, names: Iterable[str]) -> None:
-        """A password that is also an object's name would give itself away by being struck from that name."""
-        self._public = "\n".join({self._public, *names})
-        self._starts = None
+    def keep_visible(self, names: Iterable[str]) -> None:
+        """Masking an object's name because it equals a password would reveal the password."""
+        self._public_names = "\n".join({self._public_names, *names})
+        self._by_prefix = None
 
     def share(self, other: "Masker") -> None:
         """From now on both know what either has learned."""
         other._known |= self._known
         self._known = other._known
-        other._public = self._public
-        self._starts = None
-        other._starts = None
+        other._public_names = self._public_names
+        self._by_prefix = None
+        other._by_prefix = None
 
-    def _shaped(self, match: re.Match[str]) -> str:
+    def _mask_match(self, match: re.Match[str]) -> str:
         group = match.lastgroup or 0
         if match[group] == REDACTED:
             return match[0]
-        start, end = (at - match.start() for at in match.span(group))
+        start, end = (position - match.start() for position in match.span(group))
         return match[0][:start] + self.hide(match[group].strip()) + match[0][end:]
 
-    def _named(self, text: str) -> str:
+    def _mask_assignments(self, text: str) -> str:
         parts = []
-        done = 0
-        at = 0
-        while found := _NAMED.search(text, at):
-            name = found["paired"] or found["name"]
-            gap = found["gap"]
-            at = found.end()
+        copied = 0
+        position = 0
+        while assignment := _ASSIGNMENT.search(text, position):
+            name = assignment["paired"] or assignment["name"]
+            gap = assignment["gap"]
+            position = assignment.end()
             if not _secrecy(name) or (gap.isspace() and not name.startswith("-")):
                 continue
-            if not (value := _VALUE.match(text, at)):
+            value = _VALUE.match(text, position)
+            if not value:
                 continue
-            start, end = value.span(value.lastgroup or 0)
-            if value["bare"] and name.lower().endswith(("cookie", "authorization")) and ":" in gap:
-                end = start + len(_LINE.findall(text[start : start + 16384])[0])
-            elif value["bare"]:
-                in_query = found.start() > 0 and text[found.start() - 1] in "?&#;"
-                end = start + len((re.split("[&;]", value["bare"])[0] if in_query else value["bare"]).rstrip(",;)}\\"))
-            is_prose = gap == ": " and _secrecy(name) < 2 and re.match(r"[A-Z]?[a-z]{1,12}:? \S", text[at : at + 20])
+            start, end = _value_span(text, assignment, value)
+            # As in "invalid token: the signature does not match".
+            is_prose = (
+                gap == ": "
+                and _secrecy(name) == _Secrecy.TOKEN
+                and re.match(r"[A-Z]?[a-z]{1,12}:? \S", text[position : position + 20])
+            )
             if not is_prose and is_secret(name, text[start:end]):
-                parts += [text[done:start], self.hide(text[start:end])]
-                done = at = end
-        return "".join(parts) + text[done:]
+                parts += [text[copied:start], self.hide(text[start:end])]
+                copied = end
+                position = end
+        return "".join(parts) + text[copied:]
 
-    def _strike_known(self, text: str) -> str:
-        """One pass, however many secrets there are."""
-        if self._starts is None:
-            self._starts = {}
+    def _mask_known(self, text: str) -> str:
+        """Secrets are indexed by prefix, so that a short text is cheap however many secrets are known."""
+        if self._by_prefix is None:
+            self._by_prefix = {}
             for secret in sorted(self._known, key=len, reverse=True):
-                if secret not in self._public:
-                    self._starts.setdefault(secret[:SHORTEST_SECRET], []).append(secret)
-        starts = self._starts
-        if len(starts) > len(text) // 8:
-            starts = {key: starts[key] for at in range(len(text)) if (key := text[at : at + SHORTEST_SECRET]) in starts}
-        present = [secret for start, secrets in starts.items() if start in text for secret in secrets]
-        for secret in sorted(present, key=len, reverse=True):
+                if secret not in self._public_names:
+                    self._by_prefix.setdefault(secret[:SHORTEST_SECRET], []).append(secret)
+        by_prefix = self._by_prefix
+        if len(by_prefix) > len(text) // 8:
+            windows = (text[start : start + SHORTEST_SECRET] for start in range(len(text)))
+            by_prefix = {window: by_prefix[window] for window in windows if window in by_prefix}
+        candidates = [secret for prefix, secrets in by_prefix.items() if prefix in text for secret in secrets]
+        for secret in sorted(candidates, key=len, reverse=True):
             text = text.replace(secret, REDACTED)
         return text
 
-    def _by_pattern(self, text: str, depth: int) -> str:
+    def _mask_by_pattern(self, text: str, depth: int) -> str:
         if text[:1] in "{[":
             with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
-                masked = self._walk(document := msgspec.json.decode(text), "", depth + 1, False, False)
+                document = msgspec.json.decode(text)
+                masked = self._walk(document, "", depth + 1, in_secret=False, mask_known=False)
                 return text if masked == document else msgspec.json.encode(masked).decode()
-        return _SHAPES.sub(self._shaped, self._named(text))
+        return _SECRET_FORMATS.sub(self._mask_match, self._mask_assignments(text))
 
-    def _text(self, text: str, depth: int, strike: bool) -> str:
-        if (masked := self._patterned.get(text)) is None:
-            masked = self._patterned[text] = self._by_pattern(text, depth)
-        return self._strike_known(masked) if strike and self._known else masked
+    def _text(self, text: str, depth: int, mask_known: bool) -> str:
+        masked = self._pattern_cache.get(text)
+        if masked is None:
+            masked = self._mask_by_pattern(text, depth)
+            self._pattern_cache[text] = masked
+        return self._mask_known(masked) if mask_known and self._known else masked
 
     def text(self, text: str) -> str:
-        return self._text(text, 0, True)
+        return self._text(text, 0, mask_known=True)
 
-    def _words(self, words: list[Any], key: str, depth: int, within: bool, strike: bool) -> list[Any]:
+    def _walk_list(self, items: list[Any], key: str, depth: int, in_secret: bool, mask_known: bool) -> list[Any]:
         """In a command line, a flag and its value are two items."""
         masked = []
-        before = ""
-        for word in words:
-            name = "password" if before in ("-u", "--user") and re.fullmatch(r"[^\d:]+:.+", str(word)) else before
-            named = isinstance(word, str) and not word.startswith("--") and is_secret(name, word)
-            masked.append(self.hide(word) if named else self._walk(word, key, depth + 1, within, strike))
-            is_name = isinstance(word, str) and re.fullmatch(r"--?[\w.-]+|[\w-]*(?i:authorization|key|token)", word)
-            before = word if is_name and (word[0] == "-" or len(words) == 2) else ""
+        name = ""
+        for item in items:
+            if name in ("-u", "--user") and re.fullmatch(r"[^\d:]+:.+", str(item)):
+                name = "password"
+            if isinstance(item, str) and not item.startswith("--") and is_secret(name, item):
+                masked.append(self.hide(item))
+            else:
+                masked.append(self._walk(item, key, depth + 1, in_secret, mask_known))
+            name = item if _names_next_item(item, len(items)) else ""
         return masked
 
-    def _walk(self, value: Any, key: str, depth: int, within: bool, strike: bool) -> Any:
-        """`within` is whether it lies under a secret's name."""
+    def _walk_dict(self, item: dict[Any, Any], key: str, depth: int, in_secret: bool, mask_known: bool) -> Any:
+        if _secrecy(key) and key not in _REFERENCES:
+            in_secret = True
+        pair_name = _pair_name(item)
+        has_kubernetes_fields = bool(self._opaque) and key != "annotations"
+        masked = {}
+        for field, value in item.items():
+            is_opaque = has_kubernetes_fields and field in self._opaque and not in_secret
+            if is_opaque or (pair_name is not None and field in ("name", "key")):
+                masked[field] = value
+                continue
+            if has_kubernetes_fields and field in _KUBERNETES_FIELDS:
+                name = ""
+            elif pair_name is not None and field == "value":
+                name = pair_name
+            else:
+                name = str(field)
+            masked[field] = self._walk(value, name, depth + 1, in_secret, mask_known)
+        return masked
+
+    def _walk(self, value: Any, key: str, depth: int, in_secret: bool, mask_known: bool) -> Any:
+        """`in_secret` means that an enclosing key has a secret's name."""
         if depth > MAX_DEPTH:
             return REDACTED
         if isinstance(value, str):
-            if is_secret("key" if within and not _secrecy(key) else key, value):
-                self._text(value, depth, False)  # for the secrets inside it
+            name = "key" if in_secret and not _secrecy(key) else key
+            if is_secret(name, value):
+                self._text(value, depth, mask_known=False)  # learns the secrets inside it
                 return self.hide(value)
-            return self._text(value, depth, strike)
+            return self._text(value, depth, mask_known)
         if isinstance(value, list):
-            return self._words(value, key, depth, within, strike)
-        if not isinstance(value, dict):
-            return REDACTED if isinstance(value, int) and is_secret(key, str(value)) else value
-        within = within or (bool(_secrecy(key)) and key not in _REFERENCES)
-        label = value.get("name", value.get("key") if "effect" not in value and "operator" not in value else None)
-        is_pair = isinstance(label, str) and "value" in value
-        masked = {}
-        for name, inner in value.items():
-            if (name in self._opaque and key != "annotations" and not within) or (is_pair and name in ("name", "key")):
-                masked[name] = inner
-            else:
-                own = label if is_pair and name == "value" else str(name)
-                own = "" if self._opaque and key != "annotations" and name in _KUBERNETES_FIELDS else own
-                masked[name] = self._walk(inner, str(own), depth + 1, within, strike)
-        return masked
+            return self._walk_list(value, key, depth, in_secret, mask_known)
+        if isinstance(value, dict):
+            return self._walk_dict(value, key, depth, in_secret, mask_known)
+        return REDACTED if isinstance(value, int) and is_secret(key, str(value)) else value
 
     def learn(self, value: Any) -> None:
-        self._walk(value, "", 0, False, False)
+        self._walk(value, "", 0, in_secret=False, mask_known=False)
 
     def value(self, value: Any, name: str = "") -> Any:
         """A masked copy of any JSON value."""
-        return self._walk(value, name, 0, False, True)
+        return self._walk(value, name, 0, in_secret=False, mask_known=True)
 
 
 def mask(text: str) -> str:

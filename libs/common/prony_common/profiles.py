@@ -45,15 +45,16 @@ class Kernel(Struct, rename="camel", kw_only=True):
 
     @property
     def label(self) -> str:
-        """With the functor that it was made for, since a framework's kernels share a few names."""
-        found = re.search(
-            r"<.*?(?<!\w)(?!unsigned|anonymous)([A-Za-z]\w{7,}+)(?!::)", self.name[:2000].partition(self.short_name)[2]
-        )
-        return f"{self.short_name}<{found[1]}>" if found and f"{self.short_name}<" in self.name else self.short_name
+        """The short name with its functor argument, since a framework's kernels share a few template names."""
+        arguments = self.name[:2000].partition(self.short_name)[2]
+        functor = re.search(r"<.*?(?<!\w)(?!unsigned|anonymous)([A-Za-z]\w{7,}+)(?!::)", arguments)
+        if functor and f"{self.short_name}<" in self.name:
+            return f"{self.short_name}<{functor[1]}>"
+        return self.short_name
 
 
 class Profile(Struct, rename="camel", kw_only=True):
-    """`shares` are of the classified launches' time. `kernels` are the longest of `kernelCount`."""
+    """`shares` splits the classified launches' time by class. `kernels` may list only the longest of `kernelCount`."""
 
     format_version: int = PROFILE_FORMAT
     bound_type: Bound

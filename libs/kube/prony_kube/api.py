@@ -29,8 +29,8 @@ T = TypeVar("T")
 CALL_LIMIT_S = 30
 CONNECT_LIMIT_S = 5
 LOGIN_RETRY_S = 2
-PAGE = 250
-OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+PAGE_SIZE = 250
+POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 LOGGED_OUT = re.compile(r"log(ged)? ?(in|out)|expired|reauthenticat|unauthorized|invalid_grant", re.I)
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
@@ -43,29 +43,32 @@ class ApiError(PronyError):
         self.status = status
 
 
-def unless_lost(log: bytes) -> bytes:
-    """For a container that it has removed, the kubelet answers 200 with an unended line of its own."""
+def raise_if_log_removed(log: bytes) -> None:
+    """For a removed container, the kubelet answers 200 with its own error text and no newline."""
     if log.startswith(b"unable to retrieve container logs for ") and b"\n" not in log:
         raise ApiError(410, "The node has removed that container's log.")
-    return log
 
 
 def refusal(status: int, body: bytes) -> ApiError:
     try:
-        said = msgspec.json.decode(body, type=Json)
-        message = str(said.get("message") or said["detail"])
+        reply = msgspec.json.decode(body, type=Json)
+        message = str(reply.get("message") or reply["detail"])
     except (msgspec.DecodeError, KeyError):
         message = f"HTTP {status}: {body.decode(errors='replace').strip()}"
-    fixes = {401: "Log in to the cluster again.", 403: "Ask an administrator for the chart's prony-user role."}
+    fix = ""
+    if status == 401:
+        fix = "Log in to the cluster again."
+    elif status == 403 and " cannot " in message:
+        fix = "Ask an administrator for the chart's prony-user role."
     cause = "The cluster does not accept your login" if message == "Unauthorized" else message[:2000].rstrip(".")
-    return ApiError(status, f"{cause}.", fixes.get(status, "") if status == 401 or " cannot " in message else "")
+    return ApiError(status, f"{cause}.", fix)
 
 
 class Api(AsyncExitStack):
     def __init__(
         self, kubeconfig: str | None = None, context: str | None = None, on_logout: Callable[[str], None] | None = None
     ) -> None:
-        """With `on_logout`, a call that meets a 401 tells it so and waits for a new login."""
+        """With `on_logout`, a call that gets a 401 reports it there and waits for a new login."""
         super().__init__()
         self._kubeconfig = kubeconfig
         self._context = context
@@ -77,7 +80,7 @@ class Api(AsyncExitStack):
     async def __aenter__(self) -> "Api":
         logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # it logs what it also raises
         try:
-            await self._logged_in(self._load)
+            await self._with_login(self._load)
         except BaseException:
             await self.aclose()
             raise
@@ -85,7 +88,8 @@ class Api(AsyncExitStack):
 
     async def _load(self) -> None:
         files = self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        settings = self._settings = Configuration()
+        settings = Configuration()
+        self._settings = settings
         settings.connection_pool_maxsize = 0
         try:
             if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
@@ -95,7 +99,7 @@ class Api(AsyncExitStack):
                 self.context = current["name"]
             elif "KUBERNETES_SERVICE_HOST" in os.environ and not self._kubeconfig:
                 load_incluster_config(settings)
-                self.namespace = OWN_NAMESPACE.read_text().strip()
+                self.namespace = POD_NAMESPACE_FILE.read_text().strip()
             else:
                 raise PronyError(f"There is no kubeconfig at {files}.", "Pass --kubeconfig, or set KUBECONFIG.")
             self._client = RESTClientObject(settings)
@@ -103,18 +107,16 @@ class Api(AsyncExitStack):
             if str(error).startswith(("exec: process returned", "oidc: No valid")) and LOGGED_OUT.search(str(error)):
                 raise refusal(401, b'{"message": "Unauthorized"}') from None
             if str(error).endswith("/contexts list"):
-                raise PronyError(
-                    f"The kubeconfig has no context {self._context or 'by its current name'}.",
-                    "See kubectl config get-contexts.",
-                ) from None
+                name = self._context or "with the name in current-context"
+                raise PronyError(f"The kubeconfig has no context {name}.", "See kubectl config get-contexts.") from None
             reason = "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
-            raise PronyError(f"Cannot use the kubeconfig {files}: {reason}.", "Does kubectl work with it?") from None
+            raise PronyError(f"Cannot use the kubeconfig {files}: {reason}.", "Check it with kubectl.") from None
         finally:
             remove_key_files()
         self.push_async_callback(self._client.close)
 
-    async def _logged_in(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """A provider's token may only need renewing, so the kubeconfig is read once more before a 401 counts."""
+    async def _with_login(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Reloads the kubeconfig after a first 401, since a cloud provider's token may only need renewing."""
         refusals = 0
         while True:
             try:
@@ -125,7 +127,7 @@ class Api(AsyncExitStack):
                 if error.status != 401 or (refusals and not self._on_logout):
                     raise
                 if refusals == 1 and self._on_logout:
-                    self._on_logout(f"{error.cause} Log in from another terminal; waiting for that. Ctrl+C stops.")
+                    self._on_logout(f"{error.cause} Log in from another terminal. Waiting; Ctrl+C stops.")
                 await asyncio.sleep(LOGIN_RETRY_S if refusals else 0)
                 refusals += 1
 
@@ -148,9 +150,9 @@ class Api(AsyncExitStack):
         *,
         body: Callable[[], Any] = lambda: None,
         headers: dict[str, str] | None = None,
-        quiet_s: float | None = CALL_LIMIT_S,
+        read_timeout_s: float | None = CALL_LIMIT_S,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response, unread. `quiet_s` bounds each wait for its bytes."""
+        """A successful response whose body is not yet read. `read_timeout_s` applies to each read."""
 
         async def send() -> aiohttp.ClientResponse:
             options = await self._options(headers)
@@ -160,7 +162,7 @@ class Api(AsyncExitStack):
                 f"{self._settings.host}{path}",
                 params={key: value for key, value in (query or {}).items() if value is not None},
                 data=body(),
-                timeout=aiohttp.ClientTimeout(connect=CONNECT_LIMIT_S, sock_read=quiet_s),
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_LIMIT_S, sock_read=read_timeout_s),
                 allow_redirects=False,
                 **options,
             )
@@ -170,7 +172,7 @@ class Api(AsyncExitStack):
             return response
 
         try:
-            async with await self._logged_in(send) as response:
+            async with await self._with_login(send) as response:
                 yield response
         except NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
@@ -192,7 +194,7 @@ class Api(AsyncExitStack):
             return socket
 
         try:
-            async with await self._logged_in(connect) as socket:
+            async with await self._with_login(connect) as socket:
                 yield socket
         except NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
@@ -212,15 +214,17 @@ class Api(AsyncExitStack):
         return await self.call("POST", kind.path(namespace), whole, **query)
 
     async def delete(self, path: str, uid: str | None = None) -> None:
-        options = {"propagationPolicy": "Background", **({"preconditions": {"uid": uid}} if uid else {})}
+        options: Json = {"propagationPolicy": "Background"}
+        if uid:
+            options["preconditions"] = {"uid": uid}
         await unless(404, self.call("DELETE", path, options))
 
     async def pages(self, kind: Kind, namespace: str | None, **selectors: str) -> AsyncIterator[Json]:
-        """The items come with their kind, and without the bookkeeping of server-side apply."""
+        """Each item gets its `kind`, which the API leaves out of lists."""
         token = None
         while token != "":
-            page = await self.call("GET", kind.path(namespace), limit=PAGE, **selectors, **{"continue": token})
-            page["items"] = [trimmed(item) | {"kind": kind.name} for item in page["items"] or []]
+            page = await self.call("GET", kind.path(namespace), limit=PAGE_SIZE, **selectors, **{"continue": token})
+            page["items"] = [without_bookkeeping(item) | {"kind": kind.name} for item in page["items"] or []]
             yield page
             token = page["metadata"].get("continue", "")
 
@@ -228,7 +232,8 @@ class Api(AsyncExitStack):
         return [item async for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
 
 
-def trimmed(item: Json) -> Json:
+def without_bookkeeping(item: Json) -> Json:
+    """Removes what `kubectl apply` and server-side apply record in an object."""
     item["metadata"].pop("managedFields", None)
     with suppress(KeyError):
         del item["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]

@@ -25,17 +25,18 @@ PROMETHEUS_SELECTORS = (
 
 
 class BackendError(PronyError):
-    """`reached` is whether it answered, and refused only this query."""
+    """`reachable` means that the backend answered, and only this query failed."""
 
-    def __init__(self, cause: str, fix: str = "", reached: bool = False) -> None:
+    def __init__(self, cause: str, fix: str = "", reachable: bool = False) -> None:
         super().__init__(cause, fix)
-        self.reached = reached
+        self.reachable = reachable
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
+    """For a range query, `value` is the last sample and `history` has all the finite ones."""
+
     labels: dict[str, str]
     value: float
-    """The last, of a range."""
     history: tuple[float, ...] = ()
 
 
@@ -43,22 +44,34 @@ def is_url(address: str) -> bool:
     return address.lower().startswith(("http://", "https://"))
 
 
+def _is_valid_url(address: str) -> bool:
+    try:
+        url = urlsplit(address)
+        return is_url(address) and url.port != 0 and bool(url.hostname)
+    except ValueError:
+        return False
+
+
+def _error_message(body: bytes) -> str:
+    text = body[:2000].decode(errors="replace")
+    field = re.search(r'"error": ?("(?:[^"\\]|\\.)*")', text)
+    message = msgspec.json.decode(field[1]) if field else text.strip()[:300]
+    return mask(message).rstrip(".")
+
+
 class Backend:
     def __init__(self, name: str, address: str, api: Api | None) -> None:
-        """`address` is a URL, or NAMESPACE/SERVICE:PORT. A URL's token is in PRONY_ and the name, and _TOKEN."""
+        """`address` is a URL, or NAMESPACE/SERVICE:PORT. The token for a URL is read from PRONY_<NAME>_TOKEN."""
+        if not _is_valid_url(address) and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+:[a-z0-9-]+", address):
+            raise UsageError(
+                f"{mask(address)} is not an address for {name}.", "Give http://HOST:PORT or NAMESPACE/SERVICE:PORT."
+            )
         self.name = name
         self._address = address.rstrip("/")
         self._api = api
         self._token_variable = f"PRONY_{name.upper().replace(' ', '_')}_TOKEN"
-        try:
-            valid = urlsplit(address).port != 0 and urlsplit(address).hostname if is_url(address) else None
-        except ValueError:
-            valid = None
-        if not valid and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+:[a-z0-9-]+", address):
-            raise UsageError(
-                f"{mask(address)} is not an address for {name}.", "Give http://HOST:PORT or NAMESPACE/SERVICE:PORT."
-            )
-        self.shown = re.sub(r"//.*@|[?#].*", lambda found: "//" * (found[0][0] == "/"), self._address)
+        without_login = re.sub(r"//.*@", "//", self._address)
+        self.display_address = re.sub(r"[?#].*", "", without_login)
 
     async def _read(self, reply: aiohttp.ClientResponse) -> bytes:
         data = bytearray()
@@ -66,7 +79,7 @@ class Backend:
             data += chunk
             if len(data) > MAX_REPLY_BYTES:
                 raise BackendError(
-                    f"The answer is over {MAX_REPLY_BYTES >> 20} MiB.", "Narrow the query.", reached=True
+                    f"The reply is over {MAX_REPLY_BYTES >> 20} MiB.", "Narrow the query.", reachable=True
                 )
         return bytes(data)
 
@@ -86,60 +99,68 @@ class Backend:
             return reply.status, await self._read(reply)
 
     async def get(self, path: str, **query: Any) -> bytes:
-        where = f"{self.name.capitalize()} at {self.shown}"
+        where = f"{self.name.capitalize()} at {self.display_address}"
         try:
             status, data = await self._fetch(path, query)
         except ApiError as error:
             status = error.status
             data = error.cause.encode()
         except (*NETWORK_ERRORS, ValueError) as error:
-            raise BackendError(
-                f"{where} does not answer: {mask(str(error)) or 'timed out'}.", "Check its address."
-            ) from None
+            reason = mask(str(error)) or "timed out"
+            raise BackendError(f"{where} does not answer: {reason}.", "Check its address.") from None
         if status == 200:
             return data
-        said = data[:2000].decode(errors="replace")
-        found = re.search(r'"error": ?("(?:[^"\\]|\\.)*")', said)
-        said = mask(msgspec.json.decode(found[1]) if found else said.strip()[:300]).rstrip(".")
+        message = _error_message(data)
         if status in (400, 422):
-            raise BackendError(f"{where} refuses the query: {said}.", "Correct the query.", reached=True)
-        denied = status in (401, 403) and is_url(self._address)
-        fix = f"Put its token in {self._token_variable}." if denied else "Check its address, and your rights."
-        raise BackendError(f"{where} answers with status {status}: {said}.", fix)
+            raise BackendError(f"{where} refuses the query: {message}.", "Correct the query.", reachable=True)
+        needs_token = status in (401, 403) and is_url(self._address)
+        fix = f"Put its token in {self._token_variable}." if needs_token else "Check its address and your permissions."
+        raise BackendError(f"{where} answers with status {status}: {message}.", fix)
 
 
 class Prometheus(Backend):
     def __init__(self, address: str, api: Api | None = None) -> None:
         super().__init__("prometheus", address, api)
 
-    async def answer(self, promql: str, **when: Any) -> Json:
-        """The API's `data`. With a `step` it is a range."""
-        data = await self.get(f"/api/v1/query{'_range' * ('step' in when)}", query=promql, **when)
+    async def query(self, promql: str, **when: Any) -> Json:
+        """The `data` of the API's reply. A `step` makes it a range query."""
+        path = "/api/v1/query_range" if "step" in when else "/api/v1/query"
+        reply = await self.get(path, query=promql, **when)
         try:
-            found: Json = msgspec.json.decode(data)["data"]
-            return {"resultType": found["resultType"], "result": found["result"]}
+            data: Json = msgspec.json.decode(reply)["data"]
+            return {"resultType": data["resultType"], "result": data["result"]}
         except (msgspec.DecodeError, KeyError, TypeError):
-            raise BackendError(f"{self.shown} does not answer as Prometheus does.", "Check its address.") from None
+            raise BackendError(
+                f"{self.display_address} does not answer as Prometheus does.", "Check its address."
+            ) from None
 
-    async def series(self, promql: str) -> list[Series]:
-        return series_in(await self.answer(promql))
-
-
-def series_in(answer: Json) -> list[Series]:
-    if answer["resultType"] in ("scalar", "string"):
-        return [Series({}, float(answer["result"][1]))] if answer["resultType"] == "scalar" else []
-    ranges = ((each["metric"], each.get("values") or [each.get("value")]) for each in answer["result"])
-    numbers = ((labels, [float(point[1]) for point in points if point]) for labels, points in ranges)
-    return [Series(labels, values[-1], tuple(filter(math.isfinite, values))) for labels, values in numbers if values]
+    async def series(self, promql: str) -> list[TimeSeries]:
+        return parse_series(await self.query(promql))
 
 
-async def find_prometheus(api: Api | None, given: str | None, near: str = "") -> Prometheus | None:
-    """The one that is named, or else the cluster's own: that in the namespace `near` before any other."""
-    if address := given or os.environ.get("PRONY_PROMETHEUS_URL"):
+def parse_series(data: Json) -> list[TimeSeries]:
+    if data["resultType"] == "string":
+        return []
+    if data["resultType"] == "scalar":
+        return [TimeSeries({}, float(data["result"][1]))]
+    series = []
+    for result in data["result"]:
+        samples = result.get("values") or [result.get("value")]
+        values = [float(sample[1]) for sample in samples if sample]
+        if values:
+            series.append(TimeSeries(result["metric"], values[-1], tuple(filter(math.isfinite, values))))
+    return series
+
+
+async def find_prometheus(api: Api | None, address: str | None, preferred_namespace: str = "") -> Prometheus | None:
+    """The Prometheus at `address` or PRONY_PROMETHEUS_URL, or else the first one that is found in the cluster."""
+    address = address or os.environ.get("PRONY_PROMETHEUS_URL")
+    if address:
         return Prometheus(address, api)
     if not api:
         return None
-    for namespace in (*filter(None, [near]), None):
+    namespaces = [preferred_namespace, None] if preferred_namespace else [None]
+    for namespace in namespaces:
         for selector in PROMETHEUS_SELECTORS:
             for service in await unless(403, api.list(SERVICE, namespace, labelSelector=selector)) or []:
                 if ports := dig(service, "spec.ports"):

@@ -4,15 +4,17 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from prony_common.profiles import Bound, Kernel
+from prony_common.profiles import Bound, Kernel, Profile
 from prony_kube.names import GROUP, Json
 from prony_kube.resources import Camel, Condition, Metadata, StartupIssue, Texts, meaning
 
-EXPERIMENT_LABEL, REVISION_LABEL, BOUND_LABEL = (f"{GROUP}/{key}" for key in ("experiment", "revision", "bound-type"))
+EXPERIMENT_LABEL = f"{GROUP}/experiment"
+REVISION_LABEL = f"{GROUP}/revision"
+BOUND_LABEL = f"{GROUP}/bound-type"
 SUMMARY_KEY = "summary.json"
-MAX_NAME = 53  # its Jobs' names become labels
+MAX_NAME = 53  # the names of its Jobs must fit in a label
 Count = Annotated[int, Meta(ge=0, le=10**9)]
-Unused = Annotated[Any, meaning("Accepted, and not acted on.")]
+Unused = Annotated[Any, meaning("Accepted, but ignored.")]
 
 
 class Profiling(Camel):
@@ -20,15 +22,15 @@ class Profiling(Camel):
 
     kernel: Annotated[str, meaning("A regular expression for the kernels' names.", max_length=1000)] = ""
     launch_skip: Count = 0
-    launch_count: Annotated[Count, meaning("0 is all. Each launch is replayed about ten times.")] = 0
-    clock_control: Annotated[Literal["none", "base"], meaning("base locks the GPU's clocks meanwhile.")] = "none"
+    launch_count: Annotated[Count, meaning("0 means all. Each launch is replayed about ten times.")] = 0
+    clock_control: Annotated[Literal["none", "base"], meaning("base locks the GPU's clocks while profiling.")] = "none"
 
 
 class ExperimentSpec(Camel):
     image: Annotated[str, Meta(min_length=1, max_length=512)]
-    command: Annotated[list[str], meaning("Profiling needs it, since ncu must start the program.")] = []
+    command: Annotated[list[str], meaning("Required for profiling, since ncu must start the program.")] = []
     arguments: list[str] = []
-    replicas: Annotated[int, meaning("Of the execution. Profiling takes one.", ge=1, le=10_000)] = 1
+    replicas: Annotated[int, meaning("Pods of the execution Job. Profiling uses one.", ge=1, le=10_000)] = 1
     gpu_required: Annotated[int, meaning("GPUs for each pod.", ge=0, le=1024)] = 1
     number_of_gpus: Annotated[int, meaning("Overrides gpuRequired.", ge=0, le=1024)] = field(
         default=0, name="numberOfGPUs"
@@ -36,12 +38,12 @@ class ExperimentSpec(Camel):
     runtime_class_name: str | None = None
     profiling_enabled: bool = False
     profiling: Profiling = field(default_factory=Profiling)
-    profiling_timeout_seconds: Annotated[int, meaning("With the wait for a GPU.", ge=1, le=10**9)] = 6 * 3600
+    profiling_timeout_seconds: Annotated[int, meaning("Includes the wait for a GPU.", ge=1, le=10**9)] = 6 * 3600
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     image_pull_secrets: list[Texts] = []
     env: list[Json] = []
-    resources: Annotated[dict[str, Json], meaning("The workload's requests and limits, beside its GPUs.")] = {}
-    run_as_user: Annotated[int, meaning("The image's own by default.", ge=1)] | None = None
+    resources: Annotated[dict[str, Json], meaning("The workload's requests and limits, other than GPUs.")] = {}
+    run_as_user: Annotated[int, meaning("Default: the image's user.", ge=1)] | None = None
     node_selector: Texts = {}
     tolerations: list[Json] = []
     minimum_compute_capability: Unused = None
@@ -60,12 +62,12 @@ class ExperimentSpec(Camel):
 class ExperimentStatus(Camel):
     phase: Annotated[str, meaning("Pending, Profiling, Executing; then Completed or Failed.")] = ""
     observed_generation: int = 0
-    revision: Annotated[str, meaning("Of the spec and the attempt. Children of any other are removed.")] = ""
+    revision: Annotated[str, meaning("Identifies the spec and attempt. Older children are removed.")] = ""
     attempts: int = 0
     bound_type: str | None = None
     profile_name: str | None = None
     execution_job_name: str | None = None
-    announced: Annotated[bool, meaning("Whether profile.completed was handed to the bus.")] = False
+    announced: Annotated[bool, meaning("Whether the profile.completed event was published.")] = False
     startup_issue: StartupIssue | None = None
     error: str | None = None
     conditions: list[Condition] = []
@@ -96,3 +98,21 @@ class ProfileStatus(Camel):
     device: str
     kernel_count: int
     kernels: Annotated[list[Kernel], meaning("The 50 that take the most time.")]
+
+    def to_profile(self) -> Profile:
+        metrics = {name: float(text) for name, text in self.metrics.items()}
+        duration_us = metrics.pop("durationUs", None)
+        return Profile(
+            bound_type=self.bound_type,
+            reason=self.reason,
+            complete=True,
+            launches=self.launches,
+            unclassified_launches=sum(kernel.launches for kernel in self.kernels if kernel.bound_type == "unknown"),
+            duration_us=duration_us,
+            device=self.device,
+            shares=self.shares,
+            metrics=metrics,
+            problems=[],
+            kernel_count=self.kernel_count,
+            kernels=self.kernels,
+        )

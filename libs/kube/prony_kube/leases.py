@@ -13,7 +13,9 @@ from prony_kube.names import LEASE, Json
 
 
 def live_holder(lease: Json | None, now: datetime) -> str | None:
-    return lease["spec"].get("holderIdentity") or None if lease and now < expiry(lease) else None
+    if not lease or now >= expiry(lease):
+        return None
+    return lease["spec"].get("holderIdentity") or None
 
 
 def expiry(lease: Json) -> datetime:
@@ -31,18 +33,21 @@ class Lease:
         self.seconds = seconds
         self._path = LEASE.path(namespace, name)
         self._held: Json | None = None
-        self._seen = "", 0.0
+        self._seen_version = ""
+        self._seen_at = 0.0
 
     def _is_taken(self, lease: Json) -> bool:
-        """Another's lease runs from when this process saw it change, so the two clocks need not agree."""
-        if self._seen[0] != (version := lease["metadata"]["resourceVersion"]):
-            self._seen = version, monotonic()
+        """Times another holder's lease from when this process saw it change, so that clocks need not agree."""
+        version = lease["metadata"]["resourceVersion"]
+        if version != self._seen_version:
+            self._seen_version = version
+            self._seen_at = monotonic()
         spec = lease.get("spec") or {}
-        fresh = monotonic() - self._seen[1] < spec.get("leaseDurationSeconds", 0)
+        fresh = monotonic() - self._seen_at < spec.get("leaseDurationSeconds", 0)
         return fresh and spec.get("holderIdentity", "") not in ("", self._holder)
 
     async def take(self) -> bool:
-        """Or renews it, which is one call."""
+        """Takes or renews the lease. A renewal needs only one API call."""
         lease = self._held or await self._api.get(self._path)
         self._held = None
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
@@ -67,7 +72,7 @@ class Lease:
             await asyncio.sleep(self.seconds / 8)
 
     async def hold(self) -> None:
-        """Raises before another could take it."""
+        """Keeps renewing the lease. If that fails, raises before another replica could take it."""
         renewed = monotonic()
         while True:
             await asyncio.sleep(self.seconds / (3 if self._held else 15))

@@ -17,10 +17,12 @@ class Kind(NamedTuple):
 
     @property
     def root(self) -> str:
-        return f"/api{'s' if '/' in self.api_version else ''}/{self.api_version}"
+        prefix = "apis" if "/" in self.api_version else "api"
+        return f"/{prefix}/{self.api_version}"
 
     def path(self, namespace: str | None = None, *rest: str) -> str:
-        return "/".join([self.root, *(["namespaces", namespace] if namespace else []), self.plural, *rest])
+        base = f"{self.root}/namespaces/{namespace}" if namespace else self.root
+        return "/".join([base, self.plural, *rest])
 
 
 BENCHMARK_JOB = Kind(API_VERSION, "BenchmarkJob", "benchmarkjobs")
@@ -50,7 +52,10 @@ JOB = Kind("batch/v1", "Job", "jobs")
 JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 
-UID_LABEL, NAME_LABEL, ID_LABEL, ROLE_LABEL = (f"{GROUP}/{key}" for key in ("uid", "name", "job-id", "role"))
+UID_LABEL = f"{GROUP}/uid"
+NAME_LABEL = f"{GROUP}/name"
+ID_LABEL = f"{GROUP}/job-id"
+ROLE_LABEL = f"{GROUP}/role"
 CONTROLLER = "controller"
 WORKERS = "workers"
 RESULTS_SELECTOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=results"
@@ -67,7 +72,7 @@ BUS_PORT = 4222
 CONTROLLER_PORT = 9090
 RESULTS_PORT = 8081
 TOKEN_HEADER = "X-Prony-Token"
-"""The API server's proxy takes the Authorization header for itself."""
+"""Used in place of Authorization, which the API server's proxy does not pass on."""
 
 
 def run_id(uid: str) -> str:
@@ -80,5 +85,5 @@ def children_name(name: str, uid: str) -> str:
 
 
 def derived_token(key: str, purpose: str, subject: str) -> str:
-    """The operator can always work a token out again, so it needs no right to read Secrets."""
+    """The operator can derive a token again at any time, so it needs no permission to read Secrets."""
     return "t" + hmac.new(key.encode(), f"{purpose}/{subject}".encode(), "sha256").hexdigest()[:48]

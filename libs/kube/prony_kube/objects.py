@@ -24,8 +24,10 @@ _REQUIREMENT = re.compile(r"\s*(!)?([\w./-]+)\s*(?:(==?|!=)\s*([\w.-]*)|\s(in|no
 
 
 def dig(value: Any, path: str, default: Any = None) -> Any:
+    """The value at a dotted path, or `default` if it is missing or null."""
     for key in path.split("."):
-        if not isinstance(value, dict) or (value := value.get(key)) is None:
+        value = value.get(key) if isinstance(value, dict) else None
+        if value is None:
             return default
     return value
 
@@ -35,26 +37,27 @@ def name_of(item: Json) -> str:
     return "/".join(filter(None, [dig(item, "metadata.namespace"), dig(item, "metadata.name")]))
 
 
-def moment(value: str | datetime | None) -> datetime:
-    found = datetime.fromisoformat(value) if isinstance(value, str) else value or NEVER
-    return found if found.tzinfo else found.replace(tzinfo=UTC)
+def parse_time(value: str | datetime | None) -> datetime:
+    time = datetime.fromisoformat(value) if isinstance(value, str) else value or NEVER
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def created(item: Json) -> datetime:
-    return moment(dig(item, "metadata.creationTimestamp"))
+    return parse_time(dig(item, "metadata.creationTimestamp"))
 
 
 def last_seen(event: Json) -> datetime:
     """The scheduler's events have no lastTimestamp."""
     times = ("series.lastObservedTime", "lastTimestamp", "eventTime", "metadata.creationTimestamp")
-    return moment(next(filter(None, (dig(event, each) for each in times)), None))
+    return parse_time(next(filter(None, (dig(event, each) for each in times)), None))
 
 
 def condition(item: Json, kind: str) -> Json:
     return next((each for each in dig(item, "status.conditions", []) if each.get("type") == kind), {})
 
 
-def holds(item: Json, kind: str) -> bool:
+def has_condition(item: Json, kind: str) -> bool:
+    """Whether that condition's status is True."""
     return condition(item, kind).get("status") == "True"
 
 
@@ -79,49 +82,59 @@ def amounts(quantities: Mapping[str, str] | None) -> Amounts:
     return Counter({name: quantity(text) for name, text in (quantities or {}).items()})
 
 
-def figure(resource: str, amount: int) -> str:
+def format_quantity(resource: str, amount: int) -> str:
     """As it could be written in a spec."""
     if not re.search("memory|storage|hugepages", resource):
         return f"{amount / 1000:.3f}".rstrip("0").rstrip(".")
     power = min(5, max(0, (abs(amount) // 1000).bit_length() - 1) // 10)
-    return f"{amount / 1000 / 1024**power:.4g}{['', 'Ki', 'Mi', 'Gi', 'Ti', 'Pi'][power]}"
+    suffix = ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power]
+    return f"{amount / 1000 / 1024**power:.4g}{suffix}"
 
 
-def in_words(resource: str, amount: int) -> str:
+def describe_amount(resource: str, amount: int) -> str:
+    """Such as "2 GPUs" or "1Gi of memory"."""
+    number = format_quantity(resource, amount)
     unit = {"cpu": "CPU", "nvidia.com/gpu": "GPU", "amd.com/gpu": "AMD GPU", "pods": "pod slot"}.get(resource)
-    return f"{figure(resource, amount)} " + (unit + "s" * (amount != 1000) if unit else f"of {resource}")
+    if not unit:
+        return f"{number} of {resource}"
+    return f"{number} {unit}" if amount == 1000 else f"{number} {unit}s"
 
 
 def requests_of(spec: Json, side: str = "requests") -> Amounts:
-    """What the scheduler counts for a pod. A limit stands in for a missing request, as the API server has it."""
+    """What the scheduler counts for a pod. As in the API server, a missing request defaults to the limit."""
 
-    def own(holder: Json) -> Amounts:
-        return amounts(dig(holder, "resources.limits", {}) | dig(holder, f"resources.{side}", {}))
+    def declared(item: Json) -> Amounts:
+        return amounts(dig(item, "resources.limits", {}) | dig(item, f"resources.{side}", {}))
 
     sidecars = Amounts()
-    peak = Amounts()
+    init_peak = Amounts()
     for container in dig(spec, "initContainers", []):
-        peak |= sidecars + own(container)
-        sidecars += own(container) if container.get("restartPolicy") == "Always" else Amounts()
-    total = peak | sum(map(own, dig(spec, "containers", [])), sidecars)
-    return Amounts({**total, **own(spec)}) + amounts(spec.get("overhead")) + Amounts(pods=1000)
+        init_peak |= sidecars + declared(container)
+        if container.get("restartPolicy") == "Always":
+            sidecars += declared(container)
+    total = init_peak | sum(map(declared, dig(spec, "containers", [])), sidecars)
+    return Amounts({**total, **declared(spec)}) + amounts(spec.get("overhead")) + Amounts(pods=1000)
 
 
-def gpus_in(held: Mapping[str, int]) -> int:
-    return sum(amount for resource, amount in held.items() if GPU.fullmatch(resource)) // 1000
+def gpus_in(resources: Mapping[str, int]) -> int:
+    return sum(amount for resource, amount in resources.items() if GPU.fullmatch(resource)) // 1000
 
 
-def meets(labels: Mapping[str, str], requirement: Json) -> bool:
+def meets_requirement(labels: Mapping[str, str], requirement: Json) -> bool:
     value = labels.get(requirement["key"])
     values = requirement.get("values") or []
-    match str(requirement["operator"]):
-        case "In" | "NotIn" as operator:
-            return (value in values) == (operator == "In")
-        case "Exists" | "DoesNotExist" as operator:
-            return (value is not None) == (operator == "Exists")
-        case operator:
-            whole = value is not None and value.lstrip("-").isdecimal()
-            return whole and (int(value or 0) - int(values[0])) * (1 if operator == "Gt" else -1) > 0
+    operator = requirement["operator"]
+    if operator == "In":
+        return value in values
+    if operator == "NotIn":
+        return value not in values
+    if operator == "Exists":
+        return value is not None
+    if operator == "DoesNotExist":
+        return value is None
+    if value is None or not value.lstrip("-").isdecimal():
+        return False
+    return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])
 
 
 def requirements(labels: Mapping[str, str] | None, expressions: Iterable[Json] = ()) -> list[Json]:
@@ -129,21 +142,29 @@ def requirements(labels: Mapping[str, str] | None, expressions: Iterable[Json] =
 
 
 def parse_selector(text: str) -> list[Json]:
-    found = []
-    at = 0
-    while at < len(text):
-        if not (match := _REQUIREMENT.match(text, at)) or (match[1] and (match[3] or match[5])):
+    parsed = []
+    position = 0
+    while position < len(text):
+        match = _REQUIREMENT.match(text, position)
+        if not match or (match[1] and (match[3] or match[5])):
             raise UsageError(f"{text!r} is not a label selector.", "Write it like app=llm,tier!=test.")
-        absent, key, sign, value, word, listed = match.groups()
-        operator = "NotIn" if sign == "!=" or word == "notin" else "In" if sign or word else "Exists"
+        negated, key, sign, value, word, listed = match.groups()
+        if negated:
+            operator = "DoesNotExist"
+        elif sign == "!=" or word == "notin":
+            operator = "NotIn"
+        elif sign or word:
+            operator = "In"
+        else:
+            operator = "Exists"
         values = [value] if sign else [each.strip() for each in (listed or "").split(",")]
-        found.append({"key": key, "operator": "DoesNotExist" if absent else operator, "values": values})
-        at = match.end()
-    return found
+        parsed.append({"key": key, "operator": operator, "values": values})
+        position = match.end()
+    return parsed
 
 
 def selects(wanted: list[Json], item: Json) -> bool:
-    return all(meets(dig(item, "metadata.labels", {}), each) for each in wanted)
+    return all(meets_requirement(dig(item, "metadata.labels", {}), each) for each in wanted)
 
 
 def tolerates(spec: Json, taint: Json) -> bool:

@@ -9,7 +9,7 @@ API_ACCESS_MOUNT: Json = {
     "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount",
     "readOnly": True,
 }
-"""For the one container of a pod that is to have its token."""
+"""Gives the service account's token to one container, and not to the whole pod."""
 API_ACCESS: Json = {
     "name": "api-access",
     "projected": {

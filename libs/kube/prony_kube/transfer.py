@@ -39,28 +39,34 @@ async def receive(chunks: AsyncIterable[bytes], path: Path, size: int, sha256: s
                     break
                 draft.write(chunk)
             if digest.hexdigest() != sha256 or draft.tell() != size:
-                raise Damaged(f"{path.name} did not arrive as it was listed.", "Try again.")
+                raise Damaged(f"{path.name} arrived with the wrong size or checksum.", "Try again.")
             await asyncio.to_thread(commit, draft, path)
     finally:
         draft_path.unlink(missing_ok=True)
 
 
 @lru_cache(MAX_FILES)
-def _digest(path: Path, _version: tuple[int, int, int]) -> str:
+def _cached_sha256(path: Path, _version: tuple[int, int, int]) -> str:
     return sha256_of(path)
 
 
+def _is_in_finished_run(folder: Path, root: Path) -> bool:
+    return any((each / READY_MARKER).exists() for each in (folder, *folder.parents) if each.is_relative_to(root))
+
+
 def result_files(root: Path, only_finished_runs: bool = False) -> list[File]:
-    """Those with plain names, and not what a restart moved aside."""
+    """Leaves out files with unsafe names, hidden folders, and results that a restart moved aside."""
     files = []
-    for place, folders, found in os.walk(root):
-        folders[:] = sorted(name for name in folders if name != "earlier" and not name.startswith("."))
-        folder = Path(place)
-        owners = (each for each in (folder, *folder.parents) if each.is_relative_to(root))
-        if not only_finished_runs or any((each / READY_MARKER).exists() for each in owners):
-            for path in (folder / name for name in sorted(found)):
-                with suppress(msgspec.ValidationError, FileNotFoundError):
-                    name = msgspec.convert(path.relative_to(root).as_posix(), FilePath)
-                    stat = path.stat()
-                    files.append(File(name, stat.st_size, _digest(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))))
+    for directory, subfolders, file_names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if name != "earlier" and not name.startswith("."))
+        folder = Path(directory)
+        if only_finished_runs and not _is_in_finished_run(folder, root):
+            continue
+        for file_name in sorted(file_names):
+            path = folder / file_name
+            with suppress(msgspec.ValidationError, FileNotFoundError):
+                name = msgspec.convert(path.relative_to(root).as_posix(), FilePath)
+                stat = path.stat()
+                version = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+                files.append(File(name, stat.st_size, _cached_sha256(path, version)))
     return files[:MAX_FILES]

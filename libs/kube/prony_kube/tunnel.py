@@ -13,13 +13,13 @@ from prony_kube.api import Api
 from prony_kube.names import POD, Json
 from prony_kube.transfer import CHUNK
 
-DATA = 0
-OUTPUT = 1
-STATUS = 3
+DATA_CHANNEL = 0
+STDOUT_CHANNEL = 1
+STATUS_CHANNEL = 3
 
 
 class Tunnel:
-    """Each connection to `url` goes to the pod that `find` names then, so a replaced pod is picked up."""
+    """Calls `find` for the pod's name on each connection to `url`, so that it follows a pod that is replaced."""
 
     url = ""
     error: PronyError | None = None
@@ -30,22 +30,26 @@ class Tunnel:
         self._namespace = namespace
         self._find = find
         self._port = port
-        self._carriers: set[asyncio.Task[None]] = set()
+        self._connections: set[asyncio.Task[None]] = set()
 
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def send(socket: aiohttp.ClientWebSocketResponse) -> None:
             while data := await reader.read(CHUNK):
-                await socket.send_bytes(bytes([DATA]) + data)
+                await socket.send_bytes(bytes([DATA_CHANNEL]) + data)
 
         async def receive(socket: aiohttp.ClientWebSocketResponse) -> None:
-            greeted = set[int]()  # each channel begins with the port's number
+            opened = set[int]()  # a channel's first message is only the port's number
             async for message in socket:
-                if message.type != aiohttp.WSMsgType.BINARY or (message.data[0] in greeted - {DATA}):
+                if message.type != aiohttp.WSMsgType.BINARY:
                     return
-                if message.data[0] in greeted:
+                channel = message.data[0]
+                if channel not in opened:
+                    opened.add(channel)
+                elif channel == DATA_CHANNEL:
                     writer.write(message.data[1:])
                     await writer.drain()
-                greeted.add(message.data[0])
+                else:  # the other channel carries errors
+                    return
 
         with closing(writer), suppress(OSError):
             try:
@@ -57,8 +61,9 @@ class Tunnel:
                 self.error = error
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._carriers.add(task := asyncio.create_task(self._carry(reader, writer)))
-        task.add_done_callback(self._carriers.discard)
+        task = asyncio.create_task(self._forward(reader, writer))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
 
     @asynccontextmanager
     async def listening(self, port: int) -> AsyncIterator["Tunnel"]:
@@ -71,9 +76,9 @@ class Tunnel:
             yield self
         finally:
             server.close()
-            for task in self._carriers:
+            for task in self._connections:
                 task.cancel()
-            await asyncio.gather(*self._carriers, return_exceptions=True)
+            await asyncio.gather(*self._connections, return_exceptions=True)
 
 
 async def output_of(api: Api, namespace: str, pod: str, container: str, command: list[str]) -> bytes:
@@ -82,8 +87,12 @@ async def output_of(api: Api, namespace: str, pod: str, container: str, command:
     status = bytearray()
     async with api.channels(POD.path(namespace, pod, "exec"), query) as socket:
         async for message in socket:
-            if message.type == aiohttp.WSMsgType.BINARY and message.data[0] in (OUTPUT, STATUS):
-                (output if message.data[0] == OUTPUT else status).extend(message.data[1:])
+            if message.type != aiohttp.WSMsgType.BINARY:
+                continue
+            if message.data[0] == STDOUT_CHANNEL:
+                output += message.data[1:]
+            elif message.data[0] == STATUS_CHANNEL:
+                status += message.data[1:]
     if msgspec.json.decode(status or b"{}", type=Json).get("status") != "Success":
         raise PronyError(f"{' '.join(command)} failed in {pod}.")
     return bytes(output)

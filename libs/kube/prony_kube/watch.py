@@ -8,7 +8,7 @@ from typing import Generic, NoReturn, TypeVar
 import msgspec
 import structlog
 
-from prony_kube.api import Api, ApiError, trimmed
+from prony_kube.api import Api, ApiError, without_bookkeeping
 from prony_kube.names import Json, Kind
 
 Key = TypeVar("Key", bound=Hashable)
@@ -31,18 +31,18 @@ async def changes(
     seconds = round(WATCH_S * random.uniform(1, 2))
     query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, "timeoutSeconds": seconds}
     # Bookmarks come every minute, so a longer silence is a dead connection.
-    async with api.open("GET", kind.path(namespace), query | selectors, quiet_s=150) as response:
+    async with api.open("GET", kind.path(namespace), query | selectors, read_timeout_s=150) as response:
         async for line in response.content:
             if not line.endswith(b"\n"):
                 return
             event = msgspec.json.decode(line, type=Json)
             if event["type"] == "ERROR":
                 raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
-            yield event["type"], trimmed(event["object"])
+            yield event["type"], without_bookkeeping(event["object"])
 
 
 class Mirror:
-    """`changed` is told of each object that came, changed or went."""
+    """Calls `changed(item, present)` for each object that is added, modified or deleted."""
 
     def __init__(
         self, api: Api, kind: Kind, namespace: str | None, changed: Callable[[Json, bool], None], **selectors: str
@@ -55,7 +55,7 @@ class Mirror:
         self._known: dict[str, Json] = {}
         self.synced = asyncio.Event()
 
-    def _note(self, item: Json, present: bool) -> None:
+    def _record(self, item: Json, present: bool) -> None:
         if present:
             self._known[item["metadata"]["uid"]] = item
         else:
@@ -69,28 +69,31 @@ class Mirror:
             version = page["metadata"]["resourceVersion"]
             for item in page["items"]:
                 gone.pop(item["metadata"]["uid"], None)
-                self._note(item, True)
+                self._record(item, True)
         for item in gone.values():
-            self._note(item, False)
+            self._record(item, False)
         self.synced.set()
         return version
 
-    async def run(self, patient: bool = True) -> NoReturn:
-        """Unless it is `patient`, a refusal ends it at once, and an outage after some minutes."""
+    async def run(self, retry_forever: bool = True) -> NoReturn:
+        """Without `retry_forever`, a refusal raises at once, and an outage raises after a few minutes."""
         version = ""
         failures = 0
         while True:
             try:
                 version = version or await self._list()
-                async for what, item in changes(self._api, self._kind, self._namespace, version, **self._selectors):
+                async for event_type, item in changes(
+                    self._api, self._kind, self._namespace, version, **self._selectors
+                ):
                     version = item["metadata"]["resourceVersion"]
                     failures = 0
-                    if what != "BOOKMARK":
-                        self._note(item, what != "DELETED")
+                    if event_type != "BOOKMARK":
+                        self._record(item, event_type != "DELETED")
             except ApiError as error:
-                if not patient and (error.status in (401, 403, 404) or failures > OUTAGE_TRIES):
+                if not retry_forever and (error.status in (401, 403, 404) or failures > OUTAGE_TRIES):
                     raise
-                version = "" if error.status in (410, 504) else version
+                if error.status in (410, 504):
+                    version = ""
                 if error.status != 410:
                     structlog.get_logger().warning("cannot watch", kind=self._kind.name, error=error.cause)
             await asyncio.sleep(back_off(failures, LONGEST_REWATCH_S))
@@ -98,44 +101,44 @@ class Mirror:
 
 
 class WorkQueue(Generic[Key]):
-    """Each key is worked on by one task at a time, and apart from the others, so that none can stall another."""
+    """One task at a time works on a key. Different keys run concurrently, so that one cannot stall the rest."""
 
     def __init__(self, work: Callable[[Key], Awaitable[float | None]], at_once: int) -> None:
-        """`work` returns the seconds after which it wants another turn. If it raises, it gets one after a back-off."""
+        """`work` returns the seconds until it should run again, or None. If it raises, it is retried with back-off."""
         self._work = work
         self._at_once = at_once
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
-        self._wanted = set[Key]()
-        self._busy = set[Key]()
+        self._pending = set[Key]()
+        self._running = set[Key]()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
 
     def add(self, key: Key) -> None:
-        if key not in self._wanted:
-            self._wanted.add(key)
-            if key not in self._busy:
+        if key not in self._pending:
+            self._pending.add(key)
+            if key not in self._running:
                 self._ready.put_nowait(key)
 
-    async def _turn(self, key: Key) -> None:
+    async def _process(self, key: Key) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()
         try:
-            again_s = await self._work(key)
+            delay_s = await self._work(key)
             self._failures.pop(key, None)
-        except Exception:  # the work has reported it
+        except Exception:  # `work` logs its own errors
             self._failures[key] = self._failures.get(key, -1) + 1
-            again_s = back_off(self._failures[key])
-        if again_s is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(again_s, self.add, key)
+            delay_s = back_off(self._failures[key])
+        if delay_s is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(delay_s, self.add, key)
 
     async def _serve(self) -> NoReturn:
         while True:
             key = await self._ready.get()
-            self._wanted.discard(key)
-            self._busy.add(key)
-            await self._turn(key)
-            self._busy.discard(key)
-            if key in self._wanted:
+            self._pending.discard(key)
+            self._running.add(key)
+            await self._process(key)
+            self._running.discard(key)
+            if key in self._pending:
                 self._ready.put_nowait(key)
 
     async def run(self) -> None:

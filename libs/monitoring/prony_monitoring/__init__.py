@@ -1,1 +1,1 @@
-"""What the commands, the alerts and the dashboards share: named queries, checks, and the reading of kernel logs."""
+"""The named Prometheus queries, and the types that the cluster service, the node agent and the dashboard exchange."""

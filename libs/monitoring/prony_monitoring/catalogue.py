@@ -1,6 +1,6 @@
 """Every named query. Rates are over five minutes, since samples may be a minute apart."""
 
-from prony_monitoring.promql import Query, either, of_gpu, on_node, series
+from prony_monitoring.promql import Query, either, per_gpu, series, with_node
 
 GPU = ("node", "gpu")
 POD = ("namespace", "pod")
@@ -8,7 +8,7 @@ SERVER = ("namespace", "model_name")
 RUN = ("namespace", "benchmark")
 PORT = ("node", "device", "port")
 DEVICE = ("node", "device")
-# Dense FP16, by a pattern for DCGM's modelName. The first that matches counts.
+# Dense FP16 peaks, by a pattern for DCGM's modelName. The first match is used.
 PEAK_TFLOPS = {
     "GB200": 2500,
     "B200": 2250,
@@ -25,23 +25,23 @@ REAL_NICS = 'device!~"lo|veth.*|cali.*|lxc.*|cni.*|flannel.*|docker.*|br-.*"'
 REAL_DISKS = 'device!~"(loop|ram|dm-|md).*"'
 FILESYSTEMS = 'fstype!~"tmpfs|overlay|squashfs|ramfs"'
 CONTAINERS = 'container!="",container!="POD"'
-SHORT_CALLS = 'verb!~"WATCH|CONNECT",subresource!~"log|proxy|exec|portforward|attach"'
+SHORT_API_CALLS = 'verb!~"WATCH|CONNECT",subresource!~"log|proxy|exec|portforward|attach"'
 
 
 def rate(selector: str) -> str:
     return f"rate({selector}[5m])"
 
 
-def host(name: str, matchers: str = "") -> str:
+def node_series(name: str, matchers: str = "") -> str:
     return series(name, matchers, "node")
 
 
-def now(name: str, matchers: str = "") -> str:
-    return on_node(host(name, matchers))
+def node_gauge(name: str, matchers: str = "") -> str:
+    return with_node(node_series(name, matchers))
 
 
-def per_second(name: str, matchers: str = "") -> str:
-    return on_node(rate(host(name, matchers)))
+def node_rate(name: str, matchers: str = "") -> str:
+    return with_node(rate(node_series(name, matchers)))
 
 
 def dcgm(field: str, matchers: str = "") -> str:
@@ -56,55 +56,59 @@ def mean(selector: str) -> str:
     return f"avg_over_time({selector}[5m])"
 
 
-def both(nvidia: str, *others: str) -> str:
-    return either(*map(of_gpu, (nvidia, *others)))
+def any_vendor(nvidia: str, *others: str) -> str:
+    return either(*map(per_gpu, (nvidia, *others)))
 
 
-def slices(selector: str, fold: str = "sum") -> str:
-    """Of a GPU's MIG instances, or AMD's partitions."""
-    return f"{fold} without (GPU_I_ID, gpu_partition_id) ({of_gpu(selector, 'GPU_I_ID', 'gpu_partition_id')})"
+def over_partitions(selector: str, operator: str = "sum") -> str:
+    """Combines a GPU's MIG instances, or AMD's partitions."""
+    return f"{operator} without (GPU_I_ID, gpu_partition_id) ({per_gpu(selector, 'GPU_I_ID', 'gpu_partition_id')})"
 
 
-def state(name: str, matchers: str = "") -> str:
-    """kube-state-metrics may run twice."""
+def kube_state(name: str, matchers: str = "") -> str:
+    """A kube-state-metrics series, counted once even if that runs twice."""
     return f"max without (instance, job) ({series(name, matchers, 'node' if '_node_' in name else 'namespace')})"
 
 
-def server(vllm: str, *others: str) -> str:
+def server_series(vllm: str, *others: str) -> str:
     return series("|".join([f"((ray_)?vllm:|trtllm_)?({vllm})", *others]), "", "namespace")
 
 
-def counter_of_servers(*names: str) -> str:
-    """rate() drops the name, so each is taken on its own."""
+def server_rate(*names: str) -> str:
+    """rate() drops the metric's name, so each name needs its own call."""
     return either(*(rate(series(name, "", "namespace")) for name in names))
 
 
-def of_chips(name: str, chips: str, sensors: str = "") -> str:
-    """Of the hwmon chips with such a driver, and the sensors with such a label."""
-    drivers = host("node_hwmon_chip_names", f'chip_name=~"{chips}"')
-    labels = host("node_hwmon_sensor_label", f'label=~"{sensors}"')
-    return on_node(
-        f"{host(name)} and on (instance, chip) {drivers}" + f" and on (instance, chip, sensor) {labels}" * bool(sensors)
-    )
+def hwmon(name: str, chips: str, sensors: str = "") -> str:
+    """A hwmon metric, for the chips whose driver matches `chips` and the sensors whose label matches `sensors`."""
+    drivers = node_series("node_hwmon_chip_names", f'chip_name=~"{chips}"')
+    expression = f"{node_series(name)} and on (instance, chip) {drivers}"
+    if sensors:
+        labels = node_series("node_hwmon_sensor_label", f'label=~"{sensors}"')
+        expression += f" and on (instance, chip, sensor) {labels}"
+    return with_node(expression)
 
 
 def temperature(chips: str, sensors: str = "") -> str:
-    return of_chips("node_hwmon_temp_celsius", chips, sensors)
+    return hwmon("node_hwmon_temp_celsius", chips, sensors)
 
 
-_USED = either(slices(dcgm("DEV_FB_USED")), slices(amd("gpu_used_vram")))
-_WHOLE = either(slices(f"{dcgm('DEV_FB_USED')} + {dcgm('DEV_FB_FREE')}"), slices(amd("gpu_total_vram")))
+_GPU_MEMORY_USED = either(over_partitions(dcgm("DEV_FB_USED")), over_partitions(amd("gpu_used_vram")))
+_GPU_MEMORY_TOTAL = either(
+    over_partitions(f"{dcgm('DEV_FB_USED')} + {dcgm('DEV_FB_FREE')}"), over_partitions(amd("gpu_total_vram"))
+)
 _TFLOPS = either(
     *(
-        slices(mean(dcgm("PROF_PIPE_TENSOR_ACTIVE", f'modelName=~".*{model}([^0-9].*)?"')), "avg") + f" * {peak}"
+        over_partitions(mean(dcgm("PROF_PIPE_TENSOR_ACTIVE", f'modelName=~".*{model}([^0-9].*)?"')), "avg")
+        + f" * {peak}"
         for model, peak in PEAK_TFLOPS.items()
     )
 )
-_REASONS = of_gpu(series("DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS", "", "Hostname"))
+_REASONS = per_gpu(series("DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS", "", "Hostname"))
 _GPUS = 'resource=~"nvidia_com_gpu|amd_com_gpu"'
-_ACTIVE = f"""and on (namespace, pod) {state("kube_pod_status_phase", 'phase=~"Pending|Running"')} == 1"""
+_ACTIVE = f"""and on (namespace, pod) {kube_state("kube_pod_status_phase", 'phase=~"Pending|Running"')} == 1"""
 _WATTS = (mean(amd(f"gpu_{name}")) for name in ("power_usage", "package_power", "average_package_power"))
-_BOARD_WATTS = both(mean(dcgm("DEV_POWER_USAGE")), *_WATTS)
+_BOARD_WATTS = any_vendor(mean(dcgm("DEV_POWER_USAGE")), *_WATTS)
 _TOKENS = (
     "((ray_)?vllm:|sglang:)?generation_tokens_total",
     "tgi_request_generated_tokens_sum",
@@ -112,27 +116,32 @@ _TOKENS = (
 )
 _KINDS = {"Deployment": "deployment_status_replicas", "StatefulSet": "statefulset_replicas", "Job": "job_status_active"}
 _WORKLOADS = either(
-    *(f'label_replace({state(f"kube_{name}")} > bool 0, "kind", "{kind}", "", "")' for kind, name in _KINDS.items())
+    *(
+        f'label_replace({kube_state(f"kube_{name}")} > bool 0, "kind", "{kind}", "", "")'
+        for kind, name in _KINDS.items()
+    )
 )
 _NODE_WATTS = either(
-    of_chips("node_hwmon_power_average_watt", ".*power_meter"), now("ipmi_dcmi_power_consumption_watts")
+    hwmon("node_hwmon_power_average_watt", ".*power_meter"), node_gauge("ipmi_dcmi_power_consumption_watts")
 )
 
 QUERIES: dict[str, Query] = {
     # The cluster
-    "nodes": Query("Nodes", "none", state("kube_node_info"), ()),
+    "nodes": Query("Nodes", "none", kube_state("kube_node_info"), ()),
     "nodes_not_ready": Query(
-        "Not ready", "none", "1 - " + state("kube_node_status_condition", 'condition="Ready",status="true"')
+        "Not ready", "none", "1 - " + kube_state("kube_node_status_condition", 'condition="Ready",status="true"')
     ),
     "node_conditions": Query(
         "Pressure and GPU faults",
         "none",
-        state("kube_node_status_condition", 'condition=~".*Pressure|GpuFault",status="true"'),
+        kube_state("kube_node_status_condition", 'condition=~".*Pressure|GpuFault",status="true"'),
         ("node", "condition"),
     ),
-    "pods": Query("Pods", "none", state("kube_pod_status_phase"), ("phase",)),
+    "pods": Query("Pods", "none", kube_state("kube_pod_status_phase"), ("phase",)),
     "workloads": Query("Workloads", "none", _WORKLOADS, ("kind",)),
-    "pods_pending": Query("Pending pods", "none", state("kube_pod_status_phase", 'phase="Pending"'), ("namespace",)),
+    "pods_pending": Query(
+        "Pending pods", "none", kube_state("kube_pod_status_phase", 'phase="Pending"'), ("namespace",)
+    ),
     "pod_restarts": Query(
         "Restarts in 15 min",
         "none",
@@ -145,34 +154,34 @@ QUERIES: dict[str, Query] = {
         f"changes({series('kube_deployment_spec_replicas|kube_statefulset_replicas', '', 'namespace')}[15m])",
         ("namespace",),
     ),
-    "gpus_allocatable": Query("GPUs", "none", state("kube_node_status_allocatable", _GPUS)),
+    "gpus_allocatable": Query("GPUs", "none", kube_state("kube_node_status_allocatable", _GPUS)),
     "gpus_requested": Query(
         "GPUs in use, by team",
         "none",
-        f"""{state("kube_pod_container_resource_requests", f'{_GPUS},node!=""')} {_ACTIVE}""",
+        f"""{kube_state("kube_pod_container_resource_requests", f'{_GPUS},node!=""')} {_ACTIVE}""",
         ("namespace",),
     ),
     "gpu_quota_used": Query(
         "GPU quota in use",
         "percent",
-        state("kube_resourcequota", 'resource=~".*/gpu",type="used"'),
+        kube_state("kube_resourcequota", 'resource=~".*/gpu",type="used"'),
         ("namespace",),
         "ratio",
-        state("kube_resourcequota", 'resource=~".*/gpu",type="hard"'),
+        kube_state("kube_resourcequota", 'resource=~".*/gpu",type="hard"'),
     ),
     "cpu_utilization": Query(
         "CPU",
         "percent",
-        per_second("node_cpu_seconds_total", 'mode!="idle"'),
-        fold="ratio",
-        over=per_second("node_cpu_seconds_total"),
+        node_rate("node_cpu_seconds_total", 'mode!="idle"'),
+        aggregation="ratio",
+        denominator=node_rate("node_cpu_seconds_total"),
     ),
     "memory_utilization": Query(
         "Memory",
         "percent",
-        on_node(f"{host('node_memory_MemTotal_bytes')} - {host('node_memory_MemAvailable_bytes')}"),
-        fold="ratio",
-        over=now("node_memory_MemTotal_bytes"),
+        with_node(f"{node_series('node_memory_MemTotal_bytes')} - {node_series('node_memory_MemAvailable_bytes')}"),
+        aggregation="ratio",
+        denominator=node_gauge("node_memory_MemTotal_bytes"),
     ),
     "pod_cpu": Query(
         "CPU cores, by pod", "none", rate(series("container_cpu_usage_seconds_total", CONTAINERS, "pod")), POD
@@ -196,7 +205,11 @@ QUERIES: dict[str, Query] = {
     ),
     # The control plane
     "apiserver_latency": Query(
-        "API server p99", "s", rate(series("apiserver_request_duration_seconds_bucket", SHORT_CALLS)), ("verb",), "p99"
+        "API server p99",
+        "s",
+        rate(series("apiserver_request_duration_seconds_bucket", SHORT_API_CALLS)),
+        ("verb",),
+        "p99",
     ),
     "apiserver_requests": Query("API server requests", "reqps", rate(series("apiserver_request_total")), ("code",)),
     "apiserver_errors": Query(
@@ -219,34 +232,42 @@ QUERIES: dict[str, Query] = {
     ),
     "scheduler_pending": Query("Pods in the scheduler's queues", "none", series("scheduler_pending_pods"), ("queue",)),
     "scheduler_preemptions": Query("Preemptions", "ops", rate(series("scheduler_preemption_attempts_total")), ()),
-    "kubelet_pods": Query("Pods on each kubelet", "none", now("kubelet_running_pods")),
+    "kubelet_pods": Query("Pods on each kubelet", "none", node_gauge("kubelet_running_pods")),
     # GPUs
     "gpu_utilization": Query(
         "GPU use",
         "percent",
         either(
-            both(mean(dcgm("DEV_GPU_UTIL")), mean(amd("gpu_gfx_activity"))),
-            "100 * " + slices(mean(dcgm("PROF_GR_ENGINE_ACTIVE")), "avg"),
+            any_vendor(mean(dcgm("DEV_GPU_UTIL")), mean(amd("gpu_gfx_activity"))),
+            "100 * " + over_partitions(mean(dcgm("PROF_GR_ENGINE_ACTIVE")), "avg"),
         ),
         GPU,
         "avg",
     ),
     "gpu_tflops": Query("Tensor TFLOPS (FP16, estimated)", "none", _TFLOPS, GPU),
-    "gpu_tflops_each": Query("Tensor TFLOPS a GPU (FP16, estimated)", "none", _TFLOPS, GPU, "avg"),
-    "gpu_memory": Query("GPU memory in use", "percent", _USED, GPU, "ratio", _WHOLE),
+    "gpu_tflops_each": Query("Tensor TFLOPS per GPU (FP16, estimated)", "none", _TFLOPS, GPU, "avg"),
+    "gpu_memory": Query("GPU memory in use", "percent", _GPU_MEMORY_USED, GPU, "ratio", _GPU_MEMORY_TOTAL),
     "gpu_power": Query("GPU power", "watt", _BOARD_WATTS, GPU),
     "gpu_temperature": Query(
-        "GPU temperature", "celsius", both(dcgm("DEV_GPU_TEMP"), amd("gpu_junction_temperature")), GPU, "max"
+        "GPU temperature", "celsius", any_vendor(dcgm("DEV_GPU_TEMP"), amd("gpu_junction_temperature")), GPU, "max"
     ),
     "gpu_memory_temperature": Query(
-        "GPU memory temperature", "celsius", both(dcgm("DEV_MEMORY_TEMP"), amd("gpu_memory_temperature")), GPU, "max"
+        "GPU memory temperature",
+        "celsius",
+        any_vendor(dcgm("DEV_MEMORY_TEMP"), amd("gpu_memory_temperature")),
+        GPU,
+        "max",
     ),
-    "gpu_fan": Query("GPU fans", "percent", both(dcgm("DEV_FAN_SPEED")), GPU, "max"),
+    "gpu_fan": Query("GPU fans", "percent", any_vendor(dcgm("DEV_FAN_SPEED")), GPU, "max"),
     "gpu_clock": Query(
-        "GPU clock", "rotmhz", both(dcgm("DEV_SM_CLOCK"), amd("gpu_clock", 'clock_type=~"(?i).*system"')), GPU, "avg"
+        "GPU clock",
+        "rotmhz",
+        any_vendor(dcgm("DEV_SM_CLOCK"), amd("gpu_clock", 'clock_type=~"(?i).*system"')),
+        GPU,
+        "avg",
     ),
     "gpu_slowdown": Query(
-        "Slowed by heat or a power brake",
+        "Throttled by heat or a power brake",
         "none",
         "(" + " + ".join(f"floor({_REASONS} / {bit}) % 2" for bit in SLOWDOWNS) + ") > bool 0",
         GPU,
@@ -254,47 +275,47 @@ QUERIES: dict[str, Query] = {
     "ecc_uncorrectable": Query(
         "Uncorrectable ECC errors",
         "ops",
-        both(rate(dcgm("DEV_ECC_DBE_VOL_TOTAL")), rate(amd("gpu_ecc_uncorrect_total"))),
+        any_vendor(rate(dcgm("DEV_ECC_DBE_VOL_TOTAL")), rate(amd("gpu_ecc_uncorrect_total"))),
         GPU,
     ),
     "ecc_correctable": Query(
         "Correctable ECC errors",
         "ops",
-        both(rate(dcgm("DEV_ECC_SBE_VOL_TOTAL")), rate(amd("gpu_ecc_correct_total"))),
+        any_vendor(rate(dcgm("DEV_ECC_SBE_VOL_TOTAL")), rate(amd("gpu_ecc_correct_total"))),
         GPU,
     ),
-    "row_remap_failure": Query("Row remapping has failed", "none", both(dcgm("DEV_ROW_REMAP_FAILURE")), GPU),
-    "last_xid": Query("Last Xid, from DCGM", "none", both(dcgm("DEV_XID_ERRORS")), GPU, "max"),
+    "row_remap_failure": Query("Row remapping has failed", "none", any_vendor(dcgm("DEV_ROW_REMAP_FAILURE")), GPU),
+    "last_xid": Query("Last Xid, from DCGM", "none", any_vendor(dcgm("DEV_XID_ERRORS")), GPU, "max"),
     "critical_xid": Query(
         "Last Xid, if it is critical",
         "none",
-        both(either(*(f"{dcgm('DEV_XID_ERRORS')} == {xid}" for xid in CRITICAL_XIDS))),
+        any_vendor(either(*(f"{dcgm('DEV_XID_ERRORS')} == {xid}" for xid in CRITICAL_XIDS))),
         GPU,
         "max",
     ),
     "kernel_events": Query(
-        "Kernel events since the boot", "none", now("prony_node_kernel_events_total"), ("node", "kind", "code")
+        "Kernel events since boot", "none", node_gauge("prony_node_kernel_events_total"), ("node", "kind", "code")
     ),
     "kernel_event_age": Query(
-        "Since the last kernel event",
+        "Time since the last kernel event",
         "s",
-        f"time() - {now('prony_node_kernel_event_timestamp_seconds')}",
+        f"time() - {node_gauge('prony_node_kernel_event_timestamp_seconds')}",
         ("node", "kind", "code", "severity"),
         "min",
     ),
     "kernel_log_readable": Query(
-        "The agent reads the kernel's log", "none", now("prony_node_kernel_log_readable"), fold="min"
+        "The agent reads the kernel's log", "none", node_gauge("prony_node_kernel_log_readable"), aggregation="min"
     ),
     "profiling_ready": Query(
-        "Ready for profiling", "none", now("prony_node_profiling_ready"), ("node", "check"), "min"
+        "Ready for profiling", "none", node_gauge("prony_node_profiling_ready"), ("node", "check"), "min"
     ),
     # The fabric
     "nvlink_throughput": Query(
         "NVLink, in and out",
         "Bps",
-        both(
+        any_vendor(
             f"{dcgm('PROF_NVLINK_TX_BYTES')} + {dcgm('PROF_NVLINK_RX_BYTES')}",
-            rate(host("prony_node_nvlink_bytes_total")),
+            rate(node_series("prony_node_nvlink_bytes_total")),
         ),
         GPU,
     ),
@@ -302,58 +323,60 @@ QUERIES: dict[str, Query] = {
         "XGMI, in and out",
         "Bps",
         "1000 * "
-        + of_gpu(f"sum without (link_index) ({rate(amd('gpu_xgmi_link_rx'))} + {rate(amd('gpu_xgmi_link_tx'))})"),
+        + per_gpu(f"sum without (link_index) ({rate(amd('gpu_xgmi_link_rx'))} + {rate(amd('gpu_xgmi_link_tx'))})"),
         GPU,
     ),
     "pcie_throughput": Query(
         "PCIe, in and out",
         "Bps",
-        both(f"{dcgm('PROF_PCIE_TX_BYTES')} + {dcgm('PROF_PCIE_RX_BYTES')}", amd("pcie_bandwidth") + " * 125000"),
+        any_vendor(f"{dcgm('PROF_PCIE_TX_BYTES')} + {dcgm('PROF_PCIE_RX_BYTES')}", amd("pcie_bandwidth") + " * 125000"),
         GPU,
     ),
     "pcie_replays": Query(
-        "PCIe replays", "ops", both(rate(dcgm("DEV_PCIE_REPLAY_COUNTER")), rate(amd("pcie_replay_count"))), GPU
+        "PCIe replays", "ops", any_vendor(rate(dcgm("DEV_PCIE_REPLAY_COUNTER")), rate(amd("pcie_replay_count"))), GPU
     ),
     "pcie_aer": Query(
-        "PCIe AER errors", "ops", per_second("prony_node_pcie_aer_errors_total"), ("node", "device", "severity")
+        "PCIe AER errors", "ops", node_rate("prony_node_pcie_aer_errors_total"), ("node", "device", "severity")
     ),
-    "pcie_lanes_lost": Query("PCIe lanes lost", "none", now("prony_node_pcie_lanes_lost"), DEVICE),
+    "pcie_lanes_lost": Query("PCIe lanes lost", "none", node_gauge("prony_node_pcie_lanes_lost"), DEVICE),
     "infiniband_in": Query(
-        "InfiniBand and RoCE in", "Bps", per_second("node_infiniband_port_data_received_bytes_total"), PORT
+        "InfiniBand and RoCE in", "Bps", node_rate("node_infiniband_port_data_received_bytes_total"), PORT
     ),
     "infiniband_out": Query(
-        "InfiniBand and RoCE out", "Bps", per_second("node_infiniband_port_data_transmitted_bytes_total"), PORT
+        "InfiniBand and RoCE out", "Bps", node_rate("node_infiniband_port_data_transmitted_bytes_total"), PORT
     ),
     "infiniband_link_downs": Query(
         "InfiniBand links that went down in 15 min",
         "none",
-        on_node(f"increase({host('node_infiniband_link_downed_total')}[15m])"),
+        with_node(f"increase({node_series('node_infiniband_link_downed_total')}[15m])"),
         PORT,
     ),
     "roce_trouble": Query(
-        "RoCEv2 congestion and retries", "ops", per_second("prony_node_rdma_events_total"), ("node", "counter")
+        "RoCEv2 congestion and retries", "ops", node_rate("prony_node_rdma_events_total"), ("node", "counter")
     ),
-    "fabric_ready": Query("NVLink fabric is ready", "none", now("prony_node_fabric_ready"), GPU, "min"),
-    "fabric_cliques": Query("GPUs in each clique", "none", now("prony_node_fabric_clique_info"), ("node", "clique")),
-    "imex_ready": Query("IMEX is ready", "none", now("prony_node_imex_ready"), ("node", "part"), "min"),
-    "c2c_links_down": Query("C2C links that are down", "none", now("prony_node_c2c_links_down"), GPU),
+    "fabric_ready": Query("NVLink fabric is ready", "none", node_gauge("prony_node_fabric_ready"), GPU, "min"),
+    "fabric_cliques": Query(
+        "GPUs in each clique", "none", node_gauge("prony_node_fabric_clique_info"), ("node", "clique")
+    ),
+    "imex_ready": Query("IMEX is ready", "none", node_gauge("prony_node_imex_ready"), ("node", "part"), "min"),
+    "c2c_links_down": Query("C2C links that are down", "none", node_gauge("prony_node_c2c_links_down"), GPU),
     "gpu_recovery_action": Query(
-        "A GPU needs a reset or a reboot", "none", now("prony_node_gpu_recovery_action"), GPU, "max"
+        "A GPU needs a reset or a reboot", "none", node_gauge("prony_node_gpu_recovery_action"), GPU, "max"
     ),
     # Storage, the network and the hardware
-    "network_in": Query("Network in", "Bps", per_second("node_network_receive_bytes_total", REAL_NICS)),
-    "network_out": Query("Network out", "Bps", per_second("node_network_transmit_bytes_total", REAL_NICS)),
+    "network_in": Query("Network in", "Bps", node_rate("node_network_receive_bytes_total", REAL_NICS)),
+    "network_out": Query("Network out", "Bps", node_rate("node_network_transmit_bytes_total", REAL_NICS)),
     "network_errors": Query(
         "Network errors",
         "ops",
-        " + ".join(per_second(f"node_network_{way}_errs_total", REAL_NICS) for way in ("receive", "transmit")),
+        " + ".join(node_rate(f"node_network_{way}_errs_total", REAL_NICS) for way in ("receive", "transmit")),
     ),
     "disk_full": Query(
         "File systems in use",
         "percent",
-        on_node(
-            f"100 - 100 * {host('node_filesystem_avail_bytes', FILESYSTEMS)} / "
-            f"({host('node_filesystem_size_bytes')} > 0)"
+        with_node(
+            f"100 - 100 * {node_series('node_filesystem_avail_bytes', FILESYSTEMS)} / "
+            f"({node_series('node_filesystem_size_bytes')} > 0)"
         ),
         ("node", "mountpoint"),
         "max",
@@ -361,38 +384,42 @@ QUERIES: dict[str, Query] = {
     "disk_throughput": Query(
         "Disk reads and writes",
         "Bps",
-        " + ".join(per_second(f"node_disk_{way}_bytes_total", REAL_DISKS) for way in ("read", "written")),
+        " + ".join(node_rate(f"node_disk_{way}_bytes_total", REAL_DISKS) for way in ("read", "written")),
     ),
     "volume_full": Query(
-        "Claims in use",
+        "Volume space in use",
         "percent",
         series("kubelet_volume_stats_used_bytes", "", "namespace"),
         ("namespace", "persistentvolumeclaim"),
         "ratio",
         series("kubelet_volume_stats_capacity_bytes", "", "namespace"),
     ),
-    "node_power": Query("Node power", "watt", _NODE_WATTS, fold="max"),
-    "cpu_power": Query("CPU packages' power", "watt", per_second("node_rapl_package_joules_total")),
+    "node_power": Query("Node power", "watt", _NODE_WATTS, aggregation="max"),
+    "cpu_power": Query("CPU packages' power", "watt", node_rate("node_rapl_package_joules_total")),
     "fans": Query(
         "Fans",
         "rotrpm",
-        either(now("node_hwmon_fan_rpm"), now("ipmi_fan_speed_rpm")),
+        either(node_gauge("node_hwmon_fan_rpm"), node_gauge("ipmi_fan_speed_rpm")),
         ("node", "chip", "sensor", "name"),
         "max",
     ),
-    "fans_failed": Query("Fans in alarm", "none", now("node_hwmon_fan_alarm")),
-    "cpu_temperature": Query("CPU temperature", "celsius", temperature("coretemp|k10temp|zenpower|acpitz"), fold="max"),
-    "memory_temperature": Query("Memory temperature", "celsius", temperature("jc42|spd5118|.*dimm.*"), fold="max"),
+    "fans_failed": Query("Fans in alarm", "none", node_gauge("node_hwmon_fan_alarm")),
+    "cpu_temperature": Query(
+        "CPU temperature", "celsius", temperature("coretemp|k10temp|zenpower|acpitz"), aggregation="max"
+    ),
+    "memory_temperature": Query(
+        "Memory temperature", "celsius", temperature("jc42|spd5118|.*dimm.*"), aggregation="max"
+    ),
     "nic_temperature": Query(
-        "NIC temperature", "celsius", temperature("mlx5|mlxsw|bnxt_en|ice|i40e|ixgbe|i350bb"), fold="max"
+        "NIC temperature", "celsius", temperature("mlx5|mlxsw|bnxt_en|ice|i40e|ixgbe|i350bb"), aggregation="max"
     ),
     "transceiver_temperature": Query(
-        "Transceiver temperature", "celsius", temperature(".+", "(?i).*(module|sfp|front.panel).*"), fold="max"
+        "Transceiver temperature", "celsius", temperature(".+", "(?i).*(module|sfp|front.panel).*"), aggregation="max"
     ),
     "temperature_margin": Query(
-        "Below the critical temperature by",
+        "Margin to the critical temperature",
         "celsius",
-        on_node(f"({host('node_hwmon_temp_crit_celsius')} > 0) - {host('node_hwmon_temp_celsius')}"),
+        with_node(f"({node_series('node_hwmon_temp_crit_celsius')} > 0) - {node_series('node_hwmon_temp_celsius')}"),
         ("node", "chip"),
         "min",
     ),
@@ -401,7 +428,7 @@ QUERIES: dict[str, Query] = {
         "KV cache in use",
         "percent",
         "100 * max without (__name__) ("
-        + server("kv_cache_usage_perc|gpu_cache_usage_perc|kv_cache_utilization", "sglang:token_usage")
+        + server_series("kv_cache_usage_perc|gpu_cache_usage_perc|kv_cache_utilization", "sglang:token_usage")
         + ")",
         SERVER,
         "max",
@@ -409,7 +436,7 @@ QUERIES: dict[str, Query] = {
     "requests_running": Query(
         "Requests running",
         "none",
-        server(
+        server_series(
             "num_requests_running", "sglang:num_running_reqs", "tgi_batch_current_size", "llamacpp:requests_processing"
         ),
         SERVER,
@@ -417,7 +444,7 @@ QUERIES: dict[str, Query] = {
     "requests_waiting": Query(
         "Requests waiting",
         "none",
-        server(
+        server_series(
             "num_requests_waiting",
             "sglang:num_queue_reqs",
             "tgi_queue_size",
@@ -426,17 +453,15 @@ QUERIES: dict[str, Query] = {
         ),
         SERVER,
     ),
-    "server_tokens": Query("Output tokens", "ops", counter_of_servers(*_TOKENS), SERVER),
+    "server_tokens": Query("Output tokens", "ops", server_rate(*_TOKENS), SERVER),
     "server_ttft": Query(
         "Time to first token p99",
         "s",
-        counter_of_servers("((ray_)?vllm:|sglang:)?time_to_first_token_seconds_bucket"),
+        server_rate("((ray_)?vllm:|sglang:)?time_to_first_token_seconds_bucket"),
         SERVER,
         "p99",
     ),
-    "server_preemptions": Query(
-        "Preemptions", "ops", counter_of_servers("((ray_)?vllm:)?num_preemptions_total"), SERVER
-    ),
+    "server_preemptions": Query("Preemptions", "ops", server_rate("((ray_)?vllm:)?num_preemptions_total"), SERVER),
     # Prony
     "benchmark_progress": Query(
         "Progress", "percentunit", series("prony_benchmark_progress_ratio", "", "namespace"), RUN, "max"
@@ -532,7 +557,5 @@ QUERIES: dict[str, Query] = {
         ("account",),
     ),
     "slurm_quotas": Query("GPU limits", "none", series("prony_slurm_gpu_limit"), ("kind", "name", "scope"), "max"),
-    "alerts_firing": Query(
-        "Alerts that fire", "none", series("ALERTS", 'alertstate="firing"'), ("alertname", "severity")
-    ),
+    "alerts_firing": Query("Firing alerts", "none", series("ALERTS", 'alertstate="firing"'), ("alertname", "severity")),
 }

@@ -1,4 +1,4 @@
-"""A search of logs, whoever carries it out: a line, its level, and what is asked."""
+"""A log search and its result, the same for a log store, the Kubernetes API and a node agent."""
 
 import re
 from datetime import datetime
@@ -12,13 +12,14 @@ Source = Literal["container", "kernel", "journal", "kubelet", "runtime"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 MAX_LINES = 5000
 LONGEST_LINE = 4000
-_SAID = re.compile(
+_LEVEL_BY_INITIAL: dict[str, Level] = {"d": "debug", "t": "debug", "i": "info", "w": "warning"}
+_STATED_LEVEL = re.compile(
     r"(?:^|\"?(?i:level|severity|lvl)\"?[=:] ?\"?|\[)(?P<word>(?i:debug|trace|info|warn|err|fatal|crit|panic))"
     r"|\b(?P<loud>DEBUG|INFO|WARN|ERROR|FATAL|CRITICAL)|^(?P<klog>[IWEF])\d{4} "
 )
 
 
-class Line(Struct):
+class LogLine(Struct):
     time: datetime
     node: str
     source: str
@@ -28,8 +29,8 @@ class Line(Struct):
     """NAMESPACE/POD/CONTAINER."""
 
 
-class Search(Struct, kw_only=True, forbid_unknown_fields=True):
-    """`text` is taken as it is, in any letter case. `level` is the least."""
+class LogQuery(Struct, kw_only=True, forbid_unknown_fields=True):
+    """`text` is matched literally, ignoring case. `level` is the lowest level to show."""
 
     text: Annotated[str, Meta(max_length=1000)] = ""
     since: Annotated[datetime, Meta(tz=True)]
@@ -40,41 +41,41 @@ class Search(Struct, kw_only=True, forbid_unknown_fields=True):
     sources: list[Source] = []
     limit: Annotated[int, Meta(ge=1, le=MAX_LINES)] = 200
 
-    def wants(self, source: str) -> bool:
-        """A namespace has only containers."""
-        return source in (self.sources or (["container"] if self.namespace else SOURCES))
+    def includes(self, source: str) -> bool:
+        if self.sources:
+            return source in self.sources
+        if self.namespace:
+            return source == "container"
+        return source in SOURCES
 
-    def admits(self, line: Line) -> bool:
+    def matches(self, line: LogLine) -> bool:
         return (
             self.text.lower() in line.text.lower()
             and self.since <= line.time <= self.until
             and LEVELS.index(line.level) >= LEVELS.index(self.level)
-            and self.wants(line.source)
+            and self.includes(line.source)
         )
 
 
 def level_of(text: str, priority: int | None = None) -> Level:
-    """A program's own word counts before syslog's priority, which for most is the same on every line."""
-    if found := _SAID.search(text[:200]):
-        return {"d": LEVELS[0], "t": LEVELS[0], "i": LEVELS[1], "w": LEVELS[2]}.get(
-            found[found.lastgroup or 0][0].lower(), "error"
-        )
-    return (
-        "info"
-        if priority is None
-        else "error"
-        if priority <= 3
-        else "warning"
-        if priority == 4
-        else LEVELS[priority < 7]
-    )
+    """Prefers the level that the text states, since most programs log every line at one syslog priority."""
+    if stated := _STATED_LEVEL.search(text[:200]):
+        initial = stated[stated.lastgroup or 0][0].lower()
+        return _LEVEL_BY_INITIAL.get(initial, "error")
+    if priority is None:
+        return "info"
+    if priority <= 3:
+        return "error"
+    if priority == 4:
+        return "warning"
+    return "info" if priority < 7 else "debug"
 
 
-class Found(Struct):
+class LogResult(Struct):
     """`gaps` is what was not searched."""
 
-    lines: list[Line]
+    lines: list[LogLine]
     gaps: list[str]
 
-    def newest(self, limit: int) -> "Found":
-        return Found(sorted(self.lines, key=lambda line: line.time)[-limit:], self.gaps)
+    def newest(self, limit: int) -> "LogResult":
+        return LogResult(sorted(self.lines, key=lambda line: line.time)[-limit:], self.gaps)

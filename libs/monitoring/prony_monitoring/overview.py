@@ -7,8 +7,8 @@ from msgspec import Struct
 Figures = dict[str, float]
 
 
-class Group(Struct):
-    """Some nodes. The counts are null without the Kubernetes API, and `figures` go by the queries' names."""
+class NodeGroup(Struct):
+    """A node, a pool or the cluster. Counts are null without the Kubernetes API. `figures` are by query name."""
 
     name: str
     pool: str = ""
@@ -40,7 +40,7 @@ class Team(Struct):
     figures: Figures = {}
 
 
-class Troubled(Struct):
+class ProblemPod(Struct):
     pod: str
     state: str
     restarts: int
@@ -50,11 +50,11 @@ class Overview(Struct, kw_only=True):
     """Public, as `prony cluster overview -o json`."""
 
     taken_at: datetime
-    cluster: Group
-    pools: list[Group]
-    nodes: list[Group]
+    cluster: NodeGroup
+    pools: list[NodeGroup]
+    nodes: list[NodeGroup]
     gpus: list[Gpu]
     namespaces: list[Team]
-    troubled_pods: list[Troubled]
+    troubled_pods: list[ProblemPod]
     control_plane: Figures
     missing: list[str]

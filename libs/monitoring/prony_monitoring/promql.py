@@ -1,64 +1,81 @@
-"""A named query, and the pieces that give every exporter's series the same `node` and `gpu` labels."""
+"""A named query, and the pieces that give every exporter's series the same `node` and `gpu` labels.
+
+Expressions hold placeholders that `Query.promql` fills in. In a selector, «LABEL» becomes the caller's matchers and
+Grafana's variable for that label. In a `by` clause, «labels» becomes the caller's other grouping labels.
+"""
 
 import re
 from typing import Literal, NamedTuple
 
 POOLS = "prony:node_pool"
-_FILTER = re.compile(r"«(\w*)»")
+_PLACEHOLDER = re.compile(r"«(\w*)»")
 
 
-def series(name: str, matchers: str = "", node_label: str = "") -> str:
-    """With a place for `Query.promql`'s filters. A name with ( or | is a pattern."""
-    pattern = f'__name__=~"{name}"' if re.search("[(|]", name) else ""
-    return f"{'' if pattern else name}{{{','.join(filter(None, [pattern, matchers, f'«{node_label}»']))}}}"
+def series(name: str, matchers: str = "", variable_label: str = "") -> str:
+    """A selector. A name that has ( or | is a regular expression."""
+    filters = f"{matchers},«{variable_label}»" if matchers else f"«{variable_label}»"
+    if re.search("[(|]", name):
+        return f'{{__name__=~"{name}",{filters}}}'
+    return f"{name}{{{filters}}}"
 
 
-def on_node(expression: str) -> str:
-    """The first of the labels that exporters name a node by, without a port."""
+def with_node(expression: str) -> str:
+    """Sets `node` from the first label that exporters use for a node's name, without a port."""
     joined = f'label_join({expression}, "node", ";", "node", "Hostname", "hostname", "instance")'
     return f'label_replace({joined}, "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?")'
 
 
-def of_gpu(expression: str, *more: str) -> str:
-    """One value for each GPU: MIG instances and sharing pods repeat the board's, and so may two exporters."""
-    numbered = f'label_join({on_node(expression)}, "gpu", "", "gpu", "gpu_id")'
-    return f"max by ({', '.join(['node', 'gpu', 'UUID', *more, '«labels»'])}) ({numbered})"
+def per_gpu(expression: str, *more_labels: str) -> str:
+    """One value for each GPU. MIG instances, pods that share a GPU and a second exporter all repeat its value."""
+    numbered = f'label_join({with_node(expression)}, "gpu", "", "gpu", "gpu_id")'
+    return f"max by ({', '.join(['node', 'gpu', 'UUID', *more_labels, '«labels»'])}) ({numbered})"
 
 
 def either(*expressions: str) -> str:
     return "(" + " or ".join(expressions) + ")"
 
 
+def _grafana_matchers(label: str) -> list[str]:
+    if label == "pod":
+        return ['node=~"$node"', 'namespace=~"$namespace"']
+    if label == "namespace":
+        return ['namespace=~"$namespace"']
+    return [f'{label}=~"$node"'] if label else []
+
+
+def aggregate(expression: str, operator: str, by: tuple[str, ...], match: str = "", variables: bool = False) -> str:
+    def fill(placeholder: re.Match[str]) -> str:
+        if placeholder[1] == "labels":
+            return ", ".join(label for label in by if label not in ("node", "gpu", "pool", "le"))
+        matchers = _grafana_matchers(placeholder[1]) if variables else []
+        return ",".join(filter(None, [*matchers, match]))
+
+    text = _PLACEHOLDER.sub(fill, expression).replace(",}", "}").replace(", )", ")").replace("{}", "")
+    if "pool" in by:
+        text = f"({text}) * on (node) group_left (pool) {POOLS} or ignoring (pool) ({text})"
+    return f"{operator} by ({', '.join(by)}) ({text})"
+
+
 class Query(NamedTuple):
-    """`each` has the finest series there are. A `ratio` is their sum over that of `over`; a `p99` is of buckets."""
+    """A `ratio` is the sum of `expression` over the sum of `denominator`. A `p99` needs histogram buckets."""
 
     title: str
     unit: str
     """Grafana's name for it."""
-    each: str
+    expression: str
+    """Not yet aggregated."""
     by: tuple[str, ...] = ("node",)
-    fold: Literal["sum", "avg", "max", "min", "ratio", "p99"] = "sum"
-    over: str = ""
-
-    def grouped(self, expression: str, fold: str, by: tuple[str, ...], match: str = "", variables: bool = False) -> str:
-        def filters(found: re.Match[str]) -> str:
-            if found[1] == "labels":
-                return ", ".join(label for label in by if label not in ("node", "gpu", "pool", "le"))
-            chosen = {"": [], "pod": ["node", "namespace"]}.get(found[1], [found[1]]) if variables else []
-            own = (f'{label}=~"${"namespace" if label == "namespace" else "node"}"' for label in chosen)
-            return ",".join(filter(None, [*own, match]))
-
-        text = _FILTER.sub(filters, expression).replace(",}", "}").replace(", )", ")").replace("{}", "")
-        if "pool" in by:
-            text = f"({text}) * on (node) group_left (pool) {POOLS} or ignoring (pool) ({text})"
-        return f"{fold} by ({', '.join(by)}) ({text})"
+    aggregation: Literal["sum", "avg", "max", "min", "ratio", "p99"] = "sum"
+    denominator: str = ""
 
     def promql(self, by: tuple[str, ...] | None = None, match: str = "", variables: bool = False) -> str:
         """`match` goes into every selector, and with `variables` so do Grafana's $node and $namespace."""
         labels = self.by if by is None else by
-        if self.fold == "p99":
-            return f"histogram_quantile(0.99, {self.grouped(self.each, 'sum', (*labels, 'le'), match, variables)}) >= 0"
-        if self.fold == "ratio":
-            top, bottom = (self.grouped(each, "sum", labels, match, variables) for each in (self.each, self.over))
-            return f"100 * {top} / ({bottom} > 0)"
-        return self.grouped(self.each, self.fold, labels, match, variables)
+        if self.aggregation == "p99":
+            buckets = aggregate(self.expression, "sum", (*labels, "le"), match, variables)
+            return f"histogram_quantile(0.99, {buckets}) >= 0"
+        if self.aggregation == "ratio":
+            numerator = aggregate(self.expression, "sum", labels, match, variables)
+            denominator = aggregate(self.denominator, "sum", labels, match, variables)
+            return f"100 * {numerator} / ({denominator} > 0)"
+        return aggregate(self.expression, self.aggregation, labels, match, variables)

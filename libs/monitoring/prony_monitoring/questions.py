@@ -1,4 +1,4 @@
-"""What the dashboard asks of diagnosis. No `namespace` is all of them."""
+"""What the dashboard asks the cluster service, and the answers. An empty `namespace` means all of them."""
 
 from collections.abc import Awaitable, Callable
 from typing import Literal
@@ -8,19 +8,19 @@ from msgspec import Struct
 from prony_common.events import NodeIncident
 from prony_common.findings import Finding
 from prony_common.profiles import Profile
-from prony_monitoring.checks import Check
-from prony_monitoring.logs import Search
+from prony_monitoring.checklist import ChecklistRow
+from prony_monitoring.logs import LogQuery
 
 
 class Question(Struct):
     topic: Literal["overview", "incidents", "audit", "bug-report", "logs", "findings", "profiles"]
     namespace: str = ""
     node: str = ""
-    search: Search | None = None
+    search: LogQuery | None = None
 
 
 Ask = Callable[[Question], Awaitable[bytes]]
-"""The answer is JSON, but for a bug report's archive. It raises PronyError."""
+"""Returns JSON, or for a bug report its archive. Raises PronyError."""
 
 
 class Incidents(Struct):
@@ -31,7 +31,7 @@ class Incidents(Struct):
 
 
 class Audit(Struct):
-    items: list[Check]
+    items: list[ChecklistRow]
     not_checked: list[str]
 
 

@@ -15,7 +15,7 @@ from prony_support.gpu_use import gpu_use, node_facts
 from prony_triage.report import pod_state
 from prony_triage.snapshot import masker_for
 
-# The first that matches a field's path is its area. They are ranked in this order.
+# A field belongs to the first area whose pattern matches its path. Differences are ranked in this order.
 AREAS = {
     "GPU request": r"^GPU use|resources\..*(gpu|mig-|gaudi)|resourceClaims|^annotations\.gpu-(fraction|memory)",
     "GPU annotation": r"(?i)^annotations\..*(gpu|mig|run\.?ai|kai\.|nvidia)",
@@ -40,10 +40,12 @@ NOISE = re.compile(
     r"|^(labels|annotations)\..*(hash|uid|uuid|[-_./]id|Id|pod-name|job-name|pod-index|completion-index|podIPs?|containerID"
     r"|sandboxID|networks?-status|restartedAt|last-applied-configuration|gpu-group|pod-group-name|pod-template-generation)$"
 )
+NORMALIZED_PATHS = re.compile(r"^(labels|annot|volumes)|env\.|args|command|resources\.|Mounts")
+GENERATED_SUFFIX = re.compile(r"(-[a-z0-9]{8,10})?(-[bcdfghj-np-tv-z2-9]{5}|-\d+)*$")
 VOLATILE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*")
 
 
-class Twin(NamedTuple):
+class PodOnNode(NamedTuple):
     pod: Json
     node: Json
     """Empty if it is not known."""
@@ -58,104 +60,129 @@ class Difference(Struct):
     broken: str | None
 
 
-class Comparison(Struct):
+class PodDiff(Struct):
     working: str
     broken: str
     differences: list[Difference]
     not_checked: list[str]
 
 
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    key = path.rpartition(".")[2]
+def _flatten_list(items: list[Any], path: str) -> Iterator[tuple[str, str]]:
+    """Objects are addressed by name where they have one, so that their order does not count."""
+    if not any(isinstance(item, dict) for item in items):
+        if items:
+            yield path, shlex.join(map(str, items))
+        return
+    for position, item in enumerate(items):
+        name_key = next((key for key in ("mountPath", "name", "key") if key in item), "")
+        rest = {key: value for key, value in item.items() if key != name_key}
+        if path.rpartition(".")[2] == "env" and "valueFrom" not in rest:
+            rest = rest.get("value", "")
+        yield from _flatten("present" if rest == {} else rest, f"{path}.{item.get(name_key, position)}")
+
+
+def _flatten(value: Any, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _leaves(inner, f"{path}.{name}".lstrip("."))
-    elif isinstance(value, list) and not any(isinstance(each, dict) for each in value):
-        yield from [(path, shlex.join(map(str, value)))] if value else []
+        for key, inner in value.items():
+            yield from _flatten(inner, f"{path}.{key}".lstrip("."))
     elif isinstance(value, list):
-        for number, each in enumerate(value):
-            label = next((name for name in ("mountPath", "name", "key") if name in each), "")
-            rest = {name: inner for name, inner in each.items() if name != label}
-            if key == "env" and "valueFrom" not in rest:
-                rest = rest.get("value", "")
-            yield from _leaves("present" if rest == {} else rest, f"{path}.{each.get(label, number)}")
+        yield from _flatten_list(value, path)
+    elif isinstance(value, bool):
+        yield path, str(value).lower()
     elif value is not None:
-        yield path, str(value).lower() if isinstance(value, bool) else str(value)
+        yield path, str(value)
 
 
-def _facts(twin: Twin, names: dict[str, str], with_node: bool) -> dict[str, str]:
-    """`names` gives each container the name of its counterpart."""
-    pod = twin.pod
-    spec = dict(twin.pod["spec"])
+def _fields(side: PodOnNode, renames: dict[str, str], with_node: bool) -> dict[str, str]:
+    """`renames` gives each container the name of its counterpart in the other pod."""
+    pod = side.pod
+    spec = dict(pod["spec"])
     for key in ("initContainers", "containers"):
-        spec[key] = [each | {"name": names.get(each["name"], each["name"])} for each in dig(spec, key, [])]
-    found = {"GPU use": str(gpu_use(pod, twin.node)), "schedulerName": "default-scheduler"}
-    found |= _leaves(spec | {key: dig(pod, f"metadata.{key}") for key in ("labels", "annotations")}, "")
+        spec[key] = [each | {"name": renames.get(each["name"], each["name"])} for each in dig(spec, key, [])]
+    fields = {"GPU use": str(gpu_use(pod, side.node)), "schedulerName": "default-scheduler"}
+    fields |= _flatten(spec | {key: dig(pod, f"metadata.{key}") for key in ("labels", "annotations")}, "")
     for each in dig(pod, "status.containerStatuses", []):
-        found[f"containers.{names.get(each['name'], each['name'])}.imageID"] = each.get("imageID", "")
-    found |= {f"node's {name}": value for name, value in node_facts(twin.node).items() if with_node}
-    found |= {"state": pod_state(pod)} if dig(pod, "status.phase") else {}
-    return {path: value for path, value in found.items() if not NOISE.search(path)}
+        fields[f"containers.{renames.get(each['name'], each['name'])}.imageID"] = each.get("imageID", "")
+    if with_node:
+        fields |= {f"node's {name}": value for name, value in node_facts(side.node).items()}
+    if dig(pod, "status.phase"):
+        fields["state"] = pod_state(pod)
+    return {path: value for path, value in fields.items() if not NOISE.search(path)}
 
 
-def _neutral(path: str, value: str | None, pod: Json) -> object:
-    """Without the pod's own names, ids and times."""
-    if (
-        value is None
-        or path.endswith(("image", "imageID"))
-        or not re.search(r"^(labels|annot|volumes)|env\.|args|command|resources\.|Mounts", path)
-    ):
-        return value
-    with suppress(ValueError):
-        if "resources." in path:
-            return quantity(value)
+def _own_names(pod: Json) -> list[str]:
+    """The names of the pod and its owners, with and without their generated suffixes. The longest come first."""
     metadata = pod["metadata"]
-    own = [metadata.get("name"), *(each.get("name") for each in dig(metadata, "ownerReferences", []))]
-    own += [re.sub(r"(-[a-z0-9]{8,10})?(-[bcdfghj-np-tv-z2-9]{5}|-\d+)*$", "", str(name)) for name in own]
-    for name in sorted(map(str, filter(None, own)), key=len, reverse=True):
-        value = re.sub(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", "\0", value) if len(name) > 2 else value
+    names = [metadata.get("name"), *(each.get("name") for each in dig(metadata, "ownerReferences", []))]
+    names += [GENERATED_SUFFIX.sub("", str(name)) for name in names]
+    return sorted((str(name) for name in names if name), key=len, reverse=True)
+
+
+def _normalized(path: str, value: str | None, pod: Json) -> object:
+    """The value without the pod's own names, ids and times, or a quantity as a number."""
+    if value is None or path.endswith(("image", "imageID")) or not NORMALIZED_PATHS.search(path):
+        return value
+    if "resources." in path:
+        with suppress(ValueError):
+            return quantity(value)
+    for name in _own_names(pod):
+        if len(name) > 2:
+            value = re.sub(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", "\0", value)
     return VOLATILE.sub("\0", value)
 
 
 def _counterparts(working: Json, broken: Json) -> dict[str, str]:
-    """Containers that share no name are paired in their order."""
-    names: dict[str, str] = {}
+    """Pairs, in order, the containers whose names are in only one of the pods."""
+    renames: dict[str, str] = {}
     for key in ("spec.initContainers", "spec.containers"):
-        ours, theirs = ([each["name"] for each in dig(pod, key, [])] for pod in (working, broken))
-        names |= zip((n for n in theirs if n not in ours), (n for n in ours if n not in theirs), strict=False)
-    return names
+        working_names = [each["name"] for each in dig(working, key, [])]
+        broken_names = [each["name"] for each in dig(broken, key, [])]
+        only_working = [name for name in working_names if name not in broken_names]
+        only_broken = [name for name in broken_names if name not in working_names]
+        renames |= zip(only_broken, only_working, strict=False)
+    return renames
 
 
-def compare(working: Twin, broken: Twin, masker: Masker | None = None) -> Comparison:
-    """Secrets are compared as they are, and shown masked."""
+def _is_informative(path: str, working: dict[str, str], broken: dict[str, str]) -> bool:
+    """A status field counts only if both pods have it, and an image's digest only if its name is the same."""
+    in_both = bool(working.get(path) and broken.get(path))
+    if path.endswith("ID"):
+        image = path.removesuffix("ID")
+        return in_both and working.get(image) == broken.get(image)
+    return in_both or path != "state"
+
+
+def compare(working: PodOnNode, broken: PodOnNode, masker: Masker | None = None) -> PodDiff:
+    """Secrets are compared unmasked, and shown masked."""
     masker = masker or masker_for([working.pod, broken.pod])
     with_node = bool(working.node and broken.node)
-    sides = ((working, dict[str, str]()), (broken, _counterparts(working.pod, broken.pod)))
-    ours, theirs = (_facts(twin, names, with_node) for twin, names in sides)
-    shown = [_facts(Twin(masker.value(twin.pod), twin.node), names, with_node) for twin, names in sides]
+    renames = _counterparts(working.pod, broken.pod)
+    working_fields = _fields(working, {}, with_node)
+    broken_fields = _fields(broken, renames, with_node)
+    working_masked = _fields(PodOnNode(masker.value(working.pod), working.node), {}, with_node)
+    broken_masked = _fields(PodOnNode(masker.value(broken.pod), broken.node), renames, with_node)
     differences = []
-    for path in dict.fromkeys([*ours, *theirs]):
-        one = ours.get(path)
-        other = theirs.get(path)
-        image = path.removesuffix("ID")
-        if one == other or _neutral(path, one, working.pod) == _neutral(path, other, broken.pod):
+    for path in working_fields | broken_fields:
+        one = working_fields.get(path)
+        other = broken_fields.get(path)
+        if one == other or _normalized(path, one, working.pod) == _normalized(path, other, broken.pod):
             continue
-        if (image != path and ours.get(image) != theirs.get(image)) or (
-            (image != path or path == "state") and not (one and other)
-        ):
-            continue
-        area = next(area for area, pattern in AREAS.items() if re.search(pattern, path))
-        differences.append(Difference(area, path, shown[0].get(path), shown[1].get(path)))
+        if _is_informative(path, working_fields, broken_fields):
+            area = next(area for area, pattern in AREAS.items() if re.search(pattern, path))
+            differences.append(Difference(area, path, working_masked.get(path), broken_masked.get(path)))
     differences.sort(key=lambda each: list(AREAS).index(each.area))
-    unknown = [] if with_node else ["the nodes' GPU product, driver and sharing: a node is not known"]
-    return Comparison(name_of(working.pod), name_of(broken.pod), differences, unknown)
+    not_checked = [] if with_node else ["the nodes' GPU product, driver and sharing: a node is not known"]
+    return PodDiff(name_of(working.pod), name_of(broken.pod), differences, not_checked)
 
 
-def rows_of(comparison: Comparison) -> list[list[str]]:
-    def cell(value: str | None, other: str | None) -> str:
-        return "(not set)" if value is None else f"{value} (they differ)" if value == other else value or '""'
+def _cell(value: str | None, other: str | None = None) -> str:
+    if value is None:
+        return "(not set)"
+    if value == other:  # both are masked
+        return f"{value} (they differ)"
+    return value or '""'
 
-    return [
-        ["AREA", "FIELD", "WORKING", "BROKEN"],
-        *([e.area, e.field, cell(e.working, None), cell(e.broken, e.working)] for e in comparison.differences),
-    ]
+
+def diff_rows(diff: PodDiff) -> list[list[str]]:
+    rows = [[each.area, each.field, _cell(each.working), _cell(each.broken, each.working)] for each in diff.differences]
+    return [["AREA", "FIELD", "WORKING", "BROKEN"], *rows]

@@ -1,9 +1,9 @@
-"""How a pod asks for GPUs. Several kinds look whole in the pod, and differ only in the node's labels."""
+"""How a pod asks for GPUs. Some shared GPUs look whole in the pod's spec, and only the node's labels show it."""
 
 from typing import NamedTuple
 
 from prony_kube.names import Json
-from prony_kube.objects import GPU, dig, figure, requests_of
+from prony_kube.objects import GPU, dig, format_quantity, requests_of
 
 NODE_FACTS = {
     "GPU product": ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator"),
@@ -29,32 +29,34 @@ class GpuUse(NamedTuple):
 
 def node_facts(node: Json) -> dict[str, str]:
     labels = dig(node, "metadata.labels", {})
-    older = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
-    found = {name: next(filter(None, map(labels.get, keys)), "") for name, keys in NODE_FACTS.items()}
-    found["driver"] = found["driver"] or ".".join(map(str, filter(None, older)))
-    return {name: str(value) for name, value in found.items() if value}
+    facts = {name: next(filter(None, map(labels.get, keys)), "") for name, keys in NODE_FACTS.items()}
+    if not facts["driver"]:  # older labels split the version
+        parts = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
+        facts["driver"] = ".".join(str(part) for part in parts if part)
+    return {name: str(value) for name, value in facts.items() if value}
 
 
 def gpu_use(pod: Json, node: Json) -> GpuUse:
-    notes = dig(pod, "metadata.annotations", {})
+    annotations = dig(pod, "metadata.annotations", {})
     facts = node_facts(node)
-    devices = f", on each of {count} devices" if (count := notes.get("gpu-fraction-num-devices")) else ""
-    if fraction := notes.get("gpu-fraction"):
+    count = annotations.get("gpu-fraction-num-devices")
+    devices = f", on each of {count} devices" if count else ""
+    if fraction := annotations.get("gpu-fraction"):
         return GpuUse("fractional", f"gpu-fraction {fraction}{devices}")
-    if memory := notes.get("gpu-memory"):
+    if memory := annotations.get("gpu-memory"):
         return GpuUse("fractional", f"gpu-memory {memory} MiB{devices}")
-    asked = {name: amount for name, amount in requests_of(dig(pod, "spec", {})).items() if GPU.fullmatch(name)}
-    detail = ", ".join(f"{figure(name, amount)} × {name}" for name, amount in sorted(asked.items()))
+    requested = {name: amount for name, amount in requests_of(dig(pod, "spec", {})).items() if GPU.fullmatch(name)}
+    detail = ", ".join(f"{format_quantity(name, amount)} × {name}" for name, amount in sorted(requested.items()))
     product = facts.get("GPU product", "")
     strategy = facts.get("sharing strategy", "none")
-    if profile := notes.get("runai-mig-device"):
+    if profile := annotations.get("runai-mig-device"):
         return GpuUse("MIG", f"runai-mig-device {profile}")
-    if not asked:
+    if not requested:
         return GpuUse("none")
-    if any("/mig-" in name for name in asked):
+    if any("/mig-" in name for name in requested):
         return GpuUse("MIG", detail)
     if "-MIG-" in product:
         return GpuUse("MIG", f"{detail}, each a {product.partition('-MIG-')[2]} slice")
-    if strategy != "none" or product.endswith("-SHARED") or any(name.endswith(".shared") for name in asked):
+    if strategy != "none" or product.endswith("-SHARED") or any(name.endswith(".shared") for name in requested):
         return GpuUse("MPS" if strategy == "mps" else "time-sliced", detail)
     return GpuUse("whole", detail)

@@ -1,1 +1,1 @@
-"""Cluster diagnosis: collectors make a snapshot, and rules turn it into findings."""
+"""Why pods do not start or stay up: a collector reads a snapshot, and rules turn it into findings."""

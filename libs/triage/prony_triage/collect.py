@@ -1,4 +1,4 @@
-"""Reads a snapshot with whatever rights there are: paged lists side by side, and no request for each pod."""
+"""Reads a snapshot with whatever permissions the user has. It makes concurrent lists, and no request per pod."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -6,29 +6,33 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from prony_kube import names
-from prony_kube.api import Api, ApiError, unless, unless_lost
+from prony_kube.api import Api, ApiError, raise_if_log_removed, unless
 from prony_kube.names import Json, Kind
 from prony_kube.objects import dig, name_of, parse_selector, requests_of, selects
-from prony_triage.scene import containers
-from prony_triage.snapshot import Gap, Holder, Scope, Snapshot, Thresholds
+from prony_triage.index import containers
+from prony_triage.snapshot import Gap, PlacedPod, Scope, Snapshot, Thresholds
 
 T = TypeVar("T")
 
 KUEUE = "kueue.x-k8s.io"
-MAKERS = (names.JOB, names.REPLICA_SET, names.STATEFUL_SET, names.DAEMON_SET, names.JOB_SET)
-OPTIONAL = (names.JOB_SET, *names.BENCHMARKS.values())
-# Of the normal events, only these tell what something waits for.
-TELLING_EVENTS = ("type=Warning", "type=Normal,reason=Pulling", "type=Normal,involvedObject.kind=PersistentVolumeClaim")
-ACTIVE = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+WORKLOAD_CONTROLLERS = (names.JOB, names.REPLICA_SET, names.STATEFUL_SET, names.DAEMON_SET, names.JOB_SET)
+OPTIONAL_KINDS = (names.JOB_SET, *names.BENCHMARKS.values())
+# Warnings, and the only normal events that say what an object waits for.
+RELEVANT_EVENTS = (
+    "type=Warning",
+    "type=Normal,reason=Pulling",
+    "type=Normal,involvedObject.kind=PersistentVolumeClaim",
+)
+PLACED_PODS = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 LOG_BYTES = 2 << 20
 LOGS_AT_ONCE = 8
 
 
-def holders_of(pods: list[Json]) -> list[Holder]:
+def placed_pods(pods: list[Json]) -> list[PlacedPod]:
     return [
-        Holder(name_of(pod), node, requests_of(pod["spec"]))
+        PlacedPod(name_of(pod), pod["spec"]["nodeName"], requests_of(pod["spec"]))
         for pod in pods
-        if (node := dig(pod, "spec.nodeName")) and dig(pod, "status.phase") not in ("Succeeded", "Failed")
+        if dig(pod, "spec.nodeName") and dig(pod, "status.phase") not in ("Succeeded", "Failed")
     ]
 
 
@@ -43,11 +47,11 @@ class Collector:
         self.snapshot = Snapshot(taken_at=datetime.now(UTC), scope=scope, thresholds=thresholds or Thresholds())
         job = f",{names.NAME_LABEL}={scope.job}" if scope.job else ""
         self._selector = f"{scope.selector}{job}".lstrip(",")
-        self._wanted = parse_selector(self._selector)
+        self._requirements = parse_selector(self._selector)
         self._log_slots = asyncio.Semaphore(LOGS_AT_ONCE)
 
     async def attempt(self, what: str, call: Awaitable[T]) -> T | None:
-        """None, and a gap, if it fails. Only an expired login is an error."""
+        """If the call fails, records a gap and returns None. Only an expired login raises."""
         try:
             return await call
         except ApiError as error:
@@ -58,43 +62,50 @@ class Collector:
                 self.snapshot.gaps.append(Gap(what, why))
             return None
 
-    async def read(self, kind: Kind, namespace: str | None, **selectors: str) -> list[Json] | None:
-        async def listed() -> list[Json]:
-            call = self.api.list(kind, namespace, **selectors)
-            return await unless(404, call) or [] if kind in OPTIONAL or KUEUE in kind.api_version else await call
+    async def _list(self, kind: Kind, namespace: str | None, **selectors: str) -> list[Json]:
+        call = self.api.list(kind, namespace, **selectors)
+        if kind in OPTIONAL_KINDS or KUEUE in kind.api_version:
+            return await unless(404, call) or []
+        return await call
 
-        if (items := await self.attempt(kind.plural, listed())) is not None:
-            for node in items if kind is names.NODE else ():
+    async def read(self, kind: Kind, namespace: str | None, **selectors: str) -> list[Json] | None:
+        items = await self.attempt(kind.plural, self._list(kind, namespace, **selectors))
+        if items is None:
+            return None
+        if kind is names.NODE:
+            for node in items:
                 dig(node, "status", {}).pop("images", None)  # most of a node's size
-            self.snapshot.objects.setdefault(kind.name, []).extend(items)
+        self.snapshot.objects.setdefault(kind.name, []).extend(items)
         return items
 
     async def _kueue(self) -> None:
         group = await self.attempt("Kueue", self.api.get(f"/apis/{KUEUE}"))
-        version = dig(group, "preferredVersion.groupVersion")
-        for name in ("Workload", "LocalQueue", "ClusterQueue") if version else ():
-            await self.read(Kind(version, name, f"{name.lower()}s"), self._namespace if name[0] != "C" else None)
-        if not version and not any(gap.what == "Kueue" for gap in self.snapshot.gaps):
-            self.snapshot.objects["Workload"] = []
+        if version := dig(group, "preferredVersion.groupVersion"):
+            await self.read(Kind(version, "Workload", "workloads"), self._namespace)
+            await self.read(Kind(version, "LocalQueue", "localqueues"), self._namespace)
+            await self.read(Kind(version, "ClusterQueue", "clusterqueues"), None)
+        elif not any(gap.what == "Kueue" for gap in self.snapshot.gaps):
+            self.snapshot.objects["Workload"] = []  # Kueue is not installed
 
-    async def read_holders(self) -> None:
-        pods = await self.attempt("pods of other namespaces", self.api.list(names.POD, None, fieldSelector=ACTIVE))
-        self.snapshot.holders = None if pods is None else holders_of(pods)
+    async def read_placed_pods(self) -> None:
+        call = self.api.list(names.POD, None, fieldSelector=PLACED_PODS)
+        pods = await self.attempt("pods of other namespaces", call)
+        self.snapshot.holders = None if pods is None else placed_pods(pods)
 
     async def _pods(self) -> None:
         pods = await self.read(names.POD, self._namespace, labelSelector=self._selector)
         if pods is not None and not self._namespace and not self._selector:
-            self.snapshot.holders = holders_of(pods)
+            self.snapshot.holders = placed_pods(pods)
         elif any(map(waits_for_a_node, pods or [])):
-            await self.read_holders()
+            await self.read_placed_pods()
 
-    async def _makers(self, kind: Kind) -> None:
+    async def _controllers(self, kind: Kind) -> None:
         if items := await self.read(kind, self._namespace):
             self.snapshot.objects[kind.name] = [
                 item
                 for item in items
                 if dig(item, "spec.replicas") != 0
-                and (selects(self._wanted, item) or selects(self._wanted, dig(item, "spec.template", {})))
+                and (selects(self._requirements, item) or selects(self._requirements, dig(item, "spec.template", {})))
             ]
 
     async def _benchmarks(self, kind: Kind) -> None:
@@ -102,38 +113,38 @@ class Collector:
         named = f"metadata.name={scope.job}" if scope.job else ""
         await self.read(kind, self._namespace, labelSelector=scope.selector, fieldSelector=named)
 
-    async def surroundings(self, every_event: bool = False) -> None:
-        """What can keep a pod from starting."""
+    async def read_dependencies(self, all_events: bool = False) -> None:
+        """Reads what can keep a pod from starting."""
+        event_selectors = [""] if all_events else RELEVANT_EVENTS
         await asyncio.gather(
             *(self.read(kind, None) for kind in (names.NODE, names.STORAGE_CLASS)),
             *(self.read(kind, self._namespace) for kind in (names.VOLUME_CLAIM, names.QUOTA)),
-            *(
-                self.read(names.EVENT, self._namespace, fieldSelector=f)
-                for f in ([""] if every_event else TELLING_EVENTS)
-            ),
+            *(self.read(names.EVENT, self._namespace, fieldSelector=selector) for selector in event_selectors),
             self._kueue(),
         )
 
-    async def everything(self, every_event: bool = False) -> Snapshot:
-        """Not yet masked."""
+    async def read_all(self, all_events: bool = False) -> Snapshot:
+        """The snapshot is not masked."""
         await unless(403, self.api.call("GET", "/version"))
         await asyncio.gather(
             self._pods(),
-            self.surroundings(every_event),
-            *map(self._makers, MAKERS),
+            self.read_dependencies(all_events),
+            *map(self._controllers, WORKLOAD_CONTROLLERS),
             *map(self._benchmarks, names.BENCHMARKS.values()),
         )
-        await self._say_why_it_is_empty()
+        await self._explain_if_empty()
         self.snapshot.gaps.sort(key=lambda gap: (gap.what != "pods", gap.what))
         self.snapshot.taken_at = datetime.now(UTC)
         return self.snapshot
 
-    async def _say_why_it_is_empty(self) -> None:
-        """A mistyped name must not read as health."""
+    async def _explain_if_empty(self) -> None:
+        """A mistyped name must not look like a healthy namespace."""
         objects = self.snapshot.objects
         scope = self.snapshot.scope
         gaps = self.snapshot.gaps
-        if "Pod" not in objects or any(objects.get(kind.name) for kind in (names.POD, *MAKERS, *OPTIONAL)):
+        if "Pod" not in objects or any(
+            objects.get(kind.name) for kind in (names.POD, *WORKLOAD_CONTROLLERS, *OPTIONAL_KINDS)
+        ):
             return
         path = names.NAMESPACE.path(None, scope.namespace)
         if scope.namespace and await unless(403, self._exists(path)) is False:
@@ -146,26 +157,28 @@ class Collector:
     async def _exists(self, path: str) -> bool:
         return bool(await self.api.get(path))
 
-    async def log(self, pod: Json, container: str, lines: int, previous: bool = False) -> str | None:
-        async def read() -> str:
-            path = names.POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
-            query = {"container": container, "tailLines": lines, "limitBytes": LOG_BYTES}
-            async with (
-                self._log_slots,
-                self.api.open("GET", path, query | {"previous": str(previous).lower()}) as reply,
-            ):
-                data = unless_lost(await reply.read())
-            # A line that the limit cut may end in half a secret.
-            return (data.rpartition(b"\n")[0] if len(data) >= LOG_BYTES else data).decode(errors="replace")
+    async def _read_log(self, pod: Json, container: str, lines: int, previous: bool) -> str:
+        path = names.POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
+        query = {"container": container, "tailLines": lines, "limitBytes": LOG_BYTES, "previous": str(previous).lower()}
+        async with self._log_slots, self.api.open("GET", path, query) as reply:
+            data = await reply.read()
+        raise_if_log_removed(data)
+        if len(data) >= LOG_BYTES:
+            data = data.rpartition(b"\n")[0]  # the cut line may end in half a secret, which would not be masked
+        return data.decode(errors="replace")
 
-        return await self.attempt(f"the log of {name_of(pod)}/{container}{' before its restart' * previous}", read())
+    async def _log(self, pod: Json, container: str, lines: int, previous: bool) -> str | None:
+        what = f"the log of {name_of(pod)}/{container}"
+        if previous:
+            what += " before its restart"
+        return await self.attempt(what, self._read_log(pod, container, lines, previous))
 
     async def logs_of(self, pod: Json, lines: int) -> dict[str, str]:
-        """Of each container that has run, by its name; and of its predecessor, by that with .previous."""
-        wanted = [(each.spec["name"], previous) for each in containers(pod) for previous in each.logs]
-        texts = await asyncio.gather(*(self.log(pod, name, lines, previous) for name, previous in wanted))
+        """By container name. The log from before a restart is NAME.previous."""
+        wanted = [(each.spec["name"], previous) for each in containers(pod) for previous in each.available_logs]
+        texts = await asyncio.gather(*(self._log(pod, name, lines, previous) for name, previous in wanted))
         return {
-            name + ".previous" * previous: text
+            f"{name}.previous" if previous else name: text
             for (name, previous), text in zip(wanted, texts, strict=True)
             if text is not None
         }

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 from prony_common.errors import printable
 from prony_common.findings import Finding
 from prony_kube.names import BENCHMARKS, Json
-from prony_kube.objects import dig, holds, name_of, owner_of
+from prony_kube.objects import dig, has_condition, name_of, owner_of
 from prony_triage import rules
-from prony_triage.collect import MAKERS, waits_for_a_node
-from prony_triage.rules import RULES, Cause, Rule, Subject, kueue, makers, scheduling
-from prony_triage.scene import Scene, containers
+from prony_triage.collect import WORKLOAD_CONTROLLERS, waits_for_a_node
+from prony_triage.index import ClusterIndex, containers
+from prony_triage.rules import RULES, Cause, Rule, Subject, kueue, scheduling, workload_controllers
 from prony_triage.snapshot import Gap, Snapshot
 
 for _module in iter_modules(rules.__path__):
-    import_module(f"{rules.__name__}.{_module.name}")  # which registers its rules
+    import_module(f"{rules.__name__}.{_module.name}")  # registers its rules
 
 MAX_TEXT = 1200
 # Among findings of one severity, those that cause others come first.
 ORDER: tuple[Subject, ...] = (
     "queued",
-    "maker",
+    "controller",
     "claim",
     "unscheduled",
     "container",
@@ -33,7 +33,7 @@ ORDER: tuple[Subject, ...] = (
 )
 
 
-class Hit(NamedTuple):
+class Match(NamedTuple):
     subject: Subject
     rule: Rule
     cause: Cause
@@ -42,16 +42,16 @@ class Hit(NamedTuple):
 
     @property
     def category(self) -> str:
-        """A cause that is milder than its rule is over. A constraint may pass while some node is only short of room."""
-        if self.cause.severity:
+        if self.cause.severity:  # a rule lowers its severity only for a problem that has passed
             return rules.NOT_BLOCKING
-        may_pass = self.subject == "unscheduled" and scheduling.SHORTAGE.search(scheduling.scheduler_says(self.item))
-        return rules.RETRYABLE if may_pass else self.rule.category
+        if self.subject == "unscheduled" and scheduling.SHORTAGE.search(scheduling.scheduler_message(self.item)):
+            return rules.RETRYABLE  # some node is only full, and may take the pod later
+        return self.rule.category
 
 
 class Diagnosis(NamedTuple):
     findings: list[Finding]
-    hits: list[Hit]
+    matches: list[Match]
     """In the findings' order."""
     gaps: list[Gap]
 
@@ -64,76 +64,85 @@ def reference(item: Json) -> str:
     return f"{item['kind'].lower()}/{name_of(item)}"
 
 
-class _Examiner:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self.gaps = dict.fromkeys(scene.snapshot.gaps)
+class _Evaluator:
+    def __init__(self, index: ClusterIndex) -> None:
+        self._index = index
+        self.gaps = dict.fromkeys(index.snapshot.gaps)
 
-    def _ask(self, subject: Subject, about: Any, item: Json, container: str = "") -> Iterator[Hit]:
-        for each in RULES[subject]:
+    def _apply(self, subject: Subject, target: Any, item: Json, container: str = "") -> Iterator[Match]:
+        """Stops at the first rule that matches, except for a benchmark."""
+        for rule in RULES[subject]:
             try:
-                cause = each.check(about, self._scene)
+                cause = rule.evaluate(target, self._index)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
-                self.gaps[Gap(f"the rule {each.id}", f"It met a {item['kind']} that it cannot read: {error!r}.")] = None
+                self.gaps[Gap(f"the rule {rule.id}", f"It cannot read a {item['kind']}: {error!r}.")] = None
                 continue
             if cause:
-                yield Hit(subject, each, cause, item, container)
+                yield Match(subject, rule, cause, item, container)
                 if subject != "benchmark":
                     return
 
-    def _claim(self, claim: Json, item: Json) -> Iterator[Hit]:
+    def _claim(self, claim: Json, item: Json) -> Iterator[Match]:
         if claim and dig(claim, "status.phase", "Pending") != "Bound":
-            yield from self._ask("claim", claim, item)
+            yield from self._apply("claim", claim, item)
 
-    def _pod(self, pod: Json) -> list[Hit]:
-        scene = self._scene
+    def _containers(self, pod: Json) -> Iterator[Match]:
+        for container in containers(pod):
+            if container.last_exit or container.waiting_reason:
+                yield from self._apply("container", container, pod, container.spec["name"])
+
+    def _unscheduled(self, pod: Json) -> list[Match]:
+        claims = (self._index.find("PersistentVolumeClaim", name, pod) for name in scheduling.claims_of(pod))
+        matches = [match for claim in claims for match in self._claim(claim, pod)]
+        return matches or list(self._apply("unscheduled", pod, pod))
+
+    def _pod(self, pod: Json) -> list[Match]:
         phase = dig(pod, "status.phase")
-        if phase == "Succeeded" or holds(scene.named("Job", owner_of(pod).get("name", ""), pod), "Complete"):
+        job = self._index.find("Job", owner_of(pod).get("name", ""), pod)
+        if phase == "Succeeded" or has_condition(job, "Complete"):
             return []
-        if (hits := [*self._ask("pod", pod, pod)]) or dig(pod, "metadata.deletionTimestamp"):
-            return hits
-        if kueue.is_queued(pod, scene):
-            return [*self._ask("queued", pod, pod)]
-        if hits := [
-            hit
-            for each in containers(pod)
-            if each.end or each.waiting
-            for hit in self._ask("container", each, pod, each.spec["name"])
-        ]:
-            return hits
-        if not waits_for_a_node(pod):
-            return [] if phase == "Failed" or holds(pod, "Ready") else [*self._ask("slow pod", pod, pod)]
-        used = (scene.named("PersistentVolumeClaim", name, pod) for name in scheduling.claims_of(pod))
-        return [hit for claim in used for hit in self._claim(claim, pod)] or [*self._ask("unscheduled", pod, pod)]
+        matches = list(self._apply("pod", pod, pod))
+        if matches or dig(pod, "metadata.deletionTimestamp"):
+            return matches
+        if kueue.is_queued(pod, self._index):
+            return list(self._apply("queued", pod, pod))
+        if matches := list(self._containers(pod)):
+            return matches
+        if waits_for_a_node(pod):
+            return self._unscheduled(pod)
+        if phase == "Failed" or has_condition(pod, "Ready"):
+            return []
+        return list(self._apply("slow pod", pod, pod))
 
-    def hits(self) -> Iterator[Hit]:
-        scene = self._scene
-        scope = self._scene.snapshot.scope
-        for pod in scene.all("Pod"):
+    def matches(self) -> Iterator[Match]:
+        index = self._index
+        scope = self._index.snapshot.scope
+        for pod in index.all("Pod"):
             yield from self._pod(pod)
-        for maker in (item for kind in MAKERS for item in scene.all(kind.name)):
-            if kueue.is_queued(maker, scene):
-                yield from self._ask("queued", maker, maker)
-            elif makers.lacks_pods(maker):
-                yield from self._ask("maker", maker, maker)
-        for benchmark in (item for kind in BENCHMARKS for item in scene.all(kind)):
-            yield from self._ask("benchmark", benchmark, benchmark)
+        for controller in (item for kind in WORKLOAD_CONTROLLERS for item in index.all(kind.name)):
+            if kueue.is_queued(controller, index):
+                yield from self._apply("queued", controller, controller)
+            elif workload_controllers.lacks_pods(controller):
+                yield from self._apply("controller", controller, controller)
+        for benchmark in (item for kind in BENCHMARKS for item in index.all(kind)):
+            yield from self._apply("benchmark", benchmark, benchmark)
         if not scope.selector and not scope.job:
-            for claim in scene.all("PersistentVolumeClaim"):
+            for claim in index.all("PersistentVolumeClaim"):
                 yield from self._claim(claim, claim)
-            for workload in scene.all("Workload"):
-                owner = scene.named(owner_of(workload).get("kind", ""), owner_of(workload).get("name", ""), workload)
-                if workload not in scene.owned("Workload", owner) and kueue.is_queued(workload, scene):
-                    yield from self._ask("queued", workload, workload)
-        in_use = {dig(pod, "spec.nodeName") for pod in scene.all("Pod")}
-        for node in scene.all("Node"):
+            for workload in index.all("Workload"):
+                owner_reference = owner_of(workload)
+                owner = index.find(owner_reference.get("kind", ""), owner_reference.get("name", ""), workload)
+                if workload not in index.owned("Workload", owner) and kueue.is_queued(workload, index):
+                    yield from self._apply("queued", workload, workload)
+        in_use = {dig(pod, "spec.nodeName") for pod in index.all("Pod")}
+        for node in index.all("Node"):
             if node["metadata"]["name"] in in_use or not (scope.namespace or scope.selector or scope.job):
-                yield from self._ask("node", node, node)
+                yield from self._apply("node", node, node)
 
 
-def finding_of(hits: list[Hit]) -> Finding:
-    first = hits[0]
-    objects = tuple(dict.fromkeys(reference(hit.item) for hit in hits))
+def finding_of(matches: list[Match]) -> Finding:
+    first = matches[0]
+    objects = tuple(dict.fromkeys(reference(match.item) for match in matches))
     return Finding(
         id=first.rule.id,
         severity=first.cause.severity or first.rule.severity,
@@ -148,16 +157,17 @@ def finding_of(hits: list[Hit]) -> Finding:
 
 
 def diagnose(snapshot: Snapshot) -> Diagnosis:
-    examiner = _Examiner(Scene(snapshot))
-    groups = dict[Hashable, list[Hit]]()
-    for hit in examiner.hits():
-        key = hit.cause.key or (reference(hit.item) if hit.subject == "benchmark" else hit.cause.evidence)
-        groups.setdefault((hit.rule.id, key), []).append(hit)
+    evaluator = _Evaluator(ClusterIndex(snapshot))
+    groups = dict[Hashable, list[Match]]()
+    for match in evaluator.matches():
+        default_key = reference(match.item) if match.subject == "benchmark" else match.cause.evidence
+        key = match.cause.key or default_key
+        groups.setdefault((match.rule.id, key), []).append(match)
 
-    def rank(hits: list[Hit]) -> tuple[object, ...]:
-        first = hits[0]
+    def rank(matches: list[Match]) -> tuple[object, ...]:
+        first = matches[0]
         severity = first.cause.severity or first.rule.severity
-        return severity != "critical", ORDER.index(first.subject), -len(hits), first.rule.id, reference(first.item)
+        return severity != "critical", ORDER.index(first.subject), -len(matches), first.rule.id, reference(first.item)
 
     ranked = sorted(groups.values(), key=rank)
-    return Diagnosis([*map(finding_of, ranked)], [hit for hits in ranked for hit in hits], [*examiner.gaps])
+    return Diagnosis([*map(finding_of, ranked)], [match for matches in ranked for match in matches], [*evaluator.gaps])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from prony_kube.names import UID_LABEL, Json
 from prony_kube.objects import dig, last_seen, owner_of
-from prony_triage.fitting import Capacity
+from prony_triage.capacity import Capacity
 from prony_triage.snapshot import Snapshot
 
 
@@ -19,16 +19,17 @@ class Container(NamedTuple):
     is_init: bool
 
     @property
-    def called(self) -> str:
-        return f"{'init ' * self.is_init}container {self.spec['name']}"
+    def label(self) -> str:
+        kind = "init container" if self.is_init else "container"
+        return f"{kind} {self.spec['name']}"
 
     @property
-    def waiting(self) -> str:
+    def waiting_reason(self) -> str:
         return str(dig(self.status, "state.waiting.reason", ""))
 
     @property
-    def end(self) -> Json:
-        """How it last ended, if it has."""
+    def last_exit(self) -> Json:
+        """Its most recent `terminated` state, or empty."""
         return dict(dig(self.status, "state.terminated") or dig(self.status, "lastState.terminated", {}))
 
     @property
@@ -36,40 +37,50 @@ class Container(NamedTuple):
         return int(self.status.get("restartCount", 0))
 
     @property
-    def logs(self) -> list[bool]:
-        """For each log that it has, whether that is its predecessor's."""
-        return [False] * bool(self.status and not self.waiting) + [True] * bool(self.status.get("lastState"))
+    def available_logs(self) -> list[bool]:
+        """The values of the log API's `previous` parameter for which there is a log."""
+        available = []
+        if self.status and not self.waiting_reason:
+            available.append(False)
+        if self.status.get("lastState"):
+            available.append(True)
+        return available
 
 
 def containers(pod: Json) -> list[Container]:
-    found = []
-    for specs, states in (("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")):
-        statuses = {each["name"]: each for each in dig(pod, f"status.{states}", [])}
-        listed = dig(pod, f"spec.{specs}") or [{"name": name} for name in statuses]
-        found += [Container(pod, each, statuses.get(each["name"], {}), specs != "containers") for each in listed]
-    return found
+    result = []
+    for spec_key, status_key in (("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")):
+        statuses = {each["name"]: each for each in dig(pod, f"status.{status_key}", [])}
+        specs = dig(pod, f"spec.{spec_key}") or [{"name": name} for name in statuses]
+        is_init = spec_key == "initContainers"
+        result += [Container(pod, spec, statuses.get(spec["name"], {}), is_init) for spec in specs]
+    return result
 
 
 def _key(kind: str, metadata: Json) -> tuple[str, str, str]:
     return kind, metadata.get("namespace") or "", metadata.get("name", "")
 
 
-def listing(words: Iterable[str], most: int = 3) -> str:
-    found = list(dict.fromkeys(words))
-    shown = [*found[:most], f"{len(found) - most} more"] if len(found) > most + 1 else found
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def join_words(words: Iterable[str], limit: int = 3) -> str:
+    """Such as "a, b, c and 4 more". Repeats are dropped."""
+    unique = list(dict.fromkeys(words))
+    if len(unique) > limit + 1:
+        unique = [*unique[:limit], f"{len(unique) - limit} more"]
+    return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
 
 
-class Scene:
+class ClusterIndex:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.thresholds = snapshot.thresholds
-        self._named = {_key(kind, item["metadata"]): item for kind, items in snapshot.objects.items() for item in items}
+        self._by_name = {
+            _key(kind, item["metadata"]): item for kind, items in snapshot.objects.items() for item in items
+        }
         self._events = defaultdict(list)
         self._owned = defaultdict(list)
         for event in sorted(self.all("Event"), key=last_seen, reverse=True):
-            about = event.get("involvedObject", {})
-            self._events[_key(about.get("kind", ""), about)].append(event)
+            involved = event.get("involvedObject", {})
+            self._events[_key(involved.get("kind", ""), involved)].append(event)
         for kind in ("Pod", "Job", "Workload"):
             for item in self.all(kind):
                 for uid in {owner_of(item).get("uid"), dig(item, "metadata.labels", {}).get(UID_LABEL)}:
@@ -78,12 +89,12 @@ class Scene:
     def all(self, kind: str) -> list[Json]:
         return self.snapshot.objects.get(kind, [])
 
-    def knows(self, kind: str) -> bool:
+    def was_read(self, kind: str) -> bool:
         return kind in self.snapshot.objects
 
-    def named(self, kind: str, name: str, beside: Json | None = None) -> Json:
-        """Empty if there is none. `beside` is an object of its namespace."""
-        return self._named.get((kind, dig(beside, "metadata.namespace", ""), name), {})
+    def find(self, kind: str, name: str, namespace_of: Json | None = None) -> Json:
+        """Empty if there is no such object."""
+        return self._by_name.get((kind, dig(namespace_of, "metadata.namespace", ""), name), {})
 
     def owned(self, kind: str, owner: Json) -> list[Json]:
         return self._owned.get((kind, dig(owner, "metadata.uid", "")), [])
@@ -97,13 +108,15 @@ class Scene:
             if event["involvedObject"].get("uid", uid) == uid and (not reasons or event.get("reason") in reasons)
         ]
 
-    def said(self, item: Json, *reasons: str) -> str:
-        return str(next((event.get("message", "") for event in self.events(item, *reasons)), "")).strip().rstrip(".")
+    def event_message(self, item: Json, *reasons: str) -> str:
+        """The message of the newest such event, or empty."""
+        events = self.events(item, *reasons)
+        return str(events[0].get("message", "")).strip().rstrip(".") if events else ""
 
     def age(self, since: datetime) -> float:
         return (self.snapshot.taken_at - since).total_seconds()
 
-    def overdue(self, since: datetime) -> bool:
+    def is_overdue(self, since: datetime) -> bool:
         return self.age(since) >= self.thresholds.pending_threshold_seconds
 
     @cached_property

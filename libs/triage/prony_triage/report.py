@@ -1,6 +1,7 @@
-"""What `prony kube debug -o json` prints and the diagnosis service answers. Public: fields are only added."""
+"""What `prony kube debug -o json` prints and the cluster service answers. Public: fields are only added."""
 
 import asyncio
+from collections import Counter
 from datetime import datetime
 
 from msgspec import Struct
@@ -8,16 +9,16 @@ from msgspec import Struct
 from prony_common.errors import printable
 from prony_common.findings import Finding
 from prony_kube.names import Json
-from prony_kube.objects import Amounts, amounts, dig, gpus_in, holds, last_seen, name_of
+from prony_kube.objects import Amounts, amounts, dig, gpus_in, has_condition, last_seen, name_of
 from prony_triage.collect import Collector
-from prony_triage.engine import Diagnosis, diagnose, reference
+from prony_triage.engine import diagnose, reference
+from prony_triage.index import ClusterIndex, containers
 from prony_triage.rules.nodes import pressures
-from prony_triage.scene import Scene, containers
 from prony_triage.snapshot import Gap, Scope, Snapshot, masked_for_rules
 
 MAX_EVENTS = 50
 MAX_LOGGED_PODS = 20
-PODS_A_FINDING = 2
+LOGGED_PODS_PER_FINDING = 2
 LOG_LINES = 50
 
 
@@ -39,8 +40,8 @@ class EventRow(Struct):
     count: int
 
 
-class Room(Struct):
-    """In cores, bytes or GPUs. `free` is what no pod has requested, where that was read."""
+class NodeResource(Struct):
+    """In cores, bytes or GPUs. `free` is what no pod has requested, or null if the pods were not read."""
 
     allocatable: float
     capacity: float
@@ -50,9 +51,9 @@ class Room(Struct):
 class NodeRow(Struct):
     name: str
     ready: bool
-    cpu: Room
-    memory: Room
-    gpu: Room
+    cpu: NodeResource
+    memory: NodeResource
+    gpu: NodeResource
     pressure: list[str]
 
 
@@ -82,29 +83,36 @@ def pod_state(pod: Json) -> str:
     """As kubectl shows it."""
     if dig(pod, "metadata.deletionTimestamp"):
         return "Terminating"
-    for each in containers(pod):
-        reason = each.waiting or (each.end.get("exitCode") and dig(each.status, "state.terminated.reason"))
-        if reason and not dig(pod, "status.reason") and reason != "PodInitializing":
-            return f"{'Init:' * each.is_init}{reason}"
-    return str(dig(pod, "status.reason") or dig(pod, "status.phase", "Pending"))
+    if pod_reason := dig(pod, "status.reason"):
+        return str(pod_reason)
+    for container in containers(pod):
+        reason = container.waiting_reason
+        if not reason and container.last_exit.get("exitCode"):
+            reason = dig(container.status, "state.terminated.reason")
+        if reason and reason != "PodInitializing":
+            return f"Init:{reason}" if container.is_init else str(reason)
+    return str(dig(pod, "status.phase", "Pending"))
 
 
-def _nodes(scene: Scene) -> list[NodeRow]:
-    def figures(held: Amounts) -> tuple[float, float, float]:
-        return held["cpu"] / 1000, held["memory"] / 1000, gpus_in(held)
+def _cpu_memory_gpus(resources: Amounts) -> tuple[float, float, float]:
+    return resources["cpu"] / 1000, resources["memory"] / 1000, gpus_in(resources)
 
+
+def _nodes(index: ClusterIndex) -> list[NodeRow]:
     rows = []
-    for item, node in zip(scene.all("Node"), scene.capacity.nodes, strict=True):
-        free = figures(+node.free) if scene.capacity.knows_holders else (None, None, None)
-        cpu, memory, gpu = map(Room, figures(node.allocatable), figures(amounts(dig(item, "status.capacity"))), free)
-        rows.append(NodeRow(node.name, holds(item, "Ready"), cpu, memory, gpu, pressures(item)))
+    for item, node in zip(index.all("Node"), index.capacity.nodes, strict=True):
+        allocatable = _cpu_memory_gpus(node.allocatable)
+        capacity = _cpu_memory_gpus(amounts(dig(item, "status.capacity")))
+        free = _cpu_memory_gpus(+node.free) if index.capacity.knows_usage else (None, None, None)
+        cpu, memory, gpu = map(NodeResource, allocatable, capacity, free)
+        rows.append(NodeRow(node.name, has_condition(item, "Ready"), cpu, memory, gpu, pressures(item)))
     return rows
 
 
 def _event(event: Json) -> EventRow:
-    about = event.get("involvedObject", {})
+    involved = event.get("involvedObject", {})
     count = dig(event, "series.count") or event.get("count") or 1
-    subject = reference({"kind": about.get("kind", ""), "metadata": about})
+    subject = reference({"kind": involved.get("kind", ""), "metadata": involved})
     message = printable(event.get("message", "")[:1000])
     return EventRow(last_seen(event), event.get("type", ""), event.get("reason", ""), subject, message, count)
 
@@ -113,7 +121,8 @@ def _event_rows(events: list[Json]) -> list[EventRow]:
     """The newest ones. An event that was recorded twice is one row."""
     rows: dict[tuple[str, ...], EventRow] = {}
     for row in map(_event, events):
-        if (key := (row.object, row.reason, row.message)) in rows:
+        key = (row.object, row.reason, row.message)
+        if key in rows:
             rows[key].count += row.count
         elif len(rows) == MAX_EVENTS:
             break
@@ -122,21 +131,21 @@ def _event_rows(events: list[Json]) -> list[EventRow]:
     return [*rows.values()]
 
 
-def _events(scene: Scene, everything: bool) -> list[Json]:
-    scope = scene.snapshot.scope
-    events = scene.all("Event")
+def _events(index: ClusterIndex, include_normal: bool) -> list[Json]:
+    scope = index.snapshot.scope
+    events = index.all("Event")
     if scope.selector or scope.job:
         kinds = ("Pod", "Job", "ReplicaSet", "StatefulSet", "DaemonSet", "JobSet", "BenchmarkJob", "BenchmarkSweep")
-        events = [event for kind in kinds for item in scene.all(kind) for event in scene.events(item)]
-    return sorted((each for each in events if everything or each.get("type") == "Warning"), key=last_seen, reverse=True)
+        events = [event for kind in kinds for item in index.all(kind) for event in index.events(item)]
+    return sorted(
+        (each for each in events if include_normal or each.get("type") == "Warning"), key=last_seen, reverse=True
+    )
 
 
-def report_of(snapshot: Snapshot, verbose: bool = False, diagnosis: Diagnosis | None = None) -> Report:
-    scene = Scene(snapshot)
-    (findings, hits, gaps) = diagnosis or diagnose(snapshot)
-    issues: dict[str, int] = {}
-    for hit in hits:
-        issues[reference(hit.item)] = issues.get(reference(hit.item), 0) + 1
+def report_of(snapshot: Snapshot, verbose: bool = False) -> Report:
+    index = ClusterIndex(snapshot)
+    findings, matches, gaps = diagnose(snapshot)
+    issues = Counter(reference(match.item) for match in matches)
     pods = [
         PodRow(
             pod["metadata"]["namespace"],
@@ -144,38 +153,39 @@ def report_of(snapshot: Snapshot, verbose: bool = False, diagnosis: Diagnosis | 
             pod_state(pod),
             sum(each.restarts for each in containers(pod)),
             dig(pod, "spec.nodeName", ""),
-            issues.get(reference(pod), 0),
+            issues[reference(pod)],
         )
-        for pod in scene.all("Pod")
+        for pod in index.all("Pod")
     ]
-    events = _events(scene, verbose)
+    events = _events(index, verbose)
     running = sum(pod.status == "Running" for pod in pods)
-    troubled = sum(pod.issues > 0 for pod in pods)
+    with_issues = sum(pod.issues > 0 for pod in pods)
     return Report(
         scope=snapshot.scope,
         taken_at=snapshot.taken_at,
         healthy=not findings and not gaps,
         findings=findings,
         not_checked=gaps,
-        summary=Totals(len(pods), running, troubled, sum(event.get("type") == "Warning" for event in events)),
+        summary=Totals(len(pods), running, with_issues, sum(event.get("type") == "Warning" for event in events)),
         pods=sorted(pods, key=lambda pod: not pod.issues),
         events=_event_rows(events),
-        nodes=_nodes(scene),
+        nodes=_nodes(index),
         logs=snapshot.logs if verbose else {},
     )
 
 
 async def add_logs(collector: Collector) -> None:
-    """Of a few pods for each finding."""
+    """Adds to the snapshot the logs of a few pods for each finding."""
     snapshot = collector.snapshot
-    wanted = {name for each in diagnose(snapshot).findings for name in each.objects[:PODS_A_FINDING]}
+    wanted = {name for each in diagnose(snapshot).findings for name in each.objects[:LOGGED_PODS_PER_FINDING]}
     pods = [pod for pod in snapshot.objects.get("Pod", []) if reference(pod) in wanted][:MAX_LOGGED_PODS]
-    for pod, logs in zip(pods, await asyncio.gather(*(collector.logs_of(pod, LOG_LINES) for pod in pods)), strict=True):
-        snapshot.logs = snapshot.logs | {f"{name_of(pod)}/{name}": text for name, text in logs.items()}
+    logs_by_pod = await asyncio.gather(*(collector.logs_of(pod, LOG_LINES) for pod in pods))
+    for pod, logs in zip(pods, logs_by_pod, strict=True):
+        snapshot.logs |= {f"{name_of(pod)}/{name}": text for name, text in logs.items()}
 
 
 async def examine(collector: Collector, verbose: bool = False) -> Report:
-    await collector.everything(every_event=verbose)
+    await collector.read_all(all_events=verbose)
     if verbose:
         await add_logs(collector)
     return await asyncio.to_thread(lambda: report_of(masked_for_rules(collector.snapshot), verbose))

@@ -1,4 +1,4 @@
-"""All that the rules may know. Its secrets are masked before any rule sees it."""
+"""Everything that the rules can read. Its secrets are masked before any rule sees it."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -10,11 +10,11 @@ from msgspec import Meta, Struct, field
 from prony_common.errors import UsageError
 from prony_common.masking import Masker
 from prony_kube.names import Json
-from prony_kube.objects import containers_of, dig, holds, name_of
+from prony_kube.objects import containers_of, dig, has_condition, name_of
 
 SNAPSHOT_FORMAT = 1
 Name = Annotated[str, Meta(pattern=r"^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)?\Z")]
-# No free text is in these, and the rules go by them.
+# These fields hold no free text, and the rules depend on their exact values, so they are not masked.
 OPAQUE = [
     *("name", "namespace", "uid", "kind", "apiVersion", "resourceVersion", "generateName", "ownerReferences"),
     *("labels", "selector", "nodeSelector", "affinity", "tolerations", "taints", "resources", "allocatedResources"),
@@ -25,7 +25,7 @@ OPAQUE = [
 
 
 class Scope(Struct, frozen=True, forbid_unknown_fields=True):
-    """What to look at: no `namespace` is all of them, `selector` is of labels, and `job` is a benchmark's name."""
+    """An empty `namespace` means all of them. `selector` is a label selector, and `job` is a benchmark's name."""
 
     namespace: Name = ""
     selector: Annotated[str, Meta(max_length=2000)] = ""
@@ -41,8 +41,8 @@ class Thresholds(Struct, frozen=True):
     high_latency_p99_multiplier: float = 10
 
 
-class Holder(Struct):
-    """A pod that takes room on a node. It has no name where the reader may not learn it."""
+class PlacedPod(Struct):
+    """A pod that uses resources on a node. `name` is empty if the reader may not see it."""
 
     name: str
     node: str
@@ -63,36 +63,43 @@ class Snapshot(Struct, kw_only=True):
     thresholds: Thresholds = field(default_factory=Thresholds)
     objects: dict[str, list[Json]] = {}
     """By kind. A kind that is absent was not read."""
-    holders: list[Holder] | None = None
-    """Read only if some pod waits for a node."""
+    holders: list[PlacedPod] | None = None
+    """The pods on all nodes. Read only if some pod waits for a node."""
     gaps: list[Gap] = []
     logs: dict[str, str] = {}
     """By NAMESPACE/POD/CONTAINER, with .previous after it for the container before a restart."""
 
 
 def read_thresholds(environment: Mapping[str, str]) -> Thresholds:
-    given: dict[str, float] = {}
+    values: dict[str, float] = {}
     for key in Thresholds.__struct_fields__:
-        variable = f"PRONY_K8S_{'DIAGNOSIS' if key.startswith(('stalled', 'high')) else 'WATCHDOG'}_{key.upper()}"
+        group = "DIAGNOSIS" if key.startswith(("stalled", "high")) else "WATCHDOG"
+        variable = f"PRONY_K8S_{group}_{key.upper()}"
+        if variable not in environment:
+            continue
         try:
-            given |= {key: float(environment[variable])} if variable in environment else {}
-            msgspec.convert(given, Thresholds, strict=False)
+            values[key] = float(environment[variable])
+            msgspec.convert(values, Thresholds, strict=False)
         except ValueError:
-            raise UsageError(f"{variable} is not a number that it can be.", "Correct it, or unset it.") from None
-    return msgspec.convert(given, Thresholds, strict=False)
+            raise UsageError(f"{variable} is not a valid number.", "Correct it, or unset it.") from None
+    return msgspec.convert(values, Thresholds, strict=False)
+
+
+def hide_other_tenants(snapshot: Snapshot, namespace: str) -> None:
+    """A tenant may learn how full the nodes are, but not the names of other namespaces' pods."""
+    for pod in snapshot.holders or []:
+        if not pod.name.startswith(f"{namespace}/"):
+            pod.name = ""
 
 
 def masker_for(objects: list[Json]) -> Masker:
-    """One that knows the secrets in these objects."""
+    """A masker that knows the secrets in these objects."""
     masker = Masker(OPAQUE)
     masker.learn(objects)
-    masker.spare(str(dig(item, f"metadata.{key}", "")) for item in objects for key in ("name", "namespace"))
-    masker.spare(each.get("image", "").rpartition("@")[0] or each.get("image", "") for each in _containers(objects))
+    masker.keep_visible(str(dig(item, f"metadata.{key}", "")) for item in objects for key in ("name", "namespace"))
+    images = [each.get("image", "") for item in objects for each in containers_of(dig(item, "spec", {}))]
+    masker.keep_visible(image.rpartition("@")[0] or image for image in images)
     return masker
-
-
-def _containers(objects: list[Json]) -> list[Json]:
-    return [each for item in objects for each in containers_of(dig(item, "spec", {}))]
 
 
 def masked(snapshot: Snapshot, masker: Masker | None = None) -> Snapshot:
@@ -107,15 +114,18 @@ def masked(snapshot: Snapshot, masker: Masker | None = None) -> Snapshot:
 
 
 def masked_for_rules(snapshot: Snapshot) -> Snapshot:
-    """Not to be stored. Nothing quotes a pod that is well and has no event, so those, most of all, stay raw."""
-    told_of = {dig(event, "involvedObject.name") for event in snapshot.objects.get("Event", [])}
-    quiet = list[Json]()
+    """Faster than `masked`, but must not be stored: healthy pods stay unmasked, since no finding quotes them."""
+    names_in_events = {dig(event, "involvedObject.name") for event in snapshot.objects.get("Event", [])}
+    healthy = list[Json]()
     others = list[Json]()
     for pod in snapshot.objects.get("Pod", []):
         restarted = any(each.get("restartCount") for each in dig(pod, "status.containerStatuses", []))
-        (others if restarted or pod["metadata"]["name"] in told_of or not holds(pod, "Ready") else quiet).append(pod)
-    if not quiet:
+        if restarted or pod["metadata"]["name"] in names_in_events or not has_condition(pod, "Ready"):
+            others.append(pod)
+        else:
+            healthy.append(pod)
+    if not healthy:
         return masked(snapshot)
-    safe = masked(msgspec.structs.replace(snapshot, objects=snapshot.objects | {"Pod": others}))
-    safe.objects["Pod"] = sorted(safe.objects["Pod"] + quiet, key=name_of)
-    return safe
+    result = masked(msgspec.structs.replace(snapshot, objects=snapshot.objects | {"Pod": others}))
+    result.objects["Pod"] = sorted(result.objects["Pod"] + healthy, key=name_of)
+    return result

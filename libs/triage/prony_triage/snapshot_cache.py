@@ -1,34 +1,35 @@
-"""Nodes, claims, quotas, events and queues: read only while something is held up, and shared among all that is."""
+"""The nodes, claims, quotas, events and queues around a namespace, read once for all its blocked pods."""
 
 import asyncio
 import time
 
 from prony_kube.api import Api
 from prony_triage.collect import Collector
-from prony_triage.snapshot import Holder, Scope, Snapshot, masked
+from prony_triage.snapshot import Scope, Snapshot, hide_other_tenants, masked
 
-FRESH_S = 8
-READING_SHARE = 0.02
+MIN_LIFETIME_S = 8
+MAX_READING_SHARE = 0.02  # of the time, so that a large cluster is read less often
 
 
-class Surroundings:
+class SnapshotCache:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._lock = asyncio.Lock()
-        self._read: dict[str, tuple[float, Snapshot]] = {}
+        self._entries: dict[str, tuple[float, Snapshot]] = {}
+
+    async def _read(self, namespace: str) -> Snapshot:
+        collector = Collector(self._api, Scope(namespace))
+        await asyncio.gather(collector.read_dependencies(), collector.read_placed_pods())
+        snapshot = masked(collector.snapshot)
+        hide_other_tenants(snapshot, namespace)
+        return snapshot
 
     async def of(self, namespace: str) -> Snapshot:
-        """Tenants read what comes of it, so others' pods have no names. A large cluster is read less often."""
         async with self._lock:
-            began = time.monotonic()
-            self._read = {name: entry for name, entry in self._read.items() if entry[0] > began}
-            if namespace not in self._read:
-                collector = Collector(self._api, Scope(namespace))
-                await asyncio.gather(collector.surroundings(), collector.read_holders())
-                snapshot = masked(collector.snapshot)
-                snapshot.holders = snapshot.holders and [
-                    each if each.name.startswith(f"{namespace}/") else Holder("", each.node, each.requests)
-                    for each in snapshot.holders
-                ]
-                self._read[namespace] = began + max(FRESH_S, (time.monotonic() - began) / READING_SHARE), snapshot
-            return self._read[namespace][1]
+            started = time.monotonic()
+            self._entries = {name: entry for name, entry in self._entries.items() if entry[0] > started}
+            if namespace not in self._entries:
+                snapshot = await self._read(namespace)
+                lifetime_s = max(MIN_LIFETIME_S, (time.monotonic() - started) / MAX_READING_SHARE)
+                self._entries[namespace] = (started + lifetime_s, snapshot)
+            return self._entries[namespace][1]

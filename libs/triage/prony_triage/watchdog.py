@@ -8,53 +8,62 @@ from msgspec.structs import replace
 from prony_common.findings import Finding
 from prony_kube.names import UID_LABEL, Json
 from prony_kube.resources import StartupIssue
-from prony_triage.engine import Hit, diagnose, finding_of
-from prony_triage.rules import RETRYABLE
+from prony_triage.engine import Match, diagnose, finding_of
+from prony_triage.rules import NOT_BLOCKING, RETRYABLE
 from prony_triage.snapshot import Scope, Snapshot, Thresholds, masked_for_rules
 
 
-class Watched(NamedTuple):
+class StartupState(NamedTuple):
     issue: StartupIssue | None
     blocker: Finding | None
     """The issue's finding."""
     others: list[Finding]
 
 
-def _issue(hit: Hit, now: datetime) -> StartupIssue:
-    finding = finding_of([hit])
-    name = hit.item["metadata"]["name"]
+def _issue(match: Match, now: datetime) -> StartupIssue:
+    finding = finding_of([match])
+    name = match.item["metadata"]["name"]
     return StartupIssue(
-        fingerprint=f"{name}/{hit.category}",
-        pod_name=name if hit.item["kind"] == "Pod" else "",
-        container_name=hit.container,
+        fingerprint=f"{name}/{match.category}",
+        pod_name=name if match.item["kind"] == "Pod" else "",
+        container_name=match.container,
         reason=finding.reason or finding.id,
         message=finding.evidence,
-        category=hit.category,
-        terminal_after_threshold=hit.category != RETRYABLE,
+        category=match.category,
+        terminal_after_threshold=match.category != RETRYABLE,
         first_observed_time=now,
         finding=finding.id,
         fix=finding.fix,
     )
 
 
-def _snapshot(own: dict[str, list[Json]], around: Snapshot | None, limits: Thresholds, now: datetime) -> Snapshot:
+def _snapshot(own: dict[str, list[Json]], cached: Snapshot | None, limits: Thresholds, now: datetime) -> Snapshot:
     snapshot = masked_for_rules(Snapshot(taken_at=now, scope=Scope(selector=UID_LABEL), thresholds=limits, objects=own))
-    return replace(snapshot, objects=around.objects | snapshot.objects, holders=around.holders) if around else snapshot
+    if not cached:
+        return snapshot
+    return replace(snapshot, objects=cached.objects | snapshot.objects, holders=cached.holders)
 
 
 def watch(
-    own: dict[str, list[Json]], around: Snapshot | None, earlier: StartupIssue | None, limits: Thresholds, now: datetime
-) -> Watched:
-    """`own` is fresh from the watches, by kind. An issue keeps its age while its pod is blocked as gravely at all."""
-    hits = diagnose(_snapshot(own, around, limits, now)).hits
-    others = [finding_of([hit]) for hit in {hit.rule.id: hit for hit in hits if not hit.category}.values()]
-    blocking = [hit for hit in hits if hit.category]
-    if not (gravest := [hit for hit in blocking if hit.category != RETRYABLE] or blocking):
-        return Watched(None, None, others)
-    hit = next((each for each in gravest if earlier and each.item["metadata"]["name"] == earlier.pod_name), gravest[0])
-    issue = _issue(hit, now)
-    if earlier and all(
-        getattr(earlier, key) == getattr(issue, key) for key in ("pod_name", "terminal_after_threshold")
+    own: dict[str, list[Json]], cached: Snapshot | None, earlier: StartupIssue | None, limits: Thresholds, now: datetime
+) -> StartupState:
+    """`own` has the current Jobs and pods, by kind, and `cached` is from the `SnapshotCache`."""
+    matches = diagnose(_snapshot(own, cached, limits, now)).matches
+    one_per_rule = {match.rule.id: match for match in matches if match.category == NOT_BLOCKING}
+    others = [finding_of([match]) for match in one_per_rule.values()]
+    blocking = [match for match in matches if match.category != NOT_BLOCKING]
+    if not blocking:
+        return StartupState(None, None, others)
+    worst = [match for match in blocking if match.category != RETRYABLE] or blocking
+    same_pod = [match for match in worst if earlier and match.item["metadata"]["name"] == earlier.pod_name]
+    chosen = (same_pod or worst)[0]
+    issue = _issue(chosen, now)
+    # The issue keeps its age while the same pod stays blocked as severely, even if the cause changes.
+    if (
+        earlier
+        and earlier.pod_name == issue.pod_name
+        and earlier.terminal_after_threshold == issue.terminal_after_threshold
     ):
         issue.first_observed_time = earlier.first_observed_time
-    return Watched(issue, finding_of([hit, *(each for each in blocking if each.rule is hit.rule)][:10]), others)
+    same_rule = [match for match in blocking if match.rule is chosen.rule]
+    return StartupState(issue, finding_of([chosen, *same_rule][:10]), others)

@@ -5,21 +5,22 @@ import json
 import os
 import re
 from collections import deque
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
 
-from prony_cluster.sources import Agents
+from prony_cluster.agents import Agents
 from prony_common.masking import Masker
 from prony_kube import names
-from prony_kube.api import Api, ApiError, unless_lost
+from prony_kube.api import Api, ApiError, raise_if_log_removed, unless
 from prony_kube.backends import Backend, BackendError
 from prony_kube.names import Json
 from prony_kube.objects import name_of
-from prony_monitoring.logs import LONGEST_LINE, MAX_LINES, SOURCES, Found, Line, Search, level_of
-from prony_triage.scene import containers
+from prony_monitoring.logs import LONGEST_LINE, MAX_LINES, SOURCES, LogLine, LogQuery, LogResult, level_of
+from prony_triage.index import containers
 from prony_triage.snapshot import masker_for
 
 MAX_CONTAINERS = 1000
@@ -28,187 +29,194 @@ AT_ONCE = 16
 MAX_PAGES = 10
 
 
-def _pattern(search: Search) -> str:
+def _pattern(search: LogQuery) -> str:
     """A quoted regular expression that matches the text and nothing else, in Go's syntax, which both stores read."""
     return json.dumps("(?i)" + re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", search.text), ensure_ascii=False)
 
 
-def _line(time: datetime, labels: dict[str, str], text: str) -> Line:
-    def label(*keys: str) -> str:
-        return str(next(filter(None, map(labels.get, keys)), ""))
+def _first_label(labels: dict[str, str], *keys: str) -> str:
+    """Log shippers have different names for the same label."""
+    return next((str(labels[key]) for key in keys if labels.get(key)), "")
 
-    pod = "/".join(
-        filter(
-            None,
-            (
-                label(key, f"kubernetes.{other}")
-                for key, other in (("namespace", "pod_namespace"), ("pod", "pod_name"), ("container", "container_name"))
-            ),
-        )
+
+def _stored_line(time: datetime, labels: dict[str, str], text: str) -> LogLine:
+    parts = (
+        _first_label(labels, "namespace", "kubernetes.pod_namespace"),
+        _first_label(labels, "pod", "kubernetes.pod_name"),
+        _first_label(labels, "container", "kubernetes.container_name"),
     )
-    priority = int(said) if (said := label("priority")).isdecimal() else None
-    source = given if (given := label("source")) in SOURCES else "container" if pod else "journal"
-    return Line(
-        time,
-        label("node", "node_name", "kubernetes.pod_node_name"),
-        source,
-        level_of(text, priority),
-        text[:LONGEST_LINE],
-        pod,
-    )
+    pod = "/".join(filter(None, parts))
+    node = _first_label(labels, "node", "node_name", "kubernetes.pod_node_name")
+    source = _first_label(labels, "source")
+    if source not in SOURCES:
+        source = "container" if pod else "journal"
+    priority = _first_label(labels, "priority")
+    level = level_of(text, int(priority) if priority.isdecimal() else None)
+    return LogLine(time, node, source, level, text[:LONGEST_LINE], pod)
 
 
-def _labels(search: Search) -> dict[str, list[str]]:
-    chosen = {"node": [search.node], "namespace": [search.namespace], "source": [*map(str, search.sources)] or [""]}
-    return {name: values for name, values in chosen.items() if values != [""]}
+def _label_filters(search: LogQuery) -> dict[str, list[str]]:
+    filters = {}
+    if search.node:
+        filters["node"] = [search.node]
+    if search.namespace:
+        filters["namespace"] = [search.namespace]
+    if search.sources:
+        filters["source"] = [str(source) for source in search.sources]
+    return filters
 
 
-async def _loki_page(store: Backend, search: Search) -> list[Line]:
-    """Their values are plain names, in which only a dot means anything to a pattern."""
-    matchers = [f'{name}=~"{"|".join(values).replace(".", "[.]")}"' for name, values in _labels(search).items()]
-    query = f"{{{','.join(matchers) or 'job=~`.+`'}}} |~ {_pattern(search)}"
+async def _loki_page(store: Backend, search: LogQuery) -> list[LogLine]:
+    # The values are validated names, so only a dot needs escaping.
+    patterns = {name: "|".join(values).replace(".", "[.]") for name, values in _label_filters(search).items()}
+    selector = ",".join(f'{name}=~"{pattern}"' for name, pattern in patterns.items()) or "job=~`.+`"
+    query = f"{{{selector}}} |~ {_pattern(search)}"
     start, end = (round(each.timestamp() * 1e6) * 1000 for each in (search.since, search.until))
     data = await store.get(
         "/loki/api/v1/query_range", query=query, start=start, end=end + 1000, limit=search.limit, direction="backward"
     )
     return [
-        _line(datetime.fromtimestamp(int(entry[0]) // 1000 / 1e6, UTC), each["stream"], entry[1])
-        for each in msgspec.json.decode(data)["data"]["result"]
-        for entry in each["values"]
+        _stored_line(datetime.fromtimestamp(int(entry[0]) // 1000 / 1e6, UTC), stream["stream"], entry[1])
+        for stream in msgspec.json.decode(data)["data"]["result"]
+        for entry in stream["values"]
     ]
 
 
-async def _victoria_page(store: Backend, search: Search) -> list[Line]:
-    filters = [f"{name}:in({','.join(map(json.dumps, values))})" for name, values in _labels(search).items()]
+async def _victoria_page(store: Backend, search: LogQuery) -> list[LogLine]:
+    filters = [f"{name}:in({','.join(map(json.dumps, values))})" for name, values in _label_filters(search).items()]
     query = " ".join([*filters, f"_msg:~{_pattern(search)}"])
     span = {"start": search.since.isoformat(), "end": search.until.isoformat()}
-    entries = map(
-        msgspec.json.decode,
-        (await store.get("/select/logsql/query", query=query, limit=search.limit, **span)).splitlines(),
-    )
-    return [_line(datetime.fromisoformat(each["_time"]), each, each["_msg"]) for each in entries]
+    data = await store.get("/select/logsql/query", query=query, limit=search.limit, **span)
+    entries = map(msgspec.json.decode, data.splitlines())
+    return [_stored_line(datetime.fromisoformat(each["_time"]), each, each["_msg"]) for each in entries]
 
 
 STORES = {"loki": _loki_page, "victorialogs": _victoria_page}
 
 
-def log_store(api: Api | None, given: dict[str, str | None]) -> Backend | None:
-    addresses = {name: given.get(name) for name in STORES if given.get(name)} or {
-        name: os.environ.get(f"PRONY_{name.upper()}_URL") for name in STORES
-    }
-    return next((Backend(name, address, api) for name, address in addresses.items() if address), None)
+def log_store(api: Api | None, addresses: dict[str, str | None]) -> Backend | None:
+    """The first store in `addresses`, or else the first that the environment names."""
+    from_environment = {name: os.environ.get(f"PRONY_{name.upper()}_URL") for name in STORES}
+    for candidates in (addresses, from_environment):
+        for name in STORES:
+            if address := candidates.get(name):
+                return Backend(name, address, api)
+    return None
 
 
-async def search_store(store: Backend, search: Search) -> Found:
-    """A level is told from each line's text, so pages are read back in time until there are enough of that level."""
-    lines = list[Line]()
+async def search_store(store: Backend, search: LogQuery) -> LogResult:
+    """A store cannot filter by level, so this pages back in time until it has enough lines of that level."""
+    lines = list[LogLine]()
     page = search if search.level == "debug" else replace(search, limit=MAX_LINES)
     masker = Masker()
     for _ in range(MAX_PAGES):
         try:
             read = await STORES[store.name](store, page)
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise BackendError(f"{store.shown} does not answer as {store.name} does.", "Check its address.") from None
-        lines += (replace(line, text=masker.text(line.text)) for line in read if search.admits(line))
+            cause = f"{store.display_address} does not answer as {store.name} does."
+            raise BackendError(cause, "Check its address.") from None
+        lines += (replace(line, text=masker.text(line.text)) for line in read if search.matches(line))
         if len(read) < page.limit or len(lines) >= search.limit:
-            return Found(lines, []).newest(search.limit)
+            return LogResult(lines, []).newest(search.limit)
         page = replace(page, until=min(line.time for line in read) - timedelta(microseconds=1))
-    return Found(lines, [f"Only the lines after {page.until:%F %T} UTC were searched. Narrow the text."]).newest(
-        search.limit
-    )
+    gap = f"Only the lines after {page.until:%F %T} UTC were searched. Use a more specific text."
+    return LogResult(lines, [gap]).newest(search.limit)
 
 
-async def _search_container(
-    api: Api, pod: Json, container: str, previous: bool, search: Search, gaps: list[str]
-) -> list[Line]:
-    query = {"container": container, "previous": str(previous).lower(), "timestamps": "true", "tailLines": TAIL_LINES}
-    query["sinceTime"] = f"{search.since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    found = deque[Line](maxlen=search.limit)
-    read = 0
+async def _container_log(api: Api, pod: Json, container: str, previous: bool, since: datetime) -> AsyncIterator[str]:
+    """Each line begins with its timestamp."""
+    query = {
+        "container": container,
+        "previous": str(previous).lower(),
+        "timestamps": "true",
+        "tailLines": TAIL_LINES,
+        "sinceTime": f"{since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+    }
+    path = names.POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
     rest = b""
-    where = f"{name_of(pod)}/{container}"
+    async with api.open("GET", path, query) as reply:
+        async for chunk in reply.content.iter_any():
+            *lines, rest = (rest[: 1 << 16] + chunk).split(b"\n")
+            for line in lines:
+                yield line.decode(errors="replace")
+    raise_if_log_removed(rest)
+
+
+async def _search_container(api: Api, pod: Json, container: str, previous: bool, search: LogQuery) -> LogResult:
+    matches = deque[LogLine](maxlen=search.limit)
+    gaps = []
+    count = 0
+    name = f"{name_of(pod)}/{container}"
     wanted = search.text.lower()
     try:
-        async with api.open("GET", names.POD.path(*name_of(pod).split("/"), "log"), query) as reply:
-            async for chunk in reply.content.iter_any():
-                *whole, rest = (rest[: 1 << 16] + chunk).split(b"\n")
-                read += len(whole)
-                for stamp, _, text in (data.decode(errors="replace").partition(" ") for data in whole):
-                    with suppress(ValueError):
-                        if wanted in text.lower():
-                            line = Line(
-                                datetime.fromisoformat(stamp),
-                                pod["spec"]["nodeName"],
-                                "container",
-                                level_of(text),
-                                text,
-                                where,
-                            )
-                            found.extend([line] * search.admits(line))
-        unless_lost(rest)
+        async for raw in _container_log(api, pod, container, previous, search.since):
+            count += 1
+            stamp, _, text = raw.partition(" ")
+            if wanted not in text.lower():
+                continue
+            with suppress(ValueError):
+                time = datetime.fromisoformat(stamp)
+                line = LogLine(time, pod["spec"]["nodeName"], "container", level_of(text), text, name)
+                if search.matches(line):
+                    matches.append(line)
     except ApiError as error:
         gaps.append(
-            "Some containers' logs: you may not read them." if error.status == 403 else f"{where}: {error.cause}"
+            "Some containers' logs: you may not read them." if error.status == 403 else f"{name}: {error.cause}"
         )
-    gaps += [f"{where}: only its last {TAIL_LINES:,} lines were searched."] * (read >= TAIL_LINES)
-    masker = masker_for([pod]) if found else Masker()
-    return [replace(line, text=masker.text(line.text)[:LONGEST_LINE]) for line in found]
+    if count >= TAIL_LINES:
+        gaps.append(f"{name}: only its last {TAIL_LINES:,} lines were searched.")
+    masker = masker_for([pod]) if matches else Masker()
+    return LogResult([replace(line, text=masker.text(line.text)[:LONGEST_LINE]) for line in matches], gaps)
 
 
-async def _search_containers(api: Api, search: Search, selector: str) -> Found:
-    found = Found([], [])
+async def _search_containers(api: Api, search: LogQuery, selector: str) -> LogResult:
+    on_node = f"spec.nodeName={search.node}" if search.node else ""
+    pods = await unless(
+        403, api.list(names.POD, search.namespace or None, labelSelector=selector, fieldSelector=on_node)
+    )
+    if pods is None:
+        where = f"in {search.namespace}" if search.namespace else "in all namespaces; add -n"
+        return LogResult([], [f"Containers: you may not list pods {where}."])
+    total = LogResult([], [])
     slots = asyncio.Semaphore(AT_ONCE)
-    chosen = {"labelSelector": selector, "fieldSelector": f"spec.nodeName={search.node}" * bool(search.node)}
-    try:
-        pods = await api.list(names.POD, search.namespace or None, **chosen)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return Found(
-            [],
-            [
-                "Containers: you may not list pods "
-                f"{f'in {search.namespace}' if search.namespace else 'everywhere; give -n'}."
-            ],
-        )
 
-    async def one(pod: Json, container: str, previous: bool) -> None:
+    async def search_one(pod: Json, container: str, previous: bool) -> None:
         async with slots:
-            lines = await _search_container(api, pod, container, previous, search, found.gaps)
-        found.lines = Found(found.lines + lines, []).newest(search.limit).lines
+            result = await _search_container(api, pod, container, previous, search)
+        total.gaps += result.gaps
+        total.lines += result.lines
+        total.lines = total.newest(search.limit).lines
 
-    logs = [(pod, each.spec["name"], previous) for pod in pods for each in containers(pod) for previous in each.logs]
-    await asyncio.gather(*(one(*each) for each in logs[:MAX_CONTAINERS]))
-    found.gaps += [f"Only {MAX_CONTAINERS:,} of {len(logs):,} logs were searched. Give -n, -l or --node."] * (
-        len(logs) > MAX_CONTAINERS
-    )
-    return found
+    logs = [
+        (pod, container.spec["name"], previous)
+        for pod in pods
+        for container in containers(pod)
+        for previous in container.available_logs
+    ]
+    await asyncio.gather(*(search_one(*each) for each in logs[:MAX_CONTAINERS]))
+    if len(logs) > MAX_CONTAINERS:
+        total.gaps.append(f"Only {MAX_CONTAINERS:,} of {len(logs):,} logs were searched. Add -n, -l or --node.")
+    return total
 
 
-async def _search_nodes(api: Api, search: Search) -> Found:
+async def _search_nodes(api: Api, search: LogQuery) -> LogResult:
     agents = await Agents.find(api)
-    gaps = list[str]()
     if not agents.pods:
-        return Found(
-            [],
-            [
-                "The nodes' kernel, journal, kubelet and runtime logs: no agent was found; see the chart's "
-                "agent.enabled."
-            ],
-        )
-    answers = await agents.ask(
-        [search.node] if search.node else agents.pods, "logs", Found, gaps, search=msgspec.json.encode(search).decode()
-    )
-    return Found(
-        [line for each in answers for line in each.lines], gaps + [gap for each in answers for gap in each.gaps]
-    )
+        gap = "The nodes' kernel, journal, kubelet and runtime logs: no agent was found; see the chart's agent.enabled."
+        return LogResult([], [gap])
+    gaps = list[str]()
+    nodes = [search.node] if search.node else agents.pods
+    results = await agents.ask(nodes, "logs", LogResult, gaps, search=msgspec.json.encode(search).decode())
+    gaps += [gap for each in results for gap in each.gaps]
+    return LogResult([line for each in results for line in each.lines], gaps)
 
 
-async def search_cluster(api: Api, search: Search, selector: str = "") -> Found:
-    of_nodes = not selector and any(map(search.wants, SOURCES[1:]))
-    parts = await asyncio.gather(
-        *([_search_containers(api, search, selector)] if search.wants("container") else []),
-        *([_search_nodes(api, search)] if of_nodes else []),
-    )
-    gaps = list(dict.fromkeys(gap for each in parts for gap in each.gaps))
-    return Found([line for each in parts for line in each.lines], gaps).newest(search.limit)
+async def search_cluster(api: Api, search: LogQuery, selector: str = "") -> LogResult:
+    searches = []
+    if search.includes("container"):
+        searches.append(_search_containers(api, search, selector))
+    if not selector and any(search.includes(source) for source in SOURCES if source != "container"):
+        searches.append(_search_nodes(api, search))
+    results = await asyncio.gather(*searches)
+    gaps = list(dict.fromkeys(gap for each in results for gap in each.gaps))
+    return LogResult([line for each in results for line in each.lines], gaps).newest(search.limit)

@@ -5,24 +5,24 @@ import math
 import re
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Literal
 
 from prony_cluster.sources import Sources
 from prony_kube import names
-from prony_kube.backends import Series
+from prony_kube.backends import TimeSeries
 from prony_kube.names import Json
-from prony_kube.objects import GPU, amounts, dig, gpus_in, holds, moment, name_of, owner_of, requests_of
+from prony_kube.objects import GPU, amounts, dig, gpus_in, has_condition, name_of, owner_of, parse_time, requests_of
 from prony_monitoring.catalogue import QUERIES
-from prony_monitoring.overview import Figures, Gpu, Group, Overview, Team, Troubled
-from prony_triage.collect import holders_of
-from prony_triage.fitting import Capacity
+from prony_monitoring.overview import Figures, Gpu, NodeGroup, Overview, ProblemPod, Team
+from prony_monitoring.promql import aggregate
+from prony_triage.capacity import Capacity
+from prony_triage.collect import placed_pods
+from prony_triage.index import containers
 from prony_triage.report import pod_state
 from prony_triage.rules.nodes import pressures
-from prony_triage.scene import containers
 
-By = Literal["cluster", "pool", "node", "namespace"]
-OF_GPUS = (
+GPU_QUERIES = (
     "gpu_utilization",
     "gpu_memory",
     "gpu_tflops",
@@ -32,8 +32,8 @@ OF_GPUS = (
     "ecc_uncorrectable",
     "ecc_correctable",
 )
-OF_NODES = (
-    *OF_GPUS,
+NODE_QUERIES = (
+    *GPU_QUERIES,
     "cpu_utilization",
     "memory_utilization",
     "disk_full",
@@ -42,205 +42,243 @@ OF_NODES = (
     "infiniband_in",
     "infiniband_out",
 )
-OF_TEAMS = ("pod_cpu", "pod_memory", "pod_disk", "pod_network")
-CONTROL_PLANE = ("apiserver_latency", "apiserver_errors", "etcd_fsync", "scheduler_latency")
+TEAM_QUERIES = ("pod_cpu", "pod_memory", "pod_disk", "pod_network")
+CONTROL_PLANE_QUERIES = ("apiserver_latency", "apiserver_errors", "etcd_fsync", "scheduler_latency")
 NO_POOL = "(no pool)"
-LATELY_S = 3600
+RECENT_RESTART_S = 3600
 MAX_PODS = 50
 
 
-def _parts(name: str, by: tuple[str, ...], match: str) -> list[str]:
-    """A mean or a ratio is asked for as its two sums, so that nodes can be put together afterwards."""
+def _partial_queries(name: str, by: tuple[str, ...], match: str) -> list[str]:
+    """A mean or a ratio is queried as its numerator and its denominator, so that nodes can be combined afterwards."""
     query = QUERIES[name]
-    sums = {"avg": [(query.each, "sum"), (query.each, "count")], "ratio": [(query.each, "sum"), (query.over, "sum")]}
-    return [query.grouped(each, fold, by, match) for each, fold in sums.get(query.fold, [(query.each, query.fold)])]
+    if query.aggregation == "avg":
+        return [aggregate(query.expression, "sum", by, match), aggregate(query.expression, "count", by, match)]
+    if query.aggregation == "ratio":
+        return [aggregate(query.expression, "sum", by, match), aggregate(query.denominator, "sum", by, match)]
+    return [aggregate(query.expression, query.aggregation, by, match)]
+
+
+def _combine(name: str, numerators: list[float], denominators: list[float]) -> float | None:
+    aggregation = QUERIES[name].aggregation
+    if not numerators:
+        return None
+    if aggregation == "sum":
+        return sum(numerators)
+    if aggregation == "max":
+        return max(numerators)
+    if not sum(denominators):
+        return None
+    quotient = sum(numerators) / sum(denominators)
+    return quotient * 100 if aggregation == "ratio" else quotient
 
 
 class _Readings:
-    def __init__(self, found: dict[str, list[list[Series]]], label: str, aliases: dict[str, str]) -> None:
-        self.parts: dict[str, dict[str, list[list[Series]]]] = defaultdict(lambda: defaultdict(lambda: [[], []]))
-        for name, parts in found.items():
-            for number, part in enumerate(parts):
-                for each in (each for each in part if math.isfinite(each.value)):
-                    said = each.labels.get(label, "")
-                    self.parts[aliases.get(said, said)][name][number].append(each)
+    """The results of `_partial_queries`, by node or by namespace, and then by query name."""
+
+    def __init__(self, results: dict[str, list[list[TimeSeries]]], label: str, aliases: dict[str, str]) -> None:
+        self._by_key: dict[str, dict[str, list[list[TimeSeries]]]] = {}
+        for name, parts in results.items():
+            for position, part in enumerate(parts):
+                for series in part:
+                    if math.isfinite(series.value):
+                        key = series.labels.get(label, "")
+                        by_query = self._by_key.setdefault(aliases.get(key, key), {})
+                        by_query.setdefault(name, [[], []])[position].append(series)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._by_key)
+
+    def label_values(self, key: str, label: str) -> Iterator[str]:
+        for numerators, _ in self._by_key[key].values():
+            yield from (series.labels[label] for series in numerators if label in series.labels)
 
     def figures(self, keys: list[str], gpu: str | None = None) -> Figures:
-        found = {}
-        for name in dict.fromkeys(name for key in keys for name in self.parts.get(key, {})):
-            tops, bottoms = (
-                [
-                    each.value
-                    for key in keys
-                    if name in self.parts.get(key, {})
-                    for each in self.parts[key][name][side]
-                    if gpu is None or each.labels.get("gpu") == gpu
-                ]
-                for side in (0, 1)
-            )
-            fold = QUERIES[name].fold
-            if tops and fold in ("sum", "max"):
-                found[name] = sum(tops) if fold == "sum" else max(tops)
-            elif tops and sum(bottoms):
-                found[name] = sum(tops) / sum(bottoms) * (100 if fold == "ratio" else 1)
-        return found
+        values: dict[str, list[list[float]]] = {}
+        for key in keys:
+            for name, parts in self._by_key.get(key, {}).items():
+                for collected, part in zip(values.setdefault(name, [[], []]), parts, strict=True):
+                    collected += [series.value for series in part if gpu is None or series.labels.get("gpu") == gpu]
+        combined = {name: _combine(name, *parts) for name, parts in values.items()}
+        return {name: value for name, value in combined.items() if value is not None}
 
 
 def _problems(node: Json) -> list[str]:
     states = {
-        "NotReady": not holds(node, "Ready"),
+        "NotReady": not has_condition(node, "Ready"),
         "cordoned": dig(node, "spec.unschedulable"),
-        names.GPU_FAULT: holds(node, names.GPU_FAULT),
+        names.GPU_FAULT: has_condition(node, names.GPU_FAULT),
     }
-    return [state for state, true in states.items() if true] + pressures(node)
+    return [state for state, applies in states.items() if applies] + pressures(node)
 
 
-def _node_groups(nodes: list[Json], pods: list[Json] | None, sources: Sources) -> dict[str, Group]:
-    """A sick or cordoned node's GPUs are not free."""
+def _node_groups(nodes: list[Json], pods: list[Json] | None, sources: Sources) -> dict[str, NodeGroup]:
     groups = {}
-    for item, node in zip(nodes, Capacity(nodes, holders_of(pods or [])).nodes, strict=True):
-        problems = _problems(item)
-        known = pods is not None
-        free = (0 if problems else gpus_in(+node.free)) if known else None
-        held = len(node.holders) if known else None
-        groups[node.name] = Group(
-            node.name,
-            sources.pool_of(node.labels),
-            1,
-            holds(item, "Ready") + 0,
-            problems,
-            held,
-            gpus_in(node.allocatable),
-            free,
+    for item, node in zip(nodes, Capacity(nodes, placed_pods(pods or [])).nodes, strict=True):
+        group = NodeGroup(
+            name=node.name,
+            pool=sources.pool_of(node.labels),
+            nodes=1,
+            ready=int(has_condition(item, "Ready")),
+            problems=_problems(item),
+            gpus=gpus_in(node.allocatable),
         )
+        if pods is not None:
+            group.pods = len(node.pods)
+            group.gpus_free = 0 if group.problems else gpus_in(+node.free)
+        groups[node.name] = group
     return groups
 
 
-def _together(name: str, members: list[Group], readings: _Readings) -> Group:
-    def total(key: str) -> int | None:
-        known = [value for each in members if (value := getattr(each, key)) is not None]
+def _merged(name: str, members: list[NodeGroup], readings: _Readings) -> NodeGroup:
+    def total(field: str) -> int | None:
+        known = [getattr(each, field) for each in members if getattr(each, field) is not None]
         return sum(known) if known else None
 
     counts = Counter(problem for each in members for problem in each.problems)
-    problems = [f"{count} {problem}" for problem, count in counts.items()]
-    figures = readings.figures([each.name for each in members])
-    return Group(
-        name, "", total("nodes"), total("ready"), problems, total("pods"), total("gpus"), total("gpus_free"), figures
+    return NodeGroup(
+        name=name,
+        nodes=total("nodes"),
+        ready=total("ready"),
+        problems=[f"{count} {problem}" for problem, count in counts.items()],
+        pods=total("pods"),
+        gpus=total("gpus"),
+        gpus_free=total("gpus_free"),
+        figures=readings.figures([each.name for each in members]),
     )
 
 
-def _teams(
-    pods: list[Json], quotas: list[Json], readings: _Readings, now: datetime
-) -> tuple[list[Team], list[Troubled]]:
-    places = {item["metadata"]["namespace"] for item in (*pods, *quotas)} | readings.parts.keys() - {""}
-    teams = {name: Team(name, figures=readings.figures([name])) for name in sorted(places)}
-    troubled = []
-    workloads = set()
-    for pod in (pod for pod in pods if dig(pod, "status.phase") not in ("Succeeded", "Failed")):
-        team = teams[pod["metadata"]["namespace"]]
-        pending = dig(pod, "status.phase") == "Pending"
-        own = containers(pod)
-        restarting = any(
-            each.restarts and (now - moment(each.end.get("finishedAt"))).total_seconds() < LATELY_S for each in own
-        )
-        workload = owner_of(pod).get("uid") or pod["metadata"]["uid"]
-        team.workloads += workload not in workloads
-        workloads.add(workload)
-        team.running = team.running + (not pending)
-        team.pending = team.pending + pending
-        team.restarting = team.restarting + restarting
+def _is_active(pod: Json) -> bool:
+    return dig(pod, "status.phase") not in ("Succeeded", "Failed")
+
+
+def _is_pending(pod: Json) -> bool:
+    return bool(dig(pod, "status.phase") == "Pending")
+
+
+def _restarted_recently(pod: Json, now: datetime) -> bool:
+    exits = (parse_time(each.last_exit.get("finishedAt")) for each in containers(pod) if each.restarts)
+    return any((now - time).total_seconds() < RECENT_RESTART_S for time in exits)
+
+
+def _team(namespace: str, pods: list[Json], quotas: list[Json], readings: _Readings, now: datetime) -> Team:
+    """`pods` are the namespace's active ones. Of several quotas, the lowest counts."""
+    pending = sum(map(_is_pending, pods))
+    team = Team(
+        namespace,
+        workloads=len({owner_of(pod).get("uid") or pod["metadata"]["uid"] for pod in pods}),
+        running=len(pods) - pending,
+        pending=pending,
+        restarting=sum(_restarted_recently(pod, now) for pod in pods),
+        figures=readings.figures([namespace]),
+    )
+    for pod in pods:
         if dig(pod, "spec.nodeName"):
             requests = requests_of(pod["spec"])
-            team.gpus = team.gpus + gpus_in(requests)
+            team.gpus += gpus_in(requests)
             team.cpu_requested = round(team.cpu_requested + requests["cpu"] / 1000, 3)
-        troubled += (
-            [Troubled(name_of(pod), pod_state(pod), sum(each.restarts for each in own))]
-            if pending or restarting
-            else []
-        )
-    for quota in quotas:
-        team = teams[quota["metadata"]["namespace"]]
-        hard = amounts(dig(quota, "spec.hard"))
-        asked = {name.removeprefix("requests."): amount for name, amount in hard.items()}
-        if any(map(GPU.fullmatch, asked)):
-            team.gpu_quota = min(gpus_in(asked), math.inf if team.gpu_quota is None else team.gpu_quota)  # type: ignore[assignment]
-        if "cpu" in asked:
-            team.cpu_quota = min(asked["cpu"] / 1000, math.inf if team.cpu_quota is None else team.cpu_quota)
-    return sorted(teams.values(), key=lambda team: -team.gpus), sorted(troubled, key=lambda each: -each.restarts)[
-        :MAX_PODS
+    limits = [
+        {name.removeprefix("requests."): amount for name, amount in amounts(dig(quota, "spec.hard")).items()}
+        for quota in quotas
     ]
+    team.gpu_quota = min((gpus_in(each) for each in limits if any(map(GPU.fullmatch, each))), default=None)
+    team.cpu_quota = min((each["cpu"] / 1000 for each in limits if "cpu" in each), default=None)
+    return team
+
+
+def _by_namespace(items: list[Json]) -> dict[str, list[Json]]:
+    grouped = defaultdict(list)
+    for item in items:
+        grouped[item["metadata"]["namespace"]].append(item)
+    return grouped
+
+
+def _teams(pods: list[Json], quotas: list[Json], readings: _Readings, now: datetime) -> list[Team]:
+    pods_in = _by_namespace(pods)
+    quotas_in = _by_namespace(quotas)
+    namespaces = sorted({*pods_in, *quotas_in, *readings.keys} - {""})
+    teams = [_team(name, [*filter(_is_active, pods_in[name])], quotas_in[name], readings, now) for name in namespaces]
+    return sorted(teams, key=lambda team: -team.gpus)
+
+
+def _problem_pods(pods: list[Json], now: datetime) -> list[ProblemPod]:
+    rows = [
+        ProblemPod(name_of(pod), pod_state(pod), sum(each.restarts for each in containers(pod)))
+        for pod in filter(_is_active, pods)
+        if _is_pending(pod) or _restarted_recently(pod, now)
+    ]
+    return sorted(rows, key=lambda row: -row.restarts)[:MAX_PODS]
 
 
 async def _round_trip(sources: Sources) -> Figures:
     if not sources.api:
         return {}
+    await sources.api.call("GET", "/version")  # opens the connection, which is not timed
+    started = time.monotonic()
     await sources.api.call("GET", "/version")
-    began = time.monotonic()
-    await sources.api.call("GET", "/version")
-    return {"api_round_trip": time.monotonic() - began}
+    return {"api_round_trip": time.monotonic() - started}
+
+
+def _note_missing_metrics(sources: Sources, results: dict[str, list[list[TimeSeries]]]) -> None:
+    if not sources.prometheus:
+        sources.add_gap(
+            "Without Prometheus there are no figures for utilization, power, ECC, the network or the control plane. "
+            "Name one with --prometheus, or in the chart's monitoring.prometheus.url."
+        )
+    elif empty := [name for name, parts in results.items() if not parts[0]]:
+        sources.add_gap(f"Prometheus has no series for {', '.join(empty)}.")
 
 
 async def take_overview(sources: Sources, namespace: str = "") -> Overview:
-    """A `namespace` narrows the teams and their pods; nodes are everyone's."""
+    """`namespace` narrows the teams and their pods, but not the nodes."""
     now = datetime.now(UTC)
     control_plane = await _round_trip(sources)
     pool_label = re.sub(r"\W", "_", sources.pool_label or "nodepool")
-    asked = {name: _parts(name, ("node", "gpu", pool_label), sources.match) for name in OF_NODES}
-    asked |= {name: _parts(name, ("namespace",), sources.match) for name in OF_TEAMS}
-    asked |= {name: [QUERIES[name].promql((), sources.match)] for name in CONTROL_PLANE}
-    nodes, pods, quotas, answers = await asyncio.gather(
+    queries = {name: _partial_queries(name, ("node", "gpu", pool_label), sources.match) for name in NODE_QUERIES}
+    queries |= {name: _partial_queries(name, ("namespace",), sources.match) for name in TEAM_QUERIES}
+    queries |= {name: [QUERIES[name].promql((), sources.match)] for name in CONTROL_PLANE_QUERIES}
+    nodes, all_pods, quotas, by_promql = await asyncio.gather(
         sources.objects(names.NODE),
         sources.objects(names.POD),
         sources.objects(names.QUOTA, namespace or None),
-        sources.series(part for parts in asked.values() for part in parts),
+        sources.series(part for parts in queries.values() for part in parts),
     )
-    own_pods = (
-        pods
-        if pods is not None or not sources.api
-        else await sources.objects(names.POD, namespace or sources.api.namespace)
-    )
-    found = {name: [answers.get(part, []) for part in parts] for name, parts in asked.items()}
-    aliases = {
+    visible_pods = all_pods
+    if all_pods is None and sources.api:
+        visible_pods = await sources.objects(names.POD, namespace or sources.api.namespace)
+    team_pods = [pod for pod in visible_pods or [] if namespace in ("", pod["metadata"]["namespace"])]
+    results = {name: [by_promql.get(part, []) for part in parts] for name, parts in queries.items()}
+    _note_missing_metrics(sources, results)
+
+    # Some exporters name a node by its address.
+    node_names = {
         each["address"]: node["metadata"]["name"] for node in nodes or [] for each in dig(node, "status.addresses", [])
     }
-    readings = _Readings({name: found[name] for name in OF_NODES}, "node", aliases)
-    groups = _node_groups(nodes or [], pods, sources)
-    for name, by_query in readings.parts.items():
-        labels = next(
-            (each.labels for parts in by_query.values() for each in parts[0] if pool_label in each.labels), {}
-        )
-        group = groups.setdefault(name, Group(name))
-        group.pool = group.pool or labels.get(pool_label, "")
+    readings = _Readings({name: results[name] for name in NODE_QUERIES}, "node", node_names)
+    groups = _node_groups(nodes or [], all_pods, sources)
+    for name in readings.keys:
+        group = groups.setdefault(name, NodeGroup(name))
+        group.pool = group.pool or next(readings.label_values(name, pool_label), "")
         group.figures = readings.figures([name])
-    pools: dict[str, list[Group]] = defaultdict(list)
+    pools: dict[str, list[NodeGroup]] = defaultdict(list)
     for group in groups.values():
         pools[group.pool or NO_POOL].append(group)
-    of_teams = _Readings({name: found[name] for name in OF_TEAMS}, "namespace", {})
-    teams, troubled = _teams(
-        [pod for pod in own_pods or [] if namespace in ("", pod["metadata"]["namespace"])], quotas or [], of_teams, now
-    )
-    numbers = {
-        (node, each.labels["gpu"])
-        for node, by_query in readings.parts.items()
-        for parts in by_query.values()
-        for each in parts[0]
-        if "gpu" in each.labels
-    }
-    if sources.prometheus and (silent := [name for name in asked if not found[name][0]]):
-        sources.miss(f"Prometheus has no series for {', '.join(silent)}.")
-    elif not sources.prometheus:
-        sources.miss(
-            "Without Prometheus there are no figures of use, power, ECC, network or the control plane. Name "
-            "one with --prometheus, or in the chart's monitoring.prometheus.url."
-        )
+    gpus = {(node, gpu) for node in readings.keys for gpu in readings.label_values(node, "gpu")}
+
+    team_readings = _Readings({name: results[name] for name in TEAM_QUERIES}, "namespace", {})
+    teams = _teams(team_pods, quotas or [], team_readings, now)
+    for name in CONTROL_PLANE_QUERIES:
+        if series := results[name][0]:
+            control_plane[name] = series[0].value
     return Overview(
         taken_at=now,
-        cluster=_together("cluster", [*groups.values()], readings),
-        pools=[_together(name, members, readings) for name, members in sorted(pools.items())],
+        cluster=_merged("cluster", [*groups.values()], readings),
+        pools=[_merged(name, members, readings) for name, members in sorted(pools.items())],
         nodes=sorted(groups.values(), key=lambda group: (not group.problems, group.name)),
-        gpus=[Gpu(node, gpu, readings.figures([node], gpu)) for node, gpu in sorted(numbers)],
+        gpus=[Gpu(node, gpu, readings.figures([node], gpu)) for node, gpu in sorted(gpus)],
         namespaces=[team for team in teams if namespace in ("", team.namespace)],
-        troubled_pods=troubled,
-        control_plane=control_plane | {name: found[name][0][0].value for name in CONTROL_PLANE if found[name][0]},
+        troubled_pods=_problem_pods(team_pods, now),
+        control_plane=control_plane,
         missing=sources.gaps,
     )

@@ -1,4 +1,4 @@
-"""The diagnosis service in a cluster: over NATS, it answers for `prony kube debug` and for the dashboard."""
+"""Answers `diagnosis.debug` and the dashboard's questions over NATS. The chart runs it as `prony pod diagnosis`."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -20,18 +20,20 @@ from prony_triage.report import Report, examine
 from prony_triage.snapshot import Scope, Thresholds
 
 
-def _within_a_message(report: Report) -> bytes:
-    """The lists are cut from their ends, where the least grave are. The summary still counts all."""
-    most = 4096
-    while len(data := msgspec.json.encode(report)) > MAX_MESSAGE_BYTES:
-        most //= 2
-        del report.pods[most:], report.nodes[most:], report.findings[most:]
-        report.findings = [msgspec.structs.replace(each, objects=each.objects[:most]) for each in report.findings]
+def _encode_to_fit(report: Report) -> bytes:
+    """Shortens the lists, dropping the least severe entries, until it fits a message. The summary still counts all."""
+    limit = 4096
+    data = msgspec.json.encode(report)
+    while len(data) > MAX_MESSAGE_BYTES:
+        limit //= 2
+        del report.pods[limit:], report.nodes[limit:], report.findings[limit:]
+        report.findings = [msgspec.structs.replace(each, objects=each.objects[:limit]) for each in report.findings]
+        data = msgspec.json.encode(report)
     return data
 
 
 async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
-    found = service.counter("cluster_findings", "Findings in the answers given", "id")
+    findings_counter = service.counter("cluster_findings", "Findings in the answers given", "id")
 
     async def answer(message: Message) -> bytes:
         try:
@@ -41,8 +43,8 @@ async def serve(service: Service, api: Api, thresholds: Thresholds) -> None:
         except PronyError as error:
             return msgspec.json.encode(refusal_for(error))
         for finding in report.findings:
-            found.labels(finding.id).inc()
-        return _within_a_message(report)
+            findings_counter.labels(finding.id).inc()
+        return _encode_to_fit(report)
 
     rpc = ChunkedRpc(lambda question: dashboard.answer(api, msgspec.json.decode(question, type=Question)))
     async with AsyncExitStack() as exits:

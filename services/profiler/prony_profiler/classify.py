@@ -1,4 +1,4 @@
-"""A launch's class, and the sums from which a kernel's and the workload's follow."""
+"""Classifies each launch, and sums the launches into a class for each kernel and for the workload."""
 
 from collections import Counter, defaultdict
 from hashlib import sha256
@@ -7,13 +7,13 @@ from typing import NamedTuple
 from prony_common.profiles import Bound, Kernel, Problem, Profile
 from prony_profiler.metrics import DURATION, LIMITS, MEMORY, PERCENTAGES, SM, WAVES
 
-LOW = 60
-GAP = 10
+LATENCY_BOUND_BELOW = 60
+BALANCED_WITHIN = 10
 SATURATED = 80
 MAX_KERNELS = 20_000
 MAX_NAME = 1000
-OTHERS = "(further kernels)"
-UNTIMED = 1e-9  # the weight of a launch with no duration: it counts only where none has one
+OTHER_KERNELS = "(further kernels)"
+UNTIMED_WEIGHT = 1e-9  # so that a launch with no duration matters only if no launch has one
 LEVELS = {"dramThroughput": "DRAM", "l2Throughput": "L2", "l1Throughput": "L1"}
 LEVEL_STEPS = {
     "DRAM": "move fewer bytes: fuse kernels, use a smaller type, and coalesce accesses",
@@ -32,21 +32,24 @@ LIMITER_STEPS = {
 class Launch(NamedTuple):
     kernel: str
     values: dict[str, float]
-    times: int = 1
-    """More in a page that ncu has already averaged."""
+    invocations: int = 1
+    """Over 1 on a page where ncu has averaged several launches."""
 
 
 def class_of(values: dict[str, float]) -> Bound:
     if SM not in values or MEMORY not in values:
         return "unknown"
     gap = round(values[SM] - values[MEMORY], 6)
-    if values[SM] < LOW and values[MEMORY] < LOW:
+    if max(values[SM], values[MEMORY]) < LATENCY_BOUND_BELOW:
         return "latency-bound"
-    return "balanced" if abs(gap) < GAP else "compute-bound" if gap > 0 else "memory-bound"
+    if abs(gap) < BALANCED_WITHIN:
+        return "balanced"
+    return "compute-bound" if gap > 0 else "memory-bound"
 
 
 def limiter_of(values: dict[str, float]) -> str:
-    if not (limits := {name: values[name] for name in LIMITS if name in values}):
+    limits = {name: values[name] for name in LIMITS if name in values}
+    if not limits:
         return "unknown"
     tightest = [name for name, blocks in limits.items() if blocks == min(limits.values())]
     return "none" if values.get("theoreticalOccupancy", 0) >= 100 else " and ".join(tightest[:2])
@@ -63,7 +66,7 @@ def next_step(bound: Bound, means: dict[str, float], longest: dict[str, float]) 
     if bound == "memory-bound":
         return f"{level or 'Memory'} is {state}: {LEVEL_STEPS[level or 'DRAM']}."
     if bound == "balanced":
-        return f"Compute and {level or 'memory'} are about as busy: it gets faster only with less of both."
+        return f"Compute and {level or 'memory'} are about equally busy: to go faster, it must use less of both."
     if longest.get(WAVES, 1) < 1:
         return f"Its grid fills {longest[WAVES]:.0%} of the GPU: launch more blocks, batch, or fuse it with others."
     if longest.get("theoreticalOccupancy", 100) <= 50 and limiter in LIMITER_STEPS:
@@ -88,13 +91,14 @@ class _Sums:
     def add(self, launch: Launch, bound: Bound) -> None:
         values = launch.values
         known = bound != "unknown"
-        weight = (values.get(DURATION) or UNTIMED) * launch.times
-        self.launches += launch.times
-        self.unclassified += launch.times * (not known)
-        self.timed_us += values.get(DURATION, 0) * launch.times
+        weight = (values.get(DURATION) or UNTIMED_WEIGHT) * launch.invocations
+        self.launches += launch.invocations
+        self.timed_us += values.get(DURATION, 0) * launch.invocations
         self.weight += weight
         if known:
             self.classes[bound] += weight
+        else:
+            self.unclassified += launch.invocations
         if not self.longest or values.get(DURATION, 0) > self.longest.get(DURATION, 0):
             self.longest = values
         for key in values.keys() & PERCENTAGES:
@@ -108,13 +112,17 @@ class _Sums:
     @property
     def means(self) -> dict[str, float]:
         """Launches with no class count only if no launch has one."""
-        keys = [(bool(self.classes), key) for key in PERCENTAGES]
-        return {key[1]: round(self._totals[key] / self._weights[key], 2) for key in keys if key in self._weights}
+        known = bool(self.classes)
+        return {
+            metric: round(self._totals[known, metric] / self._weights[known, metric], 2)
+            for metric in PERCENTAGES
+            if (known, metric) in self._weights
+        }
 
 
-class Tally:
+class ProfileBuilder:
     def __init__(self) -> None:
-        self.whole = _Sums()
+        self.total = _Sums()
         self._kernels = dict[str, _Sums]()
         self._lacking = Counter[str]()
 
@@ -123,35 +131,38 @@ class Tally:
         bound = class_of(launch.values)
         if len(name) > MAX_NAME:
             name = f"{name[:MAX_NAME]}… #{sha256(name.encode()).hexdigest()[:8]}"
-        name = name if name in self._kernels or len(self._kernels) < MAX_KERNELS else OTHERS
+        if name not in self._kernels and len(self._kernels) >= MAX_KERNELS:
+            name = OTHER_KERNELS
         self._lacking.update(key for key in (SM, MEMORY) if key not in launch.values)
         if name not in self._kernels:
             self._kernels[name] = _Sums()
         self._kernels[name].add(launch, bound)
-        self.whole.add(launch, bound)
+        self.total.add(launch, bound)
 
     def _reason(self, shares: dict[str, float]) -> str:
-        whole = self.whole
-        if not whole.launches:
+        total = self.total
+        if not total.launches:
             return "No launch was profiled."
         if not shares:
             lacking = " or ".join({SM: "compute", MEMORY: "memory"}[key] for key in self._lacking)
             return f"The launches have no figure for {lacking} throughput; profile with the section SpeedOfLight."
-        left_out = f" {whole.unclassified} launch(es) lack the metrics, and are left out." * bool(whole.unclassified)
-        measure = "the time" if whole.timed_us else "the launches, which have no durations,"
-        return f"{shares[whole.bound]:.0%} of {measure} is in {whole.bound} launches.{left_out}"
+        measure = "the time" if total.timed_us else "the launches, which have no durations,"
+        reason = f"{shares[total.bound]:.0%} of {measure} is in {total.bound} launches."
+        if total.unclassified:
+            reason += f" {total.unclassified} launch(es) lack the metrics, and are left out."
+        return reason
 
     def profile(self, device: str, problems: list[Problem]) -> Profile:
-        whole = self.whole
+        total = self.total
         ranked = sorted(self._kernels.items(), key=lambda each: -each[1].weight)
-        classes = sorted(whole.classes.items(), key=lambda each: -each[1])
-        shares: dict[str, float] = {name: round(weight / sum(whole.classes.values()), 4) for name, weight in classes}
+        classes = sorted(total.classes.items(), key=lambda each: -each[1])
+        shares: dict[str, float] = {name: round(weight / sum(total.classes.values()), 4) for name, weight in classes}
         kernels = [
             Kernel(
                 name=name,
                 launches=sums.launches,
                 duration_us=round(sums.timed_us, 3) or None,
-                time_share=round(sums.weight / whole.weight, 4),
+                time_share=round(sums.weight / total.weight, 4),
                 bound_type=sums.bound,
                 metrics=sums.means,
                 occupancy_limiter=limiter_of(sums.longest),
@@ -160,15 +171,15 @@ class Tally:
             for name, sums in ranked
         ]
         return Profile(
-            bound_type=whole.bound,
+            bound_type=total.bound,
             reason=self._reason(shares),
             complete=not problems,
-            launches=whole.launches,
-            unclassified_launches=whole.unclassified,
-            duration_us=round(whole.timed_us, 3) or None,
+            launches=total.launches,
+            unclassified_launches=total.unclassified,
+            duration_us=round(total.timed_us, 3) or None,
             device=device,
             shares=shares,
-            metrics=whole.means,
+            metrics=total.means,
             problems=problems,
             kernel_count=len(kernels),
             kernels=kernels,

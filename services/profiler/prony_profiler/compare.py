@@ -4,9 +4,11 @@ from msgspec import Struct
 
 from prony_common.profiles import Kernel, Profile
 
+KernelPair = tuple[Kernel | None, Kernel | None]
+
 
 class KernelChange(Struct, rename="camel"):
-    """`change` is in the time of one launch, so that other launch limits do not count as one."""
+    """`change` is in the time per launch, so that a different --launch-count does not look like a change."""
 
     name: str
     base: Kernel | None
@@ -21,7 +23,7 @@ class ProfileComparison(Struct, rename="camel"):
     kernels: list[KernelChange]
 
 
-def each_us(kernel: Kernel | None) -> float | None:
+def us_per_launch(kernel: Kernel | None) -> float | None:
     return kernel.duration_us / kernel.launches if kernel and kernel.duration_us and kernel.launches else None
 
 
@@ -29,39 +31,45 @@ def _change(base: float | None, new: float | None) -> float | None:
     return round(new / base - 1, 4) if base and new else None
 
 
-def _pairs(base: Profile, new: Profile) -> list[tuple[Kernel | None, Kernel | None]]:
-    """By name; then by the name without its template's arguments; and if each has one kernel, those."""
+def _pairs(base: Profile, new: Profile) -> list[KernelPair]:
+    """Pairs kernels by name, and then by the name without template arguments. Two lone kernels always pair."""
     if len(base.kernels) == len(new.kernels) == 1:
         return [(base.kernels[0], new.kernels[0])]
-    left = {kernel.name: kernel for kernel in new.kernels}
-    pairs = [(kernel, left.pop(kernel.name, None)) for kernel in base.kernels]
-    akin = {kernel.short_name: kernel.name for kernel in reversed(left.values())}
-    pairs = [(ours, theirs or left.pop(akin.pop(ours.short_name, ""), None)) for ours, theirs in pairs]
-    return [*pairs, *((None, kernel) for kernel in left.values())]
+    unpaired = {kernel.name: kernel for kernel in new.kernels}
+    exact = [(kernel, unpaired.pop(kernel.name, None)) for kernel in base.kernels]
+    by_short_name = {kernel.short_name: kernel.name for kernel in reversed(unpaired.values())}
+    pairs = list[KernelPair]()
+    for kernel, match in exact:
+        pairs.append((kernel, match or unpaired.pop(by_short_name.pop(kernel.short_name, ""), None)))
+    return pairs + [(None, kernel) for kernel in unpaired.values()]
+
+
+def _total_us(kernel: Kernel | None) -> float:
+    return kernel.duration_us if kernel and kernel.duration_us else 0
+
+
+def _warnings(base: Profile, new: Profile) -> list[str]:
+    warnings = []
+    if base.launches != new.launches:
+        warnings.append(f"They have {base.launches:,} and {new.launches:,} launches.")
+    if base.device and new.device and base.device != new.device:
+        warnings.append(f"They are from different GPUs: {base.device} and {new.device}.")
+    if not (base.complete and new.complete):
+        warnings.append("A profile is incomplete.")
+    return warnings
 
 
 def compare_profiles(base: Profile, new: Profile) -> ProfileComparison:
-    def moved_us(pair: tuple[Kernel | None, Kernel | None]) -> float:
-        ours, theirs = (each.duration_us or 0 if each else 0 for each in pair)
-        return abs(theirs - ours)
-
-    kernels = [
-        KernelChange(named.name, ours, theirs, _change(each_us(ours), each_us(theirs)))
-        for ours, theirs in sorted(_pairs(base, new), key=moved_us, reverse=True)
-        if (named := theirs or ours)
-    ]
-    doubts = {
-        f"They have {base.launches:,} and {new.launches:,} launches.": base.launches != new.launches,
-        f"They are from different GPUs: {base.device} and {new.device}.": len({base.device, new.device} - {""}) > 1,
-        "A profile is incomplete.": not (base.complete and new.complete),
-    }
+    pairs = sorted(_pairs(base, new), key=lambda pair: abs(_total_us(pair[1]) - _total_us(pair[0])), reverse=True)
+    kernels = []
+    for before, after in pairs:
+        kernel = after or before
+        assert kernel
+        kernels.append(KernelChange(kernel.name, before, after, _change(us_per_launch(before), us_per_launch(after))))
     change = _change(base.duration_us, new.duration_us)
     time = "A profile has no durations" if change is None else f"The kernels' time changed by {change:+.1%}"
-    classes = (
-        f"is still {new.bound_type}"
-        if base.bound_type == new.bound_type
-        else f"went from {base.bound_type} to {new.bound_type}"
-    )
-    return ProfileComparison(
-        f"{time}, and the workload {classes}.", change, [k for k, v in doubts.items() if v], kernels
-    )
+    if base.bound_type == new.bound_type:
+        classes = f"is still {new.bound_type}"
+    else:
+        classes = f"went from {base.bound_type} to {new.bound_type}"
+    return ProfileComparison(f"{time}, and the workload {classes}.", change, _warnings(base, new), kernels)

@@ -30,7 +30,7 @@ PERCENTAGES = {
     "achievedOccupancy": ("Achieved Occupancy", f"sm__warps_active{_ACTIVE}"),
     "theoreticalOccupancy": ("Theoretical Occupancy", "sm__maximum_warps_per_active_cycle_pct"),
 }
-# How many blocks fit an SM, by what runs out.
+# How many blocks fit on an SM, for each resource that can limit it.
 LIMITS = {
     "registers": ("Block Limit Registers", "launch__occupancy_limit_registers"),
     "shared memory": ("Block Limit Shared Mem", "launch__occupancy_limit_shared_mem"),
@@ -62,19 +62,26 @@ _GROUPING = re.compile(r"[\s'’]")
 
 @lru_cache(8192)
 def key_of(name: str, unit: str) -> str | None:
-    """ "Memory Throughput" is also a rate in bytes."""
     name = name.strip().lower()
     unit = unit.strip().lower()
     key = _KEYS.get(name) or _KEYS.get(name.rpartition(" (")[2].removesuffix(")"))
-    return None if (key in PERCENTAGES and unit != "%") or (key == DURATION and unit not in _MICROSECONDS) else key
+    if key in PERCENTAGES and unit != "%":  # "Memory Throughput" is also the name of a rate in bytes
+        return None
+    if key == DURATION and unit not in _MICROSECONDS:
+        return None
+    return key
 
 
 def decimal_mark(text: str) -> str | None:
     """None if the text does not tell: 1,234 could be either."""
     marks = re.findall(r"[.,]", text)
-    if len(set(marks)) == 2 or (len(marks) == 1 and not re.fullmatch(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*", text)):
+    if len(set(marks)) == 2:
         return str(marks[-1])
-    return {",": ".", ".": ","}[marks[0]] if marks[1:] else None
+    if len(marks) > 1:  # a repeated mark separates thousands
+        return "." if marks[0] == "," else ","
+    if marks and not re.fullmatch(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*", text):
+        return str(marks[0])
+    return None
 
 
 def value_of(text: str, unit: str, mark: str) -> float | None:

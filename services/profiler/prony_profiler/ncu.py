@@ -19,26 +19,40 @@ from prony_profiler.problems import NCU_MISSING, NO_KERNEL
 from prony_profiler.reader import Reader
 
 SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
-USUAL_PLACES = ("usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu", "usr/local/NVIDIA-Nsight-Compute*/ncu")
+INSTALL_PATTERNS = ("usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu", "usr/local/NVIDIA-Nsight-Compute*/ncu")
 REPORT = "profile"
 LOG = "ncu.log"
 MAX_PROFILE_BYTES = 64 << 20
 Echo = Callable[[str], object]
 
 
+def _no_echo(_line: str) -> None:
+    pass
+
+
 def find_ncu(given: str | None) -> str:
-    usual = (str(path) for place in USUAL_PLACES for path in sorted(Path("/").glob(place), reverse=True))
-    if found := shutil.which(given) if given else shutil.which("ncu") or next(usual, None):
-        return found
-    raise PronyError(f"{given} is not a program." if given else NCU_MISSING.message, NCU_MISSING.fix)
+    if given:
+        if path := shutil.which(given):
+            return path
+        raise PronyError(f"{given} is not a program.", NCU_MISSING.fix)
+    installed = (str(path) for pattern in INSTALL_PATTERNS for path in sorted(Path("/").glob(pattern), reverse=True))
+    if path := shutil.which("ncu") or next(installed, None):
+        return path
+    raise PronyError(NCU_MISSING.message, NCU_MISSING.fix)
 
 
-def profiling_arguments(how: Profiling, report: str, more_sections: tuple[str, ...] = ()) -> list[str]:
-    """Every choice is named, since ncu's defaults differ between its versions."""
-    chosen = {"--kernel-name": how.kernel and f"regex:{how.kernel}", "--launch-skip": how.launch_skip}
-    chosen |= {"--launch-count": how.launch_count, "--clock-control": how.clock_control, "--target-processes": "all"}
-    sections = [word for name in (*SECTIONS, *more_sections) for word in ("--section", name)]
-    return [*sections, *(str(word) for flag in chosen.items() if flag[1] for word in flag), "-f", "-o", report]
+def profiling_arguments(profiling: Profiling, report: str, more_sections: tuple[str, ...] = ()) -> list[str]:
+    """Every choice is explicit, since ncu's defaults differ between its versions."""
+    arguments = []
+    for section in (*SECTIONS, *more_sections):
+        arguments += ["--section", section]
+    if profiling.kernel:
+        arguments += ["--kernel-name", f"regex:{profiling.kernel}"]
+    if profiling.launch_skip:
+        arguments += ["--launch-skip", str(profiling.launch_skip)]
+    if profiling.launch_count:
+        arguments += ["--launch-count", str(profiling.launch_count)]
+    return [*arguments, "--clock-control", profiling.clock_control, "--target-processes", "all", "-f", "-o", report]
 
 
 def start(command: list[str], **options: object) -> "subprocess.Popen[bytes]":
@@ -48,9 +62,9 @@ def start(command: list[str], **options: object) -> "subprocess.Popen[bytes]":
         raise PronyError(f"Cannot run {command[0]}: {error.strerror}.", NCU_MISSING.fix) from None
 
 
-def import_report(ncu: str, report: Path, more: list[Problem] | None = None, echo: Echo = len) -> Profile:
+def import_report(ncu: str, report: Path, problems: list[Problem] | None = None, echo: Echo = _no_echo) -> Profile:
     reader = Reader()
-    more = list(more or [])
+    problems = list(problems or [])
     command = [ncu, "--import", str(report.absolute()), "--page", "raw", "--csv", "--print-units", "base"]
     with start(command, env=os.environ | {"LC_ALL": "C"}, stdin=subprocess.DEVNULL) as process:
         assert process.stdout
@@ -58,26 +72,28 @@ def import_report(ncu: str, report: Path, more: list[Problem] | None = None, ech
             reader.feed(line)
             echo(line)
     if process.returncode:
-        more.append(Problem("NcuFailed", f"ncu --import ended with status {process.returncode}.", "Run it by hand."))
-    return reader.profile(more)
+        message = f"ncu --import ended with exit code {process.returncode}."
+        problems.append(Problem("NcuFailed", message, "Run it yourself to see the error."))
+    return reader.profile(problems)
 
 
-def conclude_run(ncu: str, folder: Path, status: int, more: list[Problem], echo: Echo = len) -> Profile:
-    """From the log and the report that a run under ncu left in the folder."""
+def profile_of_run(ncu: str, folder: Path, exit_code: int, problems: list[Problem], echo: Echo = _no_echo) -> Profile:
+    """Reads the log and the report that a run under ncu left in the folder."""
     reader = Reader()
     with (folder / LOG).open("rb") as log:
         for line in text_lines(log):
             reader.feed(line)
     logged = reader.profile()
-    found = more + [each for each in logged.problems if each.reason not in ("Incomplete", NO_KERNEL.reason)]
-    if status and not found:
-        killed = " It was killed, perhaps for memory." * (status in (137, -9))
-        found = [
-            Problem("ProgramFailed", f"ncu or the program ended with status {status}.{killed}", "Read its output.")
-        ]
-    if reports := [path for path in sorted(folder.glob(f"{REPORT}.ncu-rep*")) if not path.is_symlink()]:
-        return import_report(ncu, reports[0], found, echo)
-    return msgspec.structs.replace(logged, problems=found, complete=False) if found else logged
+    problems = problems + [each for each in logged.problems if each.reason not in ("Incomplete", NO_KERNEL.reason)]
+    if exit_code and not problems:
+        message = f"ncu or the program ended with exit code {exit_code}."
+        if exit_code in (137, -9):
+            message += " It was killed, perhaps because it ran out of memory."
+        problems = [Problem("ProgramFailed", message, "Read its output.")]
+    reports = [path for path in sorted(folder.glob(f"{REPORT}.ncu-rep*")) if not path.is_symlink()]
+    if reports:
+        return import_report(ncu, reports[0], problems, echo)
+    return msgspec.structs.replace(logged, problems=problems, complete=False) if problems else logged
 
 
 def _stored(path: Path, file: IO[bytes]) -> Profile:
@@ -93,18 +109,15 @@ def _stored(path: Path, file: IO[bytes]) -> Profile:
 
 
 def is_profile(path: Path) -> bool:
-    """As against a benchmark's folder or summary."""
+    """Tells a kernel profile from a benchmark's folder or summary."""
     with suppress(OSError), path.open("rb") as file:
-        return bool(
-            re.search(
-                rb'^NVR|^{[^{]*"boundType"|==PROF==|Kernel Name|, Context \d', file.read(1 << 20).replace(b"\0", b"")
-            )
-        )
+        head = file.read(1 << 20).replace(b"\0", b"")
+        return bool(re.search(rb'^NVR|^{[^{]*"boundType"|==PROF==|Kernel Name|, Context \d', head))
     return (path / PROFILE_FILE).is_file()
 
 
 def read_profile(path: Path, ncu: str | None = None) -> Profile:
-    """Of a .ncu-rep, of a page that ncu printed, or as Prony stored it."""
+    """Reads a .ncu-rep, a page that ncu printed, or a profile.json."""
     path = path / PROFILE_FILE if path.is_dir() else path
     reader = Reader()
     try:

@@ -14,7 +14,7 @@ NCU_MISSING = Problem(
 NO_KERNEL = Problem(
     "NoKernel",
     "No kernel was profiled.",
-    "Check that the program launches CUDA kernels, and that the kernel filter and the launches to skip leave some.",
+    "Check that the program launches CUDA kernels, and that the kernel filter and --launch-skip do not exclude all.",
 )
 NO_PERMISSION = Problem(
     "NoCounterPermission",
@@ -22,7 +22,7 @@ NO_PERMISSION = Problem(
     "Run it as root (in a container, with SYS_ADMIN), or set the nvidia module's "
     "NVreg_RestrictProfilingToAdminUsers=0 and reload the driver.",
 )
-# In the order of causes before their effects. {} is ncu's own line.
+# Causes come before their effects. {} stands for ncu's own line.
 _KNOWN = {
     r"ERR_NVGPUCTRPERM": NO_PERMISSION,
     r"driver resource was unavailable|ResourceUnavailable": Problem(
@@ -48,27 +48,33 @@ _KNOWN = {
     r"application returned an error code|died due to signal": Problem(
         "ProgramFailed", "The program failed: {}", "Read its output, and make it work without ncu first."
     ),
-    r"Received signal": Problem("Interrupted", "The profiling was interrupted.", "Profile it again, to its end."),
+    r"Received signal": Problem(
+        "Interrupted", "The profiling was interrupted.", "Profile it again, and let it finish."
+    ),
     r"No kernels were profiled": NO_KERNEL,
     r"^==ERROR==": Problem("NcuFailed", "ncu failed: {}", "See Nsight Compute's guide for that error."),
 }
 _RANKS = [problem.reason for problem in _KNOWN.values()]
+_ROOT_CAUSES = _RANKS[: _RANKS.index("ProgramFailed")]
+_EFFECTS = ("NcuFailed", "ProgramFailed", NO_KERNEL.reason)
 
 
 def problem_in(line: str) -> Problem | None:
-    found = next((problem for pattern, problem in _KNOWN.items() if re.search(pattern, line[:1000])), None)
-    said = printable(mask(line[:1000].split("==", 2)[-1].strip()))
-    return found and Problem(found.reason, found.message.replace("{}", said), found.fix)
+    line = line[:1000]
+    for pattern, problem in _KNOWN.items():
+        if re.search(pattern, line):
+            quoted = printable(mask(line.split("==", 2)[-1].strip()))
+            return Problem(problem.reason, problem.message.replace("{}", quoted), problem.fix)
+    return None
 
 
-def cut_off(sign: str) -> Problem:
+def incomplete(sign: str) -> Problem:
     return Problem("Incomplete", f"The log is incomplete: {sign}.", "Export it again, or import the .ncu-rep.")
 
 
 def ranked(problems: list[Problem]) -> list[Problem]:
-    """One of each kind. ncu's other errors mostly follow from one that is known."""
-    first = {problem.reason: problem for problem in reversed(problems)}
-    if first.keys() & _RANKS[:7]:
-        effects = ("NcuFailed", "ProgramFailed", NO_KERNEL.reason)
-        first = {reason: each for reason, each in first.items() if reason not in effects}
-    return sorted(first.values(), key=lambda each: [*_RANKS, each.reason].index(each.reason))
+    """The first problem of each kind, causes first. With a root cause among them, its effects are dropped."""
+    by_reason = {problem.reason: problem for problem in reversed(problems)}
+    if by_reason.keys() & _ROOT_CAUSES:
+        by_reason = {reason: each for reason, each in by_reason.items() if reason not in _EFFECTS}
+    return sorted(by_reason.values(), key=lambda each: [*_RANKS, each.reason].index(each.reason))

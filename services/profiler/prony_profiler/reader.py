@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from prony_common.profiles import Problem, Profile
 from prony_profiler import problems
-from prony_profiler.classify import Launch, Tally
+from prony_profiler.classify import Launch, ProfileBuilder
 from prony_profiler.metrics import DEVICE, DURATION, MEMORY, PERCENTAGES, SM, decimal_mark, key_of, value_of
 
 _HEADER = re.compile(r'(?i)(?:^|[,;\t])[" ]*kernel[ _]name[" ]*([,;\t])')
@@ -20,56 +20,79 @@ _ROW = re.compile(
 
 
 @dataclass
-class _Open:
+class _PendingLaunch:
     """A launch whose metrics are still coming."""
 
     identity: object
     kernel: str
-    times: int
+    count: int
     texts: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def _header_delimiter(line: str) -> str | None:
+    """None unless the line is the header of a CSV page."""
+    if line.lstrip('"')[:1].isdecimal():
+        return None
+    header = _HEADER.search(line)
+    return header[1] if header and re.search(r"(?i)process[ _]id", line) else None
 
 
 class Reader:
     def __init__(self) -> None:
-        self._tally = Tally()
+        self._builder = ProfileBuilder()
         self._problems = list[Problem]()
         self._device = ""
-        self._mark = "."
-        self._launch: _Open | None = None
-        self._earlier_keys = set[str]()
+        self._decimal_mark = "."
+        self._launch: _PendingLaunch | None = None
+        self._previous_keys = set[str]()
         self._columns: dict[str, int] = {}
         self._delimiter = ","
         self._metrics = list[tuple[int, str, str]]()
-        self._awaits_units = self._in_table = self._ends_badly = self._has_pages = self._lost_a_row = False
-        self._announced = self._connected = 0
+        self._awaits_units = False
+        self._in_table = False
+        self._last_line_is_cut = False
+        self._has_pages = False
+        self._has_broken_row = False
+        self._announced = 0
+        self._connected = 0
 
-    def _close(self) -> None:
-        if not (launch := self._launch):
+    def _finish_launch(self) -> None:
+        launch = self._launch
+        if not launch:
             return
         texts = launch.texts
         self._launch = None
-        self._earlier_keys = set(texts)
-        self._device = self._device or texts.get(DEVICE, ("", ""))[0][:100]
-        texts.pop(DEVICE, None)
-        # The separators follow the locale, and a percentage always shows which is the decimal one.
-        told = (decimal_mark(text) for key, (text, _) in sorted(texts.items(), key=lambda e: e[0] not in PERCENTAGES))
-        self._mark = next(filter(None, told), self._mark)
-        values = {key: value_of(text, unit, decimal_mark(text) or self._mark) for key, (text, unit) in texts.items()}
-        self._tally.add(Launch(launch.kernel, {k: v for k, v in values.items() if v is not None}, launch.times))
+        self._previous_keys = set(texts)
+        device, _ = texts.pop(DEVICE, ("", ""))
+        self._device = self._device or device[:100]
+        # The separators follow the locale. A percentage always shows the decimal mark, so those are tried first.
+        marks = (decimal_mark(texts[key][0]) for key in sorted(texts, key=lambda key: key not in PERCENTAGES))
+        self._decimal_mark = next(filter(None, marks), self._decimal_mark)
+        values = {}
+        for key, (text, unit) in texts.items():
+            value = value_of(text, unit, decimal_mark(text) or self._decimal_mark)
+            if value is not None:
+                values[key] = value
+        self._builder.add(Launch(launch.kernel, values, launch.count))
 
-    def _open(self, identity: object, kernel: str, times: str | None) -> _Open:
-        self._close()
-        self._launch = _Open(
-            identity, kernel.strip(), int(times) if times and times.isdecimal() and len(times) < 12 else 1
-        )
+    def _start_launch(self, identity: object, kernel: str, invocations: str | None) -> _PendingLaunch:
+        self._finish_launch()
+        count = int(invocations) if invocations and invocations.isdecimal() and len(invocations) < 12 else 1
+        self._launch = _PendingLaunch(identity, kernel.strip(), count)
         return self._launch
 
     def _message(self, line: str) -> None:
-        self._announced += line.startswith('==PROF== Profiling "')
-        self._connected += line.startswith("==PROF== Connected") - line.startswith("==PROF== Disconnected")
-        found = None if line.startswith("==PROF==") and "signal" not in line else problems.problem_in(line)
-        if found and all(found.reason != each.reason for each in self._problems):
-            self._problems.append(found)
+        if line.startswith('==PROF== Profiling "'):
+            self._announced += 1
+        elif line.startswith("==PROF== Connected"):
+            self._connected += 1
+        elif line.startswith("==PROF== Disconnected"):
+            self._connected -= 1
+        if line.startswith("==PROF==") and "signal" not in line:
+            return
+        problem = problems.problem_in(line)
+        if problem and all(problem.reason != each.reason for each in self._problems):
+            self._problems.append(problem)
 
     def _cells(self, line: str) -> list[str]:
         with suppress(csv.Error):
@@ -77,10 +100,10 @@ class Reader:
         return []
 
     def _header(self, line: str, delimiter: str) -> None:
-        self._close()
+        self._finish_launch()
         self._delimiter = delimiter
         self._has_pages = True
-        self._earlier_keys = set()
+        self._previous_keys = set()
         names = [name.strip().lower() for name in self._cells(line)]
         self._columns = {name if "__" in name else name.replace("_", " "): at for at, name in enumerate(names)}
         self._awaits_units = "metric name" not in self._columns
@@ -89,8 +112,8 @@ class Reader:
         """Whether the line is a whole row."""
         columns = self._columns
         cells = self._cells(line)
-        at_value = columns.get("metric value", columns.get("average"))
-        last = max(columns.values()) if at_value is None else at_value
+        value_column = columns.get("metric value", columns.get("average"))
+        last = max(columns.values()) if value_column is None else value_column
         cut_at_a_comma = len(cells) == last + 1 and line.endswith(f'"{self._delimiter}') and line[0] == '"'
         if len(cells) <= last or line.count('"') % 2 or cut_at_a_comma:
             return False
@@ -105,12 +128,12 @@ class Reader:
         elif (cell("id") or cell("process id"))[:1].isdecimal():
             identity = [*map(cell, ("id", "process id", "kernel name", "block size", "grid size"))]
             launch = self._launch
-            if not launch or at_value is None or launch.identity != identity:
-                launch = self._open(identity, cell("kernel name"), cell("invocations"))
-            if at_value is None:
+            if not launch or value_column is None or launch.identity != identity:
+                launch = self._start_launch(identity, cell("kernel name"), cell("invocations"))
+            if value_column is None:
                 launch.texts = {key: (cells[at], unit) for at, key, unit in self._metrics}
-            elif key := key_of(cell("metric name"), unit := cell("metric unit")):
-                launch.texts.setdefault(key, (cells[at_value], unit))
+            elif key := key_of(cell("metric name"), cell("metric unit")):
+                launch.texts.setdefault(key, (cells[value_column], cell("metric unit")))
         return True
 
     def _text(self, line: str) -> None:
@@ -125,61 +148,69 @@ class Reader:
             if key := key_of(row["name"], row["unit"] or ""):
                 self._launch.texts.setdefault(key, (row["values"].split()[-1], row["unit"] or ""))
 
+    def _note_broken_row(self, line: str, has_newline: bool) -> None:
+        """A line that begins like a row, but is not a whole one. Any other line is the program's own output."""
+        self._last_line_is_cut = bool(re.match(r'"\d*("|$)|\d+' + self._delimiter, line))
+        if self._last_line_is_cut and has_newline and line[0] == '"' and "metric name" not in self._columns:
+            self._has_broken_row = True
+
     def feed(self, raw: str) -> None:
         """One line, with its line end if it has one."""
         line = (_COLOUR.sub("", raw) if "\x1b" in raw else raw).strip("\ufeff \r\n")
-        ended = raw.endswith("\n")
+        has_newline = raw.endswith("\n")
         if not line:
             return
-        self._ends_badly = False
+        self._last_line_is_cut = False
         if line.startswith("==") and re.match(r"==[A-Z]+==", line):
             self._message(line)
-        elif (header := _HEADER.search(line) if not line.lstrip('"')[:1].isdecimal() else None) and re.search(
-            r"(?i)process[ _]id", line
-        ):
-            self._header(line, header[1])
+        elif delimiter := _header_delimiter(line):
+            self._header(line, delimiter)
         elif self._columns and self._row(line):
             return
         elif kernel := _KERNEL.search(line):
             self._columns = {}
             self._has_pages = True
-            self._open(None, _AFTER_THE_NAME.sub("", line[: kernel.start()]), kernel[1])
+            self._start_launch(None, _AFTER_THE_NAME.sub("", line[: kernel.start()]), kernel[1])
         elif self._columns:
-            self._ends_badly = bool(re.match(r'"\d*("|$)|\d+' + self._delimiter, line))
-            self._lost_a_row |= self._ends_badly and ended and line[0] == '"' and "metric name" not in self._columns
-        elif ended or not self._launch or line.startswith("---"):
+            self._note_broken_row(line, has_newline)
+        elif has_newline or not self._launch or line.startswith("---"):
             self._text(line.strip())
         else:
-            self._ends_badly = raw.startswith(" ") and (self._in_table or "__" in line or line.startswith("Section"))
+            looks_like_ncu = self._in_table or "__" in line or line.startswith("Section")
+            self._last_line_is_cut = raw.startswith(" ") and looks_like_ncu
 
-    def _sign_of_a_cut(self) -> str:
-        keys = set(self._launch.texts) if self._launch else set()
-        launches = self._tally.whole.launches + (self._launch.times if self._launch else 0)
-        is_details = self._launch and ("metric name" in self._columns or not self._columns)
+    def _last_launch_lacks_metrics(self) -> bool:
+        """Only a details page spreads a launch over several lines."""
+        if not self._launch or (self._columns and "metric name" not in self._columns):
+            return False
+        keys = set(self._launch.texts)
+        # The compute throughput is printed after these others.
+        stops_before_compute = bool({MEMORY, DURATION} & keys) and "l1Throughput" in keys and SM not in keys
+        return not keys or keys < self._previous_keys or stops_before_compute
+
+    def _sign_of_truncation(self) -> str:
+        launches = self._builder.total.launches + (self._launch.count if self._launch else 0)
         signs = {
-            "its last line is cut": self._ends_badly,
-            "a launch's row is broken": self._lost_a_row,
+            "its last line is cut": self._last_line_is_cut,
+            "a launch's row is broken": self._has_broken_row,
             "it ends inside a table": self._in_table,
-            "its last launch lacks metrics": is_details
-            and (
-                not keys
-                or keys < self._earlier_keys
-                or ({MEMORY, DURATION} & keys and "l1Throughput" in keys and SM not in keys)
-            ),
+            "its last launch lacks metrics": self._last_launch_lacks_metrics(),
             f"{self._announced} launches were profiled, and {launches} are in it": launches < self._announced,
             "it has a header and no launch": self._has_pages and not launches,
             "the program had not ended": self._connected > 0 and not launches and not self._problems,
         }
-        return next((sign for sign, shows in signs.items() if shows), "")
+        return next((sign for sign, applies in signs.items() if applies), "")
 
     @property
     def recognised(self) -> bool:
         return self._has_pages or bool(self._problems or self._announced or self._connected)
 
-    def profile(self, more: list[Problem] | None = None) -> Profile:
-        sign = self._sign_of_a_cut()
-        found = self._problems + (more or [])
-        self._close()
-        found += [problems.cut_off(sign)] if sign else []
-        found = found or ([] if self._tally.whole.launches else [problems.NO_KERNEL])
-        return self._tally.profile(self._device, problems.ranked(found))
+    def profile(self, other_problems: list[Problem] | None = None) -> Profile:
+        sign = self._sign_of_truncation()
+        self._finish_launch()
+        found = self._problems + (other_problems or [])
+        if sign:
+            found.append(problems.incomplete(sign))
+        if not found and not self._builder.total.launches:
+            found.append(problems.NO_KERNEL)
+        return self._builder.profile(self._device, problems.ranked(found))

@@ -1,4 +1,4 @@
-"""Launches one empty kernel through the driver alone, so that counter access can be proven with no CUDA toolkit."""
+"""Launches one empty kernel through the driver alone, so that counter access can be checked with no CUDA toolkit."""
 
 import ctypes
 import sys

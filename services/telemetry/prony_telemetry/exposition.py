@@ -19,11 +19,11 @@ SUFFIX = re.compile(r"_(bucket|sum|count|total|created)$")
 
 
 class Unreadable(Exception):
-    """A source gave no figures. With `for_good`, it is no use asking again."""
+    """A source gave no figures. `permanent` means that a retry would not help."""
 
-    def __init__(self, reason: str, for_good: bool = False) -> None:
+    def __init__(self, reason: str, permanent: bool = False) -> None:
         super().__init__(reason)
-        self.for_good = for_good
+        self.permanent = permanent
 
 
 class Changes(NamedTuple):
@@ -32,58 +32,76 @@ class Changes(NamedTuple):
     values: bytes
 
 
-def _lines(text: str) -> dict[str, float]:
-    found = {}
+def _parse_values(text: str) -> dict[str, float]:
+    """By a series' name and labels, as they are written."""
+    values = {}
     for line in text.split("\n"):
-        if (line := line.strip()) and line[0] != "#":
-            line = line.partition(" # {")[0]  # an exemplar
-            end = line.rfind("}") + 1 or len(line.split()[0])
-            with suppress(ValueError, IndexError):
-                if math.isfinite(value := float(line[end:].split()[0])):
-                    found[line[:end]] = value
-    return found
+        line = line.strip()
+        if not line or line[0] == "#":
+            continue
+        line = line.partition(" # {")[0]  # drops an exemplar
+        end = line.rfind("}") + 1 or len(line.split()[0])
+        with suppress(ValueError, IndexError):
+            value = float(line[end:].split()[0])
+            if math.isfinite(value):
+                values[line[:end]] = value
+    return values
 
 
-def _series_name(key: str, described: dict[tuple[str, str], str]) -> SeriesName | None:
+def _series_name(key: str, metadata: dict[tuple[str, str], str]) -> SeriesName | None:
+    if len(key) > MAX_NAME_CHARS:
+        return None
     try:
-        [family] = text_string_to_metric_families(f"{key} 0") if len(key) <= MAX_NAME_CHARS else []
+        [family] = text_string_to_metric_families(f"{key} 0")
         name, labels = family.samples[0][:2]
     except (ValueError, IndexError):
         return None
-    declared = name if ("TYPE", name) in described else SUFFIX.sub("", name)
-    kind = described.get(("TYPE", declared), "counter" if name.endswith("_total") else "unknown")
     if name.endswith("_created") or not re.fullmatch(r"[A-Za-z_:][\w:]*", name):
         return None
-    group = name.removesuffix("_total") if kind == "counter" else declared if kind in ("histogram", "summary") else name
-    return SeriesName(name, labels, group, kind, described.get(("HELP", declared), "")[:300])
+    declared = name if ("TYPE", name) in metadata else SUFFIX.sub("", name)
+    kind = metadata.get(("TYPE", declared), "counter" if name.endswith("_total") else "unknown")
+    if kind == "counter":
+        group = name.removesuffix("_total")
+    elif kind in ("histogram", "summary"):
+        group = declared
+    else:
+        group = name
+    return SeriesName(name, labels, group, kind, metadata.get(("HELP", declared), "")[:300])
 
 
 class Differ:
     def __init__(self) -> None:
-        self._numbers: dict[str, int | None] = {}
+        self._ids: dict[str, int | None] = {}
         self._count = 0
         self._last: dict[str, float] = {}
 
-    def _number(self, keys: list[str], text: str) -> bytes:
-        if len(self._numbers) + len(keys) > MAX_SERIES:
-            raise Unreadable(f"it has over {MAX_SERIES:,} series", for_good=True)
+    def _register(self, keys: list[str], text: str) -> bytes:
+        if len(self._ids) + len(keys) > MAX_SERIES:
+            raise Unreadable(f"it has over {MAX_SERIES:,} series", permanent=True)
         comments = re.findall(r"^#[ \t]+(HELP|TYPE)[ \t]+(\S+)[ \t]+(.*)", text, re.M)
-        described = {(what, name): rest.strip() for what, name, rest in comments}
-        names = {key: name for key in keys if (name := _series_name(key, described))}
+        metadata = {(what, name): rest.strip() for what, name, rest in comments}
+        parsed = {key: _series_name(key, metadata) for key in keys}
+        names = {key: name for key, name in parsed.items() if name}
         packed = zlib.compress(msgpack.encode(list(names.values())), 1)
         if len(packed) > MAX_NAMES_BYTES:
-            raise Unreadable("its series have too many long labels", for_good=True)
-        self._numbers |= dict.fromkeys(keys) | {key: number for number, key in enumerate(names, self._count)}
+            raise Unreadable("its series have too many long labels", permanent=True)
+        self._ids |= dict.fromkeys(keys) | {key: number for number, key in enumerate(names, self._count)}
         self._count += len(names)
         return packed
 
     def read(self, text: str) -> Changes:
-        now = _lines(text)
-        unseen = [key for key in now if key not in self._numbers]
-        new_series = self._number(unseen, text) if unseen else b""
+        current = _parse_values(text)
+        unseen = [key for key in current if key not in self._ids]
+        new_series = self._register(unseen, text) if unseen else b""
         if not self._count and re.search(r"^[^#\s]", text, re.M):
-            raise Unreadable("its answer is not Prometheus text", for_good=True)
-        changes = dict(now.items() - self._last.items()) | dict.fromkeys(self._last.keys() - now.keys(), math.nan)
-        numbered = {number: value for key, value in changes.items() if (number := self._numbers[key]) is not None}
-        self._last = now
+            raise Unreadable("its answer is not Prometheus text", permanent=True)
+        changes = dict(current.items() - self._last.items()) | dict.fromkeys(
+            self._last.keys() - current.keys(), math.nan
+        )
+        numbered = {}
+        for key, value in changes.items():
+            series_id = self._ids[key]
+            if series_id is not None:
+                numbered[series_id] = value
+        self._last = current
         return Changes(new_series, array("I", numbered).tobytes(), array("d", numbered.values()).tobytes())

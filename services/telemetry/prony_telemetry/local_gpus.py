@@ -81,13 +81,13 @@ def open_library(name: str) -> tuple[Any, list[tuple[Any, str]]]:
         library = import_module(name)
         return library, LIBRARIES[name][0](library)
     except Exception as error:  # each library has its own errors, and they exist only once it has loaded
-        raise Unreadable(f"{name} finds no GPU on this host: {error}", for_good=True) from None
+        raise Unreadable(f"{name} finds no GPU on this host: {error}", permanent=True) from None
 
 
 def read_local_gpus(name: str) -> str:
     """A field that a GPU does not support is left out."""
-    (library, gpus) = open_library(name)
-    (_, prefix, fields) = LIBRARIES[name]
+    library, gpus = open_library(name)
+    _, prefix, fields = LIBRARIES[name]
     lines = []
     for field, read in fields.items():
         for gpu, labels in gpus:

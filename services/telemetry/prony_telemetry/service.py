@@ -20,18 +20,19 @@ from prony_telemetry.sources import Reader
 
 INTERVAL_S = 0.333
 SAMPLES_AT_FULL_RATE = 3000  # then the interval grows with the run, so that a day makes 16,000 samples
-REST_FACTOR, LONGEST_REST_S = 3, 5  # a source that is slow to answer is asked less often
+SLOW_SOURCE_FACTOR = 3  # after a slow scrape, wait this many times its duration
+LONGEST_PAUSE_S = 5
 FIRST_LIMIT_S = 0.9
 LAST_LIMIT_S = 2
 
 
 async def clock_offset(log: RunLog) -> int:
-    """From this host's monotonic clock to the run's."""
+    """What to add to this host's monotonic clock to get the run's."""
     while True:
         with suppress(NoAnswer):
-            asked = monotonic_ns()
+            sent = monotonic_ns()
             answer = await log.bus.request(log.subjects.heartbeat, msgspec.json.encode(Heartbeat("", False)), 1)
-            return msgspec.json.decode(answer, type=HeartbeatReply).now_ns - (asked + monotonic_ns()) // 2
+            return msgspec.json.decode(answer, type=HeartbeatReply).now_ns - (sent + monotonic_ns()) // 2
         await asyncio.sleep(0.01)
 
 
@@ -50,35 +51,37 @@ class Sampler:
         self.ending = False
 
     async def _sample(self) -> tuple[float, bool]:
-        """How long it took, and whether there is any use in another."""
-        asked = monotonic_ns()
+        """Returns the seconds that it took, and whether to sample again."""
+        sent = monotonic_ns()
         error = None
         changes = (b"", b"", b"")
         try:
             changes = await asyncio.get_running_loop().run_in_executor(self._thread, self._reader.read)
         except Unreadable as unreadable:
             error = unreadable
-        latency = monotonic_ns() - asked
+        latency = monotonic_ns() - sent
         url = self._reader.urls[0]
-        at = asked + await self._offset
+        at = sent + await self._offset
         self._count("failed" if error else "read")
         await self._log.append(
             Scrape(self._source, url, self._name, self._number, at, latency, str(error) if error else None, *changes)
         )
         self._number += 1
         self.begun.set()
-        return latency / SECOND, not (error and error.for_good)
+        return latency / SECOND, not (error and error.permanent)
 
     async def run(self) -> None:
-        began = monotonic_ns()
+        started = monotonic_ns()
         try:
             while True:
                 last = self.ending
-                took, useful = await self._sample()
-                if last or not useful:
+                seconds, keep_sampling = await self._sample()
+                if last or not keep_sampling:
                     return
-                interval = max(INTERVAL_S, (monotonic_ns() - began) / SECOND / SAMPLES_AT_FULL_RATE)
-                await wait_for_event(self.wake, max(interval - took, min(REST_FACTOR * took, LONGEST_REST_S)))
+                interval = max(INTERVAL_S, (monotonic_ns() - started) / SECOND / SAMPLES_AT_FULL_RATE)
+                await wait_for_event(
+                    self.wake, max(interval - seconds, min(SLOW_SOURCE_FACTOR * seconds, LONGEST_PAUSE_S))
+                )
         finally:
             self._thread.shutdown(wait=False)
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from prony_common.errors import PronyError, printable
 
 LIMIT_S = 60
+COMMAND_COUNT = 5
 # Free text comes last, or not at all: it may hold the separator.
 SINFO = ("NodeList", "StateLong", "Gres", "GresUsed", "Partition", "Reason")
 SQUEUE = ("JobID", "UserName", "Account", "Partition", "State", "tres-alloc", "Reason")
@@ -69,13 +70,15 @@ class Slurm(Struct):
 
 
 def rows_in(text: str, fields: tuple[str, ...]) -> Iterator[Row]:
-    """A header, if there is one, names the columns."""
+    """If the first line is a header, it replaces `fields`."""
     lines = [line for line in text.splitlines() if "|" in line]
-    if lines and {*fields} & {*(first := [cell.strip() for cell in lines[0].split("|")])} > {fields[0]}:
-        fields = tuple(first)
+    first = tuple(cell.strip() for cell in lines[0].split("|")) if lines else ()
+    if fields[0] in first and any(field in first for field in fields[1:]):
+        fields = first
         lines = lines[1:]
     for line in lines:
-        if len(cells := line.split("|", len(fields) - 1)) == len(fields):
+        cells = line.split("|", len(fields) - 1)
+        if len(cells) == len(fields):
             yield defaultdict(str, zip(fields, (printable(cell).strip(" |") for cell in cells), strict=True))
 
 
@@ -97,9 +100,8 @@ def nodes_in(text: str) -> list[Node]:
         used = gpus_in_gres(row["GresUsed"])
         state = row["StateLong"]
         free = max(0, gpus - used) if IN_SERVICE.fullmatch(state) else 0
-        node = Node(
-            row["NodeList"], state, [], gpus, used, free, row["Reason"].replace("none", "", row["Reason"] == "none")
-        )
+        reason = "" if row["Reason"] == "none" else row["Reason"]
+        node = Node(row["NodeList"], state, [], gpus, used, free, reason)
         nodes.setdefault(node.name, node).partitions.append(row["Partition"].rstrip("*"))
     return list(nodes.values())
 
@@ -120,61 +122,71 @@ def queue_in(text: str) -> list[Job]:
 
 
 def history_in(text: str, fields: tuple[str, ...] = SACCT) -> list[Usage]:
-    """A job's steps would count it again."""
-    found: dict[tuple[str, str, str], Usage] = {}
-    for row in (row for row in rows_in(text, fields) if "." not in row["JobID"]):
+    usages: dict[tuple[str, str, str], Usage] = {}
+    for row in rows_in(text, fields):
+        if "." in row["JobID"]:  # a job's step, which would count it again
+            continue
         key = row["User"], row["Account"], row["State"].partition(" ")[0]
-        usage = found.setdefault(key, Usage(*key))
-        seconds = row["ElapsedRaw"]
+        usage = usages.setdefault(key, Usage(*key))
         usage.jobs += 1
-        usage.gpu_seconds += gpus_in_tres(row["AllocTRES"]) * int(seconds if seconds.isdecimal() else 0)
-    return sorted(found.values(), key=lambda usage: (-usage.gpu_seconds, -usage.jobs))
+        if row["ElapsedRaw"].isdecimal():
+            usage.gpu_seconds += gpus_in_tres(row["AllocTRES"]) * int(row["ElapsedRaw"])
+    return sorted(usages.values(), key=lambda usage: (-usage.gpu_seconds, -usage.jobs))
 
 
 def limits_in(text: str, fields: tuple[str, ...]) -> Iterator[Limit]:
     for row in rows_in(text, fields):
-        kind = "qos" if fields is QOS else "user" if row["User"] else "account"
+        if fields is QOS:
+            kind = "qos"
+        elif row["User"]:
+            kind = "user"
+        else:
+            kind = "account"
         name = row["Name"] or "/".join(filter(None, [row["Account"], row["User"]]))
-        yield from (
-            Limit(kind, name, scope, gpus_in_tres(row[key])) for key, scope in SCOPES.items() if "gres/gpu" in row[key]
-        )
+        for key, scope in SCOPES.items():
+            if "gres/gpu" in row[key]:
+                yield Limit(kind, name, scope, gpus_in_tres(row[key]))
+
+
+def _run(command: tuple[str, ...], failures: list[str]) -> str:
+    """The command's output. If it fails, the reason is added to `failures`."""
+    # These variables would change the output's format.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_", "SACCT_"))}
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=LIMIT_S, env=env)
+        if not done.returncode and (done.stdout or "error:" not in done.stderr):  # sacct fails with exit code 0
+            return done.stdout
+        why = printable(done.stderr.strip().rpartition("\n")[2][:300]) or f"exit code {done.returncode}"
+    except OSError:
+        why = "it is not on PATH"
+    except subprocess.TimeoutExpired:
+        why = f"no answer in {LIMIT_S} s"
+    failures.append(f"{' '.join(word for word in command[:3] if word.isalpha())}: {why}")
+    return ""
+
+
+def _wide_columns(fields: tuple[str, ...]) -> str:
+    """A format for sinfo and squeue, which would otherwise cut each column to 20 characters."""
+    return "|,".join(f"{field}:256" for field in fields)
 
 
 def read_slurm(since: datetime, until: datetime) -> Slurm:
     """A command that fails is listed. Times are clipped to the window, and a requeued job counts each run."""
-    found = Slurm()
+    slurm = Slurm()
 
     def output(*command: str) -> str:
-        plain = {
-            name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_", "SACCT_"))
-        }
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=LIMIT_S, env=plain)
-            if not done.returncode and (done.stdout or "error:" not in done.stderr):  # sacct fails with status 0
-                return done.stdout
-            why = printable(done.stderr.strip().rpartition("\n")[2][:300]) or f"status {done.returncode}"
-        except (OSError, subprocess.TimeoutExpired) as error:
-            why = "it is not on PATH" if isinstance(error, OSError) else f"no answer in {LIMIT_S} s"
-        found.not_checked.append(f"{' '.join(word for word in command[:3] if word.isalpha())}: {why}")
-        return ""
+        return _run(command, slurm.not_checked)
 
-    def padded(fields: tuple[str, ...]) -> str:
-        return ",".join(f"{field}:256{'|' * (field != fields[-1])}" for field in fields)
-
-    window = [
-        word
-        for flag, time in (("-S", since), ("-E", until))
-        for word in (flag, f"{time.astimezone():%Y-%m-%dT%H:%M:%S}")
-    ]
-    found.nodes = nodes_in(output("sinfo", "-h", "-N", "-a", "-O", padded(SINFO)))
-    found.queue = queue_in(output("squeue", "-h", "-a", "-r", "-O", padded(SQUEUE)))
-    for what, fields in (("qos", QOS), ("assoc", ASSOCIATIONS)):
-        found.limits += limits_in(output("sacctmgr", "show", what, f"format={','.join(fields)}", "-n", "-P"), fields)
-    found.history = history_in(
+    slurm.nodes = nodes_in(output("sinfo", "-h", "-N", "-a", "-O", _wide_columns(SINFO)))
+    slurm.queue = queue_in(output("squeue", "-h", "-a", "-r", "-O", _wide_columns(SQUEUE)))
+    for table, fields in (("qos", QOS), ("assoc", ASSOCIATIONS)):
+        slurm.limits += limits_in(output("sacctmgr", "show", table, f"format={','.join(fields)}", "-n", "-P"), fields)
+    window = ["-S", f"{since.astimezone():%Y-%m-%dT%H:%M:%S}", "-E", f"{until.astimezone():%Y-%m-%dT%H:%M:%S}"]
+    slurm.history = history_in(
         output("sacct", "-a", "-X", "-D", "-T", "-n", "-P", "--noconvert", *window, "-o", ",".join(SACCT))
     )
-    if len(found.not_checked) == 5:
+    if len(slurm.not_checked) == COMMAND_COUNT:
         raise PronyError(
-            f"Slurm cannot be read: {found.not_checked[0]}.", "Run this on a login node of the Slurm cluster."
+            f"Slurm cannot be read: {slurm.not_checked[0]}.", "Run this on a login node of the Slurm cluster."
         )
-    return found
+    return slurm

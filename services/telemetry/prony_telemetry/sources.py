@@ -14,7 +14,7 @@ from prony_telemetry.exposition import Changes, Differ, Unreadable
 from prony_telemetry.local_gpus import LIBRARIES, read_local_gpus
 from prony_workload.requests import tls_context
 
-ANSWER_LIMIT_S = 5
+REPLY_LIMIT_S = 5
 MAX_BODY_BYTES = 16 << 20
 
 
@@ -38,54 +38,55 @@ class Reader:
         for secret, value in credentials.values.items():
             if secret.place == "query":
                 path += f"?{value}"
+            elif secret.name:
+                headers[secret.name] = value
             else:
-                headers |= {secret.name: value} if secret.name else {"Authorization": f"Bearer {value}"}
+                headers["Authorization"] = f"Bearer {value}"
         connection = (
-            http.client.HTTPSConnection(parts.netloc, timeout=ANSWER_LIMIT_S, context=self._tls)
+            http.client.HTTPSConnection(parts.netloc, timeout=REPLY_LIMIT_S, context=self._tls)
             if parts.scheme == "https"
-            else http.client.HTTPConnection(parts.netloc, timeout=ANSWER_LIMIT_S)
+            else http.client.HTTPConnection(parts.netloc, timeout=REPLY_LIMIT_S)
         )
         with closing(connection):
             connection.request("GET", path, headers=headers)
             response = connection.getresponse()
             body = bytearray()
-            deadline = monotonic() + ANSWER_LIMIT_S
+            deadline = monotonic() + REPLY_LIMIT_S
             if response.status != 200:
-                passing = response.status in (408, 429) or (response.status >= 500 and response.status != 501)
-                raise Unreadable(f"it answered {response.status}", for_good=not passing)
+                transient = response.status in (408, 429) or (response.status >= 500 and response.status != 501)
+                raise Unreadable(f"it answered {response.status}", permanent=not transient)
             while piece := response.read1(1 << 16):
                 body += piece
                 if len(body) > MAX_BODY_BYTES or monotonic() > deadline:
-                    raise Unreadable(f"its answer is over {MAX_BODY_BYTES >> 20} MiB or {ANSWER_LIMIT_S} s", True)
+                    reason = f"its answer is over {MAX_BODY_BYTES >> 20} MiB or {REPLY_LIMIT_S} s"
+                    raise Unreadable(reason, permanent=True)
             if response.length:  # a number that was cut short would look like a counter's reset
                 raise Unreadable("its answer was cut short")
         return credentials.redact(body.decode(errors="replace"))
 
     def _read(self, url: str) -> Changes:
+        scheme = url.partition(":")[0]
         try:
-            return self._differ.read(read_local_gpus(library) if (library := _library(url)) else self._get(url))
+            return self._differ.read(read_local_gpus(scheme) if scheme in LIBRARIES else self._get(url))
         except PronyError as error:
-            raise Unreadable(error.cause, for_good=True) from None
+            raise Unreadable(error.cause, permanent=True) from None
         except OSError as error:
             raise Unreadable(error.strerror or "it did not answer in time") from None
         except (http.client.HTTPException, ValueError):
             raise Unreadable("it did not answer in HTTP") from None
 
     def read(self) -> Changes:
+        """Tries the source's URLs in turn until one answers, and then keeps to that one."""
         while True:
             try:
                 changes = self._read(self.urls[0])
             except Unreadable as error:
                 if self._answered:
                     raise Unreadable(str(error)) from None  # a server that restarts may answer anything for a while
-                if not error.for_good or not self.urls[1:]:
+                if not error.permanent or len(self.urls) == 1:
                     raise
                 self.urls = self.urls[1:]
                 self._differ = Differ()
             else:
                 self._answered = True
                 return changes
-
-
-def _library(url: str) -> str | None:
-    return scheme if (scheme := url.partition(":")[0]) in LIBRARIES else None

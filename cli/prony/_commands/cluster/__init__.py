@@ -1,1 +1,1 @@
-"""`prony node` and `prony cluster`."""
+"""`prony cluster`."""

@@ -1,175 +1,123 @@
-"""`prony cluster`: what its commands share, and `query`."""
+"""`prony cluster query`."""
 
 import argparse
-import asyncio
-import os
 import re
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from datetime import UTC, datetime
 
-from prony._arguments import Parser, dispatch, moment, note
-from prony._commands.kube.connection import cluster_parser, is_interactive
+from prony._arguments import note
+from prony._commands.cluster.flags import add_prometheus_flags, time_or_age
+from prony._commands.cluster.sources import with_sources
+from prony._commands.kube.connection import cluster_parser
 from prony._commands.kube.listing import print_columns
 from prony._output import terminal
 from prony_cluster.sources import Sources
 from prony_common.errors import PronyError, UsageError, nearest
-from prony_kube.api import Api, ApiError
-from prony_kube.backends import find_prometheus, is_url, series_in
+from prony_kube.backends import TimeSeries, parse_series
+from prony_kube.names import Json
 from prony_monitoring.catalogue import QUERIES
-from prony_plan.values import seconds
 
-T = TypeVar("T")
-
-COMMANDS = {
-    "overview": ("overview", "nodes, GPUs, teams and their use"),
-    "query": ("cluster", "ask Prometheus, in PromQL or by a query's name"),
-    "logs": ("logs", "search containers' and nodes' logs"),
-    "audit": ("audit", "check the cluster's monitoring against a checklist"),
-    "slurm": ("slurm", "Slurm's nodes, queue, quotas and job history"),
-}
-MATCHERS = re.compile(r'(\s*\w+\s*(=|!=|=~|!~)\s*"[^"\\«]*"\s*,?)*')
 MAX_ROWS = 500
 POINTS = 60
+BARS = "▁▂▃▄▅▆▇█"
 
 
-def time_or_age(text: str) -> datetime:
-    if isinstance(age := seconds(text.removeprefix("-")), float) and age < 1e9:
-        return datetime.now(UTC) - timedelta(seconds=age)
-    return moment(text)
-
-
-def _matchers(text: str) -> str:
-    if not MATCHERS.fullmatch(
-        text := re.sub(r'(=~?|!~)([^",=~][^,]*)(?=,|$)', r'\1"\2"', text) if '"' not in text else text
-    ):
-        raise argparse.ArgumentTypeError("expected labels like cluster_id=abc")
-    return text.strip(", ")
-
-
-def fleet_parser(command: str, usage: str, purpose: str) -> Parser:
-    parser = cluster_parser(command, usage, purpose, group="cluster")
+def _options(arguments: list[str]) -> argparse.Namespace:
+    purpose = "Runs a Prometheus query: PromQL, or one of Prony's named queries."
+    parser = cluster_parser("query", "PROMQL | NAME [FLAG ...]", purpose, group="cluster")
+    add_prometheus_flags(parser)
     add = parser.add_argument
+    add("query", metavar="PROMQL", nargs="?", help="PromQL, or a name from --list.")
+    add("--list", action="store_true", help="List the named queries.")
+    add("--show", action="store_true", help="Print a named query's PromQL, and do not run it.")
+    add("--by", metavar="LABELS", help="Group a named query by these labels, such as node or pool; '' gives one total.")
+    add("--since", metavar="TIME", type=time_or_age, help="Query a range from this time or age, such as 6h.")
     add(
-        "--prometheus",
-        "--prometheus-url",
-        metavar="URL",
-        help="or NAMESPACE/SERVICE:PORT, or PRONY_PROMETHEUS_URL; default: the cluster's own",
+        "--time",
+        "--until",
+        metavar="TIME",
+        type=time_or_age,
+        default=datetime.now(UTC),
+        help="Time of the query, or the end of the range. Default: now.",
     )
-    add(
-        "--match",
-        metavar="LABELS",
-        type=_matchers,
-        default="",
-        help="picks one cluster's series, such as cluster_id=abc",
-    )
-    add(
-        "--pool-label",
-        metavar="LABEL",
-        default=os.environ.get("PRONY_POOL_LABEL", ""),
-        help="names a node's pool; default: the clouds' own",
-    )
-    return parser
+    add("-o", "--output", choices=("table", "json"), help="Output format. Default: table.")
+    return parser.read(arguments)
 
 
-def with_sources(options: argparse.Namespace, work: Callable[[Sources], Awaitable[T]], needs: str = "one") -> T:
-    """It `needs` one of the API and Prometheus, or just `prometheus`, or `nothing`."""
-    address = options.prometheus or os.environ.get("PRONY_PROMETHEUS_URL", "")
-
-    async def run() -> T:
-        async with AsyncExitStack() as stack:
-            api = None
-            gaps = []
-            try:
-                if not (needs == "prometheus" and is_url(address)):
-                    api = await stack.enter_async_context(
-                        Api(options.kubeconfig, options.context, note if is_interactive() else None)
-                    )
-                    await api.call("GET", "/version")
-            except PronyError as error:
-                if not (is_url(address) or needs == "nothing") or (isinstance(error, ApiError) and error.status == 401):
-                    raise PronyError(error.cause, f"{error.fix} With only Prometheus, give --prometheus URL.") from None
-                api = None
-                gaps = [f"The Kubernetes API: {error.cause}"]
-            return await work(
-                Sources(api, await find_prometheus(api, address), options.pool_label, options.match, gaps)
-            )
-
-    return asyncio.run(run())
-
-
-def query_command(arguments: list[str]) -> int:
-    parser = fleet_parser("query", "PROMQL | NAME [FLAG ...]", "Asks Prometheus. --list names Prony's own queries.")
-    add = parser.add_argument
-    add("query", metavar="PROMQL", nargs="?")
-    add("--list", action="store_true", help="the named queries")
-    add("--show", action="store_true", help="print a named query's PromQL, and ask nothing")
-    add("--by", metavar="LABELS", help="of a named query, such as node, pool or ''")
-    add("--since", metavar="TIME", type=time_or_age, help="a range, such as 6h")
-    add("--time", "--until", metavar="TIME", type=time_or_age, default=datetime.now(UTC), help="default: now")
-    add("-o", "--output", choices=("table", "json"), help="table or json")
-    options = parser.read(arguments)
-    if options.list:
-        rows = [[name, ",".join(each.by), each.unit, each.title] for name, each in QUERIES.items()]
+def _print_named_queries(output: str | None) -> None:
+    if output == "json":
         listed = [
-            {"name": name, "title": each.title, "unit": each.unit, "promql": each.promql()}
-            for name, each in QUERIES.items()
+            {"name": name, "title": query.title, "unit": query.unit, "promql": query.promql()}
+            for name, query in QUERIES.items()
         ]
-        terminal.print_json(listed) if options.output == "json" else print_columns(
-            [["NAME", "BY", "UNIT", "TITLE"], *rows]
-        )
-        return 0
+        terminal.print_json(listed)
+    else:
+        rows = [[name, ",".join(query.by), query.unit, query.title] for name, query in QUERIES.items()]
+        print_columns([["NAME", "BY", "UNIT", "TITLE"], *rows])
+
+
+def _promql(options: argparse.Namespace) -> str:
     if not options.query:
         raise UsageError("There is no query.", "Give PromQL, or a name from prony cluster query --list.")
     by = None if options.by is None else tuple(re.findall(r"\w+", options.by))
-    promql = named.promql(by, options.match) if (named := QUERIES.get(options.query)) else options.query
-    if not named and (options.match or by is not None):
+    if options.query in QUERIES:
+        return QUERIES[options.query].promql(by, options.match)
+    if options.match or by is not None:
         raise UsageError("--match and --by are for named queries.", "Write them into the PromQL.")
-    if options.show:
-        print(promql)
-        return 0
+    return str(options.query)
+
+
+def _time_parameters(options: argparse.Namespace) -> dict[str, float]:
     end = options.time.timestamp()
-    start = options.since.timestamp() if options.since else None
-    when = {"time": end} if start is None else {"start": start, "end": end, "step": max(1, (end - start) / POINTS)}
-
-    async def ask(sources: Sources) -> dict[str, object]:
-        if not sources.prometheus:
-            raise PronyError("No Prometheus was found in the cluster.", "Name one with --prometheus.")
-        return await sources.prometheus.answer(promql, **when)
-
-    answer = with_sources(options, ask, needs="prometheus")
-    if options.output == "json":
-        terminal.print_json({"query": promql, **answer})
-    elif found := series_in(answer):
-        labels = sorted({label for each in found for label in each.labels})
-        rows = [
-            [
-                *(each.labels.get(label, "") for label in labels),
-                f"{each.value:.10g}",
-                *([_trend(each.history)] if start else []),
-            ]
-            for each in found
-        ]
-        print_columns(
-            [
-                [*(label.strip("_").upper() for label in labels), "VALUE", *["MIN, MAX AND TREND"] * bool(start)],
-                *rows[:MAX_ROWS],
-            ]
-        )
-        print(end=f"… and {len(rows) - MAX_ROWS:,} more series; -o json has all.\n" * (len(rows) > MAX_ROWS))
-    else:
-        note(f"No series. {'' if named else nearest(options.query, QUERIES, '')}".strip())
-    return 0
+    if not options.since:
+        return {"time": end}
+    start = options.since.timestamp()
+    return {"start": start, "end": end, "step": max(1, (end - start) / POINTS)}
 
 
 def _trend(values: tuple[float, ...]) -> str:
     low = min(values, default=0)
     high = max(values, default=0)
-    return f"{low:.4g} {high:.4g} " + "".join(
-        "▁▂▃▄▅▆▇█"[round(7 * (value - low) / (high - low or 1))] for value in values
-    )
+    bars = "".join(BARS[round((len(BARS) - 1) * (value - low) / (high - low or 1))] for value in values)
+    return f"{low:.4g} {high:.4g} {bars}"
 
 
-def main(arguments: list[str]) -> int:
-    return dispatch("cluster", "prony._commands.cluster", COMMANDS, arguments)
+def _print_series(series: list[TimeSeries], with_trend: bool) -> None:
+    labels = sorted({label for each in series for label in each.labels})
+    header = [*(label.strip("_").upper() for label in labels), "VALUE"]
+    if with_trend:
+        header.append("MIN, MAX AND TREND")
+    rows = []
+    for each in series[:MAX_ROWS]:
+        row = [*(each.labels.get(label, "") for label in labels), f"{each.value:.10g}"]
+        if with_trend:
+            row.append(_trend(each.history))
+        rows.append(row)
+    print_columns([header, *rows])
+    if len(series) > MAX_ROWS:
+        print(f"… and {len(series) - MAX_ROWS:,} more series; -o json has all.")
+
+
+def query_command(arguments: list[str]) -> int:
+    options = _options(arguments)
+    if options.list:
+        _print_named_queries(options.output)
+        return 0
+    promql = _promql(options)
+    if options.show:
+        print(promql)
+        return 0
+
+    async def run_query(sources: Sources) -> Json:
+        if not sources.prometheus:
+            raise PronyError("No Prometheus was found in the cluster.", "Name one with --prometheus.")
+        return await sources.prometheus.query(promql, **_time_parameters(options))
+
+    result = with_sources(options, run_query, needs="prometheus")
+    if options.output == "json":
+        terminal.print_json({"query": promql, **result})
+    elif series := parse_series(result):
+        _print_series(series, with_trend=bool(options.since))
+    else:
+        suggestion = "" if options.query in QUERIES else nearest(options.query, QUERIES, "")
+        note(f"No series. {suggestion}".strip())
+    return 0

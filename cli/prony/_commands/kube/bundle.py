@@ -7,54 +7,62 @@ from pathlib import Path
 
 from prony._arguments import moment, note, positive
 from prony._commands.kube import connection
-from prony._commands.kube.debug import add_scope_flags, collector_for
-from prony._commands.kube.diff import pod_address
+from prony._commands.kube.scope import add_scope_flags, collector_for, pod_address
 from prony_common.errors import UsageError, nearest
 from prony_kube.api import Api
 from prony_kube.backends import Prometheus
 from prony_kube.objects import parse_selector
 from prony_plan.validation import convert
 from prony_plan.yaml_files import load_documents
-from prony_support.bundle.archive import SUMMARY, contents, write_bundle
-from prony_support.bundle.collect import PROFILES, Evidence, Gatherer, Profile, Recording
+from prony_support.bundle.archive import write_bundle
+from prony_support.bundle.collect import BundleCollector, BundleData, Recording
+from prony_support.bundle.contents import SUMMARY, bundle_files
 from prony_support.bundle.har import read_har
-from prony_support.bundle.missing_value import Value
+from prony_support.bundle.profile import PROFILES_FOLDER, SupportProfile, TracedValue
 from prony_triage.snapshot import Gap, Snapshot
 
-SHIPPED = sorted(path.stem for path in PROFILES.glob("*.yaml"))
+BUILT_IN = sorted(path.stem for path in PROFILES_FOLDER.glob("*.yaml"))
 ROLES = ("working", "broken")
 
 
-def _profile(options: argparse.Namespace) -> Profile:
+def _profile(options: argparse.Namespace) -> SupportProfile:
     name = re.sub(r"[:_]|^nvidia-", "", options.profile.lower()).replace("run-ai", "runai")
-    path = PROFILES / f"{name}.yaml" if name in SHIPPED else Path(options.profile)
-    choices = f"Choose from {', '.join(SHIPPED)}, or give a file."
+    path = PROFILES_FOLDER / f"{name}.yaml" if name in BUILT_IN else Path(options.profile)
+    choices = f"Choose from {', '.join(BUILT_IN)}, or give a file."
     if not path.exists():
-        raise UsageError(f"There is no profile {options.profile}.", nearest(name, SHIPPED, choices))
-    if len(documents := load_documents(path, choices)) != 1 or not isinstance(given := documents[0], dict):
+        raise UsageError(f"There is no profile {options.profile}.", nearest(name, BUILT_IN, choices))
+    documents = load_documents(path, choices)
+    if len(documents) != 1 or not isinstance(documents[0], dict):
         raise UsageError(f"{path} does not hold one profile.", "See docs/support.md.")
-    profile = convert(given, Profile, lambda place: f"{path}: {place}".rstrip(": "))
+    profile = convert(documents[0], SupportProfile, lambda field: f"{path}: {field}".rstrip(": "))
     more = {name: promql for name, _, promql in (each.partition("=") for each in options.query)}
-    profile.queries |= convert({"queries": more}, Profile, lambda _: "--query, as NAME=PROMQL").queries
-    profile.values = [*map(Value, options.value)] or profile.values
+    profile.queries |= convert({"queries": more}, SupportProfile, lambda _: "--query, as NAME=PROMQL").queries
+    profile.values = [*map(TracedValue, options.value)] or profile.values
     for component in profile.components:
         parse_selector(component.selector)
         component.tail = options.tail or component.tail
     return profile
 
 
-def _recordings(words: list[str], failures: list[Gap]) -> list[Recording]:
-    """A recording's role is given before it, or is in its name; otherwise the first of several is the working one."""
-    found = []
-    for number, word in enumerate(words):
-        role, _, file = word.partition("=") if word.partition("=")[0] in ROLES else ("", "", word)
-        named = [each for each in ROLES if re.search(f"(?<!not.){each}", Path(file).name.lower())]
-        role = role or (named[0] if len(named) == 1 else "working" if number == 0 and words[1:] else "broken")
+def _role_and_file(argument: str, default_role: str) -> tuple[str, str]:
+    """The role is given as ROLE=FILE, or is a word in the file's name."""
+    prefix, _, rest = argument.partition("=")
+    if prefix in ROLES:
+        return prefix, rest
+    named = [role for role in ROLES if re.search(f"(?<!not.){role}", Path(argument).name.lower())]
+    return named[0] if len(named) == 1 else default_role, argument
+
+
+def _recordings(arguments: list[str], failures: list[Gap]) -> list[Recording]:
+    recordings = []
+    for position, argument in enumerate(arguments):
+        is_first_of_several = position == 0 and len(arguments) > 1
+        role, file = _role_and_file(argument, "working" if is_first_of_several else "broken")
         try:
-            found.append(Recording(role, Path(file).name, read_har(Path(file))))
+            recordings.append(Recording(role, Path(file).name, read_har(Path(file))))
         except UsageError as error:
             failures.append(Gap(f"the {role} recording", str(error)))
-    return found
+    return recordings
 
 
 def _options(arguments: list[str]) -> argparse.Namespace:
@@ -62,22 +70,44 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     parser = connection.cluster_parser("bundle", "[FLAG ...]", purpose)
     add_scope_flags(parser)
     add = parser.add_argument
-    add("--profile", "-p", metavar="NAME", default="prony", help=f"{', '.join(SHIPPED)}, or a file (prony)")
+    add(
+        "--profile",
+        "-p",
+        metavar="NAME",
+        default="prony",
+        help=f"What to collect: {', '.join(BUILT_IN)}, or a profile file. Default: prony.",
+    )
     for role in ROLES:
-        add(f"--{role}", metavar="POD", help="NAME or NAMESPACE/NAME")
+        add(f"--{role}", metavar="POD", help=f"The {role} pod to compare, as NAME or NAMESPACE/NAME.")
     add(
         "--har",
         metavar="FILE",
         action="append",
         default=[],
-        help="a browser's recording; also working=FILE, broken=FILE",
+        help="A browser's HAR recording: FILE, working=FILE or broken=FILE; repeatable.",
     )
-    add("--value", metavar="WORDS", action="append", default=[], help='what a page lacks, such as "GPU memory limit"')
-    add("--prometheus", "--prometheus-url", metavar="URL", help="or NAMESPACE/SERVICE:PORT; default: the cluster's own")
-    add("--query", metavar="NAME=PROMQL", action="append", default=[], help="beside the profile's")
-    add("--upgraded-at", metavar="TIME", type=moment, help="default: when the components' images last changed")
-    add("--tail", metavar="N", type=positive, help="lines of each component's log; default: the profile's")
-    add("--output", "-o", metavar="FILE", type=Path, help="default: prony-bundle-TIME.tar.gz")
+    add(
+        "--value",
+        metavar="WORDS",
+        action="append",
+        default=[],
+        help='A value that a page fails to show, such as "GPU memory limit". Default: the profile\'s.',
+    )
+    add(
+        "--prometheus",
+        "--prometheus-url",
+        metavar="URL",
+        help="Prometheus, as a URL or NAMESPACE/SERVICE:PORT. Default: PRONY_PROMETHEUS_URL, or the cluster's own.",
+    )
+    add("--query", metavar="NAME=PROMQL", action="append", default=[], help="Another query to run; repeatable.")
+    add(
+        "--upgraded-at",
+        metavar="TIME",
+        type=moment,
+        help="Time of the upgrade. Default: when the components' images last changed.",
+    )
+    add("--tail", metavar="N", type=positive, help="Lines to keep of each component's log. Default: the profile's.")
+    add("--output", "-o", metavar="FILE", type=Path, help="Archive to write. Default: prony-bundle-TIME.tar.gz.")
     return parser.read(arguments)
 
 
@@ -94,23 +124,25 @@ def _destination(given: Path | None) -> Path:
 def bundle_command(arguments: list[str]) -> int:
     options = _options(arguments)
     path = _destination(options.output)
-    evidence = Evidence(_profile(options), [], options.upgraded_at)
-    pods = {role: pod_address(text) for role in ROLES if (text := getattr(options, role))}
+    data = BundleData(_profile(options), [], options.upgraded_at)
+    pods = {role: pod_address(getattr(options, role)) for role in ROLES if getattr(options, role)}
     if options.prometheus:
-        Prometheus(options.prometheus)  # a mistyped address is refused before any work
-    evidence.recordings = _recordings(options.har, evidence.failures)
+        Prometheus(options.prometheus)  # refuses a mistyped address before any work
+    data.recordings = _recordings(options.har, data.failures)
 
-    async def gather(api: Api) -> Snapshot:
-        given = options.namespace or api.namespace
-        options.namespace = options.namespace or pods.get("broken", (None,))[0]
-        gatherer = Gatherer(collector := collector_for(api, options), evidence)
+    async def collect(api: Api) -> Snapshot:
+        default_namespace = options.namespace or api.namespace
+        if not options.namespace and "broken" in pods:
+            options.namespace = pods["broken"][0]
+        snapshot_collector = collector_for(api, options)
+        collector = BundleCollector(snapshot_collector, data)
         for role, (namespace, name) in pods.items():
-            await gatherer.twin(role, namespace or given, name)
-        await gatherer.everything(options.prometheus)
-        return collector.snapshot
+            await collector.add_compared_pod(role, namespace or default_namespace, name)
+        await collector.read_all(options.prometheus)
+        return snapshot_collector.snapshot
 
-    snapshot = connection.in_cluster(options, gather)
-    files, failures = contents(evidence, snapshot)
+    snapshot = connection.in_cluster(options, collect)
+    files, failures = bundle_files(data, snapshot)
     write_bundle(path, files, snapshot.taken_at.timestamp())
     for gap in failures:
         note(f"Not collected: {gap.what}: {gap.why}")

@@ -28,8 +28,8 @@ from prony_kube.tunnel import Tunnel
 from prony_scheduler import artifacts
 
 RESTART_LIMIT_S = 90
-Opened = AbstractAsyncContextManager[aiohttp.ClientResponse]
-Source = Callable[[str | None], Opened]
+OpenResponse = AbstractAsyncContextManager[aiohttp.ClientResponse]
+FileSource = Callable[[str | None], OpenResponse]
 """Opens the file at a path, or with None the listing."""
 
 
@@ -39,33 +39,33 @@ async def find_platform(api: Api, namespace: str | None) -> Json:
     if not found:
         cause = "You may not look for Prony's platform." if found is None else "Prony's platform was not found."
         raise PronyError(cause, "Name its namespace with --operator-namespace.")
-    if found[1:] and not namespace:
-        places = ", ".join(each["metadata"]["namespace"] for each in found)
-        raise PronyError(f"Prony is installed in {places}.", "Choose with --operator-namespace.")
+    if len(found) > 1 and not namespace:
+        namespaces = ", ".join(each["metadata"]["namespace"] for each in found)
+        raise PronyError(f"Prony is installed in {namespaces}.", "Choose with --operator-namespace.")
     return found[0]
 
 
-def _decoded(secret: Json | None) -> dict[str, str]:
+def _secret_data(secret: Json | None) -> dict[str, str]:
     return {
         key: base64.b64decode(value).decode(errors="replace") for key, value in (secret or {}).get("data", {}).items()
     }
 
 
 class Stored:
-    """The results server, through the API server's proxy: a tenant needs no way into the platform's pod."""
+    """The results server, through the API server's proxy, so that a tenant needs no access to the platform's pod."""
 
-    def __init__(self, api: Api, namespace: str, home: str, service: str, token: str) -> None:
+    def __init__(self, api: Api, namespace: str, platform_namespace: str, service: str, token: str) -> None:
         self._api = api
         self._namespace = namespace
         self._headers = {names.TOKEN_HEADER: token}
-        self._root = names.SERVICE.path(quote(home, ""), f"{quote(service, '')}:http", "proxy/api/v1")
+        self._root = names.SERVICE.path(quote(platform_namespace, ""), f"{quote(service, '')}:http", "proxy/api/v1")
 
     @classmethod
     async def reach(cls, api: Api, namespace: str, operator_namespace: str | None) -> Self:
-        """With the namespace's token, or else the administrator's, which also serves a namespace that is gone."""
-        own = _decoded(await api.get(names.SECRET.path(namespace, names.RESULTS_SECRET)))
-        if own.keys() >= {"namespace", "service", "token"} and operator_namespace in (None, own["namespace"]):
-            return cls(api, namespace, own["namespace"], own["service"], own["token"])
+        """Uses the namespace's token, or else the administrator's, which also works for a deleted namespace."""
+        tenant = _secret_data(await api.get(names.SECRET.path(namespace, names.RESULTS_SECRET)))
+        if tenant.keys() >= {"namespace", "service", "token"} and operator_namespace in (None, tenant["namespace"]):
+            return cls(api, namespace, tenant["namespace"], tenant["service"], tenant["token"])
         try:
             service = (await find_platform(api, operator_namespace))["metadata"]
         except PronyError as error:
@@ -75,19 +75,19 @@ class Stored:
         secret = await api.get(
             names.SECRET.path(service["namespace"], service["annotations"][names.ADMIN_SECRET_ANNOTATION])
         )
-        return cls(api, namespace, service["namespace"], service["name"], _decoded(secret).get("admin-token", ""))
+        return cls(api, namespace, service["namespace"], service["name"], _secret_data(secret).get("admin-token", ""))
 
     @asynccontextmanager
     async def _open(
         self, method: str, path: str, body: Callable[[], object] = lambda: None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Waits out a restart of the platform."""
+        """Retries while the platform restarts."""
         deadline = monotonic() + RESTART_LIMIT_S
         opened = False
         while not opened:
             try:
                 async with self._api.open(
-                    method, f"{self._root}/{path}", body=body, headers=self._headers, quiet_s=300
+                    method, f"{self._root}/{path}", body=body, headers=self._headers, read_timeout_s=300
                 ) as response:
                     opened = True
                     yield response
@@ -100,13 +100,13 @@ class Stored:
         async with self._open("GET", f"results/{self._namespace}/{name}/runs") as response:
             return msgspec.json.decode(await response.read(), type=dict[str, list[StoredResult]])["items"]
 
-    def run(self, name: str, run: str) -> Source:
+    def run(self, name: str, run: str) -> FileSource:
         files = f"results/{self._namespace}/{name}/runs/{run}/files"
         return lambda path: self._open("GET", f"{files}/{quote(path)}" if path else files)
 
     async def upload(self, resource: Resource, path: Path, upload: Upload) -> None:
-        place = f"uploads/{self._namespace}/{resource.metadata.uid}/{quote(upload.path)}"
-        async with self._open("PUT", place, lambda: path.open("rb")):
+        url = f"uploads/{self._namespace}/{resource.metadata.uid}/{quote(upload.path)}"
+        async with self._open("PUT", url, lambda: path.open("rb")):
             pass
 
     async def import_archive(self, name: str, archive: Path) -> None:
@@ -125,7 +125,8 @@ class Controller:
     @asynccontextmanager
     async def reach(cls, api: Api, resource: Resource, port: int = 0) -> AsyncIterator[Self]:
         async def find() -> str:
-            if not (pod := await controller_of(api, resource)):
+            pod = await controller_of(api, resource)
+            if not pod:
                 raise PronyError(f"{resource.metadata.name} has no running controller pod.")
             return pod
 
@@ -146,11 +147,11 @@ class Controller:
                 "The controller pod does not answer.", "See prony kube logs."
             ) from None
 
-    def files(self, path: str | None) -> Opened:
+    def files(self, path: str | None) -> OpenResponse:
         return self.open("GET", f"/api/results/files/{quote(path)}" if path else "/api/results/list")
 
 
-async def read_listing(source: Source) -> list[File]:
+async def read_listing(source: FileSource) -> list[File]:
     async with source(None) as response:
         try:
             return msgspec.json.decode(await response.read(), type=Listing).files
@@ -160,7 +161,7 @@ async def read_listing(source: Source) -> list[File]:
 
 @asynccontextmanager
 async def staging(folder: Path) -> AsyncIterator[Path]:
-    """What is put there replaces the folder's results only when all of it has come, and those are moved aside."""
+    """A temporary folder. On success its files move into `folder`, and earlier results there are moved aside."""
     with artifacts.writing_in(folder):
         folder.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".download-", dir=folder))
@@ -174,8 +175,9 @@ async def staging(folder: Path) -> AsyncIterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-async def download(source: Source, folder: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[File]:
-    if not (files := [file for file in await read_listing(source) if wanted(file.path)]):
+async def download(source: FileSource, folder: Path, wanted: Callable[[str], bool] = lambda _: True) -> list[File]:
+    files = [file for file in await read_listing(source) if wanted(file.path)]
+    if not files:
         raise PronyError("There are no such result files.", "A run writes them when it ends.")
     async with staging(folder) as draft:
         for file in files:

@@ -16,20 +16,20 @@ from prony_kube.transfer import result_files
 
 async def _send(api: Api, options: argparse.Namespace, name: str, archive: Path) -> None:
     namespace = options.namespace or api.namespace
-    await (await Stored.reach(api, namespace, options.operator_namespace)).import_archive(name, archive)
+    store = await Stored.reach(api, namespace, options.operator_namespace)
+    await store.import_archive(name, archive)
     print(f"Imported as {name} in {namespace}. To see it: prony kube dashboard")
 
 
 def import_command(arguments: list[str]) -> int:
-    purpose = "Copies a result folder, AIPerf's or Prony's, to the platform, whose dashboard then shows it."
+    purpose = "Uploads a result folder from Prony or AIPerf to the platform, whose dashboard then shows it."
     parser = connection.cluster_parser("import", "DIR [FLAG ...]", purpose)
-    parser.add_argument("folder", metavar="DIR", type=Path, help="a run's or a sweep's")
-    parser.add_argument("--name", type=connection.object_name, help="default: the folder's")
-    parser.add_argument(
-        "--operator-namespace", metavar="NAME", type=connection.object_name, help="default: it is looked for"
-    )
+    parser.add_argument("folder", metavar="DIR", type=Path, help="The folder of a run or a sweep.")
+    parser.add_argument("--name", type=connection.object_name, help="Name to store it under. Default: the folder's.")
+    connection.add_operator_namespace_flag(parser)
     options = parser.read(arguments)
-    if not (folder := options.folder).is_dir():
+    folder = options.folder
+    if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.", "Give a run's artifact folder.")
     find_runs(folder)
     name = options.name or re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:63].strip("-") or "imported"

@@ -3,18 +3,20 @@
 import argparse
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 from prony._arguments import note
 from prony._commands.kube import connection
 from prony._commands.kube.waiting import until
 from prony_common.errors import UsageError, nearest, printable
-from prony_kube.api import Api, ApiError, unless_lost
+from prony_kube.api import Api, ApiError, raise_if_log_removed
 from prony_kube.names import POD, Json
+from prony_kube.resources import Resource
 from prony_kube.transfer import CHUNK
 from prony_scheduler import artifacts
 
-# AIPerf's other containers, and which of these does their work.
+# AIPerf's names for containers, and the container that does their work here.
 ALIASES = {
     **dict.fromkeys(["dataset-manager", "gpu-telemetry-manager", "server-metrics-manager"], "control-plane"),
     "api": "results-sidecar",
@@ -24,16 +26,20 @@ ALIASES = {
 
 def _containers(pod: Json, wanted: str | None) -> list[str]:
     present = [each["name"] for key in ("initContainers", "containers") for each in pod["spec"].get(key, [])]
-    return [
-        name for name in present if wanted is None or name == (wanted if wanted in present else ALIASES.get(wanted))
-    ]
+    if wanted is None:
+        return present
+    name = wanted if wanted in present else ALIASES.get(wanted)
+    return [each for each in present if each == name]
 
 
 async def _lines(api: Api, pod: Json, container: str, options: argparse.Namespace) -> AsyncIterator[str]:
     path = POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
-    query = {"container": container, "tailLines": options.tail if options.tail >= 0 else None}
-    query |= {"follow": "true" if options.follow else None}
-    async with api.open("GET", path, query, quiet_s=None if options.follow else 60) as response:
+    query = {"container": container}
+    if options.tail >= 0:
+        query["tailLines"] = options.tail
+    if options.follow:
+        query["follow"] = "true"
+    async with api.open("GET", path, query, read_timeout_s=None if options.follow else 60) as response:
         if response.status == 204:
             raise ApiError(response.status, "The pod is not on a node yet.")
         rest = b""
@@ -41,7 +47,8 @@ async def _lines(api: Api, pod: Json, container: str, options: argparse.Namespac
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
                 yield line.decode(errors="replace")
-        if unless_lost(rest):
+        raise_if_log_removed(rest)
+        if rest:
             yield rest.decode(errors="replace")
 
 
@@ -57,7 +64,7 @@ async def _print(api: Api, pod: Json, container: str, options: argparse.Namespac
 
 
 async def _save(api: Api, pod: Json, folder: Path, options: argparse.Namespace) -> bool:
-    """Whether anything of the pod reached the disk."""
+    """Returns whether any of the pod's logs was saved."""
     name = pod["metadata"]["name"]
     saved = False
     draft = folder / f".{name}.partial"
@@ -80,50 +87,56 @@ async def _save(api: Api, pod: Json, folder: Path, options: argparse.Namespace) 
     return saved
 
 
-async def _logs(api: Api, options: argparse.Namespace) -> int:
-    resource = await connection.find(api, options)
+async def _save_all(api: Api, pods: list[Json], options: argparse.Namespace) -> None:
+    folder = options.output / "logs"
+    with artifacts.writing_in(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    saved = sum([await _save(api, pod, folder, options) for pod in pods])
+    if saved:
+        print(f"Saved logs for {saved} of {len(pods)} pod(s) to {folder}/")
+    else:
+        note(f"Warning: no logs were written to {folder}/ for any of {len(pods)} pod(s).")
+
+
+def _has_pods_or_ended(resource: Resource) -> bool:
+    status = resource.status
+    return status.finished or bool(status.controller_pod_uid or status.startup_issue)
+
+
+async def _logs(api: Api, resource: Resource, options: argparse.Namespace) -> None:
     if options.follow:
-        resource = await until(
-            api,
-            resource,
-            lambda now: now.status.finished or bool(now.status.controller_pod_uid or now.status.startup_issue),
-        )
-    if not (every := await connection.pods_of(api, resource)):
-        note(f"{resource.metadata.name} has no pods{' left' * resource.status.finished}.")
-        return 0
-    if not (pods := [pod for pod in every if _containers(pod, options.container)]):
-        known = sorted({name for pod in every for name in _containers(pod, None)})
+        resource = await until(api, resource, _has_pods_or_ended)
+    all_pods = await connection.pods_of(api, resource)
+    if not all_pods:
+        name = resource.metadata.name
+        note(f"{name} has no pods left." if resource.status.finished else f"{name} has no pods.")
+        return
+    pods = [pod for pod in all_pods if _containers(pod, options.container)]
+    if not pods:
+        known = sorted({name for pod in all_pods for name in _containers(pod, None)})
         raise UsageError(
             f"No pod has a container {options.container}.",
             nearest(options.container, known, f"Choose from {', '.join(known)}."),
         )
     streams = [(pod, container) for pod in pods for container in _containers(pod, options.container)]
     if options.output:
-        with artifacts.writing_in(folder := options.output / "logs"):
-            folder.mkdir(parents=True, exist_ok=True)
-        saved = sum([await _save(api, pod, folder, options) for pod in pods])
-        closing = f"Saved logs for {saved} of {len(pods)} pod(s) to {folder}/"
-        print(closing) if saved else note(f"Warning: no logs were written to {folder}/ for any of {len(pods)} pod(s).")
+        await _save_all(api, pods, options)
     elif options.follow:
         await asyncio.gather(*(_print(api, *stream, options) for stream in streams))
     else:
         for stream in streams:
             await _print(api, *stream, options)
-    return 0
 
 
 def logs_command(arguments: list[str]) -> int:
-    parser = connection.cluster_parser(
-        "logs", "[NAME] [FLAG ...]", "Shows the logs of a benchmark's pods.", addressed=True
-    )
+    purpose = "Shows the logs of a benchmark's pods."
+    parser = connection.cluster_parser("logs", "[NAME] [FLAG ...]", purpose, takes_name=True)
     add = parser.add_argument
-    how = parser.add_mutually_exclusive_group().add_argument
-    add("--container", "-c", metavar="NAME", help="such as control-plane or worker-group-manager")
-    add("--tail", metavar="N", type=int, default=-1, help="the last lines of each container")
-    how("--follow", "-f", action="store_true", help="until the pods end, or Ctrl+C")
-    how("--output", "-o", metavar="DIR", type=Path, help="save them as DIR/logs/POD.log")
-    add("--ignore-not-found", action="store_true", help="exit with 0 if there is no such benchmark")
+    add_exclusive = parser.add_mutually_exclusive_group().add_argument
+    add("--container", "-c", metavar="NAME", help="Only this container, such as control-plane or worker-group-manager.")
+    add("--tail", metavar="N", type=int, default=-1, help="Show the last N lines of each container. Default: all.")
+    add_exclusive("--follow", "-f", action="store_true", help="Keep printing until the pods end, or Ctrl+C.")
+    add_exclusive("--output", "-o", metavar="DIR", type=Path, help="Save the logs as DIR/logs/POD.log.")
+    add("--ignore-not-found", action="store_true", help="Succeed if the benchmark does not exist.")
     options = parser.read(arguments)
-    return connection.forgiving(
-        lambda: connection.in_cluster(options, lambda api: _logs(api, options)), options.ignore_not_found
-    )
+    return connection.with_benchmark(options, partial(_logs, options=options), options.ignore_not_found)

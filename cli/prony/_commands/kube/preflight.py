@@ -16,7 +16,7 @@ import msgspec
 from prony._arguments import note, positive
 from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
-from prony._output import terminal
+from prony._output.checks import print_preflight
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_kube import names
 from prony_kube.api import Api, unless
@@ -28,14 +28,13 @@ from prony_plan.values import names as split_names
 from prony_scheduler.kube.render import Renderer
 from prony_scheduler.kube.settings import PREFIX, Settings, read_settings
 from prony_scheduler.kube.tenancy import refusals
-from prony_support.preflight.benchmark import Intent, Result
-from prony_support.preflight.capacity import try_admission
-from prony_support.preflight.probe import probe
-from prony_support.preflight.runner import CHECKS, Check, Preflight, check_of, conclude, run_check
+from prony_support.preflight.benchmark import PlannedBenchmark
+from prony_support.preflight.probe import run_probe
+from prony_support.preflight.results import result
+from prony_support.preflight.runner import TimedCheck, run_checks, timed
 
 CONNECTIVITY = "Cluster Connectivity"
-OPERATOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=operator"
-LABELS = {"pass": "Pass", "fail": "Fail", "warn": "Warning", "skip": "Skipped", "info": "Note"}
+OPERATOR_SELECTOR = "app.kubernetes.io/name=prony,app.kubernetes.io/component=operator"
 
 
 def _url(text: str) -> str:
@@ -48,32 +47,49 @@ def _url(text: str) -> str:
 
 
 def _options(arguments: list[str]) -> tuple[argparse.Namespace, Spec]:
-    parser = connection.cluster_parser(
-        "preflight", "[FLAG ...]", "Checks that a benchmark could run. Exits with 1 if not."
-    )
+    purpose = "Checks that a benchmark could run. The exit code is 1 if a check fails."
+    parser = connection.cluster_parser("preflight", "[FLAG ...]", purpose)
     add = parser.add_argument
-    add("--endpoint-url", "-e", "--url", "-u", metavar="URL", type=_url, default=None, help="the server's")
-    add("--workers", "-w", "--total-workers", metavar="N", type=positive, default=1, help="worker processes (1)")
-    add("--workers-per-pod", metavar="N", type=positive, default=10, help="(10)")
-    add("--secret", "--secrets", metavar="NAME…", action="extend", nargs="+", default=[], help="must exist; never read")
-    add("--probe", action="store_true", help="test the image, DNS and the endpoint from a short-lived pod")
-    add("--probe-timeout", metavar="S", type=positive, default=120, help="(120)")
-    add("--output", "-o", choices=("text", "json"), default="text", help="text or json")
+    add("--endpoint-url", "-e", "--url", "-u", metavar="URL", type=_url, default=None, help="The LLM server's URL.")
+    add(
+        "--workers",
+        "-w",
+        "--total-workers",
+        metavar="N",
+        type=positive,
+        default=1,
+        help="Worker processes. Default: 1.",
+    )
+    add("--workers-per-pod", metavar="N", type=positive, default=10, help="Worker processes in each pod. Default: 10.")
+    add(
+        "--secret",
+        "--secrets",
+        metavar="NAME…",
+        action="extend",
+        nargs="+",
+        default=[],
+        help="Secrets that must exist. Their values are not read.",
+    )
+    add("--probe", action="store_true", help="Test the image, DNS and the endpoint from a short-lived pod.")
+    add("--probe-timeout", metavar="S", type=positive, default=120, help="Seconds to wait for that pod. Default: 120.")
+    add("--output", "-o", choices=("text", "json"), default="text", help="Output format. Default: text.")
     add("-i", dest="--image", help=argparse.SUPPRESS)
     add("--image-pull-secret", dest="--image-pull-secrets", action="extend", nargs="+", help=argparse.SUPPRESS)
     add_deploy_flags(parser.add_argument_group("deployment, as for prony kube profile"))
     options = parser.read(arguments)
     runtime = {"workers": options.workers, "workersPerPod": options.workers_per_pod}
-    given: Json = {"benchmark": {"endpoint": {"urls": [options.endpoint_url or "http://llm:8000"]}, "runtime": runtime}}
-    called = apply_deploy_flags(options, given)
-    return options, convert(given, Spec, lambda place: called.get(place, place))
+    spec: Json = {"benchmark": {"endpoint": {"urls": [options.endpoint_url or "http://llm:8000"]}, "runtime": runtime}}
+    flag_by_field = apply_deploy_flags(options, spec)
+    return options, convert(spec, Spec, lambda field: flag_by_field.get(field, field))
 
 
 def _secrets_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         yield from filter(None, [value.get("secretName"), dig(value, "secretKeyRef.name")])
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _secrets_in(inner)
+        yield from _secrets_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets_in(item)
 
 
 def _settings_of(operator: Json) -> Settings:
@@ -81,72 +97,67 @@ def _settings_of(operator: Json) -> Settings:
     return read_settings({each["name"]: each.get("value", "") for each in variables if each["name"].startswith(PREFIX)})
 
 
-async def _intent(api: Api, options: argparse.Namespace, spec: Spec) -> Intent:
-    """The pods are those that this cluster's operator would make, or else one with the chart's defaults."""
+async def _operators_for(api: Api, namespace: str) -> list[Json] | None:
+    """An operator that is scoped to the namespace takes precedence over one that watches all of them."""
+    operators = await unless(403, api.list(names.DEPLOYMENT, None, labelSelector=OPERATOR_SELECTOR))
+    if operators is None:
+        return None
+    scoped = [each for each in operators if namespace in _settings_of(each).watch_namespaces]
+    return scoped or [each for each in operators if not _settings_of(each).watch_namespaces]
+
+
+async def _planned_benchmark(api: Api, options: argparse.Namespace, spec: Spec) -> PlannedBenchmark:
+    """Has the pods that this cluster's operator would create, or else those of the chart's defaults."""
     namespace = options.namespace or api.namespace
-    operators = await unless(403, api.list(names.DEPLOYMENT, None, labelSelector=OPERATOR))
+    operators = await _operators_for(api, namespace)
+    settings = Settings(namespace="", name="prony", image="localhost/prony")
     if operators:
-        scoped = [each for each in operators if namespace in _settings_of(each).watch_namespaces]
-        operators = scoped or [each for each in operators if not _settings_of(each).watch_namespaces]
-    settings = (
-        _settings_of(operators[0]) if operators else Settings(namespace="", name="prony", image="localhost/prony")
-    )
+        settings = _settings_of(operators[0])
     if options.probe and len(operators or []) != 1 and not spec.image:  # any tenant can label a Deployment as one
-        raise UsageError("The probe needs an image, and no single operator's could be read.", "Add --image.")
+        raise UsageError("The probe needs an image, and there is no single operator to take it from.", "Add --image.")
     resource = Resource(names.BENCHMARK_JOB.name, Metadata("preflight", namespace, str(uuid4()), datetime.now(UTC)))
-    controller, workers = (
-        job["spec"] for _, job in Renderer(resource, spec, settings).children("", job_set=False)[-2:]
+    *_, (_, controller), (_, workers) = Renderer(resource, spec, settings).children("", job_set=False)
+    fields = {key: value for key, value in msgspec.to_builtins(spec).items() if value}
+    return PlannedBenchmark(
+        api=api,
+        namespace=namespace,
+        resource={"kind": resource.kind, "spec": fields},
+        controller=controller["spec"]["template"],
+        worker=workers["spec"]["template"],
+        worker_pods=workers["spec"]["parallelism"],
+        secrets=[*split_names(options.secret), *_secrets_in(msgspec.to_builtins(spec.pod_template))],
+        url=options.endpoint_url or "",
+        operators=operators,
+        refusals=list(refusals(spec, namespace, settings)) if operators else [],
     )
-    body = {"kind": resource.kind, "spec": {key: value for key, value in msgspec.to_builtins(spec).items() if value}}
-    secrets = [*split_names(options.secret), *_secrets_in(msgspec.to_builtins(spec.pod_template))]
-    pods = controller["template"], workers["template"], workers["parallelism"]
-    refused = list(refusals(spec, namespace, settings)) if operators else []
-    return Intent(api, namespace, body, *pods, secrets, options.endpoint_url or "", operators, refused)
 
 
-async def _check(api: Api, options: argparse.Namespace, spec: Spec, checks: list[Check]) -> None:
-    began = time.monotonic()
-    task = asyncio.current_task()
+async def _check(api: Api, options: argparse.Namespace, spec: Spec) -> list[TimedCheck]:
+    started = time.monotonic()
     await unless(403, api.call("GET", "/version"))
-    checks.append(check_of(CONNECTIVITY, Result("pass", f"The context {api.context or 'of this pod'} answers."), began))
-    intent = await _intent(api, options, spec)
-    if options.probe and task:
-        for each in (signal.SIGTERM, signal.SIGHUP):
+    connected = timed(CONNECTIVITY, result("pass", f"The context {api.context or 'of this pod'} answers."), started)
+    benchmark = await _planned_benchmark(api, options, spec)
+    if options.probe:
+        task = asyncio.current_task()
+        assert task
+        for each in (signal.SIGTERM, signal.SIGHUP):  # so that the probe pod is removed
             asyncio.get_running_loop().add_signal_handler(each, task.cancel)
         note("Starting a probe pod.")
-        intent.probed = await probe(api, intent.namespace, intent.worker, intent.url, options.probe_timeout)
-    intent.admission = await try_admission(intent)
-    checks += await asyncio.gather(*(run_check(name, intent) for name in CHECKS))
-
-
-def _print(outcome: Preflight) -> None:
-    for check in outcome.checks:
-        hints = check.hints if check.status != "pass" else []
-        terminal.print_facts(
-            [
-                (LABELS[check.status], f"{check.name}: {check.message}"),
-                *(("", each) for each in check.details),
-                *(("", f"→ {each}") for each in hints),
-            ]
+        benchmark.probe = await run_probe(
+            api, benchmark.namespace, benchmark.worker, benchmark.url, options.probe_timeout
         )
-    failed = ", ".join(each.name for each in outcome.checks if each.status == "fail")
-    unchecked = ", ".join(each.name for each in outcome.checks if each.message.startswith("Not checked"))
-    answer = f"Failed: {failed}." if failed else "No check failed."
-    terminal.print_answer(answer + f" Not checked: {unchecked}." * bool(unchecked))
+    return [connected, *await run_checks(benchmark)]
 
 
 def preflight_command(arguments: list[str]) -> int:
-    (options, spec) = _options(arguments)
-    checks = list[Check]()
-    began = time.monotonic()
+    options, spec = _options(arguments)
+    started = time.monotonic()
     try:
-        connection.in_cluster(options, lambda api: _check(api, options, spec, checks))
+        results = connection.in_cluster(options, lambda api: _check(api, options, spec))
     except asyncio.CancelledError:
         raise Interrupted("Stopped; the probe pod was removed.") from None
     except UsageError:
         raise
     except PronyError as error:
-        checks = [check_of(CONNECTIVITY, Result("fail", error.cause, hints=[error.fix] * bool(error.fix)), began)]
-    outcome = conclude(checks)
-    (terminal.print_json if options.output == "json" else _print)(outcome)
-    return 0 if outcome.passed else 1
+        results = [timed(CONNECTIVITY, result("fail", error.cause, error.fix), started)]
+    return print_preflight(results, options.output)

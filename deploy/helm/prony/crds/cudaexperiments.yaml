@@ -39,11 +39,12 @@ spec:
               command:
                 type: array
                 items: {type: string}
-                description: Profiling needs it, since ncu must start the program.
+                description: Required for profiling, since ncu must start the program.
               arguments:
                 type: array
                 items: {type: string}
-              replicas: {type: integer, minimum: 1, maximum: 10000, description: Of the execution. Profiling takes one.}
+              replicas: {type: integer, minimum: 1, maximum: 10000, description: Pods of the execution Job. Profiling uses
+                  one.}
               gpuRequired: {type: integer, minimum: 0, maximum: 1024, description: GPUs for each pod.}
               numberOfGPUs: {type: integer, minimum: 0, maximum: 1024, description: Overrides gpuRequired.}
               runtimeClassName: {type: string}
@@ -54,13 +55,14 @@ spec:
                 properties:
                   kernel: {type: string, maxLength: 1000, description: A regular expression for the kernels' names.}
                   launchSkip: {type: integer, minimum: 0, maximum: 1000000000}
-                  launchCount: {type: integer, minimum: 0, maximum: 1000000000, description: 0 is all. Each launch is replayed
+                  launchCount: {type: integer, minimum: 0, maximum: 1000000000, description: 0 means all. Each launch is replayed
                       about ten times.}
                   clockControl:
                     type: string
                     enum: [base, none]
-                    description: base locks the GPU's clocks meanwhile.
-              profilingTimeoutSeconds: {type: integer, minimum: 1, maximum: 1000000000, description: With the wait for a GPU.}
+                    description: base locks the GPU's clocks while profiling.
+              profilingTimeoutSeconds: {type: integer, minimum: 1, maximum: 1000000000, description: Includes the wait for
+                  a GPU.}
               imagePullPolicy:
                 type: string
                 enum: [Always, IfNotPresent, Never]
@@ -75,23 +77,21 @@ spec:
               resources:
                 type: object
                 additionalProperties: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                description: The workload's requests and limits, beside its GPUs.
-              runAsUser: {type: integer, minimum: 1, description: The image's own by default.}
+                description: The workload's requests and limits, other than GPUs.
+              runAsUser: {type: integer, minimum: 1, description: 'Default: the image''s user.'}
               nodeSelector:
                 type: object
                 additionalProperties: {type: string}
               tolerations:
                 type: array
                 items: {type: object, x-kubernetes-preserve-unknown-fields: true}
-              minimumComputeCapability: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted
-                  on.'}
-              minimumMemory: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted on.'}
-              priority: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted on.'}
-              distributed: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted on.'}
-              numberOfNodes: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted on.'}
-              maxLatency: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted on.'}
-              networkBandwidthRequirement: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, and not acted
-                  on.'}
+              minimumComputeCapability: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
+              minimumMemory: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
+              priority: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
+              distributed: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
+              numberOfNodes: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
+              maxLatency: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
+              networkBandwidthRequirement: {x-kubernetes-preserve-unknown-fields: true, description: 'Accepted, but ignored.'}
             required: [image]
             x-kubernetes-validations:
             - {rule: '!has(self.profilingEnabled) || !self.profilingEnabled || has(self.command) && self.command != []', fieldPath: .command,
@@ -101,12 +101,12 @@ spec:
             properties:
               phase: {type: string, description: 'Pending, Profiling, Executing; then Completed or Failed.'}
               observedGeneration: {type: integer}
-              revision: {type: string, description: Of the spec and the attempt. Children of any other are removed.}
+              revision: {type: string, description: Identifies the spec and attempt. Older children are removed.}
               attempts: {type: integer}
               boundType: {type: string}
               profileName: {type: string}
               executionJobName: {type: string}
-              announced: {type: boolean, description: Whether profile.completed was handed to the bus.}
+              announced: {type: boolean, description: Whether the profile.completed event was published.}
               startupIssue:
                 type: object
                 properties:

@@ -36,7 +36,7 @@ groups:
       source: prony
     annotations:
       summary: The kernel logged a critical {{ $labels.kind }} {{ $labels.code }} on {{ $labels.node }}
-      description: '`prony node bug-report NODE` keeps the evidence, and the node''s `GpuFault` condition names the action. Results from that node since then are in doubt.'
+      description: Save the evidence with `prony node bug-report NODE`, then do what the node's `GpuFault` condition says. Do not trust results from that node since the fault.
       runbook_url: docs/runbook.md#gpufault
   - alert: NodeKernelWarning
     expr: (min by (node, kind, code) (time() - label_replace(label_join(prony_node_kernel_event_timestamp_seconds{severity="warning"}, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"))) < 900
@@ -96,7 +96,7 @@ groups:
       source: prony
     annotations:
       summary: The driver asks for a reset or a reboot on {{ $labels.node }}, GPU {{ $labels.gpu }}
-      description: '`prony node check` on the node says which.'
+      description: Run `prony node check` on the node to see which of the two.
       runbook_url: docs/runbook.md#gpuneedsrecovery
   - alert: GpuHot
     expr: (max by (node, gpu) ((max by (node, gpu, UUID) (label_join(label_replace(label_join(DCGM_FI_DEV_GPU_TEMP, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"), "gpu", "", "gpu", "gpu_id")) or max by (node, gpu, UUID) (label_join(label_replace(label_join({__name__=~"(amd_)?gpu_junction_temperature"}, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"), "gpu", "", "gpu", "gpu_id"))))) > 87
@@ -106,7 +106,7 @@ groups:
       source: prony
     annotations:
       summary: GPU {{ $labels.gpu }} on {{ $labels.node }} is at {{ $value | humanize }} °C
-      description: Check the fans, the airflow and the inlet's temperature. AMD reports the junction, which runs hotter.
+      description: Check the fans, the airflow and the inlet temperature. AMD reports the junction temperature, which is higher.
       runbook_url: docs/runbook.md#gpuhot
   - alert: GpuSlowedDown
     expr: (sum by (node, gpu) ((floor(max by (node, gpu, UUID) (label_join(label_replace(label_join({__name__=~"DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS"}, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"), "gpu", "", "gpu", "gpu_id")) / 8) % 2 + floor(max by (node, gpu, UUID) (label_join(label_replace(label_join({__name__=~"DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS"}, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"), "gpu", "", "gpu", "gpu_id")) / 32) % 2 + floor(max by (node, gpu, UUID) (label_join(label_replace(label_join({__name__=~"DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS"}, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"), "gpu", "", "gpu", "gpu_id")) / 64) % 2 + floor(max by (node, gpu, UUID) (label_join(label_replace(label_join({__name__=~"DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS"}, "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"), "gpu", "", "gpu", "gpu_id")) / 128) % 2) > bool 0)) > 0
@@ -116,7 +116,7 @@ groups:
       source: prony
     annotations:
       summary: Heat or a power brake slows GPU {{ $labels.gpu }} on {{ $labels.node }}
-      description: Check the cooling and the power supplies. Benchmarks there read low.
+      description: Check the cooling and the power supplies. Benchmarks on that GPU understate its speed.
       runbook_url: docs/runbook.md#gpusloweddown
   - alert: PcieErrors
     expr: (sum by (node, device) (label_replace(label_join(rate(prony_node_pcie_aer_errors_total{severity!="correctable"}[5m]), "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"))) > 0
@@ -216,7 +216,7 @@ groups:
       source: prony
     annotations:
       summary: A fan is in alarm on {{ $labels.node }}
-      description: Have it replaced.
+      description: Have the fan replaced.
       runbook_url: docs/runbook.md#fanfailed
   - alert: NodeNotReady
     expr: (sum by (node) (1 - max without (instance, job) (kube_node_status_condition{condition="Ready",status="true"}))) > 0
@@ -226,7 +226,7 @@ groups:
       source: prony
     annotations:
       summary: '{{ $labels.node }} is not ready'
-      description: '`prony kube debug -A` names what it held.'
+      description: Run `prony kube debug -A` to see its pods.
       runbook_url: docs/runbook.md#nodenotready
   - alert: DiskAlmostFull
     expr: (max by (node, mountpoint) (label_replace(label_join(100 - 100 * node_filesystem_avail_bytes{fstype!~"tmpfs|overlay|squashfs|ramfs"} / (node_filesystem_size_bytes > 0), "node", ";", "node", "Hostname", "hostname", "instance"), "node", "$1", "node", ";*([^;]+?)(?::[0-9]+)?(?:;.*)?"))) > 90
@@ -246,7 +246,7 @@ groups:
       source: prony
     annotations:
       summary: Pods are pending in {{ $labels.namespace }}
-      description: '`prony kube debug -n NAMESPACE` names what they wait for.'
+      description: Run `prony kube debug -n NAMESPACE` to see what they wait for.
       runbook_url: docs/runbook.md#podspending
   - alert: PodRestarting
     expr: (sum by (namespace, pod) (increase(kube_pod_container_status_restarts_total[15m]) > 0)) > 3
@@ -256,7 +256,7 @@ groups:
       source: prony
     annotations:
       summary: '{{ $labels.namespace }}/{{ $labels.pod }} keeps restarting'
-      description: '`prony kube debug -n NAMESPACE -v` shows why.'
+      description: Run `prony kube debug -n NAMESPACE -v` to see why.
       runbook_url: docs/runbook.md#podrestarting
   - alert: ApiServerSlow
     expr: (histogram_quantile(0.99, sum by (verb, le) (rate(apiserver_request_duration_seconds_bucket{verb!~"WATCH|CONNECT",subresource!~"log|proxy|exec|portforward|attach",verb!="LIST"}[5m]))) >= 0) > 1
@@ -266,7 +266,7 @@ groups:
       source: prony
     annotations:
       summary: The API server's p99 for {{ $labels.verb }} is {{ $value | humanize }} s
-      description: Look at etcd's disk, and for a client that lists too much.
+      description: Check etcd's disk, and look for a client that makes too many LIST calls.
       runbook_url: docs/runbook.md#apiserverslow
   - alert: EtcdDiskSlow
     expr: (histogram_quantile(0.99, sum by (instance, le) (rate(etcd_disk_wal_fsync_duration_seconds_bucket[5m]))) >= 0) > 0.5
@@ -306,7 +306,7 @@ groups:
       source: prony
     annotations:
       summary: The agent on {{ $labels.node }} cannot read the kernel's log
-      description: No GPU fault there would be seen. The agent must be privileged, or root.
+      description: GPU faults on that node go unnoticed. Run the agent privileged, or as root.
       runbook_url: docs/runbook.md#kernellogunread
   - alert: PronyServiceDown
     expr: (min by (component, pod) (up{app_kubernetes_io_name="prony"})) == 0
@@ -316,7 +316,7 @@ groups:
       source: prony
     annotations:
       summary: Prony's {{ $labels.component }} does not answer
-      description: '`prony kube debug` in its namespace shows why.'
+      description: Run `prony kube debug` in its namespace to see why.
       runbook_url: docs/runbook.md#pronyservicedown
   - alert: SlurmGpusUnavailable
     expr: (max by (state) (prony_slurm_gpus{state="unavailable"})) > 0
@@ -326,5 +326,5 @@ groups:
       source: prony
     annotations:
       summary: '{{ $value | humanize }} of Slurm''s GPUs are drained or down'
-      description: '`prony cluster slurm` lists the nodes'' reasons.'
+      description: Run `prony cluster slurm` to see each node's reason.
       runbook_url: docs/runbook.md#slurmgpusunavailable

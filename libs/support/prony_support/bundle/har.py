@@ -116,7 +116,7 @@ def read_har(path: Path) -> Har:
         for body in (entry.response.content, entry.request.post_data):
             if body and body.text:
                 text = _as_text(body.text) if body.encoding == "base64" else body.text.encode(errors="replace").decode()
-                is_form = "multipart/" in (body.mime_type or "")  # its fields' names stand apart from their values
+                is_form = "multipart/" in (body.mime_type or "")  # the masker cannot pair its names and values
                 body.text = LEFT_OUT if is_form else text
                 body.encoding = None
         for frame in entry.frames:
@@ -127,25 +127,33 @@ def read_har(path: Path) -> Har:
     return har
 
 
+def _cookie_values(header: Pair) -> list[str] | None:
+    """None if this header carries no cookie."""
+    name = header.name.lower()
+    if name == "cookie":
+        cookies = header.value.split(";")
+    elif name == "set-cookie":
+        cookies = [line.split(";")[0] for line in header.value.splitlines()]
+    elif name == "sec-websocket-protocol":  # the only header in which a page can send a WebSocket's token
+        return [word.strip() for word in header.value.split(",") if len(word) > 24]
+    else:
+        return None
+    return [cookie.partition("=")[2].strip() for cookie in cookies]
+
+
 def strip_cookies(har: Har, masker: Masker) -> None:
-    """The masker learns them first, so that they are struck from bodies too."""
+    """The masker learns them first, so that they are masked in bodies too."""
     for message in (each for entry in har.log.entries for each in (entry.request, entry.response)):
+        secrets = [cookie.value for cookie in message.cookies]
         kept = []
         for header in message.headers:
-            name = header.name.lower()
-            if name in ("cookie", "set-cookie"):
-                crumbs = (
-                    header.value.split(";")
-                    if name == "cookie"
-                    else [each.split(";")[0] for each in header.value.splitlines()]
-                )
-                message.cookies += [Pair("", crumb.partition("=")[2].strip()) for crumb in crumbs]
-            elif name == "sec-websocket-protocol":  # browsers can send a token in no other header
-                message.cookies += [Pair("", word.strip()) for word in header.value.split(",") if len(word) > 24]
-            else:
+            values = _cookie_values(header)
+            if values is None:
                 kept.append(header)
-        for cookie in message.cookies:
-            masker.hide(cookie.value)
+            else:
+                secrets += values
+        for secret in secrets:
+            masker.hide(secret)
         message.headers = kept
         message.cookies = []
     masker.learn(msgspec.to_builtins(har))
@@ -155,18 +163,18 @@ def masked_har(har: Har, masker: Masker) -> Har:
     return msgspec.convert(masker.value(msgspec.to_builtins(har)), Har)
 
 
-def troubled_calls(har: Har) -> list[Call]:
-    """The failed ones, then the slow. A WebSocket's time is its life, so it is never slow."""
+def failed_and_slow_calls(har: Har) -> list[Call]:
+    """The failed calls come first. A WebSocket is never slow, since its time is how long it stayed open."""
     failed = []
     slow = []
     for entry in har.log.entries:
         response = entry.response
-        took = entry.time or 0
+        milliseconds = entry.time or 0
         outcome = str(response.status) if response.status > 0 else response.error or "no answer"
-        call = Call(entry.request.method, entry.request.url, outcome, took)
+        call = Call(entry.request.method, entry.request.url, outcome, milliseconds)
         if response.status >= 400 or response.status <= 0:
             failed.append(call)
-        elif took >= SLOW_MS and response.status != 101:
+        elif milliseconds >= SLOW_MS and response.status != 101:
             slow.append(call)
     return failed + sorted(slow, key=lambda call: -call.milliseconds)
 
@@ -175,6 +183,8 @@ def replies(har: Har) -> Iterator[tuple[str, Any]]:
     """Each JSON document that the page received, with its URL."""
     for entry in har.log.entries:
         texts = [frame.data for frame in entry.frames if frame.type == "receive"]
-        for text in [entry.response.content.text or ""] * (0 < entry.response.status < 400) + texts:
+        if 0 < entry.response.status < 400:
+            texts.insert(0, entry.response.content.text or "")
+        for text in texts:
             with suppress(msgspec.DecodeError, RecursionError):
                 yield entry.request.url, msgspec.json.decode(text.lstrip("0123456789"))  # Socket.IO numbers its frames

@@ -27,8 +27,9 @@ def upgrades(revisions: list[Json]) -> list[Upgrade]:
         if owner := owner_of(revision):
             template = dig(revision, "spec.template") or dig(revision, "data.spec.template", {})
             histories[owner["uid"], owner["name"]].append((created(revision), images_of(template)))
-    found = []
+    latest = []
     for (_, name), history in histories.items():
-        steps = pairwise(history)
-        found += [Upgrade(time, name, old, new) for (_, old), (time, new) in steps if old != new][-1:]
-    return sorted(found, reverse=True)
+        changes = [Upgrade(time, name, old, new) for (_, old), (time, new) in pairwise(history) if old != new]
+        if changes:
+            latest.append(changes[-1])
+    return sorted(latest, reverse=True)

@@ -1,44 +1,32 @@
-"""What a preflight check is given, and what it answers."""
+"""What every preflight check is given: the benchmark that would be submitted."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from msgspec import Struct
-
+from prony_common.checks import Check
 from prony_kube.api import Api
 from prony_kube.names import Json
-from prony_support.preflight.probe import Probed
-
-Status = Literal["pass", "fail", "warn", "skip", "info"]
-
-
-class Result(Struct):
-    status: Status
-    message: str
-    details: list[str] = []
-    hints: list[str] = []
+from prony_support.preflight.probe import ProbeResult
 
 
 @dataclass
-class Intent:
-    """The benchmark that would be submitted."""
-
+class PlannedBenchmark:
     api: Api
     namespace: str
     resource: Json
     controller: Json
     worker: Json
-    """A pod's template; after a dry run, the pod as admission leaves it."""
+    """Like `controller`, a pod's template. After the dry run, it has the defaults that admission adds."""
     worker_pods: int
     secrets: list[str]
     url: str
     operators: list[Json] | None
     """The operator's Deployments, if they could be read."""
     refusals: list[str] = field(default_factory=list)
-    """The operator's own."""
-    admission: Result | None = None
-    probed: Probed | None = None
+    """Why the operator would refuse it."""
+    admission: Check | None = None
+    probe: ProbeResult | None = None
 
     @property
     def pods(self) -> list[tuple[str, Json, int]]:
+        """Each role, with its pod's spec and count."""
         return [("controller", self.controller["spec"], 1), ("worker", self.worker["spec"], self.worker_pods)]

@@ -1,4 +1,4 @@
-"""Runs in the probe pod, with whatever Python its image has. Its answer is the container's termination message."""
+"""Runs in the probe pod, with whatever Python its image has. Its output is the container's termination message."""
 
 import json
 import os
@@ -24,7 +24,8 @@ def call(url: str) -> "tuple[int, str]":
         try:
             return urllib.request.urlopen(f"{parts.scheme}://{parts.netloc}{path}", timeout=5).status, path
         except urllib.error.HTTPError as error:
-            outcome = outcome if outcome[0] and error.code == 404 else (error.code, path)
+            if not outcome[0] or error.code != 404:
+                outcome = (error.code, path)
         except Exception as error:
             return 0, str(getattr(error, "reason", error))[:300]
     return outcome
@@ -32,6 +33,8 @@ def call(url: str) -> "tuple[int, str]":
 
 if __name__ == "__main__":
     url = os.environ.get("PROBE_URL", "")
-    answer = {"dns": resolve("kubernetes.default.svc"), "host": url and resolve(urlsplit(url).hostname or "")}
-    status, detail = call(url) if url and not answer["host"] else (0, "")
-    Path("/dev/termination-log").write_text(json.dumps({**answer, "status": status, "detail": detail}))
+    dns_error = resolve("kubernetes.default.svc")
+    host_error = resolve(urlsplit(url).hostname or "") if url else ""
+    status, detail = call(url) if url and not host_error else (0, "")
+    output = {"dns_error": dns_error, "host_error": host_error, "status": status, "detail": detail}
+    Path("/dev/termination-log").write_text(json.dumps(output))

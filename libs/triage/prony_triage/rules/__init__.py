@@ -1,6 +1,6 @@
 """A rule is a pure function, and its name is its finding's id.
 
-A subject's rules are tried in the order in which they are written, so the first that answers names the root cause.
+A subject's rules are tried in the order in which they are written, and the first that matches names the root cause.
 """
 
 from collections import defaultdict
@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from prony_common.findings import Severity
 
-Subject = Literal["pod", "unscheduled", "container", "slow pod", "claim", "maker", "queued", "benchmark", "node"]
-Check = TypeVar("Check", bound=Callable[[Any, Any], Any])
+Subject = Literal["pod", "unscheduled", "container", "slow pod", "claim", "controller", "queued", "benchmark", "node"]
+RuleFunction = TypeVar("RuleFunction", bound=Callable[[Any, Any], Any])
 
 
 class Cause(NamedTuple):
@@ -28,8 +28,8 @@ class Rule(NamedTuple):
     title: str
     severity: Severity
     category: str
-    """The watchdog's. `RETRYABLE` is waited out, `NOT_BLOCKING` is only announced, and any other fails a benchmark."""
-    check: Callable[[Any, Any], Cause | None]
+    """The watchdog waits on `RETRYABLE`, only reports `NOT_BLOCKING`, and fails the benchmark on any other."""
+    evaluate: Callable[[Any, Any], Cause | None]
 
 
 RETRYABLE = "SchedulingDelay"
@@ -39,9 +39,9 @@ RULES: dict[Subject, list[Rule]] = defaultdict(list)
 
 def rule(
     subject: Subject, title: str, severity: Severity = "critical", category: str = RETRYABLE
-) -> Callable[[Check], Check]:
-    def register(check: Check) -> Check:
-        RULES[subject].append(Rule(check.__name__, title, severity, category, check))
-        return check
+) -> Callable[[RuleFunction], RuleFunction]:
+    def register(evaluate: RuleFunction) -> RuleFunction:
+        RULES[subject].append(Rule(evaluate.__name__, title, severity, category, evaluate))
+        return evaluate
 
     return register

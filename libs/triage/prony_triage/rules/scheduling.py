@@ -1,27 +1,27 @@
-"""Why a pod has no node. The scheduler counts symptoms; these rules work out the cause from the nodes themselves."""
+"""Why a pod has no node. The scheduler only counts failed filters, so these rules look at the nodes."""
 
 import re
 from collections import Counter
 
 from prony_kube.names import Json
-from prony_kube.objects import GPU, condition, created, dig, figure, in_words, meets
-from prony_triage.fitting import CORDONED, Fit, Node, terms_of
+from prony_kube.objects import GPU, condition, created, describe_amount, dig, format_quantity, meets_requirement
+from prony_triage.capacity import CORDONED, Fit, Node, node_selector_terms
+from prony_triage.index import ClusterIndex, join_words
 from prony_triage.rules import Cause, rule
-from prony_triage.scene import Scene, listing
 
 UNSCHEDULABLE = "Unschedulable"
 # With any of these in the scheduler's message, some node may yet take the pod.
 SHORTAGE = re.compile(r"Insufficient|Too many pods|unbound|node\.kubernetes\.io/|free ports|unschedulable")
-STATES = {
+NODE_STATES = {
     CORDONED: "cordoned",
     "node.kubernetes.io/not-ready": "not ready",
     "node.kubernetes.io/unreachable": "unreachable",
 }
 
 
-def scheduler_says(pod: Json) -> str:
-    found = condition(pod, "PodScheduled")
-    message = found.get("message", "") if found.get("status") == "False" else ""
+def scheduler_message(pod: Json) -> str:
+    scheduled = condition(pod, "PodScheduled")
+    message = scheduled.get("message", "") if scheduled.get("status") == "False" else ""
     return str(re.split(r" (?:no new claims to deallocate|preemption:)", message)[0]).strip().rstrip(".")
 
 
@@ -33,189 +33,229 @@ def claims_of(pod: Json) -> list[str]:
     ]
 
 
-def _fit(pod: Json, scene: Scene) -> Fit | None:
-    """None if the nodes are unknown, or the scheduler has not had its turn."""
+def _fit(pod: Json, index: ClusterIndex) -> Fit | None:
+    """None if the nodes are unknown, or the scheduler has not tried the pod yet."""
     refused = condition(pod, "PodScheduled").get("status") == "False"
-    return scene.capacity.fit(pod["spec"]) if refused and scene.capacity.nodes else None
+    return index.capacity.fit(pod["spec"]) if refused and index.capacity.nodes else None
 
 
-def _spelled(requirement: Json) -> str:
+def _format_requirement(requirement: Json) -> str:
     key = requirement["key"]
     operator = requirement["operator"]
     values = requirement.get("values") or []
-    return (
-        f"{key}={values[0]}"
-        if operator == "In" and len(values) == 1
-        else f"{key} {operator} {','.join(values)}".strip()
-    )
+    if operator == "In" and len(values) == 1:
+        return f"{key}={values[0]}"
+    return f"{key} {operator} {','.join(values)}".strip()
 
 
-def _taint(taint: Json) -> str:
-    return f"{taint['key']}{'=' * bool(taint.get('value'))}{taint.get('value', '')}:{taint.get('effect')}"
+def _format_taint(taint: Json) -> str:
+    if taint.get("value"):
+        return f"{taint['key']}={taint['value']}:{taint.get('effect')}"
+    return f"{taint['key']}:{taint.get('effect')}"
 
 
 @rule("unscheduled", "A scheduling gate holds the pod", "warning")
-def scheduling_gated(pod: Json, scene: Scene) -> Cause | None:
-    if (gates := listing(each["name"] for each in dig(pod, "spec.schedulingGates", []))) and scene.overdue(
-        created(pod)
-    ):
+def scheduling_gated(pod: Json, index: ClusterIndex) -> Cause | None:
+    gates = join_words(each["name"] for each in dig(pod, "spec.schedulingGates", []))
+    if gates and index.is_overdue(created(pod)):
         fix = "Check the controller that should lift it, or remove it from spec.schedulingGates."
         return Cause(f"The pod waits for the scheduling gate {gates}.", fix, "SchedulingGated")
     return None
 
 
 @rule("unscheduled", "The pod's claim does not exist")
-def claim_missing(pod: Json, scene: Scene) -> Cause | None:
-    said = re.findall(r'persistentvolumeclaim "([^"]+)" not found', scheduler_says(pod))
-    known = scene.knows("PersistentVolumeClaim") and scheduler_says(pod)
-    if absent := [
-        name for name in (claims_of(pod) if known else said) if not scene.named("PersistentVolumeClaim", name, pod)
-    ]:
-        evidence = f"The PersistentVolumeClaim {absent[0]} does not exist in {pod['metadata']['namespace']}."
-        return Cause(evidence, "Create the claim, or correct claimName.", UNSCHEDULABLE)
-    return None
+def claim_missing(pod: Json, index: ClusterIndex) -> Cause | None:
+    message = scheduler_message(pod)
+    if message and index.was_read("PersistentVolumeClaim"):
+        claims = claims_of(pod)
+    else:
+        claims = re.findall(r'persistentvolumeclaim "([^"]+)" not found', message)
+    missing = [name for name in claims if not index.find("PersistentVolumeClaim", name, pod)]
+    if not missing:
+        return None
+    evidence = f"The PersistentVolumeClaim {missing[0]} does not exist in {pod['metadata']['namespace']}."
+    return Cause(evidence, "Create the claim, or correct claimName.", UNSCHEDULABLE)
 
 
 @rule("unscheduled", "The pod waits for its volume", "warning")
-def waiting_for_claim(pod: Json, scene: Scene) -> Cause | None:
-    if "unbound immediate PersistentVolumeClaims" in scheduler_says(pod):
+def waiting_for_claim(pod: Json, index: ClusterIndex) -> Cause | None:
+    if "unbound immediate PersistentVolumeClaims" in scheduler_message(pod):
         fix = f"If it stays so, see why: kubectl describe pvc -n {pod['metadata']['namespace']}"
-        return Cause(f"The claim {listing(claims_of(pod))} is not bound yet.", fix, UNSCHEDULABLE)
+        return Cause(f"The claim {join_words(claims_of(pod))} is not bound yet.", fix, UNSCHEDULABLE)
     return None
 
 
-def unmatched(fit: Fit) -> Cause | None:
+def _no_node_matches(fit: Fit) -> Cause | None:
     if fit.matching:
         return None
     nodes = fit.nodes
-    term = terms_of(fit.spec)[0]
-    unmet = [each for each in term if nodes and not any(meets(node.labels, each) for node in nodes)]
-    evidence = f"No node has {'all of ' * (len(unmet or term) > 1)}{listing(map(_spelled, unmet or term), 6)}"
-    if unmet and (values := sorted({node.labels[key] for node in nodes if (key := unmet[0]["key"]) in node.labels})):
-        evidence += f"; the nodes' values are {listing(values, 5)}"
+    term = node_selector_terms(fit.spec)[0]
+    unmet = [each for each in term if nodes and not any(meets_requirement(node.labels, each) for node in nodes)]
+    blamed = unmet or term
+    wanted = join_words(map(_format_requirement, blamed), 6)
+    evidence = f"No node has all of {wanted}" if len(blamed) > 1 else f"No node has {wanted}"
+    if unmet:
+        key = unmet[0]["key"]
+        if values := sorted({node.labels[key] for node in nodes if key in node.labels}):
+            evidence += f"; the nodes' values are {join_words(values, 5)}"
     fix = "Correct the pod's nodeSelector or affinity"
-    if (first := (unmet or term or [{}])[0]).get("operator") == "In":
-        fix += f", or label a node: kubectl label node NODE {first['key']}={first['values'][0]} --overwrite"
+    if blamed and blamed[0].get("operator") == "In":
+        fix += f", or label a node: kubectl label node NODE {blamed[0]['key']}={blamed[0]['values'][0]} --overwrite"
     return Cause(f"{evidence}.", fix, UNSCHEDULABLE)
 
 
 @rule("unscheduled", "No node matches the pod's selector", category="SchedulingConstraint")
-def node_selector_unmatched(pod: Json, scene: Scene) -> Cause | None:
-    said = scheduler_says(pod)
-    told = "node affinity/selector" in said and not SHORTAGE.search(said) and "taint" not in said
-    return unmatched(scene.capacity.fit(pod["spec"])) if told or _fit(pod, scene) else None
-
-
-def too_large(fit: Fit) -> Cause | None:
-    if fit.large or not fit.matching:
-        return None
-    most = {name: max(node.allocatable[name] for node in fit.matching) for name in fit.needs}
-    short = [name for name, need in fit.needs.items() if most[name] < need]
-    among = "node that it may use" if len(fit.matching) < len(fit.nodes) else "node"
-    if not short:
-        needs = listing((in_words(name, need) for name, need in fit.needs.items() if name != "pods"), 6)
-        return Cause(
-            f"The pod needs {needs}; no one {among} has all that.", "Ask for less, or add a node.", UNSCHEDULABLE
-        )
-    name = max(short, key=lambda each: bool(GPU.fullmatch(each)))
-    needs = f"The pod needs {in_words(name, fit.needs[name])}" + f" ({name})" * name.endswith("/gpu")
-    if most[name]:
-        fix = f"Ask for {figure(name, most[name])} or less, or add a larger node."
-        return Cause(f"{needs}; the largest {among} has {figure(name, most[name])}.", fix, UNSCHEDULABLE)
-    offered = sorted({each for node in fit.matching for each in +node.allocatable if GPU.fullmatch(each)})
-    fix = "Add such a node, or check that its device plugin runs."
-    if offered and GPU.fullmatch(name):
-        fix = f"Ask for what they offer: {listing(offered)}."
-    elif elsewhere := [node.name for node in fit.nodes if node.allocatable[name]]:
-        fix = f"Change the pod's nodeSelector or affinity to admit {listing(elsewhere)}."
-    return Cause(f"{needs}; no {among} offers any.", fix, UNSCHEDULABLE)
-
-
-@rule("unscheduled", "No node is large enough")
-def request_exceeds_nodes(pod: Json, scene: Scene) -> Cause | None:
-    return too_large(fit) if (fit := _fit(pod, scene)) else None
-
-
-def barred(fit: Fit) -> tuple[bool, Cause] | None:
-    """Also whether it is only the nodes' state that bars the pod."""
-    if fit.open or not fit.large:
-        return None
-    passing = {node.name: all(t["key"].startswith("node.") for t in fit.barriers(node)) for node in fit.large}
-    nodes = [node for node in fit.large if passing[node.name]] or fit.large
-    counts = Counter(_taint(taint) for node in nodes for taint in fit.barriers(node))
-    taint = counts.most_common(1)[0][0]
-    tainted = [node.name for node in nodes if taint in map(_taint, node.taints)]
-    which = f"{listing(tainted)}, which could take the pod, {'is' if len(tainted) == 1 else 'are'}"
-    if not any(passing.values()):
-        evidence = f"{which} tainted {taint}, and the pod does not tolerate that."
-        fix = f"Add a toleration for {taint} (--tolerations), or remove it: kubectl taint node {tainted[0]} {taint}-"
-        return False, Cause(evidence, fix, UNSCHEDULABLE, taint)
-    key = taint.rpartition(":")[0]
-    fix = f"If its maintenance is over: kubectl uncordon {tainted[0]}" if key == CORDONED else "Mend the node."
-    return True, Cause(f"{which} {STATES.get(key, f'tainted {key}')}.", fix, UNSCHEDULABLE)
-
-
-@rule("unscheduled", "The nodes are cordoned or not ready")
-def nodes_unavailable(pod: Json, scene: Scene) -> Cause | None:
-    found = barred(fit) if (fit := _fit(pod, scene)) else None
-    return found[1] if found and found[0] else None
-
-
-@rule("unscheduled", "The pod does not tolerate the nodes' taint", category="SchedulingConstraint")
-def taint_not_tolerated(pod: Json, scene: Scene) -> Cause | None:
-    if fit := _fit(pod, scene):
-        return found[1] if (found := barred(fit)) else None
-    if "untolerated taint" in (said := scheduler_says(pod)) and not SHORTAGE.search(said):
-        return Cause(f"{said}.", "Add a toleration for the nodes' taint (--tolerations).", UNSCHEDULABLE)
+def node_selector_unmatched(pod: Json, index: ClusterIndex) -> Cause | None:
+    message = scheduler_message(pod)
+    only_selector = "node affinity/selector" in message and not SHORTAGE.search(message) and "taint" not in message
+    if only_selector or _fit(pod, index):
+        return _no_node_matches(index.capacity.fit(pod["spec"]))
     return None
 
 
-def _shortfall(fit: Fit, node: Node) -> list[str]:
-    short = [name for name, need in fit.needs.items() if node.free[name] < need]
-    return sorted(short, key=lambda name: (not GPU.fullmatch(name), node.free[name] / fit.needs[name]))
-
-
-def too_full(fit: Fit) -> Cause | None:
-    if fit.roomy or not fit.open:
+def _no_node_is_large_enough(fit: Fit) -> Cause | None:
+    if fit.large_enough or not fit.matching:
         return None
-    node = max(fit.open, key=lambda node: min(node.free[name] / need for name, need in fit.needs.items()))
-    name = _shortfall(fit, node)[0]
-    holding = Counter[str]()
-    for holder in node.holders:
-        holding[holder.name or "pods of other namespaces"] += holder.requests.get(name, 0)
-    holders = [each for each, _ in (+holding).most_common()]
+    largest = {name: max(node.allocatable[name] for node in fit.matching) for name in fit.requests}
+    lacking = [name for name, amount in fit.requests.items() if largest[name] < amount]
+    candidate = "node that it may use" if len(fit.matching) < len(fit.nodes) else "node"
+    if not lacking:
+        needs = join_words((describe_amount(*request) for request in fit.requests.items() if request[0] != "pods"), 6)
+        evidence = f"The pod needs {needs}; no single {candidate} has all that."
+        return Cause(evidence, "Ask for less, or add a node.", UNSCHEDULABLE)
+    name = next((each for each in lacking if GPU.fullmatch(each)), lacking[0])
+    needs = f"The pod needs {describe_amount(name, fit.requests[name])}"
+    if name.endswith("/gpu"):
+        needs += f" ({name})"
+    if largest[name]:
+        most = format_quantity(name, largest[name])
+        fix = f"Ask for {most} or less, or add a larger node."
+        return Cause(f"{needs}; the largest {candidate} has {most}.", fix, UNSCHEDULABLE)
+    offered = sorted({each for node in fit.matching for each in +node.allocatable if GPU.fullmatch(each)})
+    fix = "Add such a node, or check that its device plugin runs."
+    if offered and GPU.fullmatch(name):
+        fix = f"Ask for what they offer: {join_words(offered)}."
+    elif elsewhere := [node.name for node in fit.nodes if node.allocatable[name]]:
+        fix = f"Change the pod's nodeSelector or affinity to allow {join_words(elsewhere)}."
+    return Cause(f"{needs}; no {candidate} offers any.", fix, UNSCHEDULABLE)
+
+
+@rule("unscheduled", "No node is large enough")
+def request_exceeds_nodes(pod: Json, index: ClusterIndex) -> Cause | None:
+    fit = _fit(pod, index)
+    return _no_node_is_large_enough(fit) if fit else None
+
+
+def _unavailable_nodes(fit: Fit) -> list[Node]:
+    """Those whose only untolerated taints come from their state, such as cordoned or not ready."""
+    return [
+        node
+        for node in fit.large_enough
+        if all(taint["key"].startswith("node.") for taint in node.untolerated_taints(fit.spec))
+    ]
+
+
+def _all_nodes_are_tainted(fit: Fit) -> Cause | None:
+    if fit.tolerated or not fit.large_enough:
+        return None
+    unavailable = _unavailable_nodes(fit)
+    nodes = unavailable or fit.large_enough
+    counts = Counter(_format_taint(taint) for node in nodes for taint in node.untolerated_taints(fit.spec))
+    taint = counts.most_common(1)[0][0]
+    tainted = [node.name for node in nodes if taint in map(_format_taint, node.taints)]
+    subject = f"{join_words(tainted)}, which could take the pod, {'is' if len(tainted) == 1 else 'are'}"
+    if not unavailable:
+        evidence = f"{subject} tainted {taint}, and the pod does not tolerate that."
+        fix = f"Add a toleration for {taint} (--tolerations), or remove it: kubectl taint node {tainted[0]} {taint}-"
+        return Cause(evidence, fix, UNSCHEDULABLE, taint)
+    key = taint.rpartition(":")[0]
+    state = NODE_STATES.get(key, f"tainted {key}")
+    fix = f"If its maintenance is over: kubectl uncordon {tainted[0]}" if key == CORDONED else "Repair the node."
+    return Cause(f"{subject} {state}.", fix, UNSCHEDULABLE)
+
+
+@rule("unscheduled", "The nodes are cordoned or not ready")
+def nodes_unavailable(pod: Json, index: ClusterIndex) -> Cause | None:
+    fit = _fit(pod, index)
+    if fit and not fit.tolerated and _unavailable_nodes(fit):
+        return _all_nodes_are_tainted(fit)
+    return None
+
+
+@rule("unscheduled", "The pod does not tolerate the nodes' taint", category="SchedulingConstraint")
+def taint_not_tolerated(pod: Json, index: ClusterIndex) -> Cause | None:
+    if fit := _fit(pod, index):
+        return _all_nodes_are_tainted(fit)
+    message = scheduler_message(pod)
+    if "untolerated taint" in message and not SHORTAGE.search(message):
+        return Cause(f"{message}.", "Add a toleration for the nodes' taint (--tolerations).", UNSCHEDULABLE)
+    return None
+
+
+def _scarcest_resource(fit: Fit, node: Node) -> str:
+    """GPUs come before any other resource."""
+    lacking = [name for name, amount in fit.requests.items() if node.free[name] < amount]
+    return min(lacking, key=lambda name: (not GPU.fullmatch(name), node.free[name] / fit.requests[name]))
+
+
+def _all_nodes_are_full(fit: Fit) -> Cause | None:
+    if fit.available or not fit.tolerated:
+        return None
+    node = max(fit.tolerated, key=lambda node: min(node.free[name] / need for name, need in fit.requests.items()))
+    name = _scarcest_resource(fit, node)
+    used_by = Counter[str]()
+    for pod in node.pods:
+        used_by[pod.name or "pods of other namespaces"] += pod.requests.get(name, 0)
+    users = [user for user, amount in used_by.most_common() if amount > 0]
     free = max(0, node.free[name])
     evidence = (
-        f"The pod needs {in_words(name, fit.needs[name])}; the freest node has {figure(name, free)}, "
-        f"the rest are held by {listing(holders)} on {node.name}."
+        f"The pod needs {describe_amount(name, fit.requests[name])}; the freest node has "
+        f"{format_quantity(name, free)}, the rest are held by {join_words(users)} on {node.name}."
     )
-    fix = f"Wait for, or stop, {holders[0]}; or {f'ask for {figure(name, free)} or less; or ' * bool(free)}add a node."
-    return Cause(evidence, fix, UNSCHEDULABLE)
+    options = [f"Wait for, or stop, {users[0]}"]
+    if free:
+        options.append(f"ask for {format_quantity(name, free)} or less")
+    options.append("add a node.")
+    return Cause(evidence, "; or ".join(options), UNSCHEDULABLE)
+
+
+def why_no_node_fits(fit: Fit) -> Cause | None:
+    return (
+        _no_node_matches(fit)
+        or _no_node_is_large_enough(fit)
+        or _all_nodes_are_tainted(fit)
+        or _all_nodes_are_full(fit)
+    )
 
 
 @rule("unscheduled", "The nodes are full")
-def insufficient_resources(pod: Json, scene: Scene) -> Cause | None:
-    if (fit := _fit(pod, scene)) and scene.capacity.knows_holders:
-        return too_full(fit)
-    if lacking := re.findall(r"Insufficient ([\w./-]*\w)", said := scheduler_says(pod)):
-        from_spec = scene.capacity.fit(pod["spec"]).needs
-        needs = listing(in_words(name, from_spec[name]) for name in lacking)
-        evidence = f"The pod needs {needs}, which no node has free ({said}). What holds them was not checked."
+def insufficient_resources(pod: Json, index: ClusterIndex) -> Cause | None:
+    fit = _fit(pod, index)
+    if fit and index.capacity.knows_usage:
+        return _all_nodes_are_full(fit)
+    message = scheduler_message(pod)
+    if lacking := re.findall(r"Insufficient ([\w./-]*\w)", message):
+        requests = index.capacity.fit(pod["spec"]).requests
+        needs = join_words(describe_amount(name, requests[name]) for name in lacking)
+        evidence = f"The pod needs {needs}, which no node has free ({message}). What holds them was not checked."
         return Cause(evidence, "Ask for less, wait for other pods to end, or add a node.", UNSCHEDULABLE, needs)
     return None
 
 
-@rule("unscheduled", "The pod's volume is out of the nodes' reach", category="SchedulingConstraint")
-def volume_affinity_conflict(pod: Json, scene: Scene) -> Cause | None:
-    if re.search("volume node affinity|PersistentVolume's node affinity", said := scheduler_says(pod)):
-        fix = "Let the pod run where its volume is, or make the claim again with a WaitForFirstConsumer class."
-        return Cause(f"The volume of {listing(claims_of(pod))} is tied to other nodes: {said}.", fix, UNSCHEDULABLE)
+@rule("unscheduled", "The pod's volume is tied to other nodes", category="SchedulingConstraint")
+def volume_affinity_conflict(pod: Json, index: ClusterIndex) -> Cause | None:
+    message = scheduler_message(pod)
+    if re.search("volume node affinity|PersistentVolume's node affinity", message):
+        evidence = f"The volume of {join_words(claims_of(pod))} is tied to other nodes: {message}."
+        fix = "Let the pod run where its volume is, or create the claim again with a WaitForFirstConsumer class."
+        return Cause(evidence, fix, UNSCHEDULABLE)
     return None
 
 
 @rule("unscheduled", "The pod cannot be scheduled")
-def unschedulable(pod: Json, scene: Scene) -> Cause | None:
-    if condition(pod, "PodScheduled").get("reason") == "SchedulingGated" or not (said := scheduler_says(pod)):
+def unschedulable(pod: Json, index: ClusterIndex) -> Cause | None:
+    message = scheduler_message(pod)
+    if not message or condition(pod, "PodScheduled").get("reason") == "SchedulingGated":
         return None
     fixes = {
         "no nodes available": "Add a node.",
@@ -225,15 +265,16 @@ def unschedulable(pod: Json, scene: Scene) -> Cause | None:
         "free ports": "Use another hostPort, or stop the pod that holds it.",
         "persistent volumes to bind": "Create a PersistentVolume that matches the claim.",
     }
-    fix = next((fix for words, fix in fixes.items() if words in said), "Change what the scheduler's message names.")
-    return Cause(f"{dig(pod, 'spec.schedulerName', 'The scheduler')} says: {said}.", fix, UNSCHEDULABLE)
+    fix = next((fix for words, fix in fixes.items() if words in message), "Change what the scheduler's message names.")
+    return Cause(f"{dig(pod, 'spec.schedulerName', 'The scheduler')} says: {message}.", fix, UNSCHEDULABLE)
 
 
 @rule("unscheduled", "No scheduler has looked at the pod")
-def scheduler_silent(pod: Json, scene: Scene) -> Cause | None:
-    if not scene.overdue(created(pod)):
+def scheduler_silent(pod: Json, index: ClusterIndex) -> Cause | None:
+    if not index.is_overdue(created(pod)):
         return None
     name = dig(pod, "spec.schedulerName", "default-scheduler")
-    said = scene.said(pod, "FailedScheduling", UNSCHEDULABLE)
-    evidence = f"The pod waits for the scheduler {name}, which has {f'said only: {said}' if said else 'not answered'}."
+    message = index.event_message(pod, "FailedScheduling", UNSCHEDULABLE)
+    answer = f"said only: {message}" if message else "not answered"
+    evidence = f"The pod waits for the scheduler {name}, which has {answer}."
     return Cause(evidence, "Check that this scheduler runs, or correct spec.schedulerName.", "Pending")

@@ -1,23 +1,29 @@
-"""The monitoring that a GPU cluster's users should expect, line by line."""
+"""The monitoring that a GPU cluster's users should expect."""
 
 from typing import NamedTuple
 
 from prony_cluster.audit.evaluators import (
-    Judge,
-    by_hand,
+    Evaluator,
+    api_access,
+    container_profiling,
     counter_access,
-    from_the_api,
-    given,
+    exporters,
     gpu_quotas,
-    has_links,
+    has_gb200,
+    has_gpu_links,
+    has_inference_server,
     has_rdma,
-    in_a_container,
-    is_gb200,
+    health_checks,
+    if_gpus,
     job_history,
+    kernel_logs,
+    manual,
+    node_inventory,
+    only_if,
+    quotas,
     ready_to_profile,
     scraped,
     slurm_accounting,
-    with_gpus,
 )
 
 STACK = "Install kube-prometheus-stack with deploy/monitoring/kube-prometheus-stack.yaml."
@@ -29,14 +35,14 @@ SENSORS = "Load the hwmon drivers for node-exporter, or run ipmi_exporter."
 class Item(NamedTuple):
     id: str
     title: str
-    judge: Judge
+    evaluate: Evaluator
     fix: str
 
 
 CHECKLIST = {
     "Cluster overview": [
-        Item("inventory", "Counts of nodes, pods and workloads", from_the_api, STACK),
-        Item("node_health", "Each node's health, now", from_the_api, STACK),
+        Item("inventory", "Counts of nodes, pods and workloads", node_inventory, STACK),
+        Item("node_health", "Each node's health, now", node_inventory, STACK),
         Item(
             "utilization",
             "CPU, memory, disk and network, from the cluster down to the pod",
@@ -69,18 +75,16 @@ CHECKLIST = {
         Item(
             "exporters",
             "kube-state-metrics, node-exporter, cAdvisor and a GPU exporter",
-            lambda facts: scraped("nodes", "memory_utilization", "pod_memory", *["gpu_power"] * bool(facts.gpus))(
-                facts
-            ),
+            exporters,
             f"{STACK} {DCGM}",
         ),
         Item(
             "gpu_quotas",
             "GPU quotas, and their use by team",
-            with_gpus(gpu_quotas),
+            if_gpus(gpu_quotas),
             "Give each team's namespace a ResourceQuota on requests.nvidia.com/gpu.",
         ),
-        Item("gpu_availability", "Which GPU nodes are free, now", with_gpus(from_the_api), STACK),
+        Item("gpu_availability", "Which GPU nodes are free, now", if_gpus(node_inventory), STACK),
         Item(
             "contention",
             "Contention in the scheduler",
@@ -98,22 +102,18 @@ CHECKLIST = {
         Item(
             "dcgm",
             "DCGM, or AMD's exporter",
-            with_gpus(scraped("gpu_utilization", "gpu_memory", "gpu_power", "gpu_temperature")),
+            if_gpus(scraped("gpu_utilization", "gpu_memory", "gpu_power", "gpu_temperature")),
             DCGM,
         ),
         Item(
             "kv_cache",
             "KV-cache use, for autoscaling",
-            given(
-                lambda facts: facts.has("requests_running"),
-                "No inference server is scraped.",
-                scraped("kv_cache_usage"),
-            ),
+            only_if(has_inference_server, "No inference server is scraped.", scraped("kv_cache_usage")),
             "Annotate the server with prony.dev/scrape; see deploy/monitoring/autoscaling.yaml.",
         ),
         Item(
             "alerting",
-            "Alerts, and somewhere that they go",
+            "Alerts, and a receiver for them",
             lambda facts: facts.alerting,
             "Set the chart's monitoring.rules, and route them: deploy/monitoring/alertmanager.yaml.",
         ),
@@ -131,39 +131,39 @@ CHECKLIST = {
         Item(
             "kernel_logs",
             "The kernel's log is watched",
-            lambda facts: facts.kernel_logs,
+            kernel_logs,
             f"{AGENT} Or ship it: deploy/monitoring/alloy.yaml.",
         ),
         Item(
             "gb200",
             "GB200 NVL72: clique, IMEX and C2C",
-            given(is_gb200, "No node is a GB200.", scraped("fabric_cliques", "imex_ready", "c2c_links_down")),
-            f"{AGENT} Give it agent.runtimeClassName.",
+            only_if(has_gb200, "No node is a GB200.", scraped("fabric_cliques", "imex_ready", "c2c_links_down")),
+            f"{AGENT} Also set agent.runtimeClassName.",
         ),
     ],
     "Profiling": [
         Item(
             "ncu_on_path",
             "ncu is on the users' PATH",
-            with_gpus(ready_to_profile("ncu_on_path")),
+            if_gpus(ready_to_profile("ncu_on_path")),
             "Install Nsight Compute in the nodes' image.",
         ),
         Item(
             "gpu_counters",
             "GPU counters can be read without root",
-            with_gpus(counter_access),
+            if_gpus(counter_access),
             "Set NVreg_RestrictProfilingToAdminUsers=0, and reload the driver.",
         ),
         Item(
             "container_profiling",
             "Profiling works from a container",
-            with_gpus(in_a_container),
+            if_gpus(container_profiling),
             "See docs/ncu.md: the driver's option, or profiler.sysAdminNamespaces.",
         ),
         Item(
             "profiling_guide",
             "Users know how to profile a kernel",
-            by_hand("Prony cannot see what users are taught."),
+            manual("Prony cannot see what users are taught."),
             "Point them to docs/ncu.md.",
         ),
         Item(
@@ -177,16 +177,18 @@ CHECKLIST = {
         Item(
             "nvlink",
             "NVLink or XGMI throughput",
-            given(
-                has_links, "No node's GPUs are known to have such links.", scraped("nvlink_throughput|xgmi_throughput")
+            only_if(
+                has_gpu_links,
+                "No node's GPUs are known to have such links.",
+                scraped("nvlink_throughput|xgmi_throughput"),
             ),
             DCGM,
         ),
-        Item("pcie_throughput", "PCIe throughput", with_gpus(scraped("pcie_throughput")), DCGM),
+        Item("pcie_throughput", "PCIe throughput", if_gpus(scraped("pcie_throughput")), DCGM),
         Item(
             "infiniband",
             "InfiniBand or RoCEv2 throughput",
-            given(has_rdma, "No node offers RDMA.", scraped("infiniband_in", "infiniband_out")),
+            only_if(has_rdma, "No node offers RDMA.", scraped("infiniband_in", "infiniband_out")),
             "Turn on node-exporter's infiniband collector.",
         ),
     ],
@@ -194,40 +196,30 @@ CHECKLIST = {
         Item(
             "quotas",
             "Quotas for users and groups",
-            lambda facts: (
-                ("pass", f"There are {len(facts.quotas)} ResourceQuota(s).") if facts.quotas else gpu_quotas(facts)
-            ),
+            quotas,
             "Give each team's namespace a ResourceQuota.",
         ),
-        Item("node_availability", "Which nodes are available", from_the_api, STACK),
+        Item("node_availability", "Which nodes are available", node_inventory, STACK),
         Item("job_history", "The scheduler's job history", job_history, f"{STACK} For Slurm, run slurmdbd."),
     ],
     "The provider": [
         Item(
             "console",
             "A console, a CLI or an API",
-            lambda facts: (
-                ("pass", "The Kubernetes API answers.")
-                if facts.nodes is not None
-                else ("manual", "No API was reached.")
-            ),
+            api_access,
             "Ask the provider.",
         ),
-        Item("support", "Support at every hour", by_hand("That is in the contract."), "Ask the provider."),
+        Item("support", "24/7 support", manual("Check your contract."), "Ask the provider."),
         Item(
             "security",
             "A process for security fixes, with notice",
-            by_hand("That is in the contract."),
+            manual("Check your contract."),
             "Ask the provider.",
         ),
         Item(
             "health_checks",
             "Active and passive health checks",
-            lambda facts: (
-                ("manual", "Passive: the agents watch the kernel. Confirm that an active test runs between jobs.")
-                if facts.has("kernel_log_readable")
-                else ("manual", "No agent was seen. Ask what checks the provider runs.")
-            ),
+            health_checks,
             "Run the agent, and prony node check --active between jobs.",
         ),
     ],

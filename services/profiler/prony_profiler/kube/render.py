@@ -17,9 +17,9 @@ OUTPUT = "/prony/out"
 STATUS_FILE = "status"
 WORKLOAD = "workload"
 RUNNER = "profiling-runner"
-# Run by the staged busybox, since the workload's image may have no shell. The user's words stay arguments.
+# Run by the staged busybox, since the workload's image may have no shell. The user's command is never parsed.
 UNDER_NCU = f"""{{ {STAGED}/ncu "$@" 2>&1; echo $? >{OUTPUT}/{STATUS_FILE}; }} | {STAGED}/busybox tee {OUTPUT}/{LOG}"""
-SMALL = {"requests": {"cpu": "50m", "memory": "128Mi"}}
+RUNNER_RESOURCES = {"requests": {"cpu": "50m", "memory": "128Mi"}}
 ACCOUNT_KINDS = (
     Kind("v1", "ServiceAccount", "serviceaccounts"),
     Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
@@ -50,7 +50,7 @@ class Renderer:
         self._settings = settings
         self._children = children_of(experiment.metadata.name)
         self._user = self._spec.run_as_user or (UNPRIVILEGED_USER if restricted else None)
-        # Nobody can have made an account of this name beforehand, and given it other rights.
+        # The name has the uid in it, so nobody can create this account beforehand and give it more permissions.
         self._account = names.children_name(experiment.metadata.name, experiment.metadata.uid)
 
     def _labels(self) -> dict[str, str]:
@@ -58,8 +58,13 @@ class Renderer:
         return {"app.kubernetes.io/managed-by": "prony", EXPERIMENT_LABEL: name, REVISION_LABEL: self._revision}
 
     def _metadata(self, name: str, labels: dict[str, str] | None = None) -> Json:
-        own = self._experiment.metadata
-        owner = {"apiVersion": names.API_VERSION, "kind": names.EXPERIMENT.name, "name": own.name, "uid": own.uid}
+        metadata = self._experiment.metadata
+        owner = {
+            "apiVersion": names.API_VERSION,
+            "kind": names.EXPERIMENT.name,
+            "name": metadata.name,
+            "uid": metadata.uid,
+        }
         return {
             "name": name,
             "labels": self._labels() | (labels or {}),
@@ -82,8 +87,13 @@ class Renderer:
 
     def _workload(self, name: str) -> Json:
         spec = self._spec
-        limits = spec.resources.get("limits", {}) | ({"nvidia.com/gpu": str(spec.gpus)} if spec.gpus else {})
-        given = {
+        limits = dict(spec.resources.get("limits", {}))
+        if spec.gpus:
+            limits["nvidia.com/gpu"] = str(spec.gpus)
+        security = dict(RESTRICTED_CONTAINER)
+        if self._user:
+            security |= {"runAsNonRoot": True, "runAsUser": self._user}
+        optional = {
             "imagePullPolicy": spec.image_pull_policy,
             "command": spec.command,
             "args": spec.arguments,
@@ -92,17 +102,16 @@ class Renderer:
         return {
             "name": name,
             "image": spec.image,
-            **{key: value for key, value in given.items() if value},
+            **{key: value for key, value in optional.items() if value},
             "resources": {"requests": spec.resources.get("requests", {}), "limits": limits},
-            "securityContext": RESTRICTED_CONTAINER
-            | ({"runAsNonRoot": True, "runAsUser": self._user} if self._user else {}),
+            "securityContext": security,
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
 
     def _job(self, role: str, count: int, pod: Json, labels: dict[str, str]) -> Json:
         spec = self._spec
         secrets = [*spec.image_pull_secrets, *({"name": name} for name in self._settings.image_pull_secrets)]
-        shared = {
+        shared: Json = {
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
@@ -110,20 +119,21 @@ class Renderer:
             "imagePullSecrets": list({each.get("name"): each for each in secrets}.values()),
             "nodeSelector": spec.node_selector,
             "tolerations": spec.tolerations,
-            **({"runtimeClassName": spec.runtime_class_name} if spec.runtime_class_name else {}),
         }
-        notes = {"kubectl.kubernetes.io/default-container": pod["containers"][0]["name"]}
-        template = {"metadata": {"labels": self._labels() | labels, "annotations": notes}, "spec": shared | pod}
+        if spec.runtime_class_name:
+            shared["runtimeClassName"] = spec.runtime_class_name
+        annotations = {"kubectl.kubernetes.io/default-container": pod["containers"][0]["name"]}
+        template = {"metadata": {"labels": self._labels() | labels, "annotations": annotations}, "spec": shared | pod}
         counts = {"parallelism": count, "completions": count, "backoffLimit": 0}
         return {"metadata": self._metadata(self._children[role].name, labels), "spec": counts | {"template": template}}
 
-    def _own(self, name: str, command: list[str], mounts: list[Json]) -> Json:
+    def _runner_container(self, name: str, command: list[str], mounts: list[Json]) -> Json:
         return {
             "name": name,
             "image": self._settings.runner_image,
             "imagePullPolicy": self._settings.image_pull_policy,
             "command": command,
-            "resources": SMALL,
+            "resources": RUNNER_RESOURCES,
             "securityContext": RESTRICTED_CONTAINER
             | {"runAsNonRoot": True, "runAsUser": UNPRIVILEGED_USER, "readOnlyRootFilesystem": True},
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -133,7 +143,7 @@ class Renderer:
     def profiling(self) -> Json:
         """The workload has ended before the only container with a token starts."""
         spec = self._spec
-        place = self._experiment.metadata.namespace
+        namespace = self._experiment.metadata.namespace
         staged = {"name": "ncu", "mountPath": STAGED}
         output = {"name": "out", "mountPath": OUTPUT}
         arguments = profiling_arguments(spec.profiling, f"{OUTPUT}/{REPORT}")
@@ -149,14 +159,17 @@ class Renderer:
             "args": [*spec.command, *spec.arguments],
             "volumeMounts": [staged | {"readOnly": True}, output],
         }
-        if place in self._settings.sys_admin_namespaces:  # a capability takes effect only for root
+        if namespace in self._settings.sys_admin_namespaces:  # a capability takes effect only for root
             workload["securityContext"] = {"runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["SYS_ADMIN"]}}
         runner = ["prony", "pod", RUNNER, self._children["summary"].name, self._revision]
         mounts: list[Json] = [output | {"readOnly": True}, {"name": "tmp", "mountPath": "/tmp"}, API_ACCESS_MOUNT]
         pod = {
             "serviceAccountName": self._account,
-            "initContainers": [self._own("stage-ncu", ["cp", "-RP", f"{INSTALLED}/.", STAGED], [staged]), workload],
-            "containers": [self._own(RUNNER, runner, mounts)],
+            "initContainers": [
+                self._runner_container("stage-ncu", ["cp", "-RP", f"{INSTALLED}/.", STAGED], [staged]),
+                workload,
+            ],
+            "containers": [self._runner_container(RUNNER, runner, mounts)],
             "volumes": [*({"name": name, "emptyDir": {}} for name in ("ncu", "out", "tmp")), API_ACCESS],
         }
         job = self._job("profiling", 1, pod, {})

@@ -10,8 +10,8 @@ from prony_common.live import Live, Phase, Pod, read_live, write_live
 from prony_kube.names import Json
 from prony_kube.objects import dig
 from prony_kube.resources import Resource, Status
+from prony_triage.index import containers
 from prony_triage.report import pod_state
-from prony_triage.scene import containers
 
 MOST_PODS = 500
 PHASES: dict[str | None, Phase] = {

@@ -26,7 +26,7 @@ from prony_scheduler.kube.decide import RECHECK_S, Creation, Decision, Follow, H
 from prony_scheduler.kube.follower import Archive, Follower
 from prony_scheduler.kube.render import Renderer, child_paths
 from prony_scheduler.kube.settings import Settings
-from prony_triage.surroundings import Surroundings
+from prony_triage.snapshot_cache import SnapshotCache
 
 AT_ONCE = 8
 OUTCOMES = ("success", "retry", "fatal", "error")
@@ -81,7 +81,7 @@ class Operator:
         self._queue: WorkQueue[str] = WorkQueue(self._turn, AT_ONCE)
         self._cache = Cache(api, settings, self._queue.add)
         self._jobs = Background()
-        self._surroundings = Surroundings(api)
+        self._surroundings = SnapshotCache(api)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
         self._log = structlog.get_logger(service="scheduler")
         self.ready = False

@@ -24,7 +24,7 @@ from prony_common.service import TELEMETRY, race, wait_for_event
 from prony_kube import names
 from prony_kube.api import Api, ApiError
 from prony_kube.names import Json
-from prony_monitoring.logs import Search
+from prony_monitoring.logs import LogQuery
 from prony_telemetry.exposition import Unreadable
 from prony_telemetry.local_gpus import LIBRARIES, read_local_gpus
 from prony_telemetry.node.bug_report import bug_report
@@ -54,11 +54,16 @@ class Options(NamedTuple):
 
 def _condition(fault: Incident | None) -> Json:
     now = datetime.now(UTC).replace(microsecond=0)
-    found = {"type": names.GPU_FAULT, "status": str(bool(fault)), "lastHeartbeatTime": now, "lastTransitionTime": now}
+    condition = {
+        "type": names.GPU_FAULT,
+        "status": str(bool(fault)),
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    }
     if not fault:
-        return found | {"reason": "NoFault", "message": "The kernel has logged no critical event since the boot."}
+        return condition | {"reason": "NoFault", "message": "The kernel has logged no critical event since boot."}
     where = " ".join(filter(None, [fault.device, fault.gpu]))
-    return found | {
+    return condition | {
         "reason": f"{fault.kind}-{fault.code}".title().replace("-", ""),
         "message": f"{fault.meaning} ({where}). {fault.action}",
     }
@@ -70,17 +75,17 @@ class Agent:
         self._host = options.host
         self._log = structlog.get_logger(service=TELEMETRY)
         self._watcher = Watcher(options.host, options.state, bool(options.bus))
-        self._own = CollectorRegistry()
-        self._hardware = CollectorRegistry()
-        ProcessCollector(registry=self._own)
-        self._own.register(self._watcher)
-        self._hardware.register(Hardware(options.host))
+        self._agent_metrics = CollectorRegistry()
+        self._hardware_metrics = CollectorRegistry()
+        ProcessCollector(registry=self._agent_metrics)
+        self._agent_metrics.register(self._watcher)
+        self._hardware_metrics.register(Hardware(options.host))
         self._slurm = SlurmMetrics() if options.slurm else None
         self._reading: asyncio.Future[bytes] | None = None
-        self._one_report = asyncio.Lock()
+        self._report_lock = asyncio.Lock()
 
-    async def _send(self, url: str) -> NoReturn:
-        """An event leaves the file only once the bus has it. Sent twice, it has one id, and is kept once."""
+    async def _publish_events(self, url: str) -> NoReturn:
+        """An event stays in the state file until the bus has it. The bus drops a repeat by its id."""
         watcher = self._watcher
         publisher = Publisher(url)
         await publisher.connect()
@@ -95,26 +100,22 @@ class Agent:
                 del watcher.state.unsent[:sent]
                 watcher.save()
             else:
-                await wait_for_event(watcher.to_send, RETRY_S if watcher.state.unsent else 3600)
+                await wait_for_event(watcher.has_unsent, RETRY_S if watcher.state.unsent else 3600)
 
-    async def _mark(self) -> NoReturn:
-        """It only ever writes a condition. One that an administrator has cleared stays so until the next fault."""
+    async def _write_conditions(self) -> NoReturn:
+        """It never reads the condition, so one that an administrator has cleared stays clear until the next fault."""
         watcher = self._watcher
-        kind = {"Content-Type": "application/strategic-merge-patch+json"}
+        path = names.NODE.path(None, self._host.name, "status")
+        headers = {"Content-Type": "application/strategic-merge-patch+json"}
         async with Api() as api:
             while True:
-                await wait_for_event(watcher.to_mark, 3600 if watcher.state.condition_written else RETRY_S)
+                await wait_for_event(watcher.condition_changed, 3600 if watcher.state.condition_written else RETRY_S)
                 if watcher.state.condition_written or not watcher.readable:
                     continue
                 fault = watcher.state.fault
                 body = msgspec.json.encode({"status": {"conditions": [_condition(fault)]}})
                 try:
-                    async with api.open(
-                        "PATCH",
-                        names.NODE.path(None, self._host.name, "status"),
-                        body=partial(bytes, body),
-                        headers=kind,
-                    ):
+                    async with api.open("PATCH", path, body=partial(bytes, body), headers=headers):
                         if watcher.state.fault is fault:
                             watcher.state.fault = None
                             watcher.state.condition_written = True
@@ -124,25 +125,29 @@ class Agent:
                     await asyncio.sleep(10 * RETRY_S)
 
     def _read_hardware(self) -> bytes:
-        parts = [generate_latest(self._hardware)]
-        for name in LIBRARIES if self._options.gpu_metrics else ():
-            with suppress(Unreadable):
-                parts.append(f"{read_local_gpus(name)}\n".encode())
+        parts = [generate_latest(self._hardware_metrics)]
+        if self._options.gpu_metrics:
+            for name in LIBRARIES:
+                with suppress(Unreadable):
+                    parts.append(f"{read_local_gpus(name)}\n".encode())
         return b"".join(parts)
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        """A sick GPU can hang NVML, which must not hide the kernel's events. So there is one reading at a time."""
+        """A faulty GPU can hang NVML. So only one reading runs at a time, and the other metrics do not wait for it."""
         if not self._reading or self._reading.done():
             self._reading = asyncio.ensure_future(asyncio.to_thread(self._read_hardware))
-        done, _waiting = await asyncio.wait([self._reading], timeout=HARDWARE_LIMIT_S)
-        body = b"".join(
-            [generate_latest(self._own), *(each.result() for each in done), self._slurm.text if self._slurm else b""]
-        )
+        reading = self._reading
+        await asyncio.wait([reading], timeout=HARDWARE_LIMIT_S)
+        body = generate_latest(self._agent_metrics)
+        if reading.done():
+            body += reading.result()
+        if self._slurm:
+            body += self._slurm.text
         return web.Response(body=body, content_type="text/plain")
 
     async def _logs(self, request: web.Request) -> web.Response:
         try:
-            search = msgspec.json.decode(request.query.get("search", ""), type=Search)
+            search = msgspec.json.decode(request.query.get("search", ""), type=LogQuery)
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         return web.Response(body=msgspec.json.encode(await asyncio.to_thread(search_host, self._host, search)))
@@ -151,27 +156,26 @@ class Agent:
         return web.Response(body=msgspec.json.encode(self._watcher.state.recent))
 
     async def _bug_report(self, _: web.Request) -> web.Response:
-        async with self._one_report:
+        async with self._report_lock:
             return web.Response(body=await asyncio.to_thread(bug_report, self._host, self._options.state))
 
     async def _serve(self) -> None:
         token = os.environ.get(TOKEN_VARIABLE, "")
 
         @web.middleware
-        async def admit(
+        async def require_token(
             request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
         ) -> web.StreamResponse:
             given = request.headers.get(names.TOKEN_HEADER, "").encode(errors="replace")
-            if request.path not in ("/metrics", "/healthz") and not (
-                token and hmac.compare_digest(given, token.encode())
-            ):
+            authorized = token and hmac.compare_digest(given, token.encode())
+            if not authorized and request.path not in ("/metrics", "/healthz"):
                 raise web.HTTPForbidden(text=f"This needs the agent's {TOKEN_VARIABLE}.")
             return await handler(request)
 
         async def alive(_: web.Request) -> web.Response:
             return web.Response(text="ok")
 
-        app = web.Application(middlewares=[admit])
+        app = web.Application(middlewares=[require_token])
         options = self._options
         routes = {
             "healthz": alive,
@@ -181,7 +185,8 @@ class Agent:
             "bug-report": self._bug_report,
         }
         app.add_routes(web.get(f"/{path}", handler) for path, handler in routes.items())
-        await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
         try:
             await web.TCPSite(runner, options.address, options.port).start()
         except OSError as error:
@@ -192,11 +197,11 @@ class Agent:
         await asyncio.Future()
 
     async def run(self) -> None:
-        options = self._options
-        await race(
-            self._watcher.run(),
-            self._serve(),
-            *([self._send(options.bus)] if options.bus else []),
-            *([self._mark()] if options.sets_condition else []),
-            *([self._slurm.run()] if self._slurm else []),
-        )
+        jobs = [self._watcher.run(), self._serve()]
+        if self._options.bus:
+            jobs.append(self._publish_events(self._options.bus))
+        if self._options.sets_condition:
+            jobs.append(self._write_conditions())
+        if self._slurm:
+            jobs.append(self._slurm.run())
+        await race(*jobs)

@@ -31,52 +31,64 @@ VENDOR_LIMIT_S = 600
 MAX_VENDOR_BYTES = 128 << 20
 
 
-def _vendors_report(host: Host, scratch: Path, notes: list[str]) -> dict[str, bytes]:
-    """`scratch` has the same path for the script, wherever its root is."""
+def _vendor_report(host: Host, scratch: Path, failures: list[str]) -> dict[str, bytes]:
+    """`scratch` must have the same path here and on the host."""
     stem = f"prony-{secrets.token_hex(6)}.log"
-    command = host.command(VENDOR_SCRIPT) or [""]
-    inside = Path(command[1]) / "tmp" if command[0] == "chroot" and Path(command[1]) != host.root else scratch
-    ran = host.run(
-        VENDOR_SCRIPT,
-        "--safe-mode",
-        "--output-file",
-        str((scratch if inside is scratch else Path("/tmp")) / stem),
-        limit_s=VENDOR_LIMIT_S,
-    )
-    for path in inside.glob(f"{stem}*"):
+    folder = scratch
+    folder_for_script = scratch
+    command = host.command(VENDOR_SCRIPT)
+    if command and command[0] == "chroot" and Path(command[1]) != host.root:
+        # The driver container cannot see `scratch`.
+        folder = Path(command[1]) / "tmp"
+        folder_for_script = Path("/tmp")
+    arguments = ("--safe-mode", "--output-file", str(folder_for_script / stem))
+    result = host.run(VENDOR_SCRIPT, *arguments, limit_s=VENDOR_LIMIT_S)
+    for path in folder.glob(f"{stem}*"):
         with suppress(OSError):
             data = path.read_bytes() if path.stat().st_size <= MAX_VENDOR_BYTES else b""
             path.unlink()
             if data:
                 return {VENDOR_FILE: data}
-    notes.append(f"{VENDOR_FILE}: {ran.gist}")
+    failures.append(f"{VENDOR_FILE}: {result.summary}")
     return {}
 
 
-def bug_report(host: Host, scratch: Path) -> bytes:
-    """What fails is listed in its README, and the rest goes on. The vendor's own report is not masked."""
-    files = dict[str, bytes]()
-    notes = list[str]()
-    for name, words in COMMANDS.items():
-        if (ran := host.run(*words)).status != NOT_FOUND:
-            files[name] = mask(ran.output).encode()
-        notes += [f"{name}: {mask(ran.gist)}"] * bool(ran.status)
-    try:
-        with closing(KernelLog(host.kernel_log)) as log:
-            lines = [record.line for record in log.read()]
-        parser = KernelParser()
-        files["kernel.log"] = mask("\n".join(lines)).encode()
-        files["xid.log"] = "\n".join(line for line in lines if re.search(r"NVRM|SXid|amdgpu", line)).encode()
-        files["kernel-events.json"] = pretty_json([*filter(None, map(parser.parse, lines))])
-    except OSError as error:
-        notes.append(f"kernel.log: {error.strerror}; it needs root.")
-    files |= _vendors_report(host, scratch, notes)
-    readme = [f"GPU bug report of {host.name}, {time.strftime('%F %T UTC', time.gmtime())}", "", "Collected:", *files]
-    files = {"README.txt": "\n".join([*readme, "", "Not collected:", *(notes or ["nothing"]), ""]).encode(), **files}
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+def _kernel_files(host: Host) -> dict[str, bytes]:
+    with closing(KernelLog(host.kernel_log)) as log:
+        lines = [record.line for record in log.read()]
+    return {
+        "kernel.log": mask("\n".join(lines)).encode(),
+        "xid.log": "\n".join(line for line in lines if re.search(r"NVRM|SXid|amdgpu", line)).encode(),
+        "kernel-events.json": pretty_json([*filter(None, map(KernelParser().parse, lines))]),
+    }
+
+
+def _archive(files: dict[str, bytes]) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(f"bug-report/{name}")
             member.size = len(data)
             member.mtime = int(time.time())
             archive.addfile(member, io.BytesIO(data))
     return packed.getvalue()
+
+
+def bug_report(host: Host, scratch: Path) -> bytes:
+    """A step that fails is listed in the README, and the rest go on. The vendor's own report is not masked."""
+    files = dict[str, bytes]()
+    failures = list[str]()
+    for name, command in COMMANDS.items():
+        result = host.run(*command)
+        if result.exit_code != NOT_FOUND:
+            files[name] = mask(result.output).encode()
+        if result.exit_code:
+            failures.append(f"{name}: {mask(result.summary)}")
+    try:
+        files |= _kernel_files(host)
+    except OSError as error:
+        failures.append(f"kernel.log: {error.strerror}; it needs root.")
+    files |= _vendor_report(host, scratch, failures)
+    title = f"GPU bug report of {host.name}, {time.strftime('%F %T UTC', time.gmtime())}"
+    readme = [title, "", "Collected:", *files, "", "Not collected:", *(failures or ["nothing"]), ""]
+    return _archive({"README.txt": "\n".join(readme).encode(), **files})

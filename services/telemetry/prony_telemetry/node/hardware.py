@@ -1,4 +1,4 @@
-"""What sysfs and procfs tell that node-exporter leaves out."""
+"""Hardware state from sysfs and procfs that node-exporter does not export."""
 
 import re
 from collections.abc import Iterator
@@ -25,11 +25,13 @@ def aer_errors(host: Host) -> Iterator[tuple[str, str, int]]:
 
 
 def lanes_lost(host: Host) -> Iterator[tuple[str, int]]:
-    """Of each GPU, against what both it and its slot can do. Speed is no sign, since it drops when idle."""
+    """For each GPU, against the width that both it and its slot support. Speed is ignored: it drops when idle."""
     for device in filter(host.gpu_vendor_of, host.pci_devices()):
-        widths = [_number(host.read(each / "max_link_width")) for each in (device, device.resolve().parent)]
-        if (current := _number(host.read(device / "current_link_width"))) is not None and widths[0]:
-            yield device.name, max(0, min(filter(None, widths)) - current)
+        current = _number(host.read(device / "current_link_width"))
+        device_width = _number(host.read(device / "max_link_width"))
+        slot_width = _number(host.read(device.resolve().parent / "max_link_width"))
+        if current is not None and device_width:
+            yield device.name, max(0, min(device_width, slot_width or device_width) - current)
 
 
 def rdma_ports(host: Host) -> list[Path]:
@@ -39,27 +41,31 @@ def rdma_ports(host: Host) -> list[Path]:
 def rdma_events(host: Host) -> Iterator[tuple[str, str, str, int]]:
     for port in rdma_ports(host):
         for name in RDMA_COUNTERS:
-            if (count := _number(host.read(port / "hw_counters" / name))) is not None:
+            count = _number(host.read(port / "hw_counters" / name))
+            if count is not None:
                 yield port.parents[1].name, port.name, name, count
 
 
 def profiling_settings(host: Host) -> dict[str, tuple[bool, str]]:
-    """Whether each allows profiling without root, and what it is. One that cannot be read is left out."""
-    found = {"ncu_on_path": (there := host.on_its_path("ncu"), f"ncu is {'' if there else 'not '}on PATH")}
-    for name, most in (("perf_event_paranoid", 1), ("kptr_restrict", 0)):
-        if (value := _number(host.read(f"proc/sys/kernel/{name}"))) is not None:
-            found[name] = value <= most, f"kernel.{name} is {value}"
-    if setting := re.search(r"RmProfilingAdminOnly: (\d+)", host.read("proc/driver/nvidia/params")):
-        found["gpu_counters_open"] = setting[1] == "0", setting[0]
-    return found
+    """For each setting that can be read: whether it allows profiling without root, and its value in words."""
+    has_ncu = host.has_on_path("ncu")
+    settings = {"ncu_on_path": (has_ncu, "ncu is on PATH" if has_ncu else "ncu is not on PATH")}
+    for name, highest in (("perf_event_paranoid", 1), ("kptr_restrict", 0)):
+        value = _number(host.read(f"proc/sys/kernel/{name}"))
+        if value is not None:
+            settings[name] = (value <= highest, f"kernel.{name} is {value}")
+    if admin_only := re.search(r"RmProfilingAdminOnly: (\d+)", host.read("proc/driver/nvidia/params")):
+        settings["gpu_counters_open"] = (admin_only[1] == "0", admin_only[0])
+    return settings
 
 
 def imex_state(host: Host) -> dict[str, bool]:
-    """Empty where the host has no IMEX."""
+    """Whether each part is ready. Empty if the host has no IMEX."""
+    state = {}
+    if host.command("nvidia-imex-ctl"):
+        output = host.run("nvidia-imex-ctl", "-q", limit_s=5).output
+        state["daemon"] = bool(re.search(r"(?<!NOT.)\bREADY", output))
     channels = host.root / "dev/nvidia-caps-imex-channels"
-    found = (
-        {"daemon": bool(re.search(r"(?<!NOT.)\bREADY", host.run("nvidia-imex-ctl", "-q", limit_s=5).output))}
-        if host.command("nvidia-imex-ctl")
-        else {}
-    )
-    return found | {"channel": any(channels.glob("channel*"))} if found or channels.exists() else {}
+    if state or channels.exists():
+        state["channel"] = any(channels.glob("channel*"))
+    return state

@@ -21,17 +21,18 @@ PROGRAM_FOLDERS = (
 )
 DRIVER_ROOT = "run/nvidia/driver"  # the GPU operator's driver container
 VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
+GPU_CLASSES = ("0x03", "0x12")  # PCI display controllers and accelerators
 NOT_FOUND = 127
 TIMED_OUT = 124
 
 
-class Ran(NamedTuple):
-    status: int
+class CommandResult(NamedTuple):
+    exit_code: int
     output: str
 
     @property
-    def gist(self) -> str:
-        return " ".join(self.output.split())[:300] or f"status {self.status}"
+    def summary(self) -> str:
+        return " ".join(self.output.split())[:300] or f"exit code {self.exit_code}"
 
 
 class Host(NamedTuple):
@@ -45,39 +46,42 @@ class Host(NamedTuple):
             return (self.root / path).read_text(errors="replace").strip()
         return ""
 
-    def on_its_path(self, program: str) -> bool:
+    def has_on_path(self, program: str) -> bool:
         if self.root == Path("/"):
             return bool(shutil.which(program))
         return any(os.path.lexists(self.root / folder / program) for folder in PROGRAM_FOLDERS)
 
-    def command(self, *words: str) -> list[str] | None:
-        if found := shutil.which(words[0]):
-            return [found, *words[1:]]
+    def command(self, program: str, *arguments: str) -> list[str] | None:
+        """The command line that runs the program, through chroot if only the host has it. None if it is missing."""
+        if found := shutil.which(program):
+            return [found, *arguments]
         for root in (self.root, self.root / DRIVER_ROOT):
-            for path in (f"{folder}/{words[0]}" for folder in PROGRAM_FOLDERS):
-                if os.path.lexists(root / path):
-                    return [*(["chroot", str(root)] if root != Path("/") else []), f"/{path}", *words[1:]]
+            chroot = [] if root == Path("/") else ["chroot", str(root)]
+            for folder in PROGRAM_FOLDERS:
+                if os.path.lexists(root / folder / program):
+                    return [*chroot, f"/{folder}/{program}", *arguments]
         return None
 
-    def run(self, *words: str, limit_s: float = 30) -> Ran:
-        """A sick GPU can hang any of the vendor's tools, past even a kill, so nothing waits for their end."""
-        if not (command := self.command(*words)):
-            return Ran(NOT_FOUND, f"{words[0]} is not installed.")
+    def run(self, *words: str, limit_s: float = 30) -> CommandResult:
+        """A faulty GPU can hang a vendor's tool even after a kill, so this does not wait for it to exit."""
+        command = self.command(*words)
+        if not command:
+            return CommandResult(NOT_FOUND, f"{words[0]} is not installed.")
         try:
             pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             process = subprocess.Popen(command, env=os.environ | {"LC_ALL": "C"}, **pipes)  # type: ignore[call-overload]
             output = process.communicate(timeout=limit_s)[0]
         except OSError as error:
-            return Ran(NOT_FOUND, f"{words[0]} cannot be run: {error.strerror}.")
+            return CommandResult(NOT_FOUND, f"{words[0]} cannot be run: {error.strerror}.")
         except subprocess.TimeoutExpired:
             process.kill()
-            return Ran(TIMED_OUT, f"{words[0]} did not end in {limit_s:g} s.")
-        return Ran(process.returncode, output.decode(errors="replace"))
+            return CommandResult(TIMED_OUT, f"{words[0]} did not end in {limit_s:g} s.")
+        return CommandResult(process.returncode, output.decode(errors="replace"))
 
     def pci_devices(self) -> list[Path]:
         return sorted((self.root / "sys/bus/pci/devices").glob("*"))
 
     def gpu_vendor_of(self, device: Path) -> str | None:
-        return (
-            VENDORS.get(self.read(device / "vendor")) if self.read(device / "class")[:4] in ("0x03", "0x12") else None
-        )
+        if self.read(device / "class")[:4] not in GPU_CLASSES:
+            return None
+        return VENDORS.get(self.read(device / "vendor"))

@@ -1,16 +1,17 @@
-"""Searches a host's own logs: the kernel's ring, and the journal with the kubelet's and the runtime's lines."""
+"""Searches a host's own logs: the kernel's ring buffer, and the journal with the kubelet's and the runtime's lines."""
 
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from itertools import islice
 
 import msgspec
 
 from prony_common.masking import mask
-from prony_monitoring.logs import LONGEST_LINE, Found, Line, Search, level_of
+from prony_monitoring.logs import LONGEST_LINE, LogLine, LogQuery, LogResult, level_of
 from prony_telemetry.node.host import Host
 from prony_telemetry.node.kmsg import KernelLog
 from prony_telemetry.node.watcher import time_of
@@ -22,13 +23,13 @@ UNITS = {
 LIMIT_S = 20
 
 
-def _kernel(host: Host) -> Iterator[Line]:
+def _kernel(host: Host) -> Iterator[LogLine]:
     with closing(KernelLog(host.kernel_log)) as log:
         for record in log.read():
             level = "error" if "Xid (" in record.text else level_of("", record.priority)
-            # A plain file's lines are no newer than it is.
+            # A line with no timestamp gets the file's modification time.
             time = time_of(record) if record.since_boot_s else datetime.fromtimestamp(log.path.stat().st_mtime, UTC)
-            yield Line(time, host.name, "kernel", level, record.text[:LONGEST_LINE])
+            yield LogLine(time, host.name, "kernel", level, record.text[:LONGEST_LINE])
 
 
 def _time_and_text(entry: dict[str, object]) -> tuple[datetime, str]:
@@ -46,54 +47,52 @@ def as_text(line: str) -> str:
     return line
 
 
-def _line(host: Host, entry: dict[str, object]) -> Line:
+def _line(host: Host, entry: dict[str, object]) -> LogLine:
     when, text = _time_and_text(entry)
     unit = str(entry.get("_SYSTEMD_UNIT", "")).removesuffix(".service")
     source = next((name for name, units in UNITS.items() if unit in units), "journal")
     level = level_of(text, int(str(entry.get("PRIORITY", 6))))
-    source = "kernel" if entry.get("_TRANSPORT") == "kernel" else source
-    return Line(when, host.name, source, level, text[:LONGEST_LINE])
+    if entry.get("_TRANSPORT") == "kernel":
+        source = "kernel"
+    return LogLine(when, host.name, source, level, text[:LONGEST_LINE])
 
 
-def _journal(command: list[str], host: Host, search: Search, gaps: list[str]) -> Iterator[Line]:
-    """The newest first. The text is matched here, so it never reaches a command line."""
-    span = [f"--since=@{int(search.since.timestamp())}", f"--until=@{search.until.timestamp() + 1:.0f}"]
-    units = [f"--unit={unit}" for name, own in UNITS.items() if search.wants(name) for unit in own]
-    words = [
-        *command,
-        "--no-pager",
-        "--all",
-        "--reverse",
-        "--output=json",
-        *span,
-        *([] if search.wants("journal") else units),
-    ]
+def _journal(journalctl: list[str], host: Host, search: LogQuery, gaps: list[str]) -> Generator[LogLine, None, None]:
+    """The newest first. The search text is matched by the caller, so it never reaches a command line."""
+    command = [*journalctl, "--no-pager", "--all", "--reverse", "--output=json"]
+    command += [f"--since=@{int(search.since.timestamp())}", f"--until=@{search.until.timestamp() + 1:.0f}"]
+    if not search.includes("journal"):
+        command += [f"--unit={unit}" for source, units in UNITS.items() if search.includes(source) for unit in units]
     with subprocess.Popen(
-        words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as process:
-        (timer := threading.Timer(LIMIT_S, process.kill)).start()
+        timer = threading.Timer(LIMIT_S, process.kill)
+        timer.start()
         try:
             for data in process.stdout or ():
                 with suppress(ValueError, KeyError, TypeError):
                     yield _line(host, msgspec.json.decode(data))
-            gaps += [f"{host.name}: journalctl failed, or took over {LIMIT_S} s."] * bool(process.wait())
+            if process.wait():
+                gaps.append(f"{host.name}: journalctl failed, or took over {LIMIT_S} s.")
         finally:
             timer.cancel()
             process.kill()
 
 
-def search_host(host: Host, search: Search) -> Found:
-    lines = list[Line]()
+def search_host(host: Host, search: LogQuery) -> LogResult:
+    lines = list[LogLine]()
     gaps = list[str]()
-    try:
-        lines += deque(filter(search.admits, _kernel(host)), search.limit) if search.wants("kernel") else ()
-    except OSError as error:
-        gaps.append(f"{host.name}: the kernel's log cannot be read: {error.strerror}.")
-    if any(map(search.wants, ("journal", *UNITS))):
-        if command := host.command("journalctl"):
-            with closing(_journal(command, host, search, gaps)) as entries:  # type: ignore[type-var]
-                wanted = (line for line in entries if line.source != "kernel" and search.admits(line))
-                lines += (line for _, line in zip(range(search.limit), wanted, strict=False))
+    if search.includes("kernel"):
+        try:
+            lines += deque(filter(search.matches, _kernel(host)), search.limit)
+        except OSError as error:
+            gaps.append(f"{host.name}: the kernel's log cannot be read: {error.strerror}.")
+    if any(map(search.includes, ("journal", *UNITS))):
+        if journalctl := host.command("journalctl"):
+            with closing(_journal(journalctl, host, search, gaps)) as entries:
+                matches = (line for line in entries if line.source != "kernel" and search.matches(line))
+                lines += islice(matches, search.limit)
         else:
             gaps.append(f"{host.name}: it has no journalctl, so only its kernel's log was searched.")
-    return Found([msgspec.structs.replace(line, text=mask(line.text)) for line in lines], gaps).newest(search.limit)
+    masked = [msgspec.structs.replace(line, text=mask(line.text)) for line in lines]
+    return LogResult(masked, gaps).newest(search.limit)

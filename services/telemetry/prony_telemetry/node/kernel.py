@@ -7,15 +7,16 @@ from prony_common.events import Incident, IncidentKind
 from prony_telemetry.node.xids import Advice, advice_for
 
 MAX_GPUS = 1024
-LONGEST = 2000
+MAX_LINE_CHARS = 2000
 _PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
-_TELLING = re.compile(r"Xid \(|GPU at PCI|PCIe Bus Error|ut of memory: Kill|(?i:link (is )?down)")
+_MAY_BE_AN_EVENT = re.compile(r"Xid \(|GPU at PCI|PCIe Bus Error|ut of memory: Kill|(?i:link (is )?down)")
 _GPU = re.compile(rf"NVRM: GPU at PCI:({_PCI})\S* (GPU-[0-9a-f-]+)")
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?({_PCI})[^)]*\): (\d{{1,4}})(?:, *(.*)|$)")
 _SXID = re.compile(rf"SXid \(PCI:({_PCI})[^)]*\): (\d{{1,6}}), (Fatal|Non-?[Ff]atal), *(.*)")
 _AER = re.compile(rf"({_PCI}\.\d): +(?:AER: +)?PCIe Bus Error: severity=([^,]+), *(.*)")
 _OOM = re.compile(r"(cgroup o|O)ut of memory: Kill(?:ed)? process .*")
 _LINK = re.compile(r"(?<![\w.-])(?P<name>[\w.-]+):? (?i:(?:NIC )?link (?:is )?down)\b.*")
+_IGNORED_LINKS = re.compile(r"SATA|SStatus|veth|cali|lxc")
 _PROCESS = re.compile(r"pid='?([^,']*)'?, (?:name=(.*?), )?")
 _TIME = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?"
@@ -26,8 +27,15 @@ _OUT_OF_MEMORY = "Raise the memory limit of the process that was killed, or run 
 
 
 def _time_in(prefix: str) -> str:
-    found = match[0].strip() if (match := _TIME.search(prefix)) else ""
-    return f"{int(found) / 1e6:.6f}" if found.isdecimal() else found
+    match = _TIME.search(prefix)
+    text = match[0].strip() if match else ""
+    return f"{int(text) / 1e6:.6f}" if text.isdecimal() else text  # /dev/kmsg counts microseconds
+
+
+def _process_name(match: re.Match[str] | None) -> str:
+    if not match or "unknown" in match[1]:
+        return ""
+    return printable(f"{match[2] or ''}[{match[1]}]")
 
 
 def _aer(severity: str) -> tuple[str, Advice]:
@@ -47,49 +55,53 @@ class KernelParser:
         self.gpus = {} if gpus is None else gpus
 
     def parse(self, line: str) -> Incident | None:
-        line = " ".join(line[:LONGEST].split())  # a log that was pasted from a page has other kinds of space
-        if not _TELLING.search(line):
+        line = " ".join(line[:MAX_LINE_CHARS].split())  # a log that was pasted from a page has other kinds of space
+        if not _MAY_BE_AN_EVENT.search(line):
             return None
         kind: IncidentKind
         device = ""
         process = None
-        if (found := _GPU.search(line)) and len(self.gpus) < MAX_GPUS:
-            self.gpus[found[1].lower()] = found[2]
+        match = _GPU.search(line)
+        if match and len(self.gpus) < MAX_GPUS:
+            self.gpus[match[1].lower()] = match[2]
             return None
-        if found := _XID.search(line):
+        if match := _XID.search(line):
             kind = "xid"
-            device = found[1]
-            code = found[2]
-            text = found[3] or ""
+            device = match[1]
+            code = match[2]
+            text = match[3] or ""
             advice = advice_for(int(code), text)
             process = _PROCESS.match(text)
-            text = text[process.end() :] if process else text
-        elif found := _SXID.search(line):  # its Severity and Data lines are the same event
+            if process:
+                text = text[process.end() :]
+        elif match := _SXID.search(line):  # its Severity and Data lines are the same event
             kind = "sxid"
-            device = found[1]
-            code = found[2]
-            text = found[4]
+            device = match[1]
+            code = match[2]
+            text = match[4]
             advice = Advice("NVSwitch error", "warning", "Watch the link; the switch has recovered.")
-            if found[3] == "Fatal":
+            if match[3] == "Fatal":
                 advice = Advice(
                     "Fatal NVSwitch error", "critical", "Drain the node, and reset all its GPUs and switches."
                 )
-        elif found := _AER.search(line):
+        elif match := _AER.search(line):
             kind = "aer"
-            device = found[1]
-            text = found[3]
-            (code, advice) = _aer(found[2])
-        elif found := _OOM.search(line):
+            device = match[1]
+            text = match[3]
+            code, advice = _aer(match[2])
+        elif match := _OOM.search(line):
             kind = "oom"
-            code = "node" if found[1] == "O" else "cgroup"
-            text = found[0].partition(": ")[2]
+            code = "node" if match[1] == "O" else "cgroup"
+            text = match[0].partition(": ")[2]
             advice = Advice("Out of memory", "warning" if code == "node" else "application", _OUT_OF_MEMORY)
-        elif (found := _LINK.search(line)) and not re.search(r"SATA|SStatus|veth|cali|lxc", line):
+        elif _IGNORED_LINKS.search(line):
+            return None
+        elif match := _LINK.search(line):
             pci = re.search(rf"{_PCI}\.\d", line)
             kind = "link"
-            device = pci[0] if pci else found["name"]
+            device = pci[0] if pci else match["name"]
             code = "down"
-            text = found[0]
+            text = match[0]
             advice = Advice("A link went down", "warning", "Check its cable, its transceiver and the switch's port.")
         else:
             return None
@@ -99,7 +111,7 @@ class KernelParser:
             device=device.lower(),
             gpu=self.gpus.get(device.lower(), ""),
             **advice._asdict(),
-            logged_at=_time_in(line[: found.start() + 1]),
-            process="" if not process or "unknown" in process[1] else printable(f"{process[2] or ''}[{process[1]}]"),
+            logged_at=_time_in(line[: match.start() + 1]),
+            process=_process_name(process),
             message=printable(text[:500]),
         )

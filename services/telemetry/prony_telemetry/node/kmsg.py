@@ -1,4 +1,4 @@
-"""The kernel's ring buffer, or a file that stands in for it, read from a position that outlasts a restart."""
+"""The kernel's ring buffer, or a file that stands in for it, read from a position that can be saved."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _RECORD = re.compile(r"(\d+),(\d+),(\d+),[^;]*;(.*)")
 
 class Record(NamedTuple):
     position: int
-    """Where to go on after it: the next sequence number, or in a file the next byte."""
+    """Where to resume after it: the next sequence number, or in a file the next byte."""
     line: str
     text: str
     priority: int | None
@@ -22,9 +22,9 @@ class Record(NamedTuple):
 
 
 def _record(line: str, position: int | None) -> Record:
-    if found := _RECORD.match(line):
-        after = int(found[2]) + 1 if position is None else position
-        return Record(after, found[0], found[4], int(found[1]) & 7, int(found[3]) / 1e6)
+    if match := _RECORD.match(line):
+        next_position = int(match[2]) + 1 if position is None else position
+        return Record(next_position, match[0], match[4], int(match[1]) & 7, int(match[3]) / 1e6)
     return Record(position or 0, line, line, None, None)
 
 
@@ -38,38 +38,44 @@ class KernelLog:
 
     @property
     def identity(self) -> str:
-        """A position holds only within one of these."""
+        """A position is valid only while this stays the same."""
         return "ring" if self.is_ring else str(os.fstat(self.descriptor).st_ino)
 
     @property
     def was_replaced(self) -> bool:
-        """As by a log's rotation."""
+        """Whether the file was rotated or truncated."""
         now = self.path.stat()
         return not self.is_ring and (str(now.st_ino) != self.identity or now.st_size < self.position)
 
     def _from_the_ring(self) -> Iterator[Record]:
         while True:
             try:
-                if not (data := os.read(self.descriptor, READ_BYTES)):
-                    return
+                data = os.read(self.descriptor, READ_BYTES)
             except BlockingIOError:
                 return
             except BrokenPipeError:  # the kernel has overwritten records; the gap in the numbers counts them
                 continue
-            if (record := _record(data.decode(errors="replace"), None)).position > self.position:
-                self.overruns += (record.position - self.position - 1) * bool(self.position)
+            if not data:
+                return
+            record = _record(data.decode(errors="replace"), None)
+            if record.position > self.position:
+                if self.position:
+                    self.overruns += record.position - self.position - 1
                 yield record
 
     def _from_the_file(self) -> Iterator[Record]:
-        """A line that is still being written waits for its end."""
+        """Stops before a line that is still being written."""
         with os.fdopen(os.dup(self.descriptor), "rb") as file:
             file.seek(self.position)
-            while (data := file.readline(READ_BYTES)).endswith(b"\n") or len(data) == READ_BYTES:
+            while data := file.readline(READ_BYTES):
+                if not data.endswith(b"\n") and len(data) < READ_BYTES:
+                    return
                 yield _record(data.decode(errors="replace").rstrip(), file.tell())
 
     def read(self) -> Iterator[Record]:
-        """What there is now."""
-        for record in self._from_the_ring() if self.is_ring else self._from_the_file():
+        """The records that are available now. It does not block."""
+        records = self._from_the_ring() if self.is_ring else self._from_the_file()
+        for record in records:
             self.position = record.position
             yield record
 

@@ -25,13 +25,13 @@ EVERY_LINK = 0xFFFFFFFF
 Row = tuple[Any, ...]
 
 
-def family(name: str, meaning: str, labels: list[str], rows: Iterable[Row], **shared: str) -> Metric:
-    """A row is its labels' values and then its own. A name that ends in _total is a counter's."""
+def metric_family(name: str, help_text: str, labels: list[str], rows: Iterable[Row], **shared: str) -> Metric:
+    """A row is the labels' values, then the sample's value. A name that ends in _total makes a counter."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    found = kind(name, meaning, labels=[*shared, *labels])
+    family = kind(name, help_text, labels=[*shared, *labels])
     for *values, value in rows:
-        found.add_metric([*shared.values(), *map(str, values)], float(value))
-    return found
+        family.add_metric([*shared.values(), *map(str, values)], float(value))
+    return family
 
 
 def _field(nvml: Any, gpu: Any, field: int, scope: int = 0) -> int:
@@ -42,11 +42,12 @@ def _field(nvml: Any, gpu: Any, field: int, scope: int = 0) -> int:
 
 
 def _fabric(nvml: Any, gpu: Any) -> Any:
-    """An older driver has only the first form of the call."""
     try:
-        nvml.nvmlDeviceGetGpuFabricInfoV(gpu, ctypes.byref(info := nvml.c_nvmlGpuFabricInfoV_t()))
-    except nvml.NVMLError:
-        nvml.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.byref(info := nvml.c_nvmlGpuFabricInfo_t()))
+        info = nvml.c_nvmlGpuFabricInfoV_t()
+        nvml.nvmlDeviceGetGpuFabricInfoV(gpu, ctypes.byref(info))
+    except nvml.NVMLError:  # an older driver has only the unversioned call
+        info = nvml.c_nvmlGpuFabricInfo_t()
+        nvml.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.byref(info))
     if not info.state:
         raise LookupError("it has no fabric")
     return info
@@ -54,42 +55,41 @@ def _fabric(nvml: Any, gpu: Any) -> Any:
 
 def _fabric_ready(nvml: Any, gpu: Any) -> Row:
     info = _fabric(nvml, gpu)
-    return (
-        info.state == FABRIC_COMPLETED
-        and not info.status
-        and getattr(info, "healthSummary", 0) not in FABRIC_UNHEALTHY,
-    )
+    healthy = getattr(info, "healthSummary", 0) not in FABRIC_UNHEALTHY
+    return (info.state == FABRIC_COMPLETED and not info.status and healthy,)
 
 
 def _clique(nvml: Any, gpu: Any) -> Row:
     info = _fabric(nvml, gpu)
-    return f"{UUID(bytes=bytes(info.clusterUuid).ljust(16, bytes(1)))}.{info.cliqueId}", 1
+    cluster_uuid = UUID(bytes=bytes(info.clusterUuid).ljust(16, b"\0"))
+    return f"{cluster_uuid}.{info.cliqueId}", 1
 
 
 def _c2c_down(nvml: Any, gpu: Any) -> Row:
-    if not (links := _field(nvml, gpu, C2C_LINKS)):
+    links = _field(nvml, gpu, C2C_LINKS)
+    if not links:
         raise LookupError("it has no C2C")
     return (sum(not _field(nvml, gpu, C2C_STATUS, link) for link in range(links)),)
 
 
-OF_GPUS: dict[str, tuple[str, list[str], Callable[[Any, Any], Row]]] = {
-    "fabric_ready": ("Whether the GPU has joined its NVLink fabric, and that is healthy", [], _fabric_ready),
+GPU_METRICS: dict[str, tuple[str, list[str], Callable[[Any, Any], Row]]] = {
+    "fabric_ready": ("Whether the GPU has joined its NVLink fabric, and the fabric is healthy", [], _fabric_ready),
     "fabric_clique_info": ("The GPU's NVLink clique", ["clique"], _clique),
     "c2c_links_down": ("Links to the CPU that are not active", [], _c2c_down),
     "gpu_recovery_action": (
-        "0 none, 1 reset, 2 reboot, 3 drain P2P, 4 drain and reset",
+        "The recovery that the driver asks for: 0 none, 1 reset, 2 reboot, 3 drain P2P, 4 drain and reset",
         [],
         lambda nvml, gpu: (_field(nvml, gpu, RECOVERY_ACTION),),
     ),
     "nvlink_bytes_total": (
-        "In and out",
+        "NVLink bytes, sent and received",
         [],
         lambda nvml, gpu: (1024 * sum(_field(nvml, gpu, way, EVERY_LINK) for way in (NVLINK_TX_KIB, NVLINK_RX_KIB)),),
     ),
 }
 
 
-def _of_each_gpu(read: Callable[[Any, Any], Row]) -> Iterator[Row]:
+def _gpu_rows(read: Callable[[Any, Any], Row]) -> Iterator[Row]:
     with suppress(Unreadable):
         nvml, gpus = open_library("pynvml")
         for number, (gpu, _) in enumerate(gpus):
@@ -117,14 +117,14 @@ class Hardware(Collector):
                 ((name, ready) for name, (ready, _) in hardware.profiling_settings(host).items()),
             ),
             "imex_ready": (
-                "Whether IMEX's daemon is ready, and a channel is there",
+                "Whether IMEX's daemon is ready, and a channel exists",
                 ["part"],
                 hardware.imex_state(host).items(),
             ),
             **{
-                name: (meaning, ["gpu", "UUID", *more], _of_each_gpu(read))
-                for name, (meaning, more, read) in OF_GPUS.items()
+                name: (help_text, ["gpu", "UUID", *more], _gpu_rows(read))
+                for name, (help_text, more, read) in GPU_METRICS.items()
             },
         }
-        for name, (meaning, labels, rows) in families.items():
-            yield family(f"prony_node_{name}", meaning, labels, rows, node=host.name)
+        for name, (help_text, labels, rows) in families.items():
+            yield metric_family(f"prony_node_{name}", help_text, labels, rows, node=host.name)

@@ -23,15 +23,15 @@ from prony_common.service import wait_for_event
 from prony_telemetry.node.host import Host
 from prony_telemetry.node.kernel import KernelParser
 from prony_telemetry.node.kmsg import KernelLog, Record
-from prony_telemetry.node.metrics import family
+from prony_telemetry.node.metrics import metric_family
 
 STATE_FORMAT = 1
 MAX_SERIES = 500
 MAX_UNSENT = 5000
-RECENT = 200
-AT_A_TIME = 5000
+MAX_RECENT = 200
+BATCH_SIZE = 5000
 POLL_S = 1
-PACE_S = 0.2
+RING_PAUSE_S = 0.2
 REOPEN_S = 30
 LABELS = ["kind", "code", "severity", "device", "gpu"]
 
@@ -53,7 +53,7 @@ class State(Struct):
     recent: list[NodeIncident] = []
     unsent: list[NodeIncident] = []
     fault: Incident | None = None
-    """The first critical one since the node's condition was last written."""
+    """The first critical event since the node's condition was last written."""
     condition_written: bool = False
 
 
@@ -63,23 +63,21 @@ def time_of(record: Record) -> datetime:
 
 
 class Watcher(Collector):
-    def __init__(self, host: Host, folder: Path, announces: bool) -> None:
+    def __init__(self, host: Host, folder: Path, publishes: bool) -> None:
         self._host = host
         self._path = folder / "agent.json"
-        self._announces = announces
+        self._publishes = publishes
         self.readable = False
-        self.to_send = asyncio.Event()
-        self.to_mark = asyncio.Event()
+        self.has_unsent = asyncio.Event()
+        self.condition_changed = asyncio.Event()
         boot = host.read("proc/sys/kernel/random/boot_id")
-        earlier = State()
+        saved = State()
         with suppress(OSError, msgspec.DecodeError):
-            earlier = msgspec.json.decode(self._path.read_bytes(), type=State)
-        self.state = earlier
-        if earlier.boot != boot:  # a file outlasts a boot, and the ring does not
-            position = 0 if earlier.log == "ring" else earlier.position
-            self.state = State(
-                boot=boot, log=earlier.log, position=position, recent=earlier.recent, unsent=earlier.unsent
-            )
+            saved = msgspec.json.decode(self._path.read_bytes(), type=State)
+        self.state = saved
+        if saved.boot != boot:  # a reboot clears the ring buffer, but not a file
+            position = 0 if saved.log == "ring" else saved.position
+            self.state = State(boot=boot, log=saved.log, position=position, recent=saved.recent, unsent=saved.unsent)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path, msgspec.json.encode(self.state))
@@ -93,50 +91,51 @@ class Watcher(Collector):
         except OSError as error:
             structlog.get_logger().warning("cannot save the position", error=error.strerror)
 
-    def _take(self, incident: Incident, record: Record) -> None:
+    def _record_incident(self, incident: Incident, record: Record) -> None:
         state = self.state
         when = time_of(record)
         labels = [incident.kind, incident.code, incident.severity, incident.device, incident.gpu]
         if "/".join(labels) not in state.counts and len(state.counts) >= MAX_SERIES:
             labels = [incident.kind, "other", incident.severity, "", ""]
         count = state.counts.setdefault("/".join(labels), Count(labels, 0, 0))
-        count.events = count.events + 1
+        count.events += 1
         count.last = when.timestamp()
-        place = f"{self._host.name}/{state.boot}/{state.log}/{record.position}/{record.line}"
-        event = NodeIncident(sha256(place.encode()).hexdigest()[:12], NODES, self._host.name, when, incident)
-        state.recent = [*state.recent[1 - RECENT :], event]
-        if self._announces and (len(state.unsent) < MAX_UNSENT * (1 + (incident.severity == "critical"))):
+        identity = f"{self._host.name}/{state.boot}/{state.log}/{record.position}/{record.line}"
+        event = NodeIncident(sha256(identity.encode()).hexdigest()[:12], NODES, self._host.name, when, incident)
+        state.recent = [*state.recent[1 - MAX_RECENT :], event]
+        queue_limit = 2 * MAX_UNSENT if incident.severity == "critical" else MAX_UNSENT
+        if self._publishes and len(state.unsent) < queue_limit:
             state.unsent.append(event)
-        elif self._announces:
+        elif self._publishes:
             state.lost += 1
         if incident.severity == "critical" and not state.fault:
             state.fault = incident
             state.condition_written = False
 
     def _catch_up(self, log: KernelLog) -> bool:
-        """Whether there may be more. Lines that tell nothing need not be saved: reading them again is harmless."""
+        """Returns whether there may be more. It saves only after an event, since other lines can be read twice."""
         parser = KernelParser(self.state.gpus)
         found = False
-        records = list(islice(log.read(), AT_A_TIME))
+        records = list(islice(log.read(), BATCH_SIZE))
         for record in records:
             if incident := parser.parse(record.line):
-                self._take(incident, record)
+                self._record_incident(incident, record)
                 found = True
         self.state.position = log.position
-        self.state.lost = self.state.lost + log.overruns
+        self.state.lost += log.overruns
         log.overruns = 0
         if found:
             self.save()
-            self.to_send.set()
-            self.to_mark.set()
-        return len(records) == AT_A_TIME
+            self.has_unsent.set()
+            self.condition_changed.set()
+        return len(records) == BATCH_SIZE
 
     async def _follow(self, log: KernelLog) -> None:
         loop = asyncio.get_running_loop()
         arrived = asyncio.Event()
-        same = log.identity == self.state.log and (log.is_ring or log.path.stat().st_size >= self.state.position)
+        can_resume = log.identity == self.state.log and (log.is_ring or log.path.stat().st_size >= self.state.position)
         self.state.log = log.identity
-        log.position = self.state.position * same
+        log.position = self.state.position if can_resume else 0
         self.readable = True
         while True:
             replaced = log.was_replaced
@@ -145,7 +144,7 @@ class Watcher(Collector):
             if replaced:
                 self.state.position = 0
                 return
-            await asyncio.sleep(PACE_S if log.is_ring else POLL_S)
+            await asyncio.sleep(RING_PAUSE_S if log.is_ring else POLL_S)
             if log.is_ring:
                 loop.add_reader(log.descriptor, arrived.set)
                 try:
@@ -168,11 +167,15 @@ class Watcher(Collector):
         state = self.state
         counts = list(self.state.counts.values())
         families = {
-            "events_total": ("Since the boot", LABELS, [(*each.labels, each.events) for each in counts]),
-            "event_timestamp_seconds": ("Of the last one", LABELS, [(*each.labels, each.last) for each in counts]),
+            "events_total": ("Kernel events since boot", LABELS, [(*each.labels, each.events) for each in counts]),
+            "event_timestamp_seconds": (
+                "Time of the last event",
+                LABELS,
+                [(*each.labels, each.last) for each in counts],
+            ),
             "log_readable": ("Whether the agent reads the kernel's log", [], [(self.readable,)]),
             "lost_total": ("Lines that were overwritten unread, and events dropped unsent", [], [(state.lost,)]),
-            "events_unsent": ("Waiting for the bus", [], [(len(state.unsent),)]),
+            "events_unsent": ("Events that wait for the bus", [], [(len(state.unsent),)]),
         }
-        for name, (meaning, labels, rows) in families.items():
-            yield family(f"prony_node_kernel_{name}", meaning, labels, rows, node=self._host.name)  # type: ignore[arg-type]
+        for name, (help_text, labels, rows) in families.items():
+            yield metric_family(f"prony_node_kernel_{name}", help_text, labels, rows, node=self._host.name)  # type: ignore[arg-type]

@@ -49,15 +49,13 @@ _UNLISTED = Advice("An Xid that Prony does not know", "warning", "Look it up in 
 
 def advice_for(xid: int, text: str) -> Advice:
     if 144 <= xid <= 150:
-        fatal = re.search(r"(?<![\w-])Fatal", text)
-        return (
-            Advice("Fatal NVLink error", "critical", _RESET)
-            if fatal
-            else Advice("NVLink error", "warning", "Watch the link.")
-        )
+        if re.search(r"(?<![\w-])Fatal", text):
+            return Advice("Fatal NVLink error", "critical", _RESET)
+        return Advice("NVLink error", "warning", "Watch the link.")
     if xid == 154:
-        needed = found[1] if (found := re.search(r" to 0x\w+ \(([^)]*)\)", text)) else "see the line"
-        if needed == "None":
+        match = re.search(r" to 0x\w+ \(([^)]*)\)", text)
+        recovery = match[1] if match else "see the line"
+        if recovery == "None":
             return Advice("The GPU needs no recovery any more", "info", "None.")
-        return Advice("The GPU needs recovery", "critical", f"Do what the driver asks: {needed}.")
+        return Advice("The GPU needs recovery", "critical", f"Do what the driver asks: {recovery}.")
     return _XIDS.get(xid, _UNLISTED)
