@@ -58,7 +58,8 @@ def cluster_parser(command: str, usage: str, description: str, takes_name: bool 
         add("name", metavar="NAME", nargs="?", type=object_name, help="The benchmark. Default: the last you submitted.")
         add("--kind", type=str.lower, choices=KINDS, metavar="KIND", help="job or sweep, if both have this name.")
     add = parser.add_argument_group("cluster").add_argument
-    add("-n", "--namespace", metavar="NAME", type=object_name, help="Namespace. Default: the context's.")
+    default_namespace = "the context's" if group == "kube" else "all"
+    add("-n", "--namespace", metavar="NAME", type=object_name, help=f"Namespace. Default: {default_namespace}.")
     add("--context", "--kube-context", metavar="NAME", help="Kubeconfig context. Default: the current one.")
     add("--kubeconfig", metavar="FILE", help="Kubeconfig file. Default: KUBECONFIG, or ~/.kube/config.")
     return parser
