@@ -7,7 +7,6 @@ from datetime import datetime
 from importlib import import_module
 from typing import NoReturn
 
-from prony._output.notes import note as note
 from prony_common.errors import UsageError, nearest
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
@@ -94,7 +93,6 @@ def dispatch(
         raise UsageError(
             f"There is no command {group} {command}.", nearest(command, commands, f"See prony {group} --help.")
         )
-    status: int = getattr(import_module(f"{package}.{commands[command][0]}"), f"{command.replace('-', '_')}_command")(
-        rest
-    )
+    module = import_module(f"{package}.{commands[command][0]}")
+    status: int = getattr(module, f"{command.replace('-', '_')}_command")(rest)
     return status

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from prony._arguments import Parser, note
+from prony._arguments import Parser
 from prony._commands import ncu as _ncu
 from prony._output import terminal
+from prony._output.notes import note
 from prony_analysis.compare import Pair, compare_folders, rows_of
 from prony_common.checks import Check
 from prony_common.errors import UsageError

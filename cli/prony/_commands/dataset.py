@@ -4,8 +4,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from prony._arguments import Parser, note
+from prony._arguments import Parser
 from prony._benchmark_flags import add_flag, given_flags
+from prony._output.notes import note
 from prony_common.files import pretty_json
 from prony_plan.inputs import pack_dataset
 from prony_plan.loader import benchmark_from_flags

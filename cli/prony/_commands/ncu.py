@@ -9,9 +9,10 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from prony._arguments import Parser, note, positive
+from prony._arguments import Parser, positive
 from prony._output import terminal
 from prony._output.ncu import print_comparison, print_profile
+from prony._output.notes import note
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import pretty_json, write_atomically
 from prony_common.profiles import PROFILE_FILE, Problem, Profile

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import uvloop
 
-from prony._arguments import Parser, note, port
+from prony._arguments import Parser, port
+from prony._output.notes import note
 from prony_common.errors import UsageError
 
 PORT = 8081

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from prony_analysis import charts, sweeps
@@ -14,6 +15,7 @@ from prony_analysis.search import HISTORY_FILE, SEARCH_FORMAT, Search
 from prony_analysis.settings import LOADS, load_of
 from prony_analysis.sweeps import SWEEP_FORMAT, Point, SeriesState, Sweep
 from prony_analysis.targets import parse_targets
+from prony_common.checks import pass_or_fail
 from prony_common.errors import PronyError
 from prony_common.files import SERIES_FILE, SWEEP_FILE
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, Outcome, ended_as, outcome_of_exit
@@ -22,6 +24,7 @@ T = TypeVar("T")
 Points = dict[str, list[Run]]
 """The repeats of each point, by its label."""
 
+MAX_BYTES = 1 << 28
 AGGREGATE = "sweep_aggregate/profile_export_aiperf_sweep.json"
 UNFINISHED = outcome_of_exit(EXIT_CODES["interrupted"], "It was not run to its end.")
 
@@ -59,12 +62,29 @@ class StoredSeries(NamedTuple):
 
 def _read(path: Path, kind: type[T]) -> T | None:
     """A link is not followed, since the folder may be someone else's."""
-    return read_json(path, kind, 1 << 28) if path.is_file() and not path.is_symlink() else None
+    return read_json(path, kind, MAX_BYTES) if path.is_file() and not path.is_symlink() else None
 
 
 def _read_if_ours(path: Path, kind: type[T]) -> T | None:
     with suppress(PronyError):
         return _read(path, kind)
+    return None
+
+
+def read_sweep(path: Path) -> Sweep:
+    stored = read_json(path, dict[str, Any], MAX_BYTES)
+    try:
+        for point in stored["points"]:
+            for check in point.get("checks", []):
+                check.setdefault("status", pass_or_fail(check["passed"]))  # an older file has only `passed`
+        return msgspec.convert(stored, Sweep)
+    except (msgspec.ValidationError, LookupError, TypeError, AttributeError):
+        raise PronyError(f"{path} is damaged, or is not a sweep's file.", "Use the file as it was written.") from None
+
+
+def _sweep_if_ours(path: Path) -> Sweep | None:
+    with suppress(PronyError):
+        return read_sweep(path) if path.is_file() and not path.is_symlink() else None
     return None
 
 
@@ -151,7 +171,7 @@ def read_series(path: Path, found: Points) -> StoredSeries:
         if search.format_version > SEARCH_FORMAT:
             raise newer_prony(path / HISTORY_FILE)
         return _search(path, found, search)
-    if sweep := _read_if_ours(path / SWEEP_FILE, Sweep):
+    if sweep := _sweep_if_ours(path / SWEEP_FILE):
         if sweep.format_version > SWEEP_FORMAT:
             raise newer_prony(path / SWEEP_FILE)
         return StoredSeries(sweep, None, outcome_of(sweep))

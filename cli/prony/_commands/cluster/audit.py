@@ -7,13 +7,13 @@ import shutil
 import socket
 from datetime import UTC, datetime, timedelta
 
-from prony._arguments import note
 from prony._commands.cluster.flags import add_log_store_flags, add_prometheus_flags
 from prony._commands.cluster.sources import with_sources
 from prony._commands.kube.connection import cluster_parser, object_name
 from prony._commands.kube.waiting import follow_object
 from prony._commands.node.profiling_checks import profiling_checks
 from prony._output.checks import print_checklist
+from prony._output.notes import note
 from prony_cluster.audit.runner import audit
 from prony_cluster.log_search import log_store
 from prony_cluster.sources import Sources

@@ -4,10 +4,10 @@ import argparse
 import asyncio
 from datetime import UTC, datetime
 
-from prony._arguments import note
 from prony._commands.cluster.flags import add_log_store_flags, time_or_age
 from prony._commands.kube import connection
 from prony._output import terminal
+from prony._output.notes import note
 from prony_cluster.log_search import log_store, search_cluster, search_store
 from prony_common.errors import UsageError, printable
 from prony_kube.api import Api

@@ -3,11 +3,11 @@
 from prony._arguments import dispatch
 
 COMMANDS = {
-    "overview": ("overview", "show nodes, GPUs, teams and their utilization"),
-    "query": ("query", "query Prometheus, in PromQL or by a query's name"),
-    "logs": ("logs", "search the logs of containers and nodes"),
-    "audit": ("audit", "check the cluster's monitoring against a checklist"),
-    "slurm": ("slurm", "show Slurm's nodes, queue, quotas and job history"),
+    "overview": ("overview", "Show nodes, GPUs, teams and their utilization."),
+    "query": ("query", "Query Prometheus, in PromQL or by a query's name."),
+    "logs": ("logs", "Search the logs of containers and nodes."),
+    "audit": ("audit", "Check the cluster's monitoring against a checklist."),
+    "slurm": ("slurm", "Show Slurm's nodes, queue, quotas and job history."),
 }
 
 

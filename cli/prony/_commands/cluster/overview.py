@@ -7,11 +7,12 @@ import sys
 
 from msgspec.structs import replace
 
-from prony._arguments import amount, note
+from prony._arguments import amount
 from prony._commands.cluster.flags import add_prometheus_flags
 from prony._commands.cluster.sources import with_sources
 from prony._commands.kube.connection import cluster_parser
 from prony._output import terminal
+from prony._output.notes import note
 from prony._output.overview import print_overview
 from prony_cluster.overview import take_overview
 from prony_cluster.sources import Sources

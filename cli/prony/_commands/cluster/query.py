@@ -4,12 +4,12 @@ import argparse
 import re
 from datetime import UTC, datetime
 
-from prony._arguments import note
 from prony._commands.cluster.flags import add_prometheus_flags, time_or_age
 from prony._commands.cluster.sources import with_sources
 from prony._commands.kube.connection import cluster_parser
-from prony._commands.kube.listing import print_columns
 from prony._output import terminal
+from prony._output.kubectl import print_columns
+from prony._output.notes import note
 from prony_cluster.sources import Sources
 from prony_common.errors import PronyError, UsageError, nearest
 from prony_kube.backends import TimeSeries, parse_series

@@ -9,10 +9,11 @@ from functools import partial
 import aiohttp
 import msgspec
 
-from prony._arguments import note, port
+from prony._arguments import port
 from prony._commands.kube import connection
 from prony._commands.kube.download import Controller
 from prony._commands.kube.waiting import narrator, until
+from prony._output.notes import note
 from prony._output.progress import progress_display
 from prony_common.errors import printable
 from prony_common.service import race

@@ -5,9 +5,10 @@ import re
 from datetime import datetime
 from pathlib import Path
 
-from prony._arguments import moment, note, positive
+from prony._arguments import moment, positive
 from prony._commands.kube import connection
 from prony._commands.kube.scope import add_scope_flags, collector_for, pod_address
+from prony._output.notes import note
 from prony_common.errors import UsageError, nearest
 from prony_kube.api import Api
 from prony_kube.backends import Prometheus

@@ -1,7 +1,7 @@
 """`prony kube cancel`."""
 
-from prony._arguments import note
 from prony._commands.kube import connection
+from prony._output.notes import note
 from prony_kube.api import Api, unless
 from prony_kube.resources import Resource
 

@@ -4,9 +4,9 @@ import argparse
 
 import msgspec
 
-from prony._arguments import note
 from prony._commands.kube import connection
 from prony._commands.kube.confirmation import add_force_flag, confirmed
+from prony._output.notes import note
 from prony_common.errors import UsageError
 from prony_kube.api import Api, unless
 from prony_kube.resources import Resource

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from prony._arguments import Parser, note
+from prony._arguments import Parser
+from prony._output.notes import note
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import write_atomically
 from prony_kube import names

@@ -14,8 +14,8 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
-from prony._arguments import note
 from prony._commands.kube.connection import controller_of
+from prony._output.notes import note
 from prony_common.errors import PronyError
 from prony_kube import names
 from prony_kube.api import NETWORK_ERRORS, Api, ApiError, refusal, unless

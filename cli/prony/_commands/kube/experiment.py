@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from prony._arguments import note
 from prony._commands.kube import connection
-from prony._commands.kube.listing import print_objects
 from prony._commands.kube.waiting import follow_object
 from prony._commands.ncu import add_profiling_flags, profiling_of, show_profile, split_command
+from prony._output.kubectl import print_objects
+from prony._output.notes import note
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_kube import names
 from prony_kube.api import Api, ApiError

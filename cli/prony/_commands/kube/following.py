@@ -6,14 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from prony._arguments import note
 from prony._commands.kube.download import Stored, download
 from prony._commands.kube.waiting import narrator, until
+from prony._output.notes import note
 from prony._output.progress import progress_display
 from prony._output.result import show as show_result
 from prony_analysis.runs import load_run, read_json
 from prony_analysis.search import HISTORY_FILE, Search
-from prony_analysis.sweeps import Sweep
 from prony_common.errors import PronyError
 from prony_common.events import RunProgress
 from prony_common.files import SWEEP_FILE, file_names
@@ -80,7 +79,7 @@ def _downloaded(resource: Resource, draft: ResourceDraft, folder: Path) -> Resul
     if draft.spec.search and (folder / HISTORY_FILE).exists():
         return replace(read_json(folder / HISTORY_FILE, Search), folder=str(folder))
     if not draft.spec.search and (folder / SWEEP_FILE).exists():
-        sweep = replace(read_json(folder / SWEEP_FILE, Sweep), folder=str(folder))
+        sweep = replace(read_sweep(folder / SWEEP_FILE), folder=str(folder))
         for point in sweep.points:
             point.folders = [str(folder / each) for each in point.folders]
         return sweep if sweep.points else None

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from prony._arguments import Parser, note
+from prony._arguments import Parser
 from prony._commands.kube.connection import object_name
-from prony._commands.kube.listing import print_columns
+from prony._output.kubectl import print_columns
+from prony._output.notes import note
 from prony_common.errors import PronyError, nearest
 from prony_kube.names import API_VERSION, BENCHMARK_JOB, BENCHMARK_SWEEP, Json
 

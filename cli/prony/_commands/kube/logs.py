@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
-from prony._arguments import note
 from prony._commands.kube import connection
 from prony._commands.kube.waiting import until
+from prony._output.notes import note
 from prony_common.errors import UsageError, nearest, printable
 from prony_kube.api import Api, ApiError, raise_if_log_removed
 from prony_kube.names import POD, Json

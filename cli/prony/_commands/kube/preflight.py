@@ -13,10 +13,11 @@ from uuid import uuid4
 
 import msgspec
 
-from prony._arguments import note, positive
+from prony._arguments import positive
 from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
 from prony._output.checks import print_preflight
+from prony._output.notes import note
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_kube import names
 from prony_kube.api import Api, unless

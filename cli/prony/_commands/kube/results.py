@@ -6,11 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from prony._arguments import Parser, note, port
+from prony._arguments import Parser, port
 from prony._commands.kube import connection
 from prony._commands.kube.download import Controller, FileSource, Stored, download, staging
-from prony._commands.kube.listing import print_columns, print_objects
 from prony._commands.kube.shutdown import let_controller_exit
+from prony._output.kubectl import print_columns, print_objects
+from prony._output.notes import note
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import SWEEP_FILE, file_names
 from prony_kube.api import Api

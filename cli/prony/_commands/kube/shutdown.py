@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from prony._arguments import note, port
+from prony._arguments import port
 from prony._commands.kube import connection
 from prony._commands.kube.download import Controller
 from prony._commands.kube.waiting import until
+from prony._output.notes import note
 from prony_kube.api import Api
 from prony_kube.resources import Resource
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from prony._aiperf_search import refuse_aiperf_search
-from prony._arguments import Parser, note, positive
+from prony._arguments import Parser, positive
 from prony._benchmark_flags import OUTPUTS, add_benchmark_flags, add_flag, given_flags
 from prony._commands.kube import connection
 from prony._commands.kube.deploy_flags import add_deploy_flags, apply_deploy_flags
-from prony._commands.kube.listing import print_objects
+from prony._output.kubectl import print_objects
+from prony._output.notes import note
 from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.observe import flush_traces, is_exporting, span, trace_headers
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS, TRACE_ANNOTATION, Json

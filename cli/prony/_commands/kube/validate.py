@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prony._arguments import Parser
 from prony._commands.kube.connection import object_name
-from prony._commands.kube.listing import print_objects
+from prony._output.kubectl import print_objects
 from prony_common.errors import PronyError, printable
 from prony_kube.names import Json
 from prony_plan.host import Host

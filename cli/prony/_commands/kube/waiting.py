@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from prony._arguments import note
 from prony._commands.kube.connection import BenchmarkNotFound
+from prony._output.notes import note
 from prony_common.errors import PronyError
 from prony_common.service import race
 from prony_kube.api import Api

@@ -4,9 +4,9 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from prony._arguments import note
 from prony._commands.kube import connection
 from prony._commands.node.host_flags import add_host_flags, host_from
+from prony._output.notes import note
 from prony_cluster.agents import Agents
 from prony_common.errors import PronyError
 from prony_common.files import write_atomically

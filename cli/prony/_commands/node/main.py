@@ -3,10 +3,10 @@
 from prony._arguments import dispatch
 
 COMMANDS = {
-    "xid": ("xid", "list the Xid events in a kernel log or a bug report"),
-    "check": ("check", "check this host's GPUs, links and profiling settings"),
-    "bug-report": ("bug_report", "collect a report for the GPU vendor, from this host or a node"),
-    "agent": ("agent", "watch this host, and serve its metrics"),
+    "xid": ("xid", "List the Xid events in a kernel log or a bug report."),
+    "check": ("check", "Check this host's GPUs, links and profiling settings."),
+    "bug-report": ("bug_report", "Collect a report for the GPU vendor, from this host or a node."),
+    "agent": ("agent", "Watch this host, and serve its metrics."),
 }
 
 

@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
-from prony._arguments import Parser, note
+from prony._arguments import Parser
 from prony._output import terminal
+from prony._output.notes import note
 from prony_common.errors import PronyError, UsageError
 from prony_common.events import Incident
 from prony_common.files import text_lines

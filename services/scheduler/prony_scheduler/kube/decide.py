@@ -49,7 +49,7 @@ class Seen(NamedTuple):
     heard: Heard = Heard()
     stored: Manifest | None = None
     creation: Creation | None = None
-    around: Snapshot | None = None
+    snapshot: Snapshot | None = None
 
 
 class Follow(NamedTuple):
@@ -110,7 +110,7 @@ def _watch_pods(draft: Draft, resource: Resource, spec: Spec, seen: Seen, settin
         status.workers = Workers(sum(map(size.in_pod, up)), size.workers, len(up), size.pods)
     own = {"Pod": list(seen.pods), "Job": list(seen.jobs), resource.kind: [msgspec.to_builtins(resource)]}
     issue, blocker, findings = watch(
-        own, seen.around, status.startup_issue, settings.thresholds, now.replace(microsecond=0)
+        own, seen.snapshot, status.startup_issue, settings.thresholds, now.replace(microsecond=0)
     )
     # Once the load runs, it deals with missing workers itself.
     controllers = [pod["metadata"]["name"] for pod in _in_role(seen.pods, CONTROLLER)]

@@ -81,7 +81,7 @@ class Operator:
         self._queue: WorkQueue[str] = WorkQueue(self._turn, AT_ONCE)
         self._cache = Cache(api, settings, self._queue.add)
         self._jobs = Background()
-        self._surroundings = SnapshotCache(api)
+        self._snapshots = SnapshotCache(api)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
         self._log = structlog.get_logger(service="scheduler")
         self.ready = False
@@ -181,7 +181,7 @@ class Operator:
         waited_s = (now - resource.metadata.creation_timestamp).total_seconds()
         issue = decision.status.startup_issue
         if not status.finished and (issue or (not decision.status.controller_pod_uid and waited_s > RECHECK_S)):
-            seen = seen._replace(around=await self._surroundings.of(namespace))
+            seen = seen._replace(snapshot=await self._snapshots.of(namespace))
             decision = decide(resource, spec, seen, self._settings, now)
         for finding in decision.status.findings[len(status.findings) :]:
             self._events.keep(resource, RunDiagnosed(resource.run, namespace, finding))

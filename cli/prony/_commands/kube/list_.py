@@ -1,4 +1,4 @@
-"""`prony kube list`, and kubectl's forms of output."""
+"""`prony kube list`."""
 
 import argparse
 import asyncio
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from prony._arguments import amount, note
+from prony._arguments import amount
 from prony._commands.kube import connection
-from prony_common.errors import printable
-from prony_common.files import pretty_json
+from prony._output.kubectl import age, print_columns, print_objects
+from prony._output.notes import note
 from prony_kube import names
 from prony_kube.names import Json
 from prony_kube.resources import Resource
@@ -26,31 +26,6 @@ FILTERS = {
 }
 COLUMNS = ["NAME", "NAMESPACE", "OWNER", "PHASE", "WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "AGE", "OUTCOME"]
 WIDE_COLUMNS = ["KIND", "MODEL", "ENDPOINT", "ERROR"]
-AT_THE_RIGHT = ("WORKERS", "PROGRESS", "THROUGHPUT", "LATENCY", "SIZE")
-
-
-def print_objects(value: object, form: str) -> None:
-    import yaml
-
-    print(pretty_json(value).decode() if form == "json" else yaml.safe_dump(value, sort_keys=False), end="")
-
-
-def print_columns(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, widths, rows[0], strict=True)
-        print(
-            printable(
-                "  ".join((cell.rjust if head in AT_THE_RIGHT else cell.ljust)(width) for cell, width, head in cells)
-            ).rstrip()
-        )
-
-
-def age(seconds: float) -> str:
-    units = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (60, 60, "m"))
-    return next(
-        (f"{seconds // size:.0f}{unit}" for least, size, unit in units if seconds >= least), f"{max(0, seconds):.0f}s"
-    )
 
 
 def row_of(resource: Resource, owner: str, now: datetime) -> list[str]:
