@@ -5,7 +5,8 @@ import yaml
 import prony
 from prony_analysis.requests import read_requests
 from prony_analysis.runs import only_run
-from prony_analysis.settings import settings_of, workload_of
+from prony_analysis.settings import settings_of
+from prony_analysis.workloads import workload_label, workload_of
 from support.fixtures import DATA, output_of
 
 RUN = DATA / "aiperf" / "run"
@@ -19,7 +20,7 @@ def test_a_run_is_named_by_its_tool_and_its_measured_workload():
     run = only_run(RUN)
     settings = settings_of(run)
     assert settings["tool"] == "aiperf 0.13.0"
-    assert workload_of(run, settings) == "tiny · chat · 200 in, 3 out · concurrency 2"
+    assert workload_label(run, workload_of(run)) == "tiny · chat · 200 in, 3 out · concurrency 2"
 
 
 def test_the_records_become_a_table_in_the_order_of_sending():

@@ -13,6 +13,7 @@ from prony._output.progress import progress_display
 from prony._output.result import show as show_result
 from prony_analysis.runs import load_run, read_json
 from prony_analysis.search import HISTORY_FILE, Search
+from prony_analysis.stored_sweeps import read_sweep
 from prony_common.errors import PronyError
 from prony_common.events import RunProgress
 from prony_common.files import SWEEP_FILE, file_names
