@@ -19,10 +19,12 @@ pytest: .venv/.installed-dev nats
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 # The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get,
-# and RUNNER_IMAGE the profiler's, built with the stand-in for ncu.
+# and RUNNER_IMAGE the profiler's, built with the stand-in for ncu. The upgrade test starts from RELEASED_CHART and
+# RELEASED_IMAGE.
 test-cluster: .venv/.installed-dev
 	@test -n "$(CONTEXT)" || { echo "Name a cluster that may be changed: make test-cluster CONTEXT=NAME IMAGE=IMAGE"; exit 2; }
 	PRONY_TEST_CONTEXT="$(CONTEXT)" PRONY_TEST_IMAGE="$(IMAGE)" PRONY_TEST_RUNNER_IMAGE="$(RUNNER_IMAGE)" \
+		PRONY_TEST_RELEASED_CHART="$(RELEASED_CHART)" PRONY_TEST_RELEASED_IMAGE="$(RELEASED_IMAGE)" \
 		$(BIN)/pytest -q tests/cluster
 
 # Needs an NVIDIA GPU, nvcc, ncu and the right to read the GPU's counters.

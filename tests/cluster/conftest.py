@@ -12,12 +12,11 @@ from support.cluster import (
     TEAM,
     User,
     apply,
-    await_established,
-    helm,
+    install_crds,
+    installed,
     kubeconfig,
     kubectl,
     namespace,
-    server,
 )
 
 NAMESPACES = (HOME, TEAM, OTHER_TEAM, SERVING)
@@ -32,8 +31,7 @@ def pytest_collection_modifyitems(items):
 def cluster():
     if not CONTEXT:
         pytest.exit("Name the cluster: make test-cluster CONTEXT=NAME IMAGE=IMAGE", 2)
-    kubectl(f"apply --server-side --force-conflicts -f {CHART / 'crds'}")
-    await_established(f"-f {CHART / 'crds'}")
+    install_crds(CHART)
     apply(*map(namespace, NAMESPACES))
     yield
     kubectl(f"delete namespace --wait=false {' '.join(NAMESPACES)}")
@@ -44,18 +42,16 @@ def platform(cluster):
     """The chart with its defaults, but for a watchdog that is quicker, and the mock server."""
     if not IMAGE:
         pytest.skip("no image was named, so no pod can run")
-    repository, _, tag = IMAGE.rpartition(":")
-    server("mock", ["prony", "mock-server", "--host", "0.0.0.0"])
-    values = f"image.repository={repository},image.tag={tag},watchdog.pendingThresholdSeconds=3"
-    values += f",profiler.runnerImage={RUNNER_IMAGE},profiler.sysAdminNamespaces={{{PRIVILEGED}}}"
-    helm(
-        f"install prony {CHART} -n {HOME} --wait --skip-crds --set {values},watchdog.pendingCriticalThresholdSeconds=20"
-    )
-    kubectl(f"wait -n {SERVING} pod/mock --for condition=Ready --timeout 60s")
-    kubectl(f"create serviceaccount tenant -n {TEAM}")
-    kubectl(f"create rolebinding prony -n {TEAM} --clusterrole prony-user --serviceaccount {TEAM}:tenant")
-    yield
-    helm(f"uninstall prony -n {HOME}")
+    values = [
+        "watchdog.pendingThresholdSeconds=3",
+        "watchdog.pendingCriticalThresholdSeconds=20",
+        f"profiler.runnerImage={RUNNER_IMAGE}",
+        f"profiler.sysAdminNamespaces={{{PRIVILEGED}}}",
+    ]
+    with installed(CHART, IMAGE, *values):
+        kubectl(f"create serviceaccount tenant -n {TEAM}")
+        kubectl(f"create rolebinding prony -n {TEAM} --clusterrole prony-user --serviceaccount {TEAM}:tenant")
+        yield
 
 
 @pytest.fixture

@@ -13,8 +13,11 @@ import yaml
 
 from support.processes import PRONY, ROOT, until
 
-CONTEXT, IMAGE = os.environ.get("PRONY_TEST_CONTEXT", ""), os.environ.get("PRONY_TEST_IMAGE", "")
+CONTEXT = os.environ.get("PRONY_TEST_CONTEXT", "")
+IMAGE = os.environ.get("PRONY_TEST_IMAGE", "")
 RUNNER_IMAGE = os.environ.get("PRONY_TEST_RUNNER_IMAGE", "")
+RELEASED_CHART = os.environ.get("PRONY_TEST_RELEASED_CHART", "")
+RELEASED_IMAGE = os.environ.get("PRONY_TEST_RELEASED_IMAGE", "")
 CHART = ROOT / "deploy" / "helm" / "prony"
 HOME, TEAM, OTHER_TEAM, SERVING = (f"test-{name}" for name in ("platform", "team-a", "team-b", "serving"))
 PRIVILEGED = "test-privileged"
@@ -95,6 +98,31 @@ def server(name, command):
         pod(name, SERVING, command, readinessProbe=probe),
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": SERVING}, "spec": service},
     )
+
+
+def install_crds(chart):
+    kubectl(f"apply --server-side --force-conflicts -f {chart / 'crds'}")
+    await_established(f"-f {chart / 'crds'}")
+
+
+def image_values(image):
+    repository, _, tag = image.rpartition(":")
+    return f"image.repository={repository},image.tag={tag}"
+
+
+@contextmanager
+def installed(chart, image, *values):
+    """The platform and the mock server. Nothing of the platform is left afterwards."""
+    server("mock", ["prony", "mock-server", "--host", "0.0.0.0"])
+    install_crds(chart)
+    helm(f"install prony {chart} -n {HOME} --wait --skip-crds --set {','.join([image_values(image), *values])}")
+    try:
+        kubectl(f"wait -n {SERVING} pod/mock --for condition=Ready --timeout 60s")
+        yield
+    finally:
+        kubectl(f"delete benchmarkjobs,benchmarksweeps --all -n {TEAM}")
+        helm(f"uninstall prony -n {HOME} --wait")
+        kubectl(f"delete persistentvolumeclaims,secrets --all -n {HOME}")
 
 
 def job(name, place=TEAM, load=None, kind="BenchmarkJob", **spec):

@@ -127,7 +127,7 @@ class Api(AsyncExitStack):
                 if error.status != 401 or (refusals and not self._on_logout):
                     raise
                 if refusals == 1 and self._on_logout:
-                    self._on_logout(f"{error.cause} Log in from another terminal. Waiting; Ctrl+C stops.")
+                    self._on_logout(f"{error.cause} Log in from another terminal. Prony is waiting; Ctrl+C stops it.")
                 await asyncio.sleep(LOGIN_RETRY_S if refusals else 0)
                 refusals += 1
 
