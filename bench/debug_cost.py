@@ -36,7 +36,13 @@ async def add_pod(api, number):
         names.POD, PLACE, {"metadata": {"name": name}, "spec": spec | {"terminationGracePeriodSeconds": 0}}
     )
     state = {"waiting": {"reason": "CrashLoopBackOff"}} if kind == 8 else {"running": {}}
-    container = {"name": "main", "image": "llm:1", "ready": kind < 8, "restartCount": 3 * (kind == 8), "state": state}
+    container = {
+        "name": "main",
+        "image": "llm:1",
+        "ready": kind < 8,
+        "restartCount": 3 if kind == 8 else 0,
+        "state": state,
+    }
     status = {
         "phase": "Running",
         "containerStatuses": [container],

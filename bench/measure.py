@@ -78,7 +78,8 @@ def main() -> None:
     own = sys.argv[1:]
     extra = []
     if "--" in own:
-        own, extra = own[: own.index("--")], own[own.index("--") + 1 :]
+        extra = own[own.index("--") + 1 :]
+        own = own[: own.index("--")]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tool")
     parser.add_argument("scenario", choices=SCENARIOS)

@@ -44,7 +44,8 @@ for number in range(PAIRS):  # the machine's speed drifts, so each pair is compa
     costs = {name: cost(**variables) for name, variables in ways[:: -1 if number % 2 else 1]}
     ratios.append(math.log(costs["traced"] / costs["plain"]))
     print(costs, flush=True)
-mean, margin = statistics.mean(ratios), 2.2 * statistics.stdev(ratios) / math.sqrt(PAIRS)  # Student's t for 12
+mean = statistics.mean(ratios)
+margin = 2.2 * statistics.stdev(ratios) / math.sqrt(PAIRS)  # Student's t for 12
 low = math.expm1(mean - margin)
 high = math.expm1(mean + margin)
 print(f"Tracing: {math.expm1(mean):+.1%} (95%: {low:+.1%} to {high:+.1%}); {sum(received) // PAIRS} bytes a run")

@@ -193,7 +193,8 @@ def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], 
         for colour, curve in enumerate(curves):
             others = {name: value for name, value in curve[0].parameters.items() if load and name != load}
             name = ", ".join(f"{key} {value}".strip() for key, value in others.items())
-            across = [x.of(p.metrics) if x else p.parameters[load] if load else n for n, p in enumerate(curve)]
+            loads = [point.parameters[load] for point in curve] if load else list(range(len(curve)))
+            across = [x.of(point.metrics) for point in curve] if x else loads
             trace = _trace(
                 name, across, [y.of(point.metrics) for point in curve], colour, "lines+markers" if load else "markers"
             )

@@ -84,7 +84,8 @@ def read_requests(
     fields = [(tag, (_Values if tag == GAPS else _Value) | None, None) for tag in dict.fromkeys(tags)]
     metrics = defstruct("Metrics", fields, gc=False)
     shape = [("metadata", _Metadata), ("metrics", metrics | None, None), ("error", dict[str, Any] | None, None)]
-    decode, empty = msgspec.json.Decoder(defstruct("Record", shape, gc=False)).decode, metrics()  # type: ignore[arg-type]
+    decode = msgspec.json.Decoder(defstruct("Record", shape, gc=False)).decode  # type: ignore[arg-type]
+    empty = metrics()
     times = array("q")
     values = array("d")
     gaps = array("d")

@@ -36,6 +36,10 @@ def nearest(word: str, choices: Iterable[str], otherwise: str) -> str:
     return f"Did you mean {matches[0]}?" if matches else otherwise
 
 
+def _stand_in(character: str) -> str:
+    return " " if character.isspace() else "\ufffd"
+
+
 def printable(text: str) -> str:
     """Keeps someone else's text from steering a terminal."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+    return "".join(each if each.isprintable() else _stand_in(each) for each in text)

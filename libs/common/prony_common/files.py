@@ -35,12 +35,21 @@ class FileNames(NamedTuple):
 def file_names(prefix: str | None = None) -> FileNames:
     totals = prefix or "profile_export_aiperf"
     lines = prefix or "profile_export"
-    slices = f"{totals}_timeslices"
-    server, gpus = (f"{prefix}_{name}" if prefix else f"{name}_export" for name in ("server_metrics", "gpu_telemetry"))
+    server = f"{prefix}_server_metrics" if prefix else "server_metrics_export"
+    gpus = f"{prefix}_gpu_telemetry" if prefix else "gpu_telemetry_export"
     return FileNames(
-        *(f"{totals}.json", f"{totals}.csv", f"{lines}.jsonl", f"{lines}_raw.jsonl", f"{slices}.json", f"{slices}.csv"),
-        *(f"{lines}_timeline.json", f"{gpus}.jsonl"),
-        *(f"{server}.{form}" for form in ("json", "csv", "jsonl", "parquet")),
+        summary=f"{totals}.json",
+        table=f"{totals}.csv",
+        records=f"{lines}.jsonl",
+        raw=f"{lines}_raw.jsonl",
+        slices=f"{totals}_timeslices.json",
+        slices_table=f"{totals}_timeslices.csv",
+        timeline=f"{lines}_timeline.json",
+        gpus=f"{gpus}.jsonl",
+        server_json=f"{server}.json",
+        server_csv=f"{server}.csv",
+        server_jsonl=f"{server}.jsonl",
+        server_parquet=f"{server}.parquet",
     )
 
 

@@ -9,21 +9,26 @@ from typing import Any
 
 from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
-from prony_common.files import PHASE_MANIFEST, PHASES, commit, file_names, pretty_json, write_atomically
+from prony_common.files import PHASE_MANIFEST, PHASES, FileNames, commit, file_names, pretty_json, write_atomically
 from prony_common.messages import Written
+from prony_common.plan import Plan
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES
 from prony_records.summary import summarize, window
 from prony_records.telemetry import telemetry_files
 
+Summary = dict[str, Any]
+Files = dict[str, bytes]
+"""Each file's content, by its path in the result folder."""
+
 COLUMNS = ("avg", "min", "max", "sum", *(f"p{percent}" for percent in PERCENTILES), "std")
 
 
-def summary_csv(summary: dict[str, Any]) -> str:
+def summary_csv(summary: Summary) -> str:
     distributions = []
     scalars = []
     for tag in sorted(METRICS.keys() & summary.keys()):
-        (title, unit) = METRICS[tag]
+        title, unit = METRICS[tag]
         figures = summary[tag]
         title = title if unit == "requests" else f"{title} ({unit})"
         if figures.keys() == {"unit", "avg"}:
@@ -55,34 +60,63 @@ def writing_results(folder: Path) -> Iterator[None]:
         raise PronyError(cause, "Make room there, or choose another folder.") from error
 
 
-def write_results(collector: Collector, folder: Path, bus: str) -> Written:
-    """The summary comes last, so a folder that has one has the other files."""
-    plan = collector.plan
-    measured = collector.measured
-    names = file_names(collector.plan.export.prefix)
-    files: dict[str, bytes] = {}
-    parts = {number: summarize(collector, bus, [number], []) for number in measured} if len(measured) > 1 else {}
-    for number, part in parts.items():
-        place = f"{PHASES}/{plan.phases[number].title}"
-        (folder / place).mkdir(parents=True, exist_ok=True)
-        files |= {f"{place}/{names.table}": summary_csv(part).encode(), f"{place}/{names.summary}": pretty_json(part)}
-    if parts:
+def _phase_files(plan: Plan, summaries: dict[int, Summary]) -> Files:
+    names = file_names(plan.export.prefix)
+    files = {}
+    for number, summary in summaries.items():
+        folder = f"{PHASES}/{plan.phases[number].title}"
+        files[f"{folder}/{names.table}"] = summary_csv(summary).encode()
+        files[f"{folder}/{names.summary}"] = pretty_json(summary)
+    if summaries:
         listing = [
-            {"phase_index": n, "phase_name": phase.title, "phase_kind": phase.kind}
-            for n, phase in enumerate(plan.phases)
+            {"phase_index": number, "phase_name": phase.title, "phase_kind": phase.kind}
+            for number, phase in enumerate(plan.phases)
         ]
         files[PHASE_MANIFEST] = pretty_json({"phases": listing})
-    summary = summarize(collector, bus, measured, list(parts.values()))
-    files |= telemetry_files(plan, collector.samples, [window(collector, number) for number in measured], summary)
-    if plan.export.slice_seconds:
-        slices = collector.breakdown.slices(collector.totals(*measured).end_ns)
-        files[names.slices] = pretty_json({"timeslices": slices, "input_config": plan.input_config})
-        files[names.slices_table] = slices_csv(slices).encode()
-    files |= {names.table: summary_csv(summary).encode(), names.summary: pretty_json(summary)}
-    lines = {names.records: collector.records} if plan.export.level != "summary" else {}
-    lines |= {names.raw: collector.raw} if plan.export.level == "raw" else {}
-    for name, draft in lines.items():
+    return files
+
+
+def _telemetry(collector: Collector, summary: Summary, _: FileNames) -> Files:
+    windows = [window(collector, number) for number in collector.measured]
+    return telemetry_files(collector.plan, collector.samples, windows, summary)
+
+
+def _time_slices(collector: Collector, _: Summary, names: FileNames) -> Files:
+    plan = collector.plan
+    if not plan.export.slice_seconds:
+        return {}
+    slices = collector.breakdown.slices(collector.totals(*collector.measured).end_ns)
+    return {
+        names.slices: pretty_json({"timeslices": slices, "input_config": plan.input_config}),
+        names.slices_table: slices_csv(slices).encode(),
+    }
+
+
+def _summary(_: Collector, summary: Summary, names: FileNames) -> Files:
+    return {names.table: summary_csv(summary).encode(), names.summary: pretty_json(summary)}
+
+
+# Files are written in this order. The summary is last, so a folder that has one has all the other files.
+EXPORTERS = (_telemetry, _time_slices, _summary)
+
+
+def write_results(collector: Collector, folder: Path, bus: str) -> Written:
+    plan = collector.plan
+    measured = collector.measured
+    names = file_names(plan.export.prefix)
+    by_phase = {number: summarize(collector, bus, [number], []) for number in measured} if len(measured) > 1 else {}
+    summary = summarize(collector, bus, measured, list(by_phase.values()))
+    files = _phase_files(plan, by_phase)
+    for exporter in EXPORTERS:
+        files |= exporter(collector, summary, names)
+    drafts = {}
+    if plan.export.level != "summary":
+        drafts[names.records] = collector.records
+    if plan.export.level == "raw":
+        drafts[names.raw] = collector.raw
+    for name, draft in drafts.items():
         commit(draft, folder / name)
     for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, data)
-    return Written(names.summary, {name: (folder / name).stat().st_size for name in (*lines, *files)})
+    return Written(names.summary, {name: (folder / name).stat().st_size for name in (*drafts, *files)})
