@@ -122,7 +122,7 @@ def installed(chart, image, *values):
     finally:
         kubectl(f"delete benchmarkjobs,benchmarksweeps --all -n {TEAM}")
         helm(f"uninstall prony -n {HOME} --wait")
-        kubectl(f"delete persistentvolumeclaims,secrets --all -n {HOME}")
+        kubectl(f"delete persistentvolumeclaims,secrets,leases --all -n {HOME}")
 
 
 def job(name, place=TEAM, load=None, kind="BenchmarkJob", **spec):
