@@ -34,7 +34,7 @@ async def main(url, config):
     bus = await nats.connect(url, **login)
     # Subscribe first: events are not stored, and the first may come at once.
     events = await bus.subscribe("prony.v1.events.>")
-    answer = await request(bus, "prony.v1.benchmarks.submit", Path(config).read_bytes())
+    answer = await request(bus, "prony.v1.benchmarks.submit", config.encode())
     if "code" in answer:
         print(f"Refused ({answer['code']}): {answer['error']} {answer['fix']}", file=sys.stderr)
         return 2
@@ -60,4 +60,4 @@ async def main(url, config):
 
 if len(sys.argv) != 3:
     sys.exit(__doc__)
-sys.exit(asyncio.run(main(*sys.argv[1:])))
+sys.exit(asyncio.run(main(sys.argv[1], Path(sys.argv[2]).read_text(encoding="utf-8-sig"))))
