@@ -21,6 +21,10 @@ import nats
 LAST_EVENTS = ("dev.prony.run.completed", "dev.prony.run.failed", "dev.prony.sweep.finished")
 
 
+async def report(error):
+    print(f"The bus does not answer, so this tries again: {error!r}", file=sys.stderr)
+
+
 async def request(bus, subject, data):
     try:
         reply = await bus.request(subject, data, timeout=60)
@@ -31,7 +35,7 @@ async def request(bus, subject, data):
 
 async def main(url, config):
     login = {key: os.environ.get(f"PRONY_BUS_{key.upper()}") for key in ("token", "user", "password")}
-    bus = await nats.connect(url, **login)
+    bus = await nats.connect(url, error_cb=report, **login)
     # Subscribe first: events are not stored, and the first may come at once.
     events = await bus.subscribe("prony.v1.events.>")
     answer = await request(bus, "prony.v1.benchmarks.submit", config.encode())
@@ -58,6 +62,9 @@ async def main(url, config):
             return outcome["exit_code"]
 
 
-if len(sys.argv) != 3:
+if len(sys.argv) != 3 or not Path(sys.argv[2]).is_file():
     sys.exit(__doc__)
-sys.exit(asyncio.run(main(sys.argv[1], Path(sys.argv[2]).read_text(encoding="utf-8-sig"))))
+try:
+    sys.exit(asyncio.run(main(sys.argv[1], Path(sys.argv[2]).read_text(encoding="utf-8-sig"))))
+except nats.errors.Error as error:
+    sys.exit(f"Cannot use the bus: {error}")

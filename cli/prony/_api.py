@@ -48,9 +48,13 @@ INTERRUPT_LIMIT_S = 10
 
 @dataclass(frozen=True)
 class Run:
-    """A stored run, Prony's or AIPerf's."""
+    """A stored run, Prony's or AIPerf's. It follows its files if a later run moves them to `earlier/`."""
 
-    _stored: runs.Run
+    _loaded: runs.Run
+
+    @property
+    def _stored(self) -> runs.Run:
+        return runs.where_it_is_now(self._loaded)
 
     def __repr__(self) -> str:
         return f"prony.load({str(self.folder)!r})"
@@ -65,12 +69,12 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The content of profile_export_aiperf.json."""
-        return self._stored.summary
+        return self._loaded.summary
 
     @property
     def outcome(self) -> Outcome:
         """Whether it passed, with each target and its value."""
-        return outcome_of(self._stored.summary)
+        return outcome_of(self._loaded.summary)
 
     def records(self) -> "pyarrow.Table":
         """A row for each request, warm-up included: its metadata, a column for each metric, and its error."""
@@ -139,5 +143,7 @@ def compare(
     base: Folder, new: Folder, *more: Folder, fail_on: str | None = None, confidence_level: float = 0.95
 ) -> Comparison:
     """Each of the others beside `base`. `passed` tells whether they stay within `fail_on`."""
+    if not all(isinstance(each, str | os.PathLike) for each in (base, new, *more)):
+        raise UsageError("compare() takes runs or folders.", "For a sweep, pass its folder: sweep.folder")
     paths = [Path(each) for each in (base, new, *more)]
     return compare_folders(paths, [fail_on] if fail_on else [], confidence_level, note)

@@ -47,7 +47,7 @@ def test_an_interrupted_sweep_goes_on_and_a_finished_one_is_moved_aside(tmp_path
         assert process.wait() == (130 if how == signal.SIGINT else -9)
         until(lambda: not any(map(title_of, others)))
         first = summary_in(tmp_path / "concurrency_1")["benchmark_id"]
-        assert "Going on" in prony(line).stderr
+        assert "Resuming" in prony(line).stderr
         assert summary_in(tmp_path / "concurrency_1")["benchmark_id"] == first
         assert [summary_in(tmp_path / f"concurrency_{n}")["ledger"]["succeeded"] for n in (1, 2, 3)] == [6] * 3
         assert prony(line, env={"PATH": ""}).returncode == 0

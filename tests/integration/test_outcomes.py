@@ -156,3 +156,26 @@ def test_use_server_token_count_false_is_obeyed(tmp_path):
     assert "stream_options" not in server.requests[0].body
     assert (run.summary["input_sequence_length"]["avg"], run.summary["usage_prompt_tokens"]["avg"]) == (4, 9)
     assert run.summary["token_count_source"] == {"input": "words", "output": "chunks", "tokenizer": None}
+
+
+def test_a_later_run_in_the_same_folder_takes_nothing_from_a_run_or_a_sweep(mock, tmp_path):
+    settings = {"isl": 8, "request_count": 2, "artifact_dir": tmp_path}
+    api.sweep(mock, osl=2, concurrency=[1, 2], **settings)
+    point = api.load(tmp_path / "concurrency_2")
+    first = api.profile(mock, osl=3, **settings)
+    second = api.profile(mock, osl=4, **settings)
+    lengths = [run.records()["output_sequence_length"].to_pylist() for run in (point, first, second)]
+    assert lengths == [[2, 2], [3, 3], [4, 4]]
+    assert not (tmp_path / "sweep.json").exists()
+    assert "mean output tokens 3 against 4" in str(api.compare(first, second).comparisons[0].warnings)
+
+
+def test_a_benchmark_that_ends_early_still_prints_its_result(mock, tmp_path, spawn):
+    line = f"sweep -u {mock} {SMALL} --request-count 1,100000 --artifact-dir {tmp_path} -o json"
+    process = spawn([*PRONY, *line.split()])
+    until((tmp_path / "requests_1" / ".aiperf_results_ready.json").exists)
+    process.send_signal(signal.SIGINT)
+    assert json.loads(process.communicate()[0])["outcome"]["status"] == "interrupted"
+    with serving() as server:
+        gone = server.url
+    assert 'failures="1"' in prony(f"profile -u {gone} -o junit", cwd=tmp_path).stdout

@@ -69,7 +69,7 @@ def test_every_record_loads_and_every_folder_gives_a_report(stored):
         assert (run.summary, run.records().num_rows) == (summary_in(folder), len(records_in(folder)))
     for name in ("phases", "sweep", "repeats", "search"):
         output_of("report", stored / "results" / name, "--output", page := stored / f"{name}.html")
-        assert "passed</b>, exit code 0" in page.read_text()
+        assert ("exit code 0" if name == "search" else "passed</b>, not counting any targets") in page.read_text()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sweep's address is a loopback address only on Linux")

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import jsonschema
@@ -13,6 +14,10 @@ import nats as nats_client
 import pytest
 
 from prony_common import subjects
+from prony_common.bus.memory import MemoryBus
+from prony_common.errors import PronyError
+from prony_common.service import Service
+from prony_scheduler.needed_services import NEEDED_SERVICES, watch_services
 from support.processes import PRONY, ROOT, Nats, descendants, prony, summary_in, until
 from support.scripted import good, serving
 
@@ -26,8 +31,9 @@ pytestmark = pytest.mark.xdist_group("submitting")
 
 def start(name, bus, results, *flags):
     command = [*PRONY, "service", name, "--bus", bus.url, "--results-dir", results, *flags]
+    own = {"LONE_KEY": "only-the-scheduler-has-it"} if name == "scheduler" else {}
     with (results / f"{name}.log").open("w") as log:
-        return subprocess.Popen(command, stderr=log, env=os.environ | ENVIRONMENT)
+        return subprocess.Popen(command, stderr=log, env=os.environ | ENVIRONMENT | own)
 
 
 def await_listening(results, name):
@@ -39,7 +45,8 @@ def services(tmp_path_factory):
     results, offered = tmp_path_factory.mktemp("results"), tmp_path_factory.mktemp("offered")
     (offered / "prompts.txt").write_text("one\ntwo\nthree\n")
     bus = Nats(tmp_path_factory.mktemp("nats"))
-    flags = {"scheduler": ["--offer-dir", offered, "--offer-env", "TEAM_KEY"], NAMES[2]: ["--workers", "1"]}
+    offer = ["--offer-dir", offered, "--offer-env", "TEAM_KEY", "--offer-env", "LONE_KEY"]
+    flags = {"scheduler": offer, NAMES[2]: ["--workers", "1"]}
     processes = {name: start(name, bus, results, *flags.get(name, [])) for name in [*NAMES, "telemetry", "diagnosis"]}
     try:
         for name in processes:
@@ -139,6 +146,10 @@ async def test_a_sweep_uses_what_is_offered_and_no_secret_reaches_the_bus(servic
         ({"artifact_dir": "/tmp"}, "invalid"),
         ({"bus": "nats://elsewhere"}, "invalid"),
         ({"api_key": "typed-in"}, "invalid"),
+        ({"model": "${TEAM_KEY}"}, "invalid"),
+        ({"slo": "${TEAM_KEY}"}, "invalid"),
+        ({"extra_inputs": {"note": "${TEAM_KEY}"}}, "invalid"),
+        ({"variables": {"api_key": "${TEAM_KEY}"}}, "invalid"),
         ({"model": "${OTHER}"}, "not-offered"),
         ({"input_file": "../nothing"}, "not-offered"),
     ],
@@ -147,6 +158,32 @@ async def test_a_bad_request_gets_a_coded_refusal(client, config, code):
     refusal = await client.submit(config if isinstance(config, bytes) else {"url": "127.0.0.1:9", **config})
     assert refusal["code"] == code
     assert refusal["error"]
+    assert "key-that-is" not in str(refusal)
+
+
+async def test_a_worker_that_lacks_the_secret_ends_the_run_and_says_so(client, mock):
+    ended = await client.end_of(await client.submit({"url": mock, **SMALL, "api_key": "${LONE_KEY}"}))
+    assert (ended["outcome"]["status"], "needs LONE_KEY" in ended["outcome"]["reason"]) == ("failed", True)
+
+
+async def test_a_benchmark_can_be_cancelled_while_its_process_starts(services, client, mock):
+    accepted = await client.submit({"url": mock, **SMALL, "benchmark_duration": 600})
+    await client.ask(subjects.CANCEL, {"id": accepted["id"]})
+    assert (await client.end_of(accepted))["outcome"]["status"] == "interrupted"
+    assert "Traceback" not in (services.results / "scheduler.log").read_text()
+
+
+async def test_a_service_that_stays_away_is_named():
+    bus = MemoryBus()
+    async with AsyncExitStack() as running:
+        for name in NEEDED_SERVICES[1:]:
+            await running.enter_async_context(Service(name, bus))
+        async with Service(NEEDED_SERVICES[0], bus):
+            watching = asyncio.create_task(watch_services(bus, limit_s=0.01))
+            await asyncio.sleep(0.1)
+            assert not watching.done()
+        with pytest.raises(PronyError, match=f"not on the bus: {NEEDED_SERVICES[0]}[.]"):
+            await watching
 
 
 async def test_any_service_refuses_a_request_that_it_cannot_read(client):
@@ -178,7 +215,7 @@ async def test_a_server_that_is_away_and_a_process_that_dies_each_end_with_an_ev
     assert (await client.end_of(accepted))["outcome"]["status"] == "failed"
     folder = services.results / "default" / accepted["id"]
     await asyncio.to_thread(until, (folder / ".aiperf_results_ready.json").exists)
-    assert "died" in summary_in(folder)["outcome"]["reason"]
+    assert "killed by SIGKILL" in summary_in(folder)["outcome"]["reason"]
 
 
 def test_a_summary_larger_than_a_message_reaches_the_caller_whole(services):

@@ -140,3 +140,13 @@ def test_a_setting_that_changes_the_requests_is_another_workload(workload, setti
     base, other = workload(), workload(**settings)
     assert (base.id == other.id) == (difference is None)
     assert [text[: len(difference)] for text in base.differences(other)] == ([difference] if difference else [])
+
+
+def test_a_point_with_many_errors_is_not_the_knee():
+    summaries = [summary(rate=10.0), summary(rate=19.0), summary(1, 99, latency=5.0, rate=20.0)]
+    points = [sweeps.point_of(f"c{n}", {"concurrency": n + 1}, {"": each}, []) for n, each in enumerate(summaries)]
+    for point, each in zip(points, summaries, strict=True):
+        point.outcome = point_outcome(point, [each], 0.05)
+    sweep = sweeps.conclude("", points, "concurrency")
+    assert (sweep.knees, sweep.pareto_front) == (["c1"], ["c1"])
+    assert "99.0% of the requests failed" in sweep.answer

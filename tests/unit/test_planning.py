@@ -173,3 +173,10 @@ def test_settings_that_cannot_fit_into_a_message_are_refused(tmp_path):
     run = check(benchmark_from_document({"model": "m", "endpoint": {"probe": False, "extra": {"text": "x" * 500_000}}}))
     with pytest.raises(UsageError, match="fit into a message"):
         Planner(tmp_path).plan(run)
+
+
+def test_a_flag_replaces_a_files_list(tmp_path):
+    (tmp_path / "config.yaml").write_text("concurrency: [1, 2]")
+    flags = flags_from_keywords("profile", {"config": tmp_path / "config.yaml", "concurrency": 3})
+    checked = check(benchmark_from_flags("profile", flags))
+    assert [phase.config.concurrency for phase in checked.phases] == [3]

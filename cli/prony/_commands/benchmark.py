@@ -1,6 +1,7 @@
 """What `prony profile`, `prony sweep` and `prony search` share."""
 
 from prony._benchmark_flags import read_benchmark
+from prony_common.errors import PronyError
 from prony_plan.checking import check
 
 
@@ -12,7 +13,14 @@ def run_and_show(command: str, arguments: list[str]) -> int:
     from prony._launch.local import run_here
     from prony._output.observer import TerminalObserver
 
-    result = run_here(checked, TerminalObserver.of(checked))
+    observer = TerminalObserver.of(checked)
+    try:
+        result = run_here(checked, observer)
+    except PronyError as error:
+        from prony._output.result import show_unfinished
+
+        show_unfinished(observer.partial_result, error, output)
+        raise
 
     from prony._output.result import show
 

@@ -57,8 +57,21 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     add("--workers", metavar="N", type=positive, help="Number of worker processes. Default: one per core.")
     add("--once", action="store_true", help="Exit after one run.")
     add = parser.add_argument_group(SCHEDULER, "What a submitted config may read. By default, nothing.").add_argument
-    add("--offer-dir", metavar="DIR", type=Path, action="append", default=[], help="The files in this folder.")
-    add("--offer-env", metavar="NAME", action="append", default=[], help="This environment variable, as ${NAME}.")
+    add(
+        "--offer-dir",
+        metavar="DIR",
+        type=Path,
+        action="append",
+        default=[],
+        help="The files in this folder. It can be repeated.",
+    )
+    add(
+        "--offer-env",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="This environment variable, as ${NAME}. It can be repeated.",
+    )
     add("--offer-hub", action="store_true", help="Tokenizers and data sets from Hugging Face, with this host's token.")
     options = parser.read(arguments)
     one_of(options.name, NAMES, "The service's name")
@@ -77,8 +90,9 @@ def _check_offer(options: argparse.Namespace) -> None:
         if not folder.is_dir():
             raise UsageError(f"--offer-dir: {folder} is not a folder.", "Check the path.")
     for name in options.offer_env:
-        if name not in os.environ:  # the name is not shown, since it may be NAME=VALUE
-            raise UsageError("--offer-env names a variable that is not set.", "Export it, and give only its name.")
+        if name not in os.environ:
+            shown = name if name.isidentifier() and name.isupper() else "a variable"  # anything else may be a secret
+            raise UsageError(f"--offer-env names {shown}, which is not set.", "Export it, and give only its name.")
 
 
 async def _schedule(service: Service, options: argparse.Namespace) -> None:

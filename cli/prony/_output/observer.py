@@ -6,8 +6,8 @@ from typing import Self
 
 from prony._output.notes import note
 from prony._output.progress import progress_display
-from prony_analysis.search import Trial
-from prony_analysis.sweeps import KEY_METRICS
+from prony_analysis.search import Search, Trial
+from prony_analysis.sweeps import KEY_METRICS, Sweep
 from prony_common.events import RunProgress
 from prony_common.plan import Plan
 from prony_plan.checking import Checked
@@ -31,6 +31,10 @@ class TerminalObserver(Observer):
         self._ui = ui
         self._sweep_lines = sweep_lines
         self._remote_workers = remote_workers
+        self.partial_result: Sweep | Search | None = None
+
+    def ended_early(self, result: Sweep | Search) -> None:
+        self.partial_result = result
 
     @classmethod
     def of(cls, checked: Checked) -> Self:

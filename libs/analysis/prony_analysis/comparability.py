@@ -35,7 +35,7 @@ def doubts(label: str, runs: list[Run], metrics: list[Metric], has_records: bool
     tails = {f.statistic: min(f.share_above, 1 - f.share_above) for f in metrics if f.share_above and f.share_above < 1}
     for statistic, tail in tails.items():
         if count * tail < FEWEST_BEYOND:
-            needed = f"{count:,.0f}, where it takes {FEWEST_BEYOND / tail:,.0f}"
+            needed = f"it has {count:,.0f}, and needs {FEWEST_BEYOND / tail:,.0f}"
             yield f"{label} has too few requests for a {statistic}: {needed}."
     if len(runs) == 2:
         yield f"{label} has only 2 repeats, which makes the intervals very wide; take 5."

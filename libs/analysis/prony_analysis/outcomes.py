@@ -28,7 +28,7 @@ def outcome_of(result: Summary | Sweep | Search) -> Outcome:
         return result.outcome or search_outcome(result)
     if result.get("outcome"):
         return msgspec.convert(result["outcome"], Outcome)
-    return run_outcome(result, [], _recorded_error_limit(result))
+    return msgspec.structs.replace(run_outcome(result, [], _recorded_error_limit(result)), targets_unknown=True)
 
 
 def _recorded_error_limit(summary: Summary) -> float:
@@ -131,6 +131,8 @@ def point_outcome(point: Point, summaries: Sequence[Summary], max_error_rate: fl
     """Every repeat must be whole and have few errors. The targets are checked on the mean of the repeats."""
     whole = _worst([_whole(summary) for summary in summaries])
     few_errors = _worst([_few_errors(summary, max_error_rate) for summary in summaries])
+    if len(summaries) > 1 and few_errors.status == "fail":
+        few_errors = msgspec.structs.replace(few_errors, detail=f"In the worst repeat, {few_errors.detail}")
     return _decide([whole, few_errors], point.checks, failed_share(summaries), Answer())
 
 
@@ -177,7 +179,7 @@ def sweep_outcome(sweep: Sweep, load: str | None) -> Outcome:
         answer.value = next((point.parameters.get(load) for point in points if point.label in sweep.knees), None)
         answer.unit = LOAD_AXES.get(load, ("", ""))[1]
     if not points:
-        return _decide([Check(WHOLE, "fail", "No point was completed.")], [], None, answer)
+        return _decide([Check(WHOLE, "fail", "No point has results.")], [], None, answer)
     outcomes = [outcome_of_point(point) for point in points]
     by_point = [[_at(point, check, True) for check in own.checks] for point, own in zip(points, outcomes, strict=True)]
     checks = [_worst(same) for same in zip(*by_point, strict=True)]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +44,10 @@ class _Failure(Struct):
 class _ErrorGroup(Struct):
     error_details: _Failure
     count: int
+
+
+class _Identified(Struct):
+    benchmark_id: Any = None
 
 
 class _Config(Struct):
@@ -146,6 +150,22 @@ def load_run(path: Path) -> Run:
     except msgspec.ValidationError as error:
         raise PronyError(f"{path} is damaged: {error}.", "Use the file as it was written.") from None
     return Run(path.parent, summary, file_names(None if path.name == STANDARD_SUMMARY else path.stem))
+
+
+def where_it_is_now(run: Run) -> Run:
+    """A later run in the same folder moves this one to `earlier/`, there or in the folder of its sweep."""
+
+    def places() -> Iterator[Path]:
+        yield run.folder
+        for top in (run.folder, *run.folder.parents[:MAX_DEPTH]):
+            yield from (aside / run.folder.relative_to(top) for aside in top.glob("earlier/*"))
+
+    own = run.summary.get("benchmark_id")
+    for folder in places():
+        path = folder / run.names.summary
+        if path.exists() and read_json(path, _Identified).benchmark_id == own:
+            return run if folder == run.folder else Run(folder, run.summary, run.names)
+    raise PronyError(f"The files of this run are no longer in {run.folder}.", "Load it again from where they are.")
 
 
 def summaries_in(files: list[str]) -> list[str]:

@@ -47,7 +47,7 @@ class Trial(Struct, kw_only=True):
 
 class Search(Struct, kw_only=True):
     """`answer` is None if nothing passed. `limit` is what ended the search: server, client, max or saturation; or
-    `stopped` if it did not come to its end.
+    `stopped` if it did not finish.
     """
 
     format_version: int = SEARCH_FORMAT
@@ -213,7 +213,7 @@ def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) ->
     low, high = bracket(trials)
     if limit == "stopped":
         so_far = f"The highest load that passed was {words(low.load)}." if low else "No load had passed yet."
-        return f"The search did not come to its end. {so_far}"
+        return f"The search did not finish. {so_far}"
     if not low:
         where = f"even at {words(high.load)}" if high and high.load else "even with one request at a time"
         return f"Nothing meets the targets: {where}, {high.reason if high else ''}."
@@ -223,7 +223,7 @@ def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) ->
     elif high:
         sentence = f"{at_least}; at {number(high.load)} the client was the limit, so the server may hold more."
     elif limit == "max":
-        sentence = f"{at_least}, the most that was to be tried."
+        sentence = f"{at_least}, which is the highest load that --max allows."
     else:
         sentence = f"{at_least}; throughput has stopped rising, so more would only queue. Add a target for TTFT."
     return sentence if confirmed else f"{sentence} That was not confirmed by a repeat."

@@ -26,7 +26,7 @@ Points = dict[str, list[Run]]
 
 MAX_BYTES = 1 << 28
 AGGREGATE = "sweep_aggregate/profile_export_aiperf_sweep.json"
-UNFINISHED = outcome_of_exit(EXIT_CODES["interrupted"], "It was not run to its end.")
+UNFINISHED = outcome_of_exit(EXIT_CODES["interrupted"], "It did not finish.")
 
 
 class _Aggregate(Struct):
@@ -148,7 +148,11 @@ def _from_runs(path: Path, found: Points) -> StoredSeries:
         sweep.knees = aggregate.knees
         sweep.pareto_front = aggregate.pareto_front
         sweep.answer = aggregate.answer
+    if all(label.startswith("search_iter") for label in found):  # a search writes its own file when it ends
+        sweep.knees = []
+        sweep.answer = "The search did not finish."
     outcome = sweep_outcome(sweep, load)
+    outcome.targets_unknown = True
     sweep.outcome = ended_as(outcome, UNFINISHED) if state and not state.finished else outcome
     return StoredSeries(sweep, None, sweep.outcome)
 

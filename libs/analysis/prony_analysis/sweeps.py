@@ -94,7 +94,7 @@ def _margins(summaries: list[Summary], confidence: float) -> dict[str, float]:
     margins = {}
     for metric in KEY_METRICS.values():
         values = [value for summary in summaries if (value := metric.of(summary)) is not None]
-        if len(values) > 1 and any(values):
+        if len(values) > 1 and any(values) and metric.unit != "%":
             estimate = over_repeats(np.array(values), confidence)
             margins[margin_key(metric)] = estimate.high / estimate.value - 1
     return margins
@@ -175,25 +175,33 @@ def describe(point: Point) -> str:
     )
 
 
+def _has_few_errors(point: Point) -> bool:
+    """Failed requests are quick and are not measured, so a point with many only seems to be good."""
+    return not point.outcome or all(check.status != "fail" for check in point.outcome.checks)
+
+
 def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
     """Where throughput over latency peaks: past it, latency grows faster than throughput."""
-    knee = max(curve, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
+    candidates = list(filter(_has_few_errors, curve)) or curve
+    knee = max(candidates, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
     latency = latency_of(knee)
     measured = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
     if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
-        return None, f"The knee may lie between {describe(curve[-2])} and {describe(knee)}, which gives {measured}."
+        return (
+            None,
+            f"The knee may lie between {describe(curve[-2])} and {describe(knee)}. The second gives {measured}.",
+        )
     if knee is curve[-1]:
         return None, f"No knee up to {describe(knee)}, which gives {measured}: try a higher load."
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1
     cost = latency_of(after) / latency - 1
     beyond = f"the next point changes throughput by {gain:+.0%} and latency by {cost:+.0%}"
+    if after.outcome and not _has_few_errors(after):
+        beyond = f"at the next point, {after.outcome.failed_share or 0:.1%} of the requests failed"
     where = "at or below" if knee is curve[0] else "at"
-    return (
-        knee,
-        f"The knee is {where} {describe(knee)}: {measured}; {beyond}.",
-    )
+    return knee, f"The knee is {where} {describe(knee)}: {measured}; {beyond}."
 
 
 def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
@@ -205,11 +213,19 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
         if throughput.of(point.metrics) and latency_of(point) and point.verdict != "incomplete"
     ]
     if not usable:
-        return Sweep(folder=folder, points=points, knees=[], pareto_front=[], answer="No point was completed.")
+        return Sweep(
+            folder=folder,
+            points=points,
+            knees=[],
+            pareto_front=[],
+            answer="No point is complete and has a successful request.",
+        )
+    curves = curves_of(usable, load)
+    usable = list(filter(_has_few_errors, usable)) or usable
     speed = speed_metric(usable)
     scores = [(throughput.of(p.metrics) or 0, (speed and speed.of(p.metrics)) or 1 / latency_of(p)) for p in usable]
     front = sorted(undominated(scores, SAME_SHARE), key=scores.__getitem__)
-    knees = [_knee(curve, throughput) for curve in curves_of(usable, load)]
+    knees = [_knee(curve, throughput) for curve in curves]
     best = max(usable, key=lambda point: throughput.of(point.metrics) or 0)
     rate = throughput.show(throughput.of(best.metrics) or 0)
     sentences = [sentence for _, sentence in knees] if len(knees) <= 4 else []

@@ -14,7 +14,7 @@ import msgspec
 from prony_analysis.runs import Run
 from prony_analysis.settings import LOADS, LONGEST, flat_settings, load_words
 
-PHASE_KEYS = ("type", *LOADS, "smoothness", "prefill_concurrency")
+PHASE_KEYS = ("type", *LOADS, "smoothness", "prefill_concurrency", "cancellation")
 # These say where the requests came from, or how a file was read. The digest of its content covers them.
 NOT_CONTENT = (
     "name",
@@ -30,7 +30,13 @@ NOT_CONTENT = (
     "system_prompt_file",
     "system_prompt_sha256",
 )
-DEFAULTS = {"batch_size": "1", "sampling": "sequential", "replay_speedup": "1", "turns.mean": "1"}
+DEFAULTS = {
+    "audio.sample_rates": "16",
+    "batch_size": "1",
+    "sampling": "sequential",
+    "replay_speedup": "1",
+    "turns.mean": "1",
+}
 IN_THE_LABEL = ("model", "endpoint type", "streaming", "load", *LOADS, "isl", "osl")
 LENGTH_TOLERANCE = 0.25
 
@@ -107,9 +113,12 @@ def workload_of(run: Run) -> WorkloadIdentity:
         settings |= flat_settings(endpoint["extra"])
     file = PurePath(str(dataset.get("path") or "")).name or str(dataset.get("dataset") or "")
     prompt = PurePath(str(dataset.get("system_prompt_file") or "")).name or str(dataset.get("system_prompt") or "")
+    prompt_digest = str(dataset.get("system_prompt_sha256") or "")
+    if not prompt_digest and dataset.get("system_prompt"):
+        prompt_digest = hashlib.sha256(prompt.encode(errors="replace")).hexdigest()
     contents = {
         "input file": Content(file[:LONGEST], str(dataset.get("sha256") or "")),
-        "system prompt": Content(prompt[:40], str(dataset.get("system_prompt_sha256") or "")),
+        "system prompt": Content(prompt[:40], prompt_digest),
     }
     return WorkloadIdentity({name: value for name, value in settings.items() if value}, contents)
 
@@ -132,9 +141,11 @@ def workload_label(run: Run, workload: WorkloadIdentity) -> str:
             lengths.append(f"{_length_words(measured, settings.get(key, ''))} {side}")
     file = workload.contents["input file"]
     others = [f"{name} {value}" for name, value in settings.items() if name not in IN_THE_LABEL]
-    if any(workload.contents["system prompt"]):
-        others.append("system prompt")
+    if any(prompt := workload.contents["system prompt"]):
+        others.append(f"system prompt {prompt.sha256[:8] or prompt.name}")
     load = load_words(run)
+    if settings.get("load") in ("constant", "gamma"):
+        load += f" ({settings['load']})"
     if len(run.phases) > 1:
         load += f", {len(run.phases)} phases"
     parts = [

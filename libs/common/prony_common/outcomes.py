@@ -44,7 +44,8 @@ class Outcome(Struct, kw_only=True):
     requests failed. `failed`: it could not run, is incomplete, or no request succeeded. `interrupted`: it was stopped.
 
     `reason` says why it did not pass. `failed_share` is of the requests that ended, from 0 to 1; null if none did.
-    `checks` apply to every benchmark, and `targets` are the user's own.
+    `checks` apply to every benchmark, and `targets` are the user's own. With `targets_unknown`, the result stored no
+    outcome and no targets, so it may have missed some.
     """
 
     status: OutcomeStatus
@@ -54,6 +55,7 @@ class Outcome(Struct, kw_only=True):
     checks: list[Check] = []
     targets: list[Check] = []
     answer: Answer = field(default_factory=Answer)
+    targets_unknown: bool = False
 
     @property
     def is_whole(self) -> bool:

@@ -246,6 +246,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     sweep: str | None = None
     """The id of the sweep or the search that the run is part of."""
     log_format: int = LOG_FORMAT
+    submitted: bool = False
+    """It came over the bus, so nobody reads the services' logs for it."""
 
     def request_id_format(self, phase: int) -> str:
         """Filled with a turn and a conversation's index, this is a UUID."""

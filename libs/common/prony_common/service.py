@@ -52,6 +52,11 @@ async def wait_for_event(event: asyncio.Event, limit_s: float) -> None:
     event.clear()
 
 
+async def until_connected(bus: Bus) -> None:
+    while not bus.connected:
+        await asyncio.sleep(POLL_S)
+
+
 class Background:
     """Jobs that run beside a service's main line, and whose first error ends it."""
 
@@ -168,12 +173,17 @@ class Service:
         await race(take_up(), others.watch())
 
     async def _survive(self, serve: Callable[[RunLog], Job], registration: RunRegistration) -> None:
-        try:
-            await self._serve(serve, registration)
-        except PronyError as error:
-            self.log.error(error.cause, fix=error.fix, run=registration.plan.run)
-        except Exception:
-            self.log.exception("a run failed; the others go on", run=registration.plan.run)
+        """After a long outage of the bus, the run is taken up again from its log."""
+        while True:
+            try:
+                return await self._serve(serve, registration)
+            except PronyError as error:
+                self.log.error(error.cause, fix=error.fix, run=registration.plan.run)
+            except Exception:
+                self.log.exception("a run failed; the others go on", run=registration.plan.run)
+            if self.bus.connected:
+                return None
+            await until_connected(self.bus)
 
     async def _serve(self, serve: Callable[[RunLog], Job], registration: RunRegistration) -> None:
         run = registration.plan.run

@@ -58,5 +58,8 @@ def flags_from_keywords(command: str, keywords: Mapping[str, object]) -> FlagVal
             raise UsageError(f"{keyword} must be True or False.", "Correct that value.")
         else:
             fix = fix_for_unknown(f"--{name}", by_spelling, f"See prony {command} --help-all.")
-            raise UsageError(f"{command}() has no keyword {keyword}: each keyword is the name of a flag.", fix)
+            raise UsageError(
+                f"{command}() has no keyword {keyword}: write --some-flag as some_flag.",
+                fix,
+            )
     return flags

@@ -9,19 +9,33 @@ from typing import Any
 import msgspec
 
 from prony_common.errors import NotOffered, UsageError
+from prony_common.masking import is_secret
 from prony_common.submitting import BenchmarkKind
 from prony_plan.flags import FlagValues, refuse_contradictions
 from prony_plan.host import Host
 from prony_plan.options import Options, options_of, typed_section
 from prony_plan.schema import Config
+from prony_plan.secrets import SECRET_FIELD
 from prony_plan.settings.launch import Launch
 from prony_plan.spellings import Setting, settings_in
 from prony_plan.yaml_files import load_documents
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-?([^}]*))?\}")
+HEADERS = re.compile(r"(^|\.)(headers?|H)(\.|$)")
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,15})(\.\d+)?")
 # A payload template is rendered for each request, and a file's rows are sent as they are.
 NOT_RENDERED = ("template", "payload_template", "records")
+
+
+def _refuse_exposed_secrets(text: str, path: str, host: Host) -> None:
+    """Other settings are stored in the results, sent in events and quoted in errors."""
+    for match in VARIABLE.finditer(text):
+        before = text[: match.start()]
+        field_name = before.rstrip(": ") or path.rpartition(".")[2]
+        is_hidden = HEADERS.search(path) or SECRET_FIELD.search(field_name) or ("url" in path and "?" in before)
+        if is_secret(match[1], host.environment.get(match[1], "")) and (not is_hidden or path.startswith("variables")):
+            cause = f"{match[0]} is named like a secret, and {path[:200]} would make it public."
+            raise UsageError(cause, "Use it only as the API key, a header's value or a URL's query.")
 
 
 def expand_environment(document: Any, source: str, host: Host) -> Any:
@@ -37,14 +51,18 @@ def expand_environment(document: Any, source: str, host: Host) -> Any:
             f"{source} uses {match[0]}, which is not set.", f"Export it, or write ${{{match[1]}:default}}."
         )
 
-    def expand(value: Any) -> Any:
+    def expand(value: Any, path: str) -> Any:
         if isinstance(value, dict):
-            return {str(key): expand(inner) for key, inner in value.items()}
+            return {str(key): expand(inner, f"{path}.{key}".lstrip(".")) for key, inner in value.items()}
         if isinstance(value, list):
-            return [expand(inner) for inner in value]
-        return VARIABLE.sub(variable, value) if isinstance(value, str) else value
+            return [expand(inner, path) for inner in value]
+        if not isinstance(value, str):
+            return value
+        if host.restricted:
+            _refuse_exposed_secrets(value, path, host)
+        return VARIABLE.sub(variable, value)
 
-    return expand(document)
+    return expand(document, "")
 
 
 def read_document(file: str, host: Host) -> Any:

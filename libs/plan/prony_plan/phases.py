@@ -241,7 +241,7 @@ class PhasePlanner:
             due = times.count_until(int(phase.duration * SECOND))
             sessions = min(due, sessions or due)
             if not sessions:
-                raise UsageError(f"No request falls due within {asked.name('duration')}.", "Raise it, or the rate.")
+                raise UsageError(f"No request is scheduled within {asked.name('duration')}.", "Raise it, or the rate.")
         if not phase.multi_turn:
             return replace(phase, requests=min(filter(None, (sessions, requests)), default=None))
         if not sessions and not requests:

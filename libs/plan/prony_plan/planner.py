@@ -169,6 +169,7 @@ class Planner:
             telemetry=run.telemetry,
             gated=run.config.endpoint.server_profiler.enabled,
             input_config=input_config(run.config, endpoint, workload, phases, run.export),
+            submitted=run.benchmark.command == "submit",
             command=public_command(run.benchmark.command, run.benchmark.flags, endpoint.urls),
             server=probed.owner,
             notes=run.notes,

@@ -186,7 +186,7 @@ class Probe:
         elif status < 300:
             self._judge(reply, body, "max_completion_tokens" in request)
         elif not self._patient and (status in (408, 429) or (status >= 500 and status != 501)):
-            self._note(f"{self._said(status, body)} Going on, since that may be temporary.")
+            self._note(f"{self._said(status, body)} That may be temporary, so the run continues.")
         else:
             raise PronyError(self._said(status, body), self._fix(status, body))
 

@@ -30,7 +30,7 @@ def _export(options: Options) -> Export:
     prefix = config.prefix and re.sub(r"\.(jsonl?|csv)$", "", config.prefix)
     if prefix is not None and not re.fullmatch(r"\w[\w .+=-]{0,150}", prefix):
         cause = f"{options.name('artifacts.prefix')} must be a plain file name."
-        raise UsageError(cause, "Give the folder with --artifact-dir.")
+        raise UsageError(cause, "Use no slash in it.")
     return Export(level, prefix, config.slice_duration)
 
 
@@ -69,7 +69,9 @@ class CheckedRun:
         limited += [(self.options.name("slo"), target.metric.tag, target.text) for target in self.targets]
         for name, tag, text in limited:
             if tag.startswith(NEEDS_STREAMING) and not self.endpoint.streaming:
-                raise UsageError(f"{name} limits {text}, which only a stream has.", "Drop it, or turn streaming on.")
+                raise UsageError(
+                    f"{name} limits {text}, which only a stream has.", "Remove that limit, or turn streaming on."
+                )
 
     def note(self, text: str) -> None:
         if text not in self.notes:

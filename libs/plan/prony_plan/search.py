@@ -30,7 +30,9 @@ class CheckedSearch:
         self.secrets = secrets
         self.search = series_config(benchmark.raw).search
         self._check_settings()
-        self.first = CheckedRun(benchmark, benchmark.raw.options(self._overrides({self.search.over: 1})), secrets)
+        # This run is only checked. Its rate is high, so that a request is due even within a short duration.
+        load = {"rate": 1000} if self.search.over == "rate" else {"concurrency": 1}
+        self.first = CheckedRun(benchmark, benchmark.raw.options(self._overrides(load)), secrets)
         self._check_targets(self.first.targets)
         measured = [phase.config for phase in self.first.phases if phase.config.kind == "profiling"]
         if measured[1:] or self.first.export.level == "summary":

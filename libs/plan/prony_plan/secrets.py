@@ -42,7 +42,8 @@ class Secrets:
         what = {"api-key": "The API key", "query": "A URL's query"}.get(secret.place, f"The value of {secret.name}")
         raise UsageError(
             f"{what} is a secret, and secrets must not travel on the bus.",
-            "Write ${NAME} as the whole value. Start the scheduler with --offer-env NAME, "
+            "Write ${NAME} as the whole value or query, and put any prefix such as Bearer into the variable. "
+            "Start the scheduler with --offer-env NAME, "
             "and set NAME for the scheduler, the workers and the telemetry service.",
         )
 

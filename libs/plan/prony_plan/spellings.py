@@ -127,9 +127,16 @@ def _phases(phases: Any, name: str) -> Iterator[Setting]:
         given = dict(phase) if isinstance(phase, dict) else {}
         own_name = f"{name}[{number}]"
         title = str(given.pop("name", given.get("kind", "profiling")))
-        if not given or not PHASE_NAME.fullmatch(title) or title in titles or number == MAX_PHASES:
-            fix = f"Give at most {MAX_PHASES} phases, each with settings and its own name of letters, digits, - and _."
-            raise UsageError(f"{own_name} cannot be run.", fix)
+        if number == MAX_PHASES:
+            raise UsageError(f"{name} has more than {MAX_PHASES} phases.", "Give fewer.")
+        if not given:
+            raise UsageError(f"{own_name} has no settings.", "Give it a load, such as concurrency: 8.")
+        if not PHASE_NAME.fullmatch(title):
+            raise UsageError(
+                f"{own_name} has a name that cannot be used.", "Give it its own name of letters, digits, - and _."
+            )
+        if title in titles:
+            raise UsageError(f"{own_name} is named {title}, as an earlier phase is.", "Give each phase its own name.")
         titles.add(title)
         given.setdefault("kind", "warmup" if title == "warmup" else "profiling")
         for setting in _settings(given, "profiling", own_name):

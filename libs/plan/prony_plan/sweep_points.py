@@ -51,6 +51,11 @@ def is_list(setting: Setting) -> bool:
     return several and as_profiling(setting.path) in NUMBERS
 
 
+def _latest(raw: RawConfig) -> list[Setting]:
+    """A flag replaces the file's value, even a list."""
+    return list({each.path: each for each in raw.settings}.values())
+
+
 def series_config(raw: RawConfig) -> Config:
     return raw.sections("sweep.", "multi_run.", "search.")
 
@@ -59,7 +64,7 @@ def is_sweep(raw: RawConfig) -> bool:
     """Repeats count as a sweep of one point."""
     config = series_config(raw)
     repeats = config.multi_run.num_runs > 1 or config.multi_run.convergence.metric
-    return bool(repeats or config.sweep.parameters or config.sweep.runs or any(map(is_list, raw.settings)))
+    return bool(repeats or config.sweep.parameters or config.sweep.runs or any(map(is_list, _latest(raw))))
 
 
 def is_search(raw: RawConfig) -> bool:
@@ -125,13 +130,16 @@ def _named_axis(raw: RawConfig, name: str, values: list[Any], flagged: dict[str,
 
 
 def _axes(raw: RawConfig, config: Config) -> list[SweepAxis]:
-    latest = {each.path: each for each in raw.settings}.values()
+    latest = _latest(raw)
     listed = sorted(map(listed_axis, filter(is_list, latest)), key=lambda axis: axis.path)
     flagged = {each.path: each.name for each in latest if each.name.startswith("--")}
     axes = [*(_named_axis(raw, name, values, flagged) for name, values in config.sweep.parameters.items()), *listed]
     for axis in axes:
-        if not axis.values or len(set(map(repr, axis.values))) < len(axis.values):
-            raise UsageError(f"The sweep over {axis.title} needs values, each once.", "For repeats, add --repeats N.")
+        if not axis.values:
+            raise UsageError(f"The sweep over {axis.title} has no values.", "Give a list, such as 1,8,64.")
+        if len(set(map(repr, axis.values))) < len(axis.values):
+            cause = f"The sweep over {axis.title} has a value twice."
+            raise UsageError(cause, "Give each once. To run every point several times, add --repeats N.")
     titles = [axis.title for axis in axes]
     return [axis._replace(title=axis.path) if titles.count(axis.title) > 1 else axis for axis in axes]
 

@@ -52,7 +52,10 @@ def load_documents(
         raise UsageError(f"Cannot read {path}: {error.strerror}.", fix) from None
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a key
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line}: {error.problem}.", "Correct the YAML; indent with spaces.") from None
+        how = (
+            "Keep only one." if str(error.problem).endswith("given twice") else "Correct the YAML; indent with spaces."
+        )
+        raise UsageError(f"{path}{line}: {error.problem}.", how) from None
     except yaml.YAMLError:
         raise UsageError(f"{path} is not text in UTF-8 or UTF-16.", "Save it as UTF-8.") from None
     except (RecursionError, ValueError):

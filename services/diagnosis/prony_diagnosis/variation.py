@@ -67,8 +67,8 @@ def cold_start(evidence: Evidence) -> Finding | None:
     return finding(
         "cold-start",
         "The server began cold",
-        f"The first {len(early):,} requests had a {metric.title.split(' ', 1)[1]} of {number(first)} ms, against "
-        f"{number(settled)} ms in the run's second half.",
+        f"In the first wave of requests ({len(early):,}), the {metric.title.split(' ', 1)[1]} was {number(first)} ms, "
+        f"against {number(settled)} ms in the run's second half.",
         "Add a warm-up, such as --warmup-duration 30s, unless the cold start is what you want to measure.",
         rank=(0.6, 0.7),
         strength=1 - settled / first,

@@ -1,5 +1,6 @@
 """When a run should be stopped, because it can no longer meet what was asked of it."""
 
+from prony_common.catalogue import METRICS
 from prony_common.events import RunProgress
 from prony_records.collector import Collector
 
@@ -16,7 +17,9 @@ def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
     if phase.kind != "profiling" or completed < max(FEWEST_COMPLETED, phase.concurrency or 0):
         return None
     if limit is not None and now.failed > limit * completed:
-        return f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {limit:g}."
+        return (
+            f"Stopped early: {now.failed:,} of {completed:,} requests failed, over the threshold of {100 * limit:g}%."
+        )
     if now.fraction_done >= 1:
         return None
     expected = phase.requests or MARGIN * completed / max(now.fraction_done, 1e-3)
@@ -28,5 +31,6 @@ def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
             over_limit = sum((chunk > ceiling.limit).sum() for chunk in values.chunks())
             broken = over_limit > ceiling.share * expected + 2
         if broken:
-            return f"Stopped early: {ceiling.tag} can no longer meet its target of {ceiling.limit:g}."
+            target = f"{ceiling.limit:g} {METRICS[ceiling.tag].unit}"
+            return f"Stopped early: {ceiling.tag} can no longer meet its target of {target}."
     return None

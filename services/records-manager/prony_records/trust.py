@@ -112,7 +112,7 @@ def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int, de
     if stop_reason:
         yield stop_reason
     if ledger.lost:
-        yield f"{ledger.lost:,} requests were lost with a worker. Some of them may have reached the server."
+        yield f"Requests were lost with a worker: {ledger.lost:,}. They may have reached the server."
     if departures and not stop_reason:
         yield (
             "A worker was shut down under load. Its requests in flight were cancelled, and its part of the load "

@@ -13,8 +13,10 @@ from pathlib import Path
 
 import msgspec
 
+from prony_analysis.search import HISTORY_FILE
+from prony_analysis.sweeps import STATE_FORMAT, SeriesState
 from prony_common.errors import PronyError
-from prony_common.files import PHASE_MANIFEST, PHASES, READY_MARKER, file_names, write_atomically
+from prony_common.files import PHASE_MANIFEST, PHASES, READY_MARKER, SERIES_FILE, file_names, write_atomically
 from prony_common.live import WORK
 from prony_common.plan import LOG_FORMAT, Endpoint, Phase, Plan
 
@@ -92,6 +94,8 @@ def move_aside(folder: Path, names: Iterable[str], note: Callable[[str], None]) 
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).rename(aside / name)
         note(f"The earlier results in this folder were moved to {aside}.")
+        if (aside / UNFINISHED_FILE).exists():
+            note(f"That run was cut off. To get its results: prony recover {aside}")
 
 
 @contextmanager
@@ -113,11 +117,27 @@ def run_files(plan: Plan) -> list[str]:
     return [*file_names(plan.export.prefix), *OTHER_FILES]
 
 
+def series_state(folder: Path) -> SeriesState:
+    """Of the sweep or the search in this folder. It is empty if there is none."""
+    try:
+        state = msgspec.json.decode((folder / SERIES_FILE).read_bytes(), type=SeriesState)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return SeriesState()
+    return state if state.format_version == STATE_FORMAT else SeriesState()
+
+
+def series_files(folder: Path) -> list[str]:
+    # The state is a file that anyone may have edited, so only plain names are taken from it.
+    entries = series_state(folder).entries
+    own = [entry for entry in entries if entry == Path(entry).name and entry not in ("", "..", "earlier")]
+    return [SERIES_FILE, HISTORY_FILE, *own]
+
+
 def claim_for_run(folder: Path, plan: Plan, bus: str | None, note: Callable[[str], None], until: ExitStack) -> None:
     from prony_common.bus.jetstream import public_address
 
     with claiming(folder, until):
-        move_aside(folder, run_files(plan), note)
+        move_aside(folder, [*run_files(plan), *series_files(folder)], note)
     with writing_in(folder):
         unfinished = Unfinished(plan, bus and public_address(bus), plan.max_error_rate)
         write_atomically(folder / UNFINISHED_FILE, msgspec.json.encode(unfinished))
@@ -130,6 +150,9 @@ def read_unfinished(folder: Path) -> Unfinished:
     except (FileNotFoundError, NotADirectoryError):
         if (folder / READY_MARKER).exists():
             raise PronyError(f"The run in {folder} has its results, so there is nothing to recover.") from None
+        if (folder / SERIES_FILE).exists():
+            cause = f"{folder} holds a sweep or a search, whose runs are not recovered."
+            raise PronyError(cause, "Run the same command again. A sweep resumes where it stopped.") from None
         raise PronyError(f"{folder} holds no unfinished run.", "Give the run's artifact folder.") from None
     except (OSError, msgspec.DecodeError) as error:
         raise PronyError(f"Cannot read {path}: {error}.") from None

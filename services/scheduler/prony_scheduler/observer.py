@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Summary
-from prony_analysis.search import Trial
+from prony_analysis.search import Search, Trial
+from prony_analysis.sweeps import Sweep
 from prony_common.events import RunProgress
 from prony_common.findings import Finding
 from prony_common.outcomes import Outcome
@@ -38,6 +39,9 @@ class Observer:
 
     def trial_finished(self, number: int, label: str, trial: Trial) -> None:
         """After each run of a search."""
+
+    def ended_early(self, result: Sweep | Search) -> None:
+        """What a sweep or a search had measured, before its error is raised."""
 
     def should_stop(self) -> bool:
         """Asked before each run, and during pauses."""

@@ -169,6 +169,7 @@ class Searcher:
         found.outcome = ended_as(found.outcome, outcome_of_error(error))
         with suppress(PronyError):  # the first error is the one to report
             self._series.finish(HISTORY_FILE, found, found.outcome)
+        self._runner.observer.ended_early(found)
         return error
 
     def run(self) -> Search:

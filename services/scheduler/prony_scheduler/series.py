@@ -4,11 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from prony_analysis.search import HISTORY_FILE
-from prony_analysis.sweeps import STATE_FORMAT, SeriesState
+from prony_analysis.sweeps import SeriesState
 from prony_common.announcing import sweep_finished, sweep_phase
 from prony_common.errors import PronyError
 from prony_common.events import SweepStarted
@@ -44,23 +42,14 @@ class SeriesFolder:
         runner.announce(SweepStarted(self.id, plan.namespace, plan.endpoint.models, plan.endpoint.urls))
 
     def _take_over(self, state: SeriesState, resume: bool, note: Callable[[str], None]) -> SeriesState:
-        earlier = self._earlier()
+        earlier = artifacts.series_state(self.root)
         if resume and earlier.fingerprint == state.fingerprint and not earlier.finished:
             artifacts.discard_work(self.root)
             (self.root / SWEEP_FILE).unlink(missing_ok=True)  # it says that the sweep was interrupted
             return replace(state, done=earlier.done)
-        # The earlier state is a file that anyone may have edited, so only plain names are taken from it.
-        own = [entry for entry in earlier.entries if entry == Path(entry).name and entry not in ("", "..", "earlier")]
         lone_run = [*file_names(), *artifacts.OTHER_FILES]
-        artifacts.move_aside(self.root, [SERIES_FILE, HISTORY_FILE, *own, *state.entries, *lone_run], note)
+        artifacts.move_aside(self.root, [*artifacts.series_files(self.root), *state.entries, *lone_run], note)
         return state
-
-    def _earlier(self) -> SeriesState:
-        try:
-            state = msgspec.json.decode((self.root / SERIES_FILE).read_bytes(), type=SeriesState)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return SeriesState()
-        return state if state.format_version == STATE_FORMAT else SeriesState()
 
     def save(self) -> None:
         self.write("", {SERIES_FILE: pretty_json(self.state)})

@@ -9,10 +9,11 @@ import msgspec
 
 from prony_common import subjects
 from prony_common.announcing import OMITTED
-from prony_common.bus import Message
+from prony_common.bus import Bus, Message
 from prony_common.errors import PronyError
 from prony_common.messages import Finished, RunRegistration, Stop, Submit
 from prony_common.observe import span, trace_headers
+from prony_common.plan import Plan
 from prony_common.runlog import RunLog
 from prony_common.service import (
     DIAGNOSIS,
@@ -30,9 +31,17 @@ from prony_common.service import (
 
 RUN_SERVICES = [TIMING_MANAGER, WORKER_GROUP_MANAGER, RECORDS_MANAGER, RESULTS_SIDECAR, TELEMETRY, DIAGNOSIS]
 REMEMBERED_RUNS = 100
+ADOPTION_S = 10
 
 Watchdog = Callable[[RunLog], Job]
 """Runs beside a run. It raises when the run cannot go on."""
+
+
+async def shared_runs(bus: Bus) -> list[Plan]:
+    """Those that the long-lived services have been given, and have not finished."""
+    stored = [await bus.get(key) for key in await bus.keys()]
+    plans = [msgspec.json.decode(each, type=RunRegistration).plan for each in stored if each]
+    return [plan for plan in plans if plan.namespace == subjects.SHARED_NAMESPACE]
 
 
 class Scheduler:
@@ -55,6 +64,15 @@ class Scheduler:
     async def serve(self, runs: subjects.Subjects) -> NoReturn:
         async with self._service.handling(runs.submit, Submit, self._submit):
             await self._jobs.watch()
+
+    async def adopt_runs(self) -> NoReturn:
+        """Takes up the runs whose caller is gone, so that their logs are removed when they end."""
+        bus = self._service.bus
+        while True:
+            with suppress(PronyError, msgspec.DecodeError):
+                for plan in await shared_runs(bus):
+                    await self._submit(Submit(plan, again=True), Message("", b"", {}))
+            await asyncio.sleep(ADOPTION_S)
 
     async def _submit(self, submit: Submit, message: Message) -> Finished | None:
         log = RunLog(self._service.bus, submit.plan)
@@ -86,6 +104,9 @@ class Scheduler:
                 if finished.summary:
                     await log.remove()
             except PronyError as error:
+                if not log.bus.connected:  # it is taken up again when the bus is back
+                    self._service.runs.discard(run)
+                    return
                 finished = Finished(error=error.cause, fix=error.fix)
             verdict = finished.summary["verdict"] if finished.summary else "error"
             self._service.log.info("run ended", run=run, verdict=verdict, error=finished.error)

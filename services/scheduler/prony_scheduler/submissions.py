@@ -1,7 +1,6 @@
 """Benchmarks that other services submit over the bus. They run one at a time, in the order of arrival."""
 
 import asyncio
-import signal
 import sys
 from collections import deque
 from contextlib import suppress
@@ -12,32 +11,25 @@ import msgspec
 
 from prony_common import subjects
 from prony_common.announcing import announcement, last_event, sweep_finished, sweep_phase
-from prony_common.bus import Bus, Message, NoAnswer
+from prony_common.bus import Bus, Message
 from prony_common.errors import PronyError
-from prony_common.messages import RunRegistration, Stop
+from prony_common.messages import Stop
 from prony_common.outcomes import EXIT_CODES, Outcome, outcome_of_exit
 from prony_common.processes import describe_exit
 from prony_common.refusals import Refused
 from prony_common.runlog import RunLog
-from prony_common.service import (
-    RECORDS_MANAGER,
-    RESULTS_SIDECAR,
-    TIMING_MANAGER,
-    WORKER_GROUP_MANAGER,
-    Service,
-    race,
-    wait_for_event,
-)
+from prony_common.service import Service, race, until_connected, wait_for_event
 from prony_common.submitting import Accepted, BenchmarkKind, Cancel, Cancelling
 from prony_plan.checking import kind_of
 from prony_plan.planner import new_id
 from prony_plan.submission import Offer, Submission, check_submission
-from prony_scheduler.service import Scheduler
+from prony_scheduler.needed_services import check_services
+from prony_scheduler.service import Scheduler, shared_runs
 
 MAX_WAITING = 100
 STOP_LIMIT_S = 30
 SHUTDOWN_LIMIT_S = 5
-NEEDED_SERVICES = (TIMING_MANAGER, WORKER_GROUP_MANAGER, RECORDS_MANAGER, RESULTS_SIDECAR)
+RECONNECT_S = 5  # the time that other clients get to join a bus that is back
 CANCELLED = outcome_of_exit(EXIT_CODES["interrupted"], "It was cancelled.")
 SHUT_DOWN = outcome_of_exit(EXIT_CODES["interrupted"], "The scheduler was shut down before it began.")
 
@@ -74,7 +66,7 @@ class Submissions:
                 self._service.handling(subjects.SUBMIT, dict[str, Any], self._submit),
                 self._service.handling(subjects.CANCEL, Cancel, self._cancel),
             ):
-                await race(self._run_in_turn(), lose_the_scheduler())
+                await race(self._run_in_turn(), lose_the_scheduler(), scheduler.adopt_runs())
         finally:
             while self._waiting:
                 await self._announce_end(self._waiting.popleft(), SHUT_DOWN)
@@ -88,21 +80,17 @@ class Submissions:
         while True:
             while not self._waiting:
                 await wait_for_event(self._arrived, 3600)
+            if not self._service.bus.connected:
+                await self._await_bus()
+                continue
             self._running = self._waiting.popleft()
             self._running.task = asyncio.create_task(self._run(self._running))
             await asyncio.shield(self._running.task)
             self._running = None
 
-    async def _check_services(self) -> None:
-        async def answers(name: str) -> bool:
-            with suppress(NoAnswer):
-                return bool(await self._service.bus.request(subjects.service(name, "health"), b"", timeout=3))
-            return False
-
-        present = await asyncio.gather(*map(answers, NEEDED_SERVICES))
-        if missing := [name for name, is_present in zip(NEEDED_SERVICES, present, strict=True) if not is_present]:
-            cause = f"These services are not on the bus: {', '.join(missing)}."
-            raise Refused("unavailable", cause, "Start each with: prony service NAME --bus URL")
+    async def _await_bus(self) -> None:
+        await until_connected(self._service.bus)
+        await asyncio.sleep(RECONNECT_S)
 
     async def _submit(self, config: dict[str, Any], _: Message) -> Accepted:
         if len(self._waiting) >= MAX_WAITING:
@@ -110,7 +98,7 @@ class Submissions:
         submission = Submission(new_id(), config, self._offer, self._bus_url, self._results_dir)
         checked = await asyncio.to_thread(check_submission, submission)
         kind = kind_of(checked.benchmark)
-        await self._check_services()
+        await check_services(self._service.bus)
         ahead = len(self._waiting) + (1 if self._running else 0)
         self._waiting.append(Entry(submission, kind))
         self._arrived.set()
@@ -146,10 +134,12 @@ class Submissions:
         try:
             unannounced = msgspec.json.decode(said, type=Outcome | None)
         except msgspec.DecodeError:
-            reason = f"Its process {describe_exit(status)}."
+            reason = f"The process that ran the benchmark {describe_exit(status)}."
             unannounced = CANCELLED if entry.cancelled.is_set() else outcome_of_exit(EXIT_CODES["failed"], reason)
-            await stop_runs_of(self._service.bus, entry.submission.id)
         if unannounced:
+            if not self._service.bus.connected:
+                await self._await_bus()
+            await stop_runs_of(self._service.bus, entry.submission.id, unannounced.reason)
             await self._announce_end(entry, unannounced)
 
     async def _announce_end(self, entry: Entry, outcome: Outcome) -> None:
@@ -164,20 +154,20 @@ class Submissions:
         await self._service.bus.publish(*message)
 
 
-async def stop_runs_of(bus: Bus, id: str) -> None:
-    """The services would finish the run of a process that died, and nobody could cancel it."""
+async def stop_runs_of(bus: Bus, id: str, reason: str) -> None:
+    """The services would go on with a run whose process has ended, and nobody could cancel it."""
     with suppress(PronyError):
-        for key in await bus.keys():
-            stored = await bus.get(key)
-            plan = msgspec.json.decode(stored, type=RunRegistration).plan if stored else None
-            if plan and id in (plan.run, plan.sweep):
-                await RunLog(bus, plan).append(Stop("The process that ran the benchmark died."))
+        for plan in await shared_runs(bus):
+            if id in (plan.run, plan.sweep):
+                await RunLog(bus, plan).append(Stop(reason))
 
 
 async def _stop_when_cancelled(entry: Entry, process: asyncio.subprocess.Process) -> bytes:
+    """The end of its input interrupts the process. A signal could come before it is ready for one."""
+    assert process.stdin
     await entry.cancelled.wait()
-    for number in (signal.SIGINT, signal.SIGKILL):
-        with suppress(ProcessLookupError):
-            process.send_signal(number)
-        await asyncio.sleep(STOP_LIMIT_S)
+    process.stdin.close()
+    await asyncio.sleep(STOP_LIMIT_S)
+    with suppress(ProcessLookupError):
+        process.kill()
     return b""

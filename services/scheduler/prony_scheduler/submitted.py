@@ -7,17 +7,24 @@ or else the outcome, which the scheduler then announces.
 import os
 import signal
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 import msgspec
 import structlog
 
+from prony_common.bus import Bus
 from prony_common.errors import Interrupted, PronyError
 from prony_common.events import AnyEvent, SweepFinished
 from prony_common.lifeline import when_stdin_closes
+from prony_common.messages import Stop
 from prony_common.observe import configure_logs, flush_traces
 from prony_common.outcomes import Outcome, outcome_of_error
+from prony_common.plan import Plan
+from prony_common.runlog import RunLog
 from prony_plan.submission import Submission, check_submission
 from prony_scheduler.benchmarks import run_benchmark
+from prony_scheduler.needed_services import watch_services
 from prony_scheduler.observer import Observer
 from prony_scheduler.session import LongLivedServices, Session
 
@@ -32,14 +39,25 @@ class _Session(Session):
 
     def announce(self, event: AnyEvent) -> None:
         super().announce(event)
-        self.announced_end = isinstance(event, SweepFinished)
+        self.announced_end = isinstance(event, SweepFinished) and bool(self._bus and self._bus.connected)
+
+
+class _WatchedServices(LongLivedServices):
+    """Nobody watches a submitted benchmark, and others wait for it. So it does not wait for a service for ever."""
+
+    async def attend(self, bus: Bus, plan: Plan) -> NoReturn:
+        try:
+            await watch_services(bus)
+        except PronyError as error:
+            await RunLog(bus, plan).append(Stop(error.cause))
+            raise
 
 
 def _run(submission: Submission) -> Outcome | None:
-    session = _Session(LongLivedServices(submission.bus))
+    session = _Session(_WatchedServices(submission.bus))
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        # If the scheduler dies, nobody could cancel the benchmark any more.
+        # The scheduler has cancelled the benchmark, or has died.
         when_stdin_closes(lambda: os.kill(os.getpid(), signal.SIGINT))
         run_benchmark(check_submission(submission), session, _Log())
     except KeyboardInterrupt:
@@ -56,7 +74,8 @@ def main() -> None:
     unannounced = _run(submission)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     flush_traces()
-    sys.stdout.buffer.write(msgspec.json.encode(unannounced))
+    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:  # the scheduler may have died
+        output.write(msgspec.json.encode(unannounced))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from prony_scheduler.series import SeriesFolder
 from prony_scheduler.sweep_files import aggregate_files, whole_runs
 
 THRESHOLDS = {"ci_width": 0.1, "cv": 0.05, "distribution": 0.05}
-RESUME = "Run the same command to go on from there."
+RESUME = "Run the same command to resume it."
 
 
 class Sweeper:
@@ -61,8 +61,10 @@ class Sweeper:
                         self._summaries[repeat.point][folder] = stored.summary
         self._series.state.done = [folder for summaries in self._summaries for folder in summaries]
         if self._done:
-            where = f"the sweep in {self._series.root}, which has {self._done} runs"
-            self._runner.observer.note(f"Going on with {where}. --no-resume starts it again.")
+            progress = f"{self._done} of its {self._checked.run_count} runs are done"
+            self._runner.observer.note(
+                f"Resuming the sweep in {self._series.root}: {progress}. --no-resume starts it again."
+            )
 
     def _has_converged(self, point: int) -> bool:
         metric = self._checked.converging
@@ -93,7 +95,7 @@ class Sweeper:
         run = self._checked.run_of(repeat, is_warm)
         result = self._series.run(run, self._runner.plan(run), folder)
         if result.outcome.status == "interrupted":
-            raise Interrupted(f"The sweep was interrupted at {folder}.")
+            raise Interrupted(f"The sweep was interrupted during the run {folder}.")
         self._summaries[repeat.point][folder] = result.summary
         if all(check.passed for check in result.outcome.checks):
             self._series.state.done.append(folder)
@@ -101,7 +103,7 @@ class Sweeper:
         label = self._checked.points[repeat.point].label or folder
         self._runner.observer.point_finished(label, self._done, self._checked.run_count, result)
         if self._runner.interrupted:
-            raise Interrupted(f"The sweep was interrupted after {folder}.")
+            raise Interrupted(f"The sweep was interrupted after the run {folder}.")
         if not result.summary["ledger"]["succeeded"]:
             self._runner.await_server(run)
         return result.outcome.is_whole
@@ -145,6 +147,7 @@ class Sweeper:
         sweep.outcome = ended_as(sweep.outcome, outcome_of_error(error))
         with suppress(PronyError):  # the first error is the one to report
             self._series.finish(SWEEP_FILE, sweep, sweep.outcome)
+        self._runner.observer.ended_early(sweep)
         if not self._launch.id:  # a pod or a submission has no command to repeat
             error.fix = f"{error.fix} {RESUME}".lstrip()
         return error

@@ -109,7 +109,8 @@ class Coordinator:
             if self._stopping_ticks > STOPPING_TICKS:
                 entries.append(Stop(state.stop.reason, now=True))
         elif not state.starts and self._waiting_ticks > JOINING_TICKS:
-            entries.append(Stop(f"Only {len(state.live)} of {self._wanted_workers} workers joined within 10 minutes."))
+            joined = f"Only {len(state.live)} of {self._wanted_workers} workers joined within 10 minutes."
+            entries.append(Stop(f"{joined} Start more workers, or ask for fewer."))
         elif state.starts and self._waiting_ticks > NO_WORKER_TICKS:
             entries.append(Stop("All workers were gone, and no new one joined within 30 s.", now=True))
         return entries

@@ -12,6 +12,7 @@ from time import monotonic, monotonic_ns
 import msgspec
 
 from prony_common.bus import MAX_MESSAGE_BYTES, OUTAGE_LIMIT_S, BusError, NoAnswer
+from prony_common.errors import PronyError
 from prony_common.machine import raise_descriptor_limit
 from prony_common.messages import (
     Assigned,
@@ -23,6 +24,7 @@ from prony_common.messages import (
     HeartbeatReply,
     Lease,
     Revoked,
+    Stop,
 )
 from prony_common.records import Batch
 from prony_common.refusals import decode_answer
@@ -60,12 +62,20 @@ async def serve(
     gc.set_threshold(200_000)  # garbage collections would delay sends, and the load path makes no cycles
     service.registry.register(counts.GroupCounts())
 
+    async def prepare(log: RunLog, replaced: tuple[str, str] | None) -> Worker:
+        try:
+            return Worker(log, await fetch_dataset(log, results), name, number, replaced)
+        except PronyError as error:
+            if log.plan.submitted:
+                await log.append(Stop(f"A worker cannot join. {error.cause} {error.fix}"))
+            raise
+
     async def work(log: RunLog) -> None:
         nonlocal replaces
         replaced = replaces
         replaces = None  # it applies only to this process's first run
         if not owner or number < log.plan.workers:
-            await Worker(log, await fetch_dataset(log, results), name, number, replaced).run()
+            await (await prepare(log, replaced)).run()
             gc.collect()
 
     await service.serve_runs(work, owner=owner, once=once, alone=True)

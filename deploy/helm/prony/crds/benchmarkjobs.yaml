@@ -1736,6 +1736,7 @@ spec:
                       chosen:
                         type: array
                         items: {type: string}
+                  targets_unknown: {type: boolean}
                 required: [status, exit_code]
               resultsPath: {type: string}
               totalVariations: {type: integer}

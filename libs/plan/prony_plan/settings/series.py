@@ -52,7 +52,12 @@ SWEEP_FLAGS = [
         "Sweep any setting. A flag for a number also takes a list itself, as in --concurrency 1,8,64.",
         parameters,
     ),
-    Flag("--sweep-type", "sweep.type", "NAME", "grid runs every combination of the lists; zip pairs them in order."),
+    Flag(
+        "--sweep-type",
+        "sweep.type",
+        "NAME",
+        "grid runs every combination of the lists; zip pairs them in order; scenarios runs only the variants.",
+    ),
     Flag(
         "--variant --sweep-variant",
         "sweep.runs",

@@ -29,6 +29,7 @@ function top(job, live) {
     live?.findings.map(clusterFinding),
     figures.length > 0 && tiles(...figures, ["Succeeded", number(job.figures.requests)], ...failedTile(job)),
     targets(job.outcome),
+    job.outcome?.targets_unknown && notice("plain", "This result did not store its targets, so its status does not count them."),
   ];
 }
 
