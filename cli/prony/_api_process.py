@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from prony._lifeline import when_stdin_closes
 from prony._main import prepare_process
 from prony_common.errors import Interrupted, PronyError, UsageError
-from prony_common.lifeline import when_stdin_closes
 
 
 def _run(command: str, values: dict[str, Any]) -> object:

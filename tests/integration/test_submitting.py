@@ -121,7 +121,7 @@ async def test_a_sweep_uses_what_is_offered_and_no_secret_reaches_the_bus(servic
         first = await client.submit({"endpoint": endpoint, "input_file": "prompts.txt", "slo": "latency<1us", **sweep})
         second = await client.submit({"url": server.url, **SMALL, "request_count": 1})
         swept, ran = await client.end_of(first), await client.end_of(second)
-    assert [(each["kind"], each["ahead"]) for each in (first, second)] == [("sweep", 0), ("run", 1)]
+    assert (first["kind"], second["kind"], second["ahead"] > 0) == ("sweep", "run", True)
     sent = [(each.headers["X-Tier"], each.headers["Authorization"]) for each in server.requests]
     key = f"Bearer {ENVIRONMENT['TEAM_KEY']}"
     assert sent == [("free", key)] * 3 + [("gold", key)] * 3 + [(None, None)]

@@ -37,6 +37,8 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
                 return
             written = await collect(log, results, records.inc)
         except PronyError as error:
+            if not log.bus.connected:
+                raise  # the log is still there when the bus is back
             service.log.error(error.cause)
             await log.append(Abandoned(error.cause, error.fix))
         else:

@@ -28,16 +28,21 @@ async def check_services(bus: Bus) -> None:
         raise Refused("unavailable", cause, "Start each with: prony service NAME --bus URL")
 
 
+async def await_services(bus: Bus, limit_s: float = AWAY_LIMIT_S) -> None:
+    """Raises if one stays away for longer than a restart takes. Time without the bus does not count."""
+    deadline = monotonic() + limit_s
+    while True:
+        try:
+            return await check_services(bus)
+        except Refused:
+            if not bus.connected:
+                deadline = monotonic() + limit_s
+            elif monotonic() > deadline:
+                raise
+        await asyncio.sleep(min(CHECK_S, limit_s))
+
+
 async def watch_services(bus: Bus, limit_s: float = AWAY_LIMIT_S) -> NoReturn:
-    """Raises when one has been away for longer than a restart takes. Time without the bus does not count."""
-    complete_at = monotonic()
     while True:
         await asyncio.sleep(min(CHECK_S, limit_s))
-        try:
-            await check_services(bus)
-        except Refused:
-            if bus.connected and monotonic() - complete_at > limit_s:
-                raise
-            if bus.connected:
-                continue
-        complete_at = monotonic()
+        await await_services(bus, limit_s)

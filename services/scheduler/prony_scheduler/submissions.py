@@ -12,9 +12,9 @@ import msgspec
 from prony_common import subjects
 from prony_common.announcing import announcement, last_event, sweep_finished, sweep_phase
 from prony_common.bus import Bus, Message
-from prony_common.errors import PronyError
+from prony_common.errors import Interrupted, PronyError
 from prony_common.messages import Stop
-from prony_common.outcomes import EXIT_CODES, Outcome, outcome_of_exit
+from prony_common.outcomes import EXIT_CODES, Outcome, outcome_of_error, outcome_of_exit
 from prony_common.processes import describe_exit
 from prony_common.refusals import Refused
 from prony_common.runlog import RunLog
@@ -23,7 +23,7 @@ from prony_common.submitting import Accepted, BenchmarkKind, Cancel, Cancelling
 from prony_plan.checking import kind_of
 from prony_plan.planner import new_id
 from prony_plan.submission import Offer, Submission, check_submission
-from prony_scheduler.needed_services import check_services
+from prony_scheduler.needed_services import await_services, check_services
 from prony_scheduler.service import Scheduler, shared_runs
 
 MAX_WAITING = 100
@@ -119,6 +119,10 @@ class Submissions:
 
     async def _run(self, entry: Entry) -> None:
         """In a process of its own, so that a large input or a crash does not harm the service."""
+        try:
+            await race(await_services(self._service.bus), _until_cancelled(entry))
+        except PronyError as error:
+            return await self._announce_end(entry, outcome_of_error(error))
         pipe = asyncio.subprocess.PIPE
         command = [sys.executable, "-P", "-m", "prony_scheduler.submitted"]
         try:
@@ -160,6 +164,11 @@ async def stop_runs_of(bus: Bus, id: str, reason: str) -> None:
         for plan in await shared_runs(bus):
             if id in (plan.run, plan.sweep):
                 await RunLog(bus, plan).append(Stop(reason))
+
+
+async def _until_cancelled(entry: Entry) -> None:
+    await entry.cancelled.wait()
+    raise Interrupted(CANCELLED.reason)
 
 
 async def _stop_when_cancelled(entry: Entry, process: asyncio.subprocess.Process) -> bytes:

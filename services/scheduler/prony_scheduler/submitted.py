@@ -7,6 +7,7 @@ or else the outcome, which the scheduler then announces.
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 from typing import NoReturn
 
@@ -16,7 +17,6 @@ import structlog
 from prony_common.bus import Bus
 from prony_common.errors import Interrupted, PronyError
 from prony_common.events import AnyEvent, SweepFinished
-from prony_common.lifeline import when_stdin_closes
 from prony_common.messages import Stop
 from prony_common.observe import configure_logs, flush_traces
 from prony_common.outcomes import Outcome, outcome_of_error
@@ -53,12 +53,18 @@ class _WatchedServices(LongLivedServices):
             raise
 
 
+def _interrupt_when_stdin_closes() -> None:
+    """The scheduler has then cancelled the benchmark, or has died."""
+    with suppress(ConnectionError):
+        os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 def _run(submission: Submission) -> Outcome | None:
     session = _Session(_WatchedServices(submission.bus))
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        # The scheduler has cancelled the benchmark, or has died.
-        when_stdin_closes(lambda: os.kill(os.getpid(), signal.SIGINT))
+        threading.Thread(target=_interrupt_when_stdin_closes, daemon=True).start()
         run_benchmark(check_submission(submission), session, _Log())
     except KeyboardInterrupt:
         return None if session.announced_end else outcome_of_error(Interrupted("It was cancelled."))
@@ -74,7 +80,7 @@ def main() -> None:
     unannounced = _run(submission)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     flush_traces()
-    with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:  # the scheduler may have died
+    with suppress(ConnectionError), open(1, "wb", closefd=False) as output:  # the scheduler may have died
         output.write(msgspec.json.encode(unannounced))
 
 
