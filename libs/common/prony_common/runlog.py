@@ -4,15 +4,21 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from uuid import uuid4
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
 from prony_common.bus import Bus
-from prony_common.messages import Abandoned, AnyEntry, BatchPart, Finished, Order, Scrape, Written
+from prony_common.messages import Abandoned, AnyEntry, BatchPart, Finished, Order, RunRegistration, Scrape, Written
 from prony_common.observe import trace_headers
 from prony_common.plan import Plan
 from prony_common.subjects import Subjects
 
 _decode = msgpack.Decoder(AnyEntry).decode
+
+
+async def registered_runs(bus: Bus) -> list[Plan]:
+    """Those whose logs are on the bus."""
+    stored = [await bus.get(key) for key in await bus.keys()]
+    return [json.decode(each, type=RunRegistration).plan for each in stored if each]
 
 
 class RunLog:
@@ -40,6 +46,11 @@ class RunLog:
         async with aclosing(self.bus.follow(self.subjects.log_name, subject)) as messages:
             async for message in messages:
                 yield message and _decode(message.data)
+
+    async def finished(self) -> Finished:
+        """Waits until the run's results are verified, or are known not to come."""
+        async with aclosing(self.follow(self.subjects.results)) as entries:
+            return await anext(entry async for entry in entries if isinstance(entry, Finished))
 
     async def remove(self) -> None:
         await self.bus.delete(self.plan.run)

@@ -1,7 +1,6 @@
 """The diagnosis service on the bus: it explains a run once its files are written."""
 
 import asyncio
-from contextlib import aclosing
 from pathlib import Path
 
 from prony_analysis.runs import load_run
@@ -9,7 +8,6 @@ from prony_common.bus import Message
 from prony_common.errors import PronyError
 from prony_common.files import file_names
 from prony_common.findings import Finding
-from prony_common.messages import Finished
 from prony_common.runlog import RunLog
 from prony_common.service import Service
 from prony_diagnosis.explain import explain
@@ -30,10 +28,7 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
                 found.labels(finding.id).inc()
             return findings
 
-        async with (
-            service.handling(log.subjects.explain, type(None), answer),
-            aclosing(log.follow(log.subjects.results)) as entries,
-        ):
-            await anext(entry async for entry in entries if isinstance(entry, Finished))
+        async with service.handling(log.subjects.explain, type(None), answer):
+            await log.finished()
 
     await service.serve_runs(attend, owner=owner)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import NoReturn
 
 import msgspec
@@ -14,7 +14,7 @@ from prony_common.errors import PronyError
 from prony_common.messages import Finished, RunRegistration, Stop, Submit
 from prony_common.observe import span, trace_headers
 from prony_common.plan import Plan
-from prony_common.runlog import RunLog
+from prony_common.runlog import RunLog, registered_runs
 from prony_common.service import (
     DIAGNOSIS,
     RECORDS_MANAGER,
@@ -39,9 +39,7 @@ Watchdog = Callable[[RunLog], Job]
 
 async def shared_runs(bus: Bus) -> list[Plan]:
     """Those that the long-lived services have been given, and have not finished."""
-    stored = [await bus.get(key) for key in await bus.keys()]
-    plans = [msgspec.json.decode(each, type=RunRegistration).plan for each in stored if each]
-    return [plan for plan in plans if plan.namespace == subjects.SHARED_NAMESPACE]
+    return [plan for plan in await registered_runs(bus) if plan.namespace == subjects.SHARED_NAMESPACE]
 
 
 class Scheduler:
@@ -100,7 +98,7 @@ class Scheduler:
                     if submit.again:
                         raise PronyError(f"The run {run} is no longer on the bus.", "Look for it in --results-dir.")
                     await self._register(log)
-                finished = await race(self._await_end(log), self._watch(log))
+                finished = await race(log.finished(), self._watch(log))
                 if finished.summary:
                     await log.remove()
             except PronyError as error:
@@ -134,7 +132,3 @@ class Scheduler:
         if self._watchdog:
             await self._watchdog(log)
         return await asyncio.Future()
-
-    async def _await_end(self, log: RunLog) -> Finished:
-        async with aclosing(log.follow(log.subjects.results)) as entries:
-            return await anext(entry async for entry in entries if isinstance(entry, Finished))

@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
 import uvloop
 from msgspec.structs import replace
 
@@ -17,10 +16,10 @@ from prony_common.errors import PronyError, UsageError
 from prony_common.events import RunProgress
 from prony_common.files import READY_MARKER, file_names
 from prony_common.live import WORK
-from prony_common.messages import Finished, RunRegistration, Stop
+from prony_common.messages import Stop
 from prony_common.outcomes import Outcome, ended_as, outcome_of_error, outline
 from prony_common.plan import Plan
-from prony_common.runlog import RunLog
+from prony_common.runlog import RunLog, registered_runs
 from prony_common.service import race
 from prony_kube.controller import BUS_WAIT_S, ControllerConfig, Reason
 from prony_kube.signals import Signals
@@ -93,18 +92,12 @@ class Reporter(Observer):
 
 async def _runs_in_progress(bus_url: str, abandon: bool) -> list[Plan]:
     """Those that this container left on the bus when it was restarted."""
-
-    async def finished(log: RunLog) -> None:
-        async with aclosing(log.follow(log.subjects.results)) as entries:
-            await anext(entry async for entry in entries if isinstance(entry, Finished))
-
     async with connected(bus_url, limit_s=BUS_WAIT_S) as bus:
-        stored = [await bus.get(key) for key in await bus.keys()]
-        plans = [msgspec.json.decode(each, type=RunRegistration).plan for each in stored if each]
+        plans = await registered_runs(bus)
         if abandon:
             for log in (RunLog(bus, plan) for plan in plans):
                 await log.append(Stop("The control plane was restarted, so this point is run again."))
-                await race(finished(log), asyncio.sleep(ABANDON_LIMIT_S))
+                await race(log.finished(), asyncio.sleep(ABANDON_LIMIT_S))
                 await log.remove()
         return plans
 
