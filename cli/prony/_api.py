@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -60,11 +61,14 @@ class Run:
         return f"prony.load({str(self.folder)!r})"
 
     def __fspath__(self) -> str:
-        return str(self._stored.folder / self._stored.names.summary)
+        return str(self._stored.folder / self._loaded.names.summary)
 
     @property
     def folder(self) -> Path:
-        return self._stored.folder
+        """If its files are gone, the folder that it was loaded from."""
+        with suppress(PronyError):
+            return self._stored.folder
+        return self._loaded.folder
 
     @property
     def summary(self) -> dict[str, Any]:

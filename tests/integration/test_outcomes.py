@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import prony as api
 from support.processes import PRONY, ROOT, fetch, prony, summary_in, until
 from support.processes import serving as dashboard
 from support.scripted import good, serving, whole
+from support.stored import store_run
 
 SMALL = "--isl 8 --osl 6"
 
@@ -179,3 +181,11 @@ def test_a_benchmark_that_ends_early_still_prints_its_result(mock, tmp_path, spa
     with serving() as server:
         gone = server.url
     assert 'failures="1"' in prony(f"profile -u {gone} -o junit", cwd=tmp_path).stdout
+
+
+def test_a_run_whose_files_are_gone_keeps_its_summary_and_its_name(tmp_path):
+    run = api.load(folder := store_run(tmp_path / "run", count=20))
+    shutil.rmtree(folder)
+    assert (run.folder, str(folder) in repr(run), run.outcome.status) == (folder, True, "passed")
+    with pytest.raises(api.PronyError, match="no longer in"):
+        run.records()

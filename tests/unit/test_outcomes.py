@@ -150,3 +150,13 @@ def test_a_point_with_many_errors_is_not_the_knee():
     sweep = sweeps.conclude("", points, "concurrency")
     assert (sweep.knees, sweep.pareto_front) == (["c1"], ["c1"])
     assert "99.0% of the requests failed" in sweep.answer
+
+
+def test_a_point_with_one_incomplete_repeat_can_still_be_the_knee():
+    summaries = [summary(rate=10.0), summary(rate=19.0), summary(latency=100.0, rate=20.0)]
+    points = [sweeps.point_of(f"c{n}", {"concurrency": n + 1}, {"": each}, []) for n, each in enumerate(summaries)]
+    for point, each in zip(points, summaries, strict=True):
+        point.outcome = point_outcome(point, [each], 0.05)
+    points[1].outcome = point_outcome(points[1], [summaries[1], summary(verdict="incomplete")], 0.05)
+    sweep = sweeps.conclude("", points, "concurrency")
+    assert (sweep.knees, "requests failed" in sweep.answer) == (["c1"], False)

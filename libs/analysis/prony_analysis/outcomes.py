@@ -11,10 +11,9 @@ from prony_analysis.search import Search, Trial, bracket
 from prony_analysis.sweeps import Point, Sweep, describe, load_among
 from prony_analysis.targets import Metric, Target, number
 from prony_common.checks import Check, pass_or_fail
-from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, Answer, Axis, Outcome, OutcomeStatus
+from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, FEW_ERRORS, Answer, Axis, Outcome, OutcomeStatus
 
 WHOLE = "the run is whole"
-FEW_ERRORS = "few requests fail"
 LOAD_AXES = {"concurrency": ("concurrency", ""), "rate": ("request rate", "req/s"), "users": ("users", "")}
 SUCCEEDED = Metric("request_count")
 FAILED = Metric("error_request_count")

@@ -13,7 +13,7 @@ from prony_analysis.settings import LOADS
 from prony_analysis.targets import Metric, Target, number
 from prony_common.catalogue import METRICS
 from prony_common.checks import Check
-from prony_common.outcomes import Outcome
+from prony_common.outcomes import Outcome, has_too_many_errors
 
 SWEEP_FORMAT = 1
 STATE_FORMAT = 1
@@ -177,7 +177,7 @@ def describe(point: Point) -> str:
 
 def _has_few_errors(point: Point) -> bool:
     """Failed requests are quick and are not measured, so a point with many only seems to be good."""
-    return not point.outcome or all(check.status != "fail" for check in point.outcome.checks)
+    return not has_too_many_errors(point.outcome)
 
 
 def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:

@@ -11,6 +11,7 @@ from prony_common.errors import PronyError, printable
 OutcomeStatus = Literal["passed", "missed", "failed", "interrupted"]
 EXIT_CODES: dict[OutcomeStatus, int] = {"passed": 0, "missed": 3, "failed": 1, "interrupted": 130}
 DEFAULT_MAX_ERROR_RATE = 0.05
+FEW_ERRORS = "few requests fail"
 MAX_TEXT = 2000
 MAX_ITEMS = 100
 
@@ -60,6 +61,10 @@ class Outcome(Struct, kw_only=True):
     @property
     def is_whole(self) -> bool:
         return self.status in ("passed", "missed")
+
+
+def has_too_many_errors(outcome: Outcome | None) -> bool:
+    return any(check.name == FEW_ERRORS and check.status == "fail" for check in outcome.checks) if outcome else False
 
 
 def outcome_of_exit(exit_code: int, reason: str = "") -> Outcome:
