@@ -95,10 +95,10 @@ def _check_offer(options: argparse.Namespace) -> None:
             raise UsageError(f"--offer-env names {shown}, which is not set.", "Export it, and give only its name.")
 
 
-async def _schedule(service: Service, options: argparse.Namespace) -> None:
+async def _schedule(service: Service, options: argparse.Namespace, url: str) -> None:
     offer = Offer([str(folder.absolute()) for folder in options.offer_dir], options.offer_env, options.offer_hub)
     submissions = Submissions(service, options.bus, str(options.results_dir), offer)
-    await submissions.serve(Scheduler(service))
+    await submissions.serve(Scheduler(service), lambda: service.announce(url))
 
 
 async def _work(service: Service, options: argparse.Namespace, site: wiring.Site, forker: Forker | None) -> None:
@@ -108,8 +108,6 @@ async def _work(service: Service, options: argparse.Namespace, site: wiring.Site
             await wiring.fork_workers(forker, site, range(options.workers or usable_cores()), None, options.once)
         finally:
             await forker.terminate(SHUTDOWN_LIMIT_S)
-    elif options.name == SCHEDULER:
-        await _schedule(service, options)
     else:
         await wiring.run_services(options.results_dir, None)[options.name](service)
 
@@ -125,11 +123,12 @@ def main(arguments: list[str]) -> int:
     async def serve() -> None:
         listener, url = listen(options.host, options.port)
         async with connected(options.bus) as bus, Service(options.name, bus) as service:
-            service.log.info("listening", url=url)
-            await race(
-                _work(service, options, site, forker),
-                serve_http(monitoring_app(service.health, service.metrics), listener),
-            )
+            if options.name == SCHEDULER:
+                work = _schedule(service, options, url)
+            else:
+                await service.announce(url)
+                work = _work(service, options, site, forker)
+            await race(work, serve_http(monitoring_app(service.health, service.metrics), listener))
 
     async def serve_until_stopped() -> None:
         await race(until_signalled(signal.SIGINT, signal.SIGTERM), serve())

@@ -10,7 +10,7 @@ import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 
 from prony_common import subjects
-from prony_common.bus import Bus, BusError, LogGone, Message
+from prony_common.bus import Bus, BusError, LogGone, Message, NoAnswer
 from prony_common.errors import PronyError
 from prony_common.messages import Health, RunRegistration
 from prony_common.observe import span
@@ -27,6 +27,7 @@ DIAGNOSIS = "diagnosis"
 PROFILER = "profiler"
 
 POLL_S = 1.0
+ANNOUNCE_LIMIT_S = 10
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, None]
@@ -129,6 +130,12 @@ class Service:
     async def __aexit__(self, *_: object) -> None:
         await self._exits.aclose()
         self.log.info("stopped")
+
+    async def announce(self, url: str) -> None:
+        """Says that the service can be reached. The bus keeps order, so an answer proves the earlier subscriptions."""
+        with suppress(NoAnswer):
+            await self.bus.request(subjects.service(self.name, "health"), b"", ANNOUNCE_LIMIT_S)
+        self.log.info("listening", url=url)
 
     @asynccontextmanager
     async def handling(

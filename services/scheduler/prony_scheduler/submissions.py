@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,7 +55,7 @@ class Submissions:
         self._accepted = service.counter("submissions", "Benchmarks that were submitted and accepted", "kind")
         service.gauge("waiting_submissions", "Submitted benchmarks that wait").set_function(lambda: len(self._waiting))
 
-    async def serve(self, scheduler: Scheduler) -> None:
+    async def serve(self, scheduler: Scheduler, announce: Callable[[], Awaitable[None]]) -> None:
         """Until it is cancelled. It then interrupts what runs, for which it still needs the `scheduler`."""
         scheduling = asyncio.create_task(scheduler.serve(subjects.Subjects(subjects.SHARED_NAMESPACE, "*")))
 
@@ -66,6 +67,7 @@ class Submissions:
                 self._service.handling(subjects.SUBMIT, dict[str, Any], self._submit),
                 self._service.handling(subjects.CANCEL, Cancel, self._cancel),
             ):
+                await announce()
                 await race(self._run_in_turn(), lose_the_scheduler(), scheduler.adopt_runs())
         finally:
             while self._waiting:
