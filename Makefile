@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is quicker, but only pip reads a mirror's address from pip.conf.
 install = $(BIN)/uv pip install -q -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
 
-.PHONY: demo test pytest test-cluster test-gpu lint bench proto lock nats
+.PHONY: demo test pytest test-cluster test-servers test-gpu lint bench proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
@@ -26,6 +26,10 @@ test-cluster: .venv/.installed-dev
 	PRONY_TEST_CONTEXT="$(CONTEXT)" PRONY_TEST_IMAGE="$(IMAGE)" PRONY_TEST_RUNNER_IMAGE="$(RUNNER_IMAGE)" \
 		PRONY_TEST_RELEASED_CHART="$(RELEASED_CHART)" PRONY_TEST_RELEASED_IMAGE="$(RELEASED_IMAGE)" \
 		$(BIN)/pytest -q tests/cluster
+
+# Installs and runs NVIDIA Dynamo. VLLM, OLLAMA and ROUTER each take a command that starts that server: docs/explain.md.
+test-servers: .venv/.installed-dev nats
+	PRONY_TEST_VLLM="$(VLLM)" PRONY_TEST_OLLAMA="$(OLLAMA)" PRONY_TEST_ROUTER="$(ROUTER)" $(BIN)/pytest -q tests/servers $(ARGS)
 
 # Needs an NVIDIA GPU, nvcc, ncu and the right to read the GPU's counters.
 test-gpu: .venv/.installed-dev

@@ -8,8 +8,9 @@ import pytest
 from prony_common.messages import Scrape
 from prony_common.plan import SECOND, Source
 from prony_records import server_export
+from prony_records.gpu_signals import gpu_devices
 from prony_records.samples import Readings
-from prony_records.signals import gpu_devices, server_tracks
+from prony_records.server_signals import server_tracks
 from prony_telemetry import local_gpus
 from prony_telemetry.exposition import Differ
 from support.fixtures import DATA

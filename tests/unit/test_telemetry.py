@@ -15,8 +15,9 @@ from prony_common.messages import Scrape
 from prony_common.plan import SECOND, Source
 from prony_plan.checking import check
 from prony_records.gpu_export import joules
+from prony_records.gpu_signals import gpu_devices
 from prony_records.samples import Readings, accumulated
-from prony_records.signals import gpu_devices, server_tracks
+from prony_records.server_signals import server_tracks
 from prony_telemetry import local_gpus
 from prony_telemetry.exposition import Differ, Unreadable
 from support.processes import SHARED

@@ -10,6 +10,7 @@ from prony_common.catalogue import GPU_PLATFORMS
 from prony_common.files import file_names
 from prony_common.findings import Finding
 from prony_common.outcomes import Outcome
+from prony_common.stages import Stage
 from prony_scheduler.observer import RunResult
 
 STATISTICS = {"avg": "mean", "p50": "p50", "p90": "p90", "p95": "p95", "p99": "p99", "max": "max"}
@@ -163,6 +164,10 @@ def _files(summary: Summary, folder: str) -> list[tuple[str, str]]:
 def finding_facts(finding: Finding, label: str = "Finding") -> list[tuple[str, str]]:
     title = f"{finding.title} ({finding.id}{'; the evidence is thin' if finding.confidence == 'thin' else ''})."
     return [(label, title), ("", finding.evidence), ("Next step", finding.next_step)]
+
+
+def breakdown_facts(breakdown: list[Stage]) -> list[tuple[str, str]]:
+    return [("" if number else "Mean time", stage.text) for number, stage in enumerate(breakdown)]
 
 
 def _top_finding(findings: list[Finding]) -> list[tuple[str, str]]:

@@ -5,17 +5,22 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 TIMELINE_FORMAT = 1
+POOLS = ("prefill", "decode")
 Floats = NDArray[np.float64]
 
 
-class Track(Struct):
-    """One engine or one GPU. A counter starts at 0 and never falls. None is a missing reading."""
+class Track(Struct, omit_defaults=True):
+    """One engine, gateway or GPU. A counter starts at 0 and never falls. None is a missing reading."""
 
     name: str
     kind: str
     source: str
     time_ns: list[int]
     signals: dict[str, list[float | None]]
+    pool: str = ""
+    """One of POOLS, if the server says so."""
+    routed: bool = False
+    """It is a worker as its gateway sees it."""
 
     def __post_init__(self) -> None:
         if any(len(values) != len(self.time_ns) for values in self.signals.values()):

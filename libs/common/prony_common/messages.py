@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from prony_common.findings import Finding
 from prony_common.plan import Plan
+from prony_common.servers.settings import Settings
 
 Span = tuple[int, int, int]
 """Indices of conversations, as the start, stop and step of a range."""
@@ -145,7 +146,10 @@ class Scrape(Entry):
     """One reading of a source, as changes from the same `sampler`'s reading before it.
 
     `new_series` is a compressed list of SeriesName, which are numbered on from the earlier ones. `changed` holds such
-    numbers as uint32, and `values` a float64 for each: NaN for a series that is gone.
+    numbers as uint32, and `values` a float64 for each: NaN for a series that is gone. `process_start` is when the
+    process that answered began, in seconds since the epoch, if it says so.
+
+    An entry with `settings` is no reading. It holds what the server says of itself, and comes last.
     """
 
     source: int
@@ -158,6 +162,8 @@ class Scrape(Entry):
     new_series: bytes = b""
     changed: bytes = b""
     values: bytes = b""
+    process_start: float | None = None
+    settings: Settings | None = None
 
 
 class Written(Entry):

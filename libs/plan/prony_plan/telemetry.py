@@ -9,7 +9,7 @@ from prony_plan.options import Options
 from prony_plan.secrets import Secrets
 
 MAX_SOURCES = 64
-METRICS_PATHS = ("/metrics", "/prometheus/metrics")
+METRICS_PATHS = ("/metrics", "/prometheus/metrics", "/v1/metrics")
 USUAL_EXPORTERS = ("http://localhost:9400/metrics", "http://localhost:9401/metrics")
 GPU_LIBRARIES = {"pynvml": "pynvml", "nvml": "pynvml", "amdsmi": "amdsmi"}
 
@@ -40,7 +40,7 @@ def _given(text: str, number: int, name: str, endpoint: Endpoint, secrets: Secre
     elif parts.path.strip("/"):
         urls = [f"{base}/metrics", base]
     else:
-        urls = [f"{base}/metrics"]
+        urls = [base + path for path in (METRICS_PATHS[:1] if gpus else METRICS_PATHS)]
     return Source(urls, gpus, secrets=own or _endpoint_secrets(endpoint, base))
 
 

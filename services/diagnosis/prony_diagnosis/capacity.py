@@ -1,15 +1,16 @@
-"""Rules for a server that has more work than it can handle."""
+"""Rules for requests that wait for a place in the batch, or for room in the KV cache."""
 
 import numpy as np
 
 from prony_analysis.targets import number
 from prony_analysis.timeline import Track
 from prony_common.findings import Finding
-from prony_common.records import CLIENT_FAILURE
 from prony_diagnosis.evidence import (
     INPUT,
     ITL,
+    LATENCY,
     MIN_SAMPLES,
+    OUTPUT,
     TTFT,
     Evidence,
     finding,
@@ -17,34 +18,32 @@ from prony_diagnosis.evidence import (
     quantile,
     strongest,
 )
+from prony_diagnosis.phases import prefill_fills_the_engine
 
 WAITING_SHARE = 0.1
 QUEUED_SAMPLES = 0.25
-DYNAMO_WAITING_SHARE = 0.3  # its queue counts requests in prefill too
 KV_FULL = 0.9
-STALL_FACTOR = 4
-STALL_MS = 50
-STALL_SHARE = 0.15
-LONG_PROMPT = 1024
-BATCH_FLAGS = {
-    "vllm": "--max-num-seqs",
-    "sglang": "--max-running-requests",
-    "tgi": "--max-batch-size",
-    "llama.cpp": "--parallel",
-    "tensorrt-llm": "max_batch_size",
-    "triton": "max_batch_size",
-}
+AT_LIMIT = 0.9
+ASK_FOR_WORKERS = "Add the workers' metrics with --server-metrics to see why."
 
 
-def _queued(evidence: Evidence, track: Track) -> np.ndarray:
+def queued_samples(evidence: Evidence, track: Track) -> np.ndarray:
     waiting, running = (np.nan_to_num(evidence.timeline.during(track, name)) for name in ("waiting", "running"))
-    share = DYNAMO_WAITING_SHARE if track.kind == "dynamo" else WAITING_SHARE
-    return np.asarray((waiting > 0) & (waiting >= share * (waiting + running)))
+    return np.asarray((waiting > 0) & (waiting >= WAITING_SHARE * (waiting + running)))
+
+
+def _raise_the_limit(evidence: Evidence, running: float, track: Track | None = None) -> str:
+    if evidence.advice.flag("batch_requests") == "--continuous-batching":
+        return "Let it serve several requests at once (--continuous-batching), add a replica, or lower the load."
+    hint = evidence.advice.hint("batch_requests", track, "" if np.isnan(running) else f"it seems to be {running:.0f}")
+    return (
+        f"Raise the batch limit{hint}, add a replica, or lower the load; prony search finds the load that it can take."
+    )
 
 
 def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
-    queued = _queued(evidence, track)
-    wait_ms = evidence.server_mean_ms("queue", [track])
+    queued = queued_samples(evidence, track)
+    wait_ms = evidence.servers.wait_ms([track])
 
     def waits_less_than(limit_ms: float) -> bool:
         return wait_ms is not None and 0 < wait_ms < limit_ms
@@ -55,170 +54,161 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
         return None  # requests only wait for the engine's next step
     waiting, running = (evidence.timeline.during(track, name) for name in ("waiting", "running"))
     usual_running = median(running[queued])
-    at_limit = not usual_running < 0.8 * quantile(running, 1)  # also true if the server does not report it
-    steady = at_limit and queued.mean() >= 2 * QUEUED_SAMPLES
-    if not steady and waits_less_than(0.2 * evidence.figure("request_latency")):
+    limit = evidence.advice.amount("batch_requests", track)
+    pool = evidence.servers.pool_of(track)
+    # These comparisons are false if the server does not report how many run.
+    at_limit = not usual_running < (AT_LIMIT * limit if limit else 0.8 * quantile(running, 1))
+    if not (limit and at_limit) and (pool == "prefill" or (not pool and prefill_fills_the_engine(evidence))):
+        return None  # they wait for other prompts' prefill, and a larger batch would not shorten that
+    if not (at_limit and queued.mean() >= 2 * QUEUED_SAMPLES) and waits_less_than(0.2 * evidence.figure(LATENCY)):
         return None  # requests that arrive together wait for each other's prefill
     text = f"In {queued.mean():.0%} of {len(queued)} samples of {track.name}, requests were waiting: typically "
     text += number(median(waiting[queued]))
     text += "." if np.isnan(usual_running) else f", while {number(usual_running)} ran."
     if wait_ms:
         text += f" They waited {number(wait_ms)} ms on average."
-    flag = f" ({BATCH_FLAGS[track.kind]})" if track.kind in BATCH_FLAGS else ""
+    where = f"the {pool} pool's" if pool else "the server's"
     return finding(
         "queueing",
-        "Requests queue at the server's batch limit" if at_limit else "Requests queue in the server",
+        f"Requests queue at {where} batch limit" if at_limit else "Requests queue in the server",
         text,
-        f"Raise the batch limit{flag}, add a replica, or lower the load; prony search finds the load that it can take.",
+        _raise_the_limit(evidence, quantile(running, 1), track)
+        if at_limit
+        else "The batch is not full, so a larger one would not help. Add a replica, or lower the load.",
         rank=(0.52, 0.76) if at_limit else (0.45, 0.6),
         strength=queued.mean(),
         firm=queued.sum() >= MIN_SAMPLES // 2,
     )
 
 
-def _queueing_in_streams(evidence: Evidence) -> Finding | None:
-    """More requests are in flight than ever stream at once."""
+def _held_back(evidence: Evidence) -> tuple[float, float, str] | None:
+    """If more requests are in flight than ever stream at once: those two numbers, and sentences about them."""
     most_streaming = evidence.figure("effective_decode_concurrency", "p99")
     usual_streaming = evidence.figure("effective_decode_concurrency", "p50")
     in_flight = evidence.figure("effective_concurrency", "p50")
     median_ttft = evidence.figure(TTFT, "p50")
     best_ttft = evidence.figure(TTFT, "min")
-    if not most_streaming or usual_streaming < 0.7 * most_streaming:
+    one_at_a_time = most_streaming == 1 and any(kind.one_at_a_time for kind in evidence.advice.kinds)
+    if not most_streaming or not evidence.streamed or (usual_streaming < 0.7 * most_streaming and not one_at_a_time):
         return None
     if in_flight < max(most_streaming + 1, 1.15 * most_streaming):
         return None
-    if median_ttft < 2 * best_ttft or median_ttft - best_ttft < 0.05 * evidence.figure("request_latency", "p50"):
+    if median_ttft < 1.5 * best_ttft or median_ttft - best_ttft < 0.05 * evidence.figure(LATENCY, "p50"):
         return None
-    return finding(
-        "queueing",
-        "Requests queue at the server's batch limit",
-        f"About {number(in_flight)} requests were in flight, but no more than {number(most_streaming)} streamed at "
-        f"once. The median TTFT is {number(median_ttft)} ms, against {number(best_ttft)} ms at best.",
-        f"Raise the server's batch limit, add a replica, or keep the concurrency near {number(most_streaming)}.",
-        rank=(0.6, 0.74),
-        strength=1 - most_streaming / in_flight,
-        firm=in_flight >= 1.4 * most_streaming,
+    text = f"About {number(in_flight)} requests were in flight, but no more than {number(most_streaming)} streamed at "
+    text += f"once. The median TTFT is {number(median_ttft)} ms, against {number(best_ttft)} ms at best."
+    return in_flight, most_streaming, text
+
+
+def _queueing_in_streams(evidence: Evidence) -> Finding | None:
+    if not (held_back := _held_back(evidence)):
+        return None
+    in_flight, streaming, text = held_back
+    advice = evidence.advice
+    servers = evidence.servers
+    limit = advice.amount("batch_requests")
+    replicas = max(
+        advice.amount("workers") or 1, len(servers.doing("decode")), len(evidence.run.summary.get("by_url", []))
     )
+    one_at_a_time = streaming == replicas and any(kind.one_at_a_time for kind in advice.kinds)
+    at_limit = one_at_a_time or bool(limit and streaming >= AT_LIMIT * limit * replicas)
+    if not at_limit and (
+        prefill_fills_the_engine(evidence) or evidence.figure(TTFT, "p50") < 2 * evidence.figure(TTFT, "min")
+    ):
+        return None
+    engines = servers.reporting("waiting", servers.engines)
+    long_run = all(len(queued_samples(evidence, track)) >= MIN_SAMPLES for track in engines)
+    firm = in_flight >= 1.4 * streaming
+    if len(engines) >= replicas and long_run and not any(queued_samples(evidence, track).any() for track in engines):
+        title = "Requests queue before they reach the engine"
+        step = f"The engine's own queue was empty, so raise the limit in front of it{advice.hint('queue_limit')}."
+    elif limit and not at_limit:
+        title = "Requests queue in the server"
+        step = f"The batch limit of {number(limit)} is not reached, so the KV cache may be full. {ASK_FOR_WORKERS}"
+        firm = False
+    else:
+        title = f"Requests queue at the {'decode pool' if servers.disaggregated else 'server'}'s batch limit"
+        step = _raise_the_limit(evidence, streaming / replicas)
+        text += "" if at_limit else " A full KV cache would look the same from here."
+    return finding("queueing", title, text, step, rank=(0.6, 0.74), strength=1 - streaming / in_flight, firm=firm)
 
 
 def queueing(evidence: Evidence) -> Finding | None:
-    """The client's view counts too, since the queue may be in front of the server that was sampled."""
-    in_metrics = [_queueing_in_metrics(evidence, track) for track in evidence.servers_with("waiting")]
+    """The client's view counts too, since the queue may be in front of the engines that were sampled."""
+    engines = evidence.servers.reporting("waiting", evidence.servers.engines)
+    in_metrics = [_queueing_in_metrics(evidence, track) for track in engines]
     firm = [each for each in in_metrics if each and each.confidence == "firm"]
     return strongest(firm or [*in_metrics, _queueing_in_streams(evidence)])
 
 
-def kv_cache_full(evidence: Evidence) -> Finding | None:
-    preemptions = evidence.timeline.increase(evidence.timeline.servers, "preemptions") or 0
-    requests = evidence.figure("request_count")
-    tracks = evidence.servers_with("kv_usage")
-    usages = [np.nan_to_num(evidence.timeline.during(track, "kv_usage")) for track in tracks]
-    blocked_share = max(
-        (((usage >= KV_FULL) & _queued(evidence, track)).mean() for usage, track in zip(usages, tracks, strict=True)),
-        default=0,
+def _full_cache(evidence: Evidence, text: str, strength: float, firm: bool, track: Track | None) -> Finding:
+    advice = evidence.advice
+    quantize = f", quantize it{advice.hint('kv_cache_type', track)}" if advice.value("kv_cache_type") != "fp8" else ""
+    return finding(
+        "kv-cache-full",
+        "The KV cache is full, and requests are preempted" if evidence.preemptions else "The KV cache is full",
+        text,
+        f"{advice.more_kv_cache(track)}{quantize}, shorten the contexts, or lower the concurrency.",
+        rank=(0.77, 0.82),
+        strength=strength,
+        firm=firm,
     )
-    preempted_share = preemptions / max(1, requests)
+
+
+def _full_in_metrics(evidence: Evidence, tracks: list[Track]) -> Finding | None:
+    preemptions = evidence.preemptions
+    requests = evidence.figure("request_count")
+    # A request also waits when there is room, but not enough for its prompt.
+    blocked = []
+    for track in tracks:
+        usage = np.nan_to_num(evidence.timeline.during(track, "kv_usage"))
+        running = evidence.timeline.during(track, "running")
+        share_of_one = usage / np.where(running > 0, running, np.inf)
+        blocked.append(((usage >= KV_FULL) | (usage + share_of_one > 1)) & queued_samples(evidence, track))
+    fullest = max(range(len(tracks)), key=lambda place: blocked[place].mean(), default=None)
+    blocked_share = 0 if fullest is None else blocked[fullest].mean()
+    preempted_share = (preemptions or 0) / max(1, requests)
     if preempted_share < 0.01 and blocked_share < QUEUED_SAMPLES:
         return None
     sentences = []
-    if usages:
-        sentences.append(f"Its use peaked at {max(map(np.max, usages)):.0%}.")
+    if tracks:
+        peak = max(quantile(evidence.timeline.during(track, "kv_usage"), 1) for track in tracks)
+        sentences.append(f"Its use peaked at {peak:.0%}.")
     if blocked_share:
         sentences.append(f"Requests waited for room in {blocked_share:.0%} of the samples.")
-    sentences.append(f"There were {preemptions:,.0f} preemptions in {requests:,.0f} requests.")
-    return finding(
-        "kv-cache-full",
-        "The KV cache is full, and requests are preempted" if preemptions else "The KV cache is full",
-        " ".join(sentences),
-        "Give the cache more memory, quantize it, shorten the contexts, or lower the concurrency.",
-        rank=(0.77, 0.82),
-        strength=max(preempted_share, blocked_share),
-        firm=preemptions >= 3 or blocked_share * max(map(len, usages), default=0) >= MIN_SAMPLES,
+    if preemptions is not None:
+        sentences.append(f"There were {preemptions:,.0f} preemptions in {requests:,.0f} requests.")
+    firm = (preemptions or 0) >= 3 or any(each.sum() >= MIN_SAMPLES for each in blocked)
+    where = None if fullest is None else tracks[fullest]
+    return _full_cache(evidence, " ".join(sentences), max(preempted_share, blocked_share), firm, where)
+
+
+def _too_small_for_the_load(evidence: Evidence) -> Finding | None:
+    """Where its use is not reported, the requests in flight are set against its size."""
+    advice = evidence.advice
+    size = advice.amount("kv_cache_tokens")
+    replicas = advice.amount("workers") or 1
+    in_flight = min(
+        evidence.figure("effective_concurrency", "p50"), replicas * (advice.amount("batch_requests") or np.inf)
     )
-
-
-def prefill_stall(evidence: Evidence) -> Finding | None:
-    requests = evidence.requests
-    if not requests or len(requests.gaps) < 20:
+    unshared = 1 - (evidence.servers.cache_share() or 0)
+    needed = in_flight * (unshared * evidence.figure(INPUT) + evidence.figure(OUTPUT))
+    if not size or needed <= replicas * size:
         return None
-    gaps = requests.gaps
-    usual_gap = quantile(gaps, 0.25)
-    if usual_gap < 0.5:
+    pauses = evidence.pauses
+    paused = bool(pauses and pauses.share(pauses.excess > 0) >= 0.05)
+    if not paused and evidence.figure(TTFT) < 2 * evidence.figure(TTFT, "min"):
         return None
-    stalled = gaps >= max(STALL_MS, STALL_FACTOR * usual_gap)
-    first_token = requests.start + requests.metrics[TTFT] / 1000
-    long = (requests.metrics[INPUT] >= LONG_PROMPT) & ~np.isnan(first_token)
-    if not stalled.any() or not long.any():
-        return None
-    # The time of each stall's midpoint. All requests' gaps are in one array, so the earlier requests' are subtracted.
-    elapsed = gaps.cumsum()
-    owners = requests.gap_owner
-    before_request = (elapsed - gaps)[owners.searchsorted(owners)]
-    midpoints = (first_token[owners] + (elapsed - before_request - gaps / 2) / 1000)[stalled]
-    # A long prompt is in prefill if more of them have started than have had their first token.
-    prefilling = requests.start[long].searchsorted(midpoints) > np.sort(first_token[long]).searchsorted(midpoints)
-    share = gaps[stalled][prefilling].sum() / gaps.sum()
-    if share < STALL_SHARE or prefilling.mean() < 0.7:
-        return None
-    return finding(
-        "prefill-stall",
-        "Long prefills stall the other streams",
-        f"{share:.0%} of the decoding time was spent in gaps of about {number(median(gaps[stalled]))} ms, where "
-        f"{number(usual_gap)} ms is usual, while a prompt of about {number(median(requests.metrics[INPUT][long]))} "
-        "tokens waited for its first token.",
-        "Prefill in smaller chunks (vLLM: --max-num-batched-tokens), or on other GPUs.",
-        rank=(0.62, 0.74),
-        strength=share,
-        firm=prefilling.sum() >= 10,
+    text = f"The {number(in_flight)} requests in flight grow to about {number(needed)} tokens, and the cache holds "
+    text += (
+        f"{number(replicas * size)}. Its use was not sampled: the workers' metrics (--server-metrics) would show it."
     )
+    return _full_cache(evidence, text, 1 - replicas * size / needed, needed >= 1.2 * replicas * size, None)
 
 
-def _failures(evidence: Evidence, rate_limits: bool) -> tuple[float, str] | None:
-    """The share of requests that got 429, or that the server failed in another way, and a sentence about them."""
-    groups = [
-        group
-        for group in evidence.run.summary.get("error_summary") or []
-        if (group["error_details"].get("code") == 429) == rate_limits
-        and group["error_details"].get("type") != CLIENT_FAILURE
-        and group["error_details"].get("code") != 499
-    ]
-    count = sum(group["count"] for group in groups)
-    total = max(1, count, evidence.figure("request_count") + evidence.figure("error_request_count"))
-    if count < 0.01 * total:
-        return None
-    details = max(groups, key=lambda group: group["count"])["error_details"]
-    error = " ".join(str(part) for part in (details.get("code"), details.get("message", "")[:160].rstrip(".")) if part)
-    return count / total, f"{count:,} of {total:,.0f} requests failed; most often: {error}."
+def kv_cache_full(evidence: Evidence) -> Finding | None:
+    tracks = evidence.servers.reporting("kv_usage", evidence.servers.engines)
+    return _full_in_metrics(evidence, tracks) or (None if tracks else _too_small_for_the_load(evidence))
 
 
-def rate_limited(evidence: Evidence) -> Finding | None:
-    failures = _failures(evidence, rate_limits=True)
-    if not failures:
-        return None
-    share, text = failures
-    return finding(
-        "rate-limited",
-        "The server or its gateway limits the rate",
-        f"{text} The latencies cover only the requests that were accepted.",
-        "Raise the quota or the queue's limit, or lower the load with --request-rate.",
-        rank=(0.8, 0.95),
-        strength=4 * share,
-    )
-
-
-def server_errors(evidence: Evidence) -> Finding | None:
-    failures = _failures(evidence, rate_limits=False)
-    if not failures:
-        return None
-    share, text = failures
-    return finding(
-        "server-errors",
-        "Requests fail",
-        text,
-        "Read the server's log for that error; the figures leave these requests out.",
-        rank=(0.45, 0.93),
-        strength=5 * share,
-    )
-
-
-RULES = (queueing, kv_cache_full, prefill_stall, rate_limited, server_errors)
+RULES = (queueing, kv_cache_full)

@@ -8,14 +8,20 @@ import numpy as np
 
 from prony_analysis.requests import GAPS, Requests, read_requests
 from prony_analysis.runs import Run
-from prony_analysis.timeline import Floats, Timeline, Track
+from prony_analysis.servers import Servers
+from prony_analysis.timeline import Floats, Timeline
 from prony_common.findings import Finding
+from prony_diagnosis.advice import Advice
+from prony_diagnosis.pauses import Pauses, pauses_of
 
 TTFT = "time_to_first_token"
 ITL = "inter_token_latency"
 LATENCY = "request_latency"
 INPUT = "input_sequence_length"
 OUTPUT = "output_sequence_length"
+SENT_INPUT = "prompt_token_count"
+COUNTED_INPUT = "usage_prompt_tokens"
+TAGS = [TTFT, ITL, LATENCY, INPUT, OUTPUT, SENT_INPUT, COUNTED_INPUT, GAPS]
 RECORDS_BUDGET_BYTES = 16 << 20
 MIN_SAMPLES = 6
 THIN_FACTOR = 0.6
@@ -31,21 +37,37 @@ class Evidence:
 
     @cached_property
     def requests(self) -> Requests | None:
-        return read_requests(self.run.records_path, [TTFT, ITL, LATENCY, INPUT, OUTPUT, GAPS], RECORDS_BUDGET_BYTES)
+        return read_requests(self.run.records_path, TAGS, RECORDS_BUDGET_BYTES)
 
     def figure(self, tag: str, statistic: str = "avg") -> float:
         return self.run.figure(tag, statistic)
 
-    def servers_with(self, signal: str) -> list[Track]:
-        """Those that reported it during the load."""
-        return [track for track in self.timeline.servers if not np.isnan(self.timeline.during(track, signal)).all()]
+    @cached_property
+    def servers(self) -> Servers:
+        return Servers(self.timeline, self.run.summary)
 
-    def server_mean_ms(self, what: str, tracks: list[Track] | None = None) -> float | None:
-        """The server's own mean `ttft`, `itl` or `queue` time."""
-        seconds, count = (
-            self.timeline.increase(tracks or self.timeline.servers, f"{what}_{part}") for part in ("seconds", "count")
-        )
-        return 1000 * seconds / count if seconds is not None and count else None
+    @cached_property
+    def advice(self) -> Advice:
+        return Advice(self.servers)
+
+    @cached_property
+    def preemptions(self) -> float | None:
+        return self.timeline.increase(self.servers.engines, "preemptions")
+
+    @cached_property
+    def pauses(self) -> Pauses | None:
+        requests = self.requests
+        if not requests:
+            return None
+        read_share = min(1, requests.ok.sum() / max(1, self.figure("request_count")))
+        preemptions = round((self.preemptions or 0) * read_share)
+        return pauses_of(requests, requests.metrics[TTFT], requests.metrics[INPUT], preemptions)
+
+    @cached_property
+    def streamed(self) -> bool:
+        """A long reply that comes as one event, as some tool calls do, has all its decoding before its first token."""
+        as_one_event = self.figure(OUTPUT, "p50") > 2 and not self.figure(ITL) and not self.figure(GAPS)
+        return bool(self.figure(TTFT)) and not as_one_event
 
     @property
     def steady_load(self) -> bool:

@@ -2,22 +2,64 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run
-from prony_diagnosis import capacity, gpus, measurement, variation
+from prony_analysis.servers import settings_in_words
+from prony_analysis.targets import number
+from prony_common.findings import Finding
+from prony_common.stages import Stage
+from prony_diagnosis import caching, capacity, failures, gpus, measurement, phases, replicas, variation
+from prony_diagnosis.breakdown import breakdown_of, has_other_traffic
 from prony_diagnosis.evidence import MIN_SAMPLES, Evidence
 
-RULES = (*capacity.RULES, *variation.RULES, *gpus.RULES, *measurement.RULES)
+MODULES = (failures, capacity, phases, caching, variation, replicas, gpus, measurement)
+RULES = [rule for module in MODULES for rule in module.RULES]
 MIN_REQUESTS = 30
+# A cause, and the findings that are only its symptoms. Their advice would miss the cause, or work against its advice.
+SYMPTOMS = {
+    "kv-cache-full": ("stalls", "prefill-stall", "prefill-bound", "decode-bound", "prefix-cache-missed"),
+    "uneven-routing": ("slow-replica", "decode-bound", "prefix-cache-missed"),
+    "slow-replica": ("decode-bound",),
+    "prefill-bound": ("prefill-stall",),
+    "buffering-proxy": ("stalls", "prefill-bound", "queueing"),
+    "client-limited": ("stalls",),
+    "input-truncated": ("prefix-cache-missed",),
+}
+
+
+def _consistent(findings: list[Finding]) -> list[Finding]:
+    """`findings` are ranked. A thin cause hides only symptoms that rank below it."""
+    kept = {each.id: each for each in findings}
+    for cause in findings:
+        for symptom in SYMPTOMS.get(cause.id, ()) if cause.id in kept else ():
+            if symptom in kept and (cause.confidence == "firm" or kept[symptom].score < cause.score):
+                del kept[symptom]
+    if "queueing" in kept and (cause_found := kept.get("kv-cache-full")):
+        kept["queueing"] = replace(
+            kept["queueing"],
+            title="Requests queue for room in the KV cache",
+            next_step=(step := "Make room in the KV cache, add a replica, or lower the load."),
+            fix=step,
+            score=min(kept["queueing"].score, round(cause_found.score - 0.01, 3)),
+        )
+    return sorted(kept.values(), key=lambda each: -each.score)
 
 
 def _caveats(evidence: Evidence) -> Iterator[str]:
     timeline = evidence.timeline
+    servers = evidence.servers
     succeeded = evidence.figure("request_count")
     if not timeline.servers:
         yield "The run has no timeline of server metrics, so this is the client's view alone."
     elif max(len(timeline.during(track, "waiting")) for track in timeline.servers) < MIN_SAMPLES:
         yield "The run was too short for the server's metrics to say much."
+    if timeline.servers and not servers.engines:
+        yield "Only a gateway was sampled. The workers' metrics (--server-metrics) show the queue and the KV cache."
+    yield from (text for text in evidence.run.summary.get("warnings", []) if "metrics" in text)
+    if has_other_traffic(evidence, servers.doing("prefill") or servers.gateways):
+        yield "The server also served other requests. They may have slowed it, and its own times are not used."
     if not timeline.gpus:
         yield "No GPU was sampled; --gpu-telemetry would show throttling and errors."
     if not evidence.requests:
@@ -26,13 +68,40 @@ def _caveats(evidence: Evidence) -> Iterator[str]:
         yield f"Only {succeeded:,.0f} requests succeeded, which is thin evidence."
 
 
+def _largest_part(breakdown: list[Stage]) -> str:
+    """A sentence, or nothing if there is no more to tell than the latency."""
+    total = sum(stage.ms for stage in breakdown)
+    shares = {}
+    for stage in breakdown:
+        part = max(stage.parts, key=lambda part: part.ms or 0)
+        if part.name == "unseen" or (part.share or 0) < 0.5:
+            whole = {"first_token": "the wait for the first token", "decode": "decoding", "request": ""}
+            shares[whole[stage.name]] = stage.ms / total
+        else:
+            title = {"steady": "steady decoding", "queue": "the queue"}.get(part.name, part.title)
+            shares[title] = (part.ms or 0) / total
+    title = max(shares, key=shares.__getitem__, default="")
+    if not title:
+        return f" The mean latency is {number(total)} ms, and its parts cannot be seen." if total else ""
+    return f" Of the mean latency of {number(total)} ms, the largest part is {title}: {shares[title]:.0%}."
+
+
+def _answer(findings: list[Finding], breakdown: list[Stage]) -> str:
+    said = findings[:2] if findings and findings[0].id == "incomplete" else findings[:1]
+    if not said:
+        return f"Nothing stands out in this run.{_largest_part(breakdown)}"
+    return " ".join(f"{each.title}{' (on thin evidence)' if each.confidence == 'thin' else ''}." for each in said)
+
+
+def _server_words(run: Run) -> str:
+    words = settings_in_words(run.summary)
+    name = " ".join(filter(None, [words.pop("kind", ""), words.pop("version", "")]))
+    return ", ".join(filter(None, [name, *(f"{title} {value}" for title, value in words.items())]))
+
+
 def explain(run: Run) -> Explanation:
     evidence = Evidence(run)
-    findings = sorted(filter(None, (rule(evidence) for rule in RULES)), key=lambda finding: -finding.score)
-    if not findings:
-        answer = "Nothing stands out in this run."
-    elif findings[0].confidence == "thin":
-        answer = f"{findings[0].title} (on thin evidence)."
-    else:
-        answer = f"{findings[0].title}."
-    return Explanation(findings, list(_caveats(evidence)), answer)
+    found = sorted(filter(None, (rule(evidence) for rule in RULES)), key=lambda finding: -finding.score)
+    findings = _consistent(found)
+    breakdown = breakdown_of(evidence)
+    return Explanation(findings, list(_caveats(evidence)), _answer(findings, breakdown), breakdown, _server_words(run))

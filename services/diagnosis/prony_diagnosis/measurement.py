@@ -1,11 +1,24 @@
 """Rules for figures that do not mean what they seem to."""
 
+import numpy as np
+
 from prony_analysis.targets import Metric, number
 from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE
-from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, quantile
+from prony_diagnosis.evidence import (
+    COUNTED_INPUT,
+    ITL,
+    LATENCY,
+    OUTPUT,
+    SENT_INPUT,
+    TTFT,
+    Evidence,
+    finding,
+    median,
+    quantile,
+    without_nan,
+)
 
-CACHED_SHARE = 0.2
 SHORT_SHARE = 0.1
 BURST_SHARE = 0.45
 
@@ -41,10 +54,16 @@ def _share_in_bursts(evidence: Evidence) -> float | None:
 def buffering_proxy(evidence: Evidence) -> Finding | None:
     latency = evidence.figure(LATENCY, "p50")
     tokens = evidence.figure(OUTPUT, "p50")
-    if not evidence.figure(TTFT) or tokens < 8 or latency < 20:
+    if not evidence.streamed or tokens < 8 or latency < 20:
         return None
-    server_itl = evidence.server_mean_ms("itl")
-    server_ttft = evidence.server_mean_ms("ttft")
+    requests = evidence.requests
+    if requests and len(requests.gaps) < 3 * requests.ok.sum():
+        return None  # a proxy holds events back, but does not make one of them: the server did, as for a tool call
+    servers = evidence.servers
+    server_itl, server_ttft = (
+        servers.mean_ms(what, servers.gateways) or servers.mean_ms(what, servers.doing("decode"))
+        for what in ("itl", "ttft")
+    )
     decoding = latency - evidence.figure(TTFT, "p50")
     share: float | None
     if decoding < min(0.03 * latency, 0.25 * tokens):
@@ -53,9 +72,9 @@ def buffering_proxy(evidence: Evidence) -> Finding | None:
         firm = server_ttft is None or server_ttft < 0.8 * evidence.figure(TTFT)
     else:
         share = _share_in_bursts(evidence)
-        if share is None or not evidence.requests:
+        if share is None or not requests:
             return None
-        gaps = evidence.requests.gaps
+        gaps = requests.gaps
         pause = number(quantile(gaps, (1 + share) / 2))
         text = f"{share:.0%} of the events came together with the one before, between pauses of {pause} ms."
         firm = len(gaps) >= 200
@@ -73,41 +92,37 @@ def buffering_proxy(evidence: Evidence) -> Finding | None:
     )
 
 
-def _cached_share(evidence: Evidence) -> tuple[float, str, bool]:
-    """The share of input tokens that came from the cache, the source of that figure, and whether it is reliable."""
-    timeline = evidence.timeline
-    if from_usage := evidence.figure("usage_prompt_cache_read_tokens") / evidence.figure(INPUT):
-        return from_usage, "The replies' usage shows", True
-    hits = timeline.increase(timeline.servers, "cache_hits")
-    queries = timeline.increase(timeline.servers, "cache_queries")
-    if hits is not None and queries:
-        return hits / queries, "The server's counters show", True
-    rates = [timeline.around(track, "cache_hit_rate") for track in timeline.servers]
-    final_rates = [values[-1] for values in rates if len(values) and values[-1] >= values[0]]
-    return min(1, max(final_rates, default=0)), "The server's hit rate, which may include earlier traffic, shows", False
-
-
-def prefix_cache(evidence: Evidence) -> Finding | None:
-    """A chat template and a conversation's earlier turns are cached in real traffic too, so they do not count."""
-    input_tokens = evidence.figure(INPUT)
-    if not input_tokens or not evidence.figure("request_count") or "by_turn" in evidence.run.summary:
+def input_truncated(evidence: Evidence) -> Finding | None:
+    """Another tokenizer also counts fewer tokens, but its counts do not pile up at a limit."""
+    requests = evidence.requests
+    if requests:
+        sent, counted = requests.metrics[SENT_INPUT], requests.metrics[COUNTED_INPUT]
+    else:
+        sent, counted = (np.array([evidence.figure(tag) or np.nan]) for tag in (SENT_INPUT, COUNTED_INPUT))
+    short = (counted > 0) & (counted < 0.97 * sent - 4)
+    if not short.any() or short.sum() < 0.01 * len(without_nan(counted)):
         return None
-    share, source, firm = _cached_share(evidence)
-    template_share = max(0, 1 - (evidence.figure("prompt_token_count") or input_tokens) / input_tokens)
-    if share - template_share < CACHED_SHARE:
+    ceiling = quantile(counted, 1)
+    at_ceiling = short & (counted >= ceiling - 8)
+    context = evidence.advice.amount("context_tokens")
+    near_limit = 0 <= context - ceiling <= 8 + evidence.figure(OUTPUT, "max") if context else -ceiling % 64 <= 8
+    piled_up = at_ceiling.sum() >= 0.5 * short.sum()
+    kept = float(counted[short].sum() / sent[short].sum())
+    if kept >= 0.5 and not (piled_up and near_limit):
         return None
-    step = "If real traffic shares less, drop the shared prefix, --num-dataset-entries or --random-seed."
-    if any(dataset.get("type") in ("file", "public") for dataset in evidence.run.config.get("datasets", [])):
-        step = "prony dataset inspect shows the trace's own reuse. If this is higher, add --reset-kv-cache."
-        firm = firm and share > 0.9
+    text = f"Prompts of about {number(median(sent[short]))} tokens were sent, and the server counted "
+    text += f"{number(median(counted[short]))}. So the figures are those of shorter prompts."
+    if requests:
+        text = f"In {short.sum():,} of {len(without_nan(counted)):,} requests the input was cut. {text}"
+    hint = evidence.advice.hint("context_tokens", seen=f"it seems to be {ceiling:,.0f}" if piled_up else "")
     return finding(
-        "prefix-cache",
-        "Prefix-cache hits inflate the result",
-        f"{source} that {share:.0%} of the input tokens were served from the cache, and not prefilled.",
-        step,
-        rank=(0.45, 0.58),
-        strength=share,
-        firm=firm,
+        "input-truncated",
+        "The server cuts the prompts short",
+        text,
+        f"Raise the server's context length{hint}, or send shorter prompts.",
+        rank=(0.78, 0.9),
+        strength=1 - kept,
+        firm=bool(piled_up),
     )
 
 
@@ -130,4 +145,4 @@ def short_outputs(evidence: Evidence) -> Finding | None:
     )
 
 
-RULES = (client_limited, buffering_proxy, prefix_cache, short_outputs)
+RULES = (client_limited, buffering_proxy, input_truncated, short_outputs)

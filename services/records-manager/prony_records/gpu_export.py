@@ -10,9 +10,10 @@ from msgspec.json import encode
 from prony_analysis.timeline import Track, bracket
 from prony_common.catalogue import ENERGY
 from prony_common.plan import SECOND
+from prony_records.gpu_signals import Device
 from prony_records.series import statistics_of
 from prony_records.server_export import Figures, Period
-from prony_records.signals import COUNTER, Device
+from prony_records.signals import COUNTER
 
 MAX_GPUS_IN_SUMMARY = 128  # the summary must fit in one message
 FEWEST_UPDATES = 3

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from prony_common.messages import AnyEntry, Sampling, Scrape, SeriesName
 from prony_common.plan import Source, Telemetry
+from prony_common.servers.settings import Settings
 from prony_records.series import Floats
 
 
-def _forward_filled(values: Floats) -> Floats:
+def forward_filled(values: Floats) -> Floats:
     """Each NaN takes the last known value before it."""
     last_known = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
     return np.asarray(values[last_known])
@@ -22,7 +23,7 @@ def _forward_filled(values: Floats) -> Floats:
 
 def accumulated(counter: Floats) -> Floats:
     """How far a counter has risen since the first reading. One that falls, or appears late, has started from 0."""
-    values = np.nan_to_num(_forward_filled(counter))
+    values = np.nan_to_num(forward_filled(counter))
     steps = np.diff(values, prepend=values[:1])
     return np.where(steps < 0, values, steps).cumsum()
 
@@ -36,6 +37,9 @@ class Readings:
         self.series: list[SeriesName] = []
         self.errors: Counter[str] = Counter()
         self.latencies = array("q")
+        self.settings: Settings = {}
+        self.process_starts: list[float | None] = []
+        self.after_failure: set[int] = set()  # the numbers of the readings that followed a failed one
         self._times = array("q")
         # Each change is a reading's number, a series' id and a value.
         self._rows = array("I")
@@ -50,8 +54,12 @@ class Readings:
         if scrape.number != self._next_scrape.get(scrape.sampler, 0):
             return  # it came twice, or follows a gap in the log
         self._next_scrape[scrape.sampler] = scrape.number + 1
+        if scrape.settings:
+            self.settings |= scrape.settings
+            return
         if scrape.error:
             self.errors[scrape.error] += 1
+            self.after_failure.add(len(self._times))
             return
         if scrape.sampler != self._sampler:
             if not scrape.new_series and scrape.changed:
@@ -66,6 +74,11 @@ class Readings:
         self.url = scrape.url
         self._times.append(max([scrape.at_ns, *self._times[-1:]]))
         self.latencies.append(scrape.latency_ns)
+        self.process_starts.append(scrape.process_start)
+
+    @property
+    def host(self) -> str:
+        return self.url.split("/")[2]
 
     def _id_of(self, name: SeriesName) -> int:
         key = msgpack.encode([name.name, name.labels])

@@ -1,4 +1,4 @@
-"""What a run's samples add to its results: files, energy and warnings."""
+"""What a run's samples add to its results: files, figures, settings and warnings."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -6,13 +6,17 @@ from statistics import fmean
 import numpy as np
 from msgspec.json import encode
 
+from prony_analysis.servers import Servers
 from prony_analysis.timeline import Timeline
 from prony_common.files import file_names, pretty_json
 from prony_common.plan import MILLISECOND, Plan
+from prony_common.servers.kinds import KINDS, UNKNOWN
 from prony_records import gpu_export, server_export
+from prony_records.gpu_signals import Device, gpu_devices
 from prony_records.samples import Readings, Samples
 from prony_records.server_export import Figures, Period
-from prony_records.signals import Device, gpu_devices, server_tracks
+from prony_records.server_signals import server_settings, server_tracks
+from prony_records.shared_url import is_shared
 
 
 def _why_empty(readings: Readings) -> str:
@@ -25,7 +29,10 @@ def _why_empty(readings: Readings) -> str:
 
 def _warnings(samples: Samples, devices: list[Device]) -> Iterator[str]:
     for each in samples.sources:
-        if not each.series and not each.source.guessed:
+        kind = KINDS.get(str(each.settings.get("kind")), UNKNOWN)
+        if not each.series and kind.metrics_flag:
+            yield f"{kind.title} at {each.host} gives no metrics: start it with {kind.metrics_flag}."
+        elif not each.series and not each.source.guessed:
             yield f"No metrics came from {each.url}: {_why_empty(each)}."
         elif each.series and each.errors:
             yield f"{each.errors.total():,} readings of {each.url} failed: {next(iter(each.errors))}."
@@ -39,6 +46,23 @@ def _warnings(samples: Samples, devices: list[Device]) -> Iterator[str]:
             "The GPUs' power hardly changed, so the readings may be older than the run. dcgm-exporter refreshes "
             "every 30 s unless it is given --collect-interval 1000."
         )
+
+
+def _set_aside(readings: Readings) -> str:
+    return (
+        f"Several processes answer {readings.url} in turn, so its metrics are set aside: their counters cannot be "
+        "added up. Give --server-metrics the address of each replica."
+    )
+
+
+def _server_metrics(servers: Servers) -> Figures:
+    share = servers.cache_share()
+    figures = {"server_queue_time": servers.queue_ms(), "prefix_cache_hit_rate": None if share is None else 100 * share}
+    return {
+        tag: {"unit": "ms" if "time" in tag else "%", "avg": value}
+        for tag, value in figures.items()
+        if value is not None
+    }
 
 
 def _overview(sources: list[Readings], summary: Figures) -> Figures:
@@ -79,7 +103,7 @@ def _server_files(plan: Plan, sources: list[Readings], period: Period, summary: 
 
 
 def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary: Figures) -> dict[str, bytes]:
-    """Returns the files by name, and adds the GPU metrics and the warnings to `summary`."""
+    """Returns the files by name, and adds the servers' and GPUs' figures and the warnings to `summary`."""
     periods = [(start, end) for start, end in periods if end > start]
     if not periods:
         return {}
@@ -90,11 +114,20 @@ def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary
     # Triton reports its GPUs too. Exporters come last, so their readings of the same GPU replace the server's.
     by_uuid = {device.uuid: device for each in (*servers, *exporters) for device in gpu_devices(each)}
     devices = list(by_uuid.values())
-    tracks = [track for each in servers for track in server_tracks(each)]
-    files = _server_files(plan, servers, period, summary)
-    if tracks or devices:
-        gpus = [device.track for device in devices]
-        files[names.timeline] = encode(Timeline(start_ns=period[0], end_ns=period[1], servers=tracks, gpus=gpus))
+    shared = list(filter(is_shared, servers))
+    usable = [each for each in servers if each not in shared]
+    timeline = Timeline(start_ns=period[0], end_ns=period[1], gpus=[device.track for device in devices])
+    summary["servers"] = []
+    for each in servers:
+        tracks = server_tracks(each) if each in usable else []
+        timeline.servers += tracks
+        if settings := server_settings(each, tracks):
+            summary["servers"].append(settings)
+    files = _server_files(plan, usable, period, summary)
+    if timeline.servers or devices:
+        files[names.timeline] = encode(timeline)
+    summary |= _server_metrics(Servers(timeline, summary))
+    summary["warnings"] += map(_set_aside, shared)
     if devices:
         files[names.gpus] = b"".join(gpu_export.readings_jsonl(devices))
         overview = _overview(exporters, summary)

@@ -16,6 +16,7 @@ MAX_SERIES = 20_000
 MAX_NAME_CHARS = 4096
 MAX_NAMES_BYTES = 500_000
 SUFFIX = re.compile(r"_(bucket|sum|count|total|created)$")
+START_TIME = re.compile(r"(process_start_time_seconds|[\w:]+_created)(\{|$)")
 
 
 class Unreadable(Exception):
@@ -30,6 +31,7 @@ class Changes(NamedTuple):
     new_series: bytes
     changed: bytes
     values: bytes
+    process_start: float | None
 
 
 def _parse_values(text: str) -> dict[str, float]:
@@ -74,6 +76,8 @@ class Differ:
         self._ids: dict[str, int | None] = {}
         self._count = 0
         self._last: dict[str, float] = {}
+        self._start_keys: list[str] = []
+        self.names: set[str] = set()
 
     def _register(self, keys: list[str], text: str) -> bytes:
         if len(self._ids) + len(keys) > MAX_SERIES:
@@ -87,6 +91,8 @@ class Differ:
             raise Unreadable("its series have too many long labels", permanent=True)
         self._ids |= dict.fromkeys(keys) | {key: number for number, key in enumerate(names, self._count)}
         self._count += len(names)
+        self._start_keys += filter(START_TIME.match, keys)
+        self.names |= {name.name for name in names.values()}
         return packed
 
     def read(self, text: str) -> Changes:
@@ -104,4 +110,5 @@ class Differ:
             if series_id is not None:
                 numbered[series_id] = value
         self._last = current
-        return Changes(new_series, array("I", numbered).tobytes(), array("d", numbered.values()).tobytes())
+        start = min((current[key] for key in self._start_keys if key in current), default=None)
+        return Changes(new_series, array("I", numbered).tobytes(), array("d", numbered.values()).tobytes(), start)

@@ -6,16 +6,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from time import monotonic_ns
+from typing import TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 
 from prony_common.bus import NoAnswer
 from prony_common.messages import Fact, Heartbeat, HeartbeatReply, PhaseStarted, Sampling, Scrape
-from prony_common.plan import SECOND
+from prony_common.plan import SECOND, Plan
 from prony_common.run_state import RunState
 from prony_common.runlog import RunLog
 from prony_common.service import Background, Service, race, wait_for_event
-from prony_telemetry.exposition import Unreadable
+from prony_telemetry.describing import Describer
+from prony_telemetry.exposition import Changes, Unreadable
 from prony_telemetry.sources import Reader
 
 INTERVAL_S = 0.333
@@ -24,6 +27,8 @@ SLOW_SOURCE_FACTOR = 3  # after a slow scrape, wait this many times its duration
 LONGEST_PAUSE_S = 5
 FIRST_LIMIT_S = 0.9
 LAST_LIMIT_S = 2
+
+T = TypeVar("T")
 
 
 async def clock_offset(log: RunLog) -> int:
@@ -36,13 +41,20 @@ async def clock_offset(log: RunLog) -> int:
         await asyncio.sleep(0.01)
 
 
+def owner_at(plan: Plan, url: str) -> str:
+    """The model list speaks only for the server that takes the load."""
+    return plan.server if urlsplit(url).netloc in (urlsplit(each).netloc for each in plan.endpoint.urls) else ""
+
+
 class Sampler:
     def __init__(self, log: RunLog, source: int, offset: "asyncio.Task[int]", count: Callable[[str], None]) -> None:
         self._log = log
         self._source = source
         self._offset = offset
         self._count = count
-        self._reader = Reader(log.plan.telemetry.sources[source], log.plan.endpoint)
+        own = log.plan.telemetry.sources[source]
+        self._reader = Reader(own, log.plan.endpoint)
+        self._describer = None if own.gpus else Describer(self._reader, owner_at(log.plan, own.urls[0]))
         self._name = secrets.token_hex(4)
         self._number = 0
         self._thread = ThreadPoolExecutor(1)
@@ -50,13 +62,16 @@ class Sampler:
         self.wake = asyncio.Event()
         self.ending = False
 
+    async def _in_thread(self, call: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call)
+
     async def _sample(self) -> tuple[float, bool]:
         """Returns the seconds that it took, and whether to sample again."""
         sent = monotonic_ns()
         error = None
-        changes = (b"", b"", b"")
+        changes = Changes(b"", b"", b"", None)
         try:
-            changes = await asyncio.get_running_loop().run_in_executor(self._thread, self._reader.read)
+            changes = await self._in_thread(self._reader.read)
         except Unreadable as unreadable:
             error = unreadable
         latency = monotonic_ns() - sent
@@ -70,18 +85,34 @@ class Sampler:
         self.begun.set()
         return latency / SECOND, not (error and error.permanent)
 
-    async def run(self) -> None:
+    async def _sample_until_the_end(self) -> bool:
+        """Returns whether the source had metrics to give."""
         started = monotonic_ns()
+        while True:
+            last = self.ending
+            seconds, keep_sampling = await self._sample()
+            if last or not keep_sampling:
+                return keep_sampling
+            interval = max(INTERVAL_S, (monotonic_ns() - started) / SECOND / SAMPLES_AT_FULL_RATE)
+            await wait_for_event(self.wake, max(interval - seconds, min(SLOW_SOURCE_FACTOR * seconds, LONGEST_PAUSE_S)))
+
+    async def _describe(self, describer: Describer) -> None:
+        """After the load, which must not be disturbed."""
+        while not self.ending:
+            await wait_for_event(self.wake, LONGEST_PAUSE_S)
+        answers = describer.settings()
+        while settings := await self._in_thread(lambda: next(answers, None)):
+            url = self._reader.urls[0]
+            await self._log.append(Scrape(self._source, url, self._name, self._number, 0, 0, settings=settings))
+            self._number += 1
+
+    async def run(self) -> None:
         try:
-            while True:
-                last = self.ending
-                seconds, keep_sampling = await self._sample()
-                if last or not keep_sampling:
-                    return
-                interval = max(INTERVAL_S, (monotonic_ns() - started) / SECOND / SAMPLES_AT_FULL_RATE)
-                await wait_for_event(
-                    self.wake, max(interval - seconds, min(SLOW_SOURCE_FACTOR * seconds, LONGEST_PAUSE_S))
-                )
+            has_metrics = await self._sample_until_the_end()
+            if self._describer:
+                if not has_metrics:
+                    await self._in_thread(self._describer.identify)
+                await self._describe(self._describer)
         finally:
             self._thread.shutdown(wait=False)
 

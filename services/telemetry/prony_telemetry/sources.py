@@ -30,14 +30,18 @@ class Reader:
     def _tls(self) -> ssl.SSLContext:
         return tls_context(self._endpoint)
 
-    def _get(self, url: str) -> str:
+    @property
+    def metric_names(self) -> set[str]:
+        return self._differ.names
+
+    def _get(self, url: str, accept: str) -> str:
         parts = urlsplit(url)
         credentials = Credentials(self._source.secrets)
-        headers = {"Accept": "text/plain", "User-Agent": "prony"}
-        path = parts.path
+        headers = {"Accept": accept, "User-Agent": "prony"}
+        query = parts.query
         for secret, value in credentials.values.items():
             if secret.place == "query":
-                path += f"?{value}"
+                query = f"{query}&{value}".lstrip("&")
             elif secret.name:
                 headers[secret.name] = value
             else:
@@ -48,7 +52,7 @@ class Reader:
             else http.client.HTTPConnection(parts.netloc, timeout=REPLY_LIMIT_S)
         )
         with closing(connection):
-            connection.request("GET", path, headers=headers)
+            connection.request("GET", f"{parts.path}?{query}".removesuffix("?"), headers=headers)
             response = connection.getresponse()
             body = bytearray()
             deadline = monotonic() + REPLY_LIMIT_S
@@ -64,10 +68,10 @@ class Reader:
                 raise Unreadable("its answer was cut short")
         return credentials.redact(body.decode(errors="replace"))
 
-    def _read(self, url: str) -> Changes:
+    def text_at(self, url: str, accept: str = "text/plain") -> str:
         scheme = url.partition(":")[0]
         try:
-            return self._differ.read(read_local_gpus(scheme) if scheme in LIBRARIES else self._get(url))
+            return read_local_gpus(scheme) if scheme in LIBRARIES else self._get(url, accept)
         except PronyError as error:
             raise Unreadable(error.cause, permanent=True) from None
         except OSError as error:
@@ -79,7 +83,7 @@ class Reader:
         """Tries the source's URLs in turn until one answers, and then keeps to that one."""
         while True:
             try:
-                changes = self._read(self.urls[0])
+                changes = self._differ.read(self.text_at(self.urls[0]))
             except Unreadable as error:
                 if self._answered:
                     raise Unreadable(str(error)) from None  # a server that restarts may answer anything for a while

@@ -1,0 +1,1 @@
+"""What Prony knows of each kind of server, and what a server says of itself."""

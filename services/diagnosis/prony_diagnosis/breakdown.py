@@ -1,0 +1,150 @@
+"""Divides the time of a mean request among its parts, as far as the servers' clocks and the streams show them."""
+
+from typing import Literal
+
+from prony_analysis.targets import number
+from prony_analysis.timeline import Track
+from prony_common.stages import PART_TITLES, Part, PartName, Stage
+from prony_diagnosis.evidence import LATENCY, TTFT, Evidence
+
+Times = dict[PartName, float | None]
+"""In ms. None is a part that cannot be seen."""
+
+SMALL_SHARE = 0.005
+OTHER_TRAFFIC = 1.25
+
+
+def has_other_traffic(evidence: Evidence, tracks: list[Track]) -> bool:
+    """The servers' means are then about other requests as well."""
+    own = sum(evidence.figure(tag) for tag in ("request_count", "error_request_count"))
+    own += int(evidence.run.summary.get("ledger", {}).get("cancelled", 0))
+    return (evidence.timeline.increase(tracks, "ttft_count") or 0) > OTHER_TRAFFIC * own + 2
+
+
+def _inside_ms(evidence: Evidence) -> float | None:
+    """The mean time to the first token behind the gateway."""
+    servers = evidence.servers
+    if not servers.disaggregated and (ttft := servers.mean_ms("ttft", servers.engines)) is not None:
+        return ttft
+    if (ttft := servers.mean_ms("ttft", servers.gateways)) is not None:
+        return max(0, ttft - (servers.mean_ms("preprocess", servers.gateways) or 0))
+    pools = [servers.mean_ms("ttft", servers.doing(work)) for work in ("prefill", "decode")]
+    if None in pools:
+        return None
+    in_turn = sum(filter(None, pools))  # some routers call both pools at once
+    return in_turn if in_turn <= evidence.figure(TTFT) else max(filter(None, pools), default=0)
+
+
+def _prefill_ms(evidence: Evidence) -> float | None:
+    servers = evidence.servers
+    engines = servers.doing("prefill")
+    seconds = evidence.timeline.increase(engines, "prefill_seconds")
+    count = evidence.timeline.increase(engines, "prefill_count")
+    if count is None:
+        count = evidence.figure("request_count")
+    return 1000 * seconds / count if seconds and count else None
+
+
+def _transfer_ms(evidence: Evidence) -> float | None:
+    servers = evidence.servers
+    timed = servers.mean_ms("transfer", servers.engines)
+    handover = servers.mean_ms("handover", servers.gateways)
+    if timed is not None or handover is None:
+        return timed
+    return max(0, handover - (servers.wait_ms(servers.doing("decode")) or 0))
+
+
+def _before_first_token(evidence: Evidence, total: float) -> Times:
+    servers = evidence.servers
+    inside = _inside_ms(evidence)
+    network = None if inside is None else max(0, total - inside)
+    times: Times = {"network": network, "queue": servers.queue_ms(), "prefill": _prefill_ms(evidence)}
+    if servers.disaggregated:
+        times["kv_transfer"] = _transfer_ms(evidence)
+    return times
+
+
+def _whole_request(evidence: Evidence, total: float) -> Times:
+    servers = evidence.servers
+    decode = servers.mean_ms("decode", servers.doing("decode"))
+    if not evidence.figure("output_sequence_length"):
+        return _before_first_token(evidence, total)
+    if decode is None:
+        return _before_first_token(evidence, total) | {"network": None, "decode": None}
+    return _before_first_token(evidence, total - decode) | {"decode": decode}
+
+
+def _decoding(evidence: Evidence, total: float) -> Times:
+    pauses = evidence.pauses
+    if not pauses:
+        return dict.fromkeys(["steady", "stalled_by_prefill", "preempted"])
+    times: Times = {
+        "steady": total * (1 - pauses.share(pauses.excess > 0)),
+        "stalled_by_prefill": total * pauses.share(pauses.by_prefill),
+    }
+    unexplained = total * pauses.share(pauses.unexplained)
+    if evidence.preemptions is None:
+        return times | {"preempted": None, "paused": None}
+    return times | {"preempted": total * pauses.share(pauses.preempted), "paused": unexplained}
+
+
+def _completed(times: Times, total: float) -> Times:
+    """The rest of the time belongs to the parts that are not seen. If there is only one, it is known after all."""
+    known = sum(filter(None, times.values()))
+    if known > total:  # the servers' means and a queue that was only sampled can overshoot
+        times = {name: ms and ms * total / known for name, ms in times.items()}
+    rest = max(0, total - known)
+    unseen = [name for name, ms in times.items() if ms is None]
+    if len(unseen) > 1:
+        return times | {"unseen": rest}
+    if unseen:
+        return times | {unseen[0]: rest}
+    if rest > SMALL_SHARE * total:
+        return {"network": times["network"], "intake": rest, **times}
+    return times
+
+
+def _listed(titles: list[str], word: str) -> str:
+    return f" {word} ".join(filter(None, [", ".join(titles[:-1]), titles[-1]]))
+
+
+def _stage(name: Literal["first_token", "decode", "request"], title: str, total: float, times: Times) -> Stage:
+    times = _completed(times, total)
+    hidden = [PART_TITLES[part] for part, ms in times.items() if ms is None]
+    parts = [
+        Part(part, PART_TITLES.get(part) or _listed(hidden, "or"), ms, None if ms is None else ms / total)
+        for part, ms in times.items()
+    ]
+    seen = [f"{part.title} {part.share:.0%}" for part in parts if part.share is not None and part.name != "unseen"]
+    if not seen:
+        text = f"its parts cannot be seen ({', '.join(hidden)})"
+    elif hidden:
+        text = f"{', '.join(seen)}; {parts[-1].title} {parts[-1].share:.0%} (these cannot be told apart)"
+    else:
+        text = ", ".join(seen)
+    return Stage(name, title, total, parts, f"{title} {number(total)} ms: {text}.")
+
+
+def breakdown_of(evidence: Evidence) -> list[Stage]:
+    latency = evidence.figure(LATENCY)
+    if latency <= 0:
+        return []
+    if has_other_traffic(evidence, evidence.servers.doing("prefill") or evidence.servers.gateways):
+        before: Times = dict.fromkeys(["network", "queue", "prefill"])
+        whole: Times = {**before, "decode": None}
+    else:
+        before = _before_first_token(evidence, evidence.figure(TTFT))
+        whole = _whole_request(evidence, latency)
+    if not evidence.streamed:
+        return [_stage("request", "Request", latency, whole)]
+    stages = [_stage("first_token", "First token", evidence.figure(TTFT), before)]
+    decoding = latency - evidence.figure(TTFT)
+    if decoding > 1e-6 * latency:
+        stages.append(_stage("decode", "Decoding", decoding, _decoding(evidence, decoding)))
+    return stages
+
+
+def times_in(breakdown: list[Stage]) -> dict[str, float]:
+    """The ms of each stage and of each part that is seen, by name."""
+    parts = {part.name: part.ms for stage in breakdown for part in stage.parts if part.name != "unseen"}
+    return {name: ms for name, ms in parts.items() if ms is not None} | {stage.name: stage.ms for stage in breakdown}

@@ -1,0 +1,112 @@
+"""Explains a sweep or a search by the runs on both sides of its knee."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from prony_analysis import sweeps
+from prony_analysis.explanation import ExplainedPoint, Explanation
+from prony_analysis.runs import Run
+from prony_analysis.stored_sweeps import Points, StoredSeries, read_series
+from prony_analysis.targets import number
+from prony_common.stages import PART_TITLES
+from prony_diagnosis.breakdown import times_in
+from prony_diagnosis.evidence import LATENCY
+from prony_diagnosis.explain import explain
+
+MOST_CURVES = 4
+GROWING_PARTS = {str(name): title for name, title in PART_TITLES.items()} | {
+    "steady": "steady decoding",
+    "queue": "the queue",
+}
+
+
+class Choice(NamedTuple):
+    place: str
+    label: str
+    runs: list[Run]
+
+
+def _of_search(stored: StoredSeries, found: Points) -> Iterator[list[Choice]]:
+    assert stored.search
+    search = stored.search
+    runs = {own[0].folder.name: own for own in found.values()}
+    trials = [trial for trial in search.trials if trial.load and trial.id in runs]
+    passed = [trial for trial in trials if trial.outcome == "passed" and trial.load == search.answer]
+    beyond = [trial for trial in trials if trial.outcome != "passed" and trial.load > (search.answer or 0)]
+    chosen = {
+        "At the answer": next(reversed(passed), None),
+        "Past it" if passed else "At the lowest load": min(beyond, key=lambda trial: trial.load, default=None),
+    }
+    yield [Choice(place, f"{search.over} {each.load:.3g}", runs[each.id]) for place, each in chosen.items() if each]
+
+
+def _of_sweep(stored: StoredSeries, found: Points) -> Iterator[list[Choice]]:
+    def runs_of(point: sweeps.Point) -> list[Run]:
+        """The folder may have been moved, and a lone point has no label."""
+        return found.get(point.label) or found.get("", [])
+
+    def choice(place: str, point: sweeps.Point) -> Choice:
+        return Choice(place, sweeps.describe(point), runs_of(point))
+
+    points = [point for point in stored.sweep.points if runs_of(point)]
+    load = next((axis.name for axis in stored.outcome.answer.axes if axis.is_load), None)
+    curves = sweeps.curves_of(points, load)
+    for curve in curves[:MOST_CURVES]:
+        knee = next((place for place, point in enumerate(curve[:-1]) if point.label in stored.sweep.knees), None)
+        if knee is None:
+            yield [choice("Below the highest load", curve[-2]), choice("At the highest load", curve[-1])]
+        else:
+            yield [choice("At the knee", curve[knee]), choice("Past it", curve[knee + 1])]
+    if not curves and len(points) > 1:
+        quickest, *_, slowest = sorted(points, key=lambda point: sweeps.latency_of(point) or float("inf"))
+        yield [choice("At the quickest point", quickest), choice("At the slowest", slowest)]
+
+
+def _middle(runs: list[Run]) -> Run:
+    return sorted(runs, key=lambda run: run.figure(LATENCY))[len(runs) // 2]
+
+
+def _growth(lower: Explanation, higher: Explanation) -> str:
+    """Which part of the latency grew most. If the parts do not account for the growth, their stage is named."""
+    before, after = times_in(lower.breakdown), times_in(higher.breakdown)
+    growth = {name: after[name] - before[name] for name in after if name in before}
+    stages = {"first_token": "the time to the first token", "decode": "decoding", "request": "the latency"}
+    total = sum(growth.get(name, 0) for name in stages)
+    if total <= 0.05 * sum(stage.ms for stage in lower.breakdown):
+        return "The latency hardly grows."
+    for titles in (GROWING_PARTS, stages):
+        name = max((name for name in titles if name in growth), key=lambda name: growth[name], default=None)
+        if name and (growth[name] >= 0.5 * total or titles is stages):
+            return f"What grows most is {titles[name]}, from {number(before[name])} to {number(after[name])} ms."
+    return ""
+
+
+def explain_series(path: Path, found: Points) -> Explanation:
+    stored = read_series(path, found)
+    groups = [group for group in (_of_search if stored.search else _of_sweep)(stored, found) if group]
+    if not groups:
+        runs = [run for own in found.values() for run in own]
+        groups = [[Choice(f"In the middle one of {len(runs)} runs", "", runs)]]
+    points = []
+    sentences = []
+    caveats: dict[str, None] = {}
+    limits = []
+    for group in groups:
+        explained = [explain(_middle(choice.runs)) for choice in group]
+        for choice, each in zip(group, explained, strict=True):
+            folder = str(_middle(choice.runs).folder)
+            points.append(
+                ExplainedPoint(choice.place, choice.label, folder, each.findings, each.breakdown, each.answer)
+            )
+            caveats |= dict.fromkeys(each.caveats)
+            verdict = each.answer if each.findings or len(group) == 1 else "Nothing stands out."
+            where = f"{choice.place} ({choice.label})" if choice.label else choice.place
+            sentences.append(f"{where}: {verdict}")
+        if len(group) > 1:
+            sentences.append(_growth(*explained))
+        limits.append(explained[-1])
+    if stored.outcome.status == "interrupted":
+        sentences.insert(0, f"The {'search' if stored.search else 'sweep'} did not finish.")
+    limit = next((each for each in limits if each.findings), limits[0])
+    return Explanation(limit.findings, list(caveats), " ".join(sentences), limit.breakdown, limit.server, points)

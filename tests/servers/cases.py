@@ -1,0 +1,256 @@
+"""Each cause on a real server, with the change that its advice asks for.
+
+In a load, these words are not Prony's:
+  @frontend      sample only the URL that takes the load, not the workers
+  @trace=S,O,F   a trace whose rows have S shared and O own blocks of 512 tokens, in F families
+  @buffer=S      go through a proxy that holds the reply back for S seconds at a time
+  @pause=S       stop the engine for S seconds, again and again
+  @cold=S        stop it for S seconds after every 8 ms, during the first two seconds
+  @drift=S       the same all the time, for S seconds more with each second
+  @starve=S      stop Prony's workers for S seconds, again and again
+  @interrupt=S   press Ctrl-C after S seconds
+"""
+
+from typing import NamedTuple
+
+from servers.stacks import Stack
+
+HEALTHY = "healthy"
+
+
+class Remedy(NamedTuple):
+    """`advice` is in the finding's next step. Doing it lowers `figure`, or raises one that ends in +."""
+
+    advice: str
+    figure: str
+    stack: Stack | None = None
+    load: str | None = None
+
+
+class Case(NamedTuple):
+    cause: str
+    name: str
+    stack: Stack
+    load: str
+    remedy: Remedy | None = None
+
+
+def dynamo(*workers, frontend=""):
+    """A speed of 0.3 gives about 20 ms a token, and spares the CPU."""
+    flags = " + ".join(each if "--speedup-ratio" in each else f"--speedup-ratio 0.3 {each}" for each in workers or [""])
+    return Stack(f"FRONTEND_FLAGS='{frontend}' {flags}")
+
+
+def pools(prefill, decode):
+    return dynamo(
+        *(f"--disaggregation-mode prefill {each}" for each in prefill),
+        *(f"--disaggregation-mode decode {each}" for each in decode),
+    )
+
+
+def load(concurrency, isl, osl, count, more=""):
+    return f"--concurrency {concurrency} --isl {isl} --osl {osl} --request-count {count} {more}"
+
+
+def vllm(flags=""):
+    return Stack(flags, "vllm")
+
+
+def ollama(settings=""):
+    return Stack(settings, "ollama")
+
+
+LATENCY = "request_latency"
+TTFT = "time_to_first_token"
+ITL = "inter_token_latency"
+ERRORS = "request_error_rate"
+PLAIN = dynamo()
+TWO = dynamo("", "")
+SLOW, FAST = "--speedup-ratio 0.1", "--speedup-ratio 1"
+NO_CACHE = dynamo("--no-enable-prefix-caching")
+ONE_SLOW = dynamo("", SLOW)
+STICKY = "--router-mode kv --router-prefill-load-scale 50"
+MIXED = "--concurrency 8 --benchmark-duration 5 --seq-dist"
+TIMED = "--concurrency 8 --isl 128 --osl 24 --benchmark-duration"
+TURNS = "--concurrency 3 --conversation-num 9 --conversation-turn-mean 4 --isl 700 --osl 8"
+
+# The rules were worked out on these.
+TUNED = [
+    Case(HEALTHY, "idle", PLAIN, load(1, 550, 16, 12)),
+    Case(HEALTHY, "idle, frontend only", PLAIN, load(1, 550, 16, 12, "@frontend")),
+    Case(HEALTHY, "4 requests/s", PLAIN, "--request-rate 4 --isl 550 --osl 32 --request-count 24 @frontend"),
+    Case(HEALTHY, "16 at once", PLAIN, load(16, 256, 48, 64)),
+    Case(HEALTHY, "a trace with reuse", PLAIN, "--concurrency 4 --request-count 40 @trace=3,2,3"),
+    Case(HEALTHY, "two workers", TWO, load(8, 256, 32, 48)),
+    Case(HEALTHY, "two pools", pools([FAST], [FAST]), load(4, 550, 48, 40)),
+    Case(
+        "queueing",
+        "8 of 16",
+        dynamo("--max-num-seqs 8"),
+        load(16, 128, 32, 48),
+        Remedy("--max-num-seqs, now 8", TTFT, PLAIN),
+    ),
+    Case("queueing", "2 of 16", dynamo("--max-num-seqs 2"), load(16, 128, 12, 32)),
+    Case("queueing", "frontend only", dynamo("--max-num-seqs 2"), load(8, 128, 16, 24, "@frontend")),
+    Case("queueing", "in the decode pool", pools([""], ["--max-num-seqs 4"]), load(16, 128, 24, 40)),
+    Case(
+        "kv-cache-full",
+        "40 blocks",
+        dynamo("--num-gpu-blocks-override 40"),
+        load(16, 100, 96, 32),
+        Remedy("more memory", LATENCY, PLAIN),
+    ),
+    Case("kv-cache-full", "20 blocks", dynamo("--num-gpu-blocks-override 20"), load(16, 100, 64, 24)),
+    Case("kv-cache-full", "frontend only", dynamo("--num-gpu-blocks-override 20"), load(16, 100, 64, 24, "@frontend")),
+    Case(
+        "prefill-bound",
+        "its pool, 2,000 tokens",
+        pools([SLOW], [FAST]),
+        load(4, 2000, 32, 16),
+        Remedy("Add workers to the prefill pool", TTFT, pools([SLOW, SLOW], [FAST])),
+    ),
+    Case("prefill-bound", "its pool, frontend only", pools([SLOW], [FAST]), load(6, 4000, 16, 12, "@frontend")),
+    Case(
+        "prefill-bound",
+        "one worker, long prompts",
+        PLAIN,
+        load(8, 6000, 4, 24),
+        Remedy("shorter prompts", TTFT, load=load(8, 1500, 4, 24)),
+    ),
+    Case(
+        "decode-bound",
+        "slow steps",
+        dynamo("--decode-speedup-ratio 0.15"),
+        load(4, 64, 48, 4),
+        Remedy("speculative decoding", ITL, dynamo("--decode-speedup-ratio 0.4")),
+    ),
+    Case("decode-bound", "its pool", pools([FAST], [SLOW]), load(8, 128, 40, 16)),
+    Case("prefill-stall", "4,000 tokens", PLAIN, f"{MIXED} '64,64:75;4000,16:25'"),
+    Case(
+        "prefill-stall",
+        "8,000 tokens",
+        PLAIN,
+        f"{MIXED} '64,64:85;8000,16:15'",
+        Remedy(
+            "--max-num-batched-tokens, now 8,192", "inter_chunk_latency.p99", dynamo("--max-num-batched-tokens 512")
+        ),
+    ),
+    Case(
+        "prefix-cache-missed",
+        "off, 60% reuse",
+        NO_CACHE,
+        "--concurrency 4 --request-count 32 @trace=3,2,3",
+        Remedy("--enable-prefix-caching", TTFT, PLAIN),
+    ),
+    Case("prefix-cache-missed", "off, 30% reuse", NO_CACHE, load(4, 1000, 16, 32, "--prefix-reuse 0.3")),
+    Case(
+        "prefix-cache-missed",
+        "turns go to other workers",
+        dynamo("", "", "", ""),
+        TURNS,
+        Remedy("--router-mode kv", "prefix_cache_hit_rate+", dynamo("", "", "", "", frontend="--router-mode kv")),
+    ),
+    Case(
+        "prefix-cache",
+        "4 prompts",
+        PLAIN,
+        load(4, 550, 16, 40, "--num-dataset-entries 4"),
+        Remedy("Leave out --num-dataset-entries", "prefix_cache_hit_rate", load=load(4, 550, 16, 40)),
+    ),
+    Case("prefix-cache", "20 prompts", PLAIN, load(4, 550, 16, 40, "--num-dataset-entries 20")),
+    Case("slow-replica", "3 times", ONE_SLOW, load(8, 128, 24, 48), Remedy("settings", LATENCY, TWO)),
+    Case("slow-replica", "1.5 times", dynamo("", "--speedup-ratio 0.2"), load(8, 128, 24, 48)),
+    Case("slow-replica", "frontend only", ONE_SLOW, load(8, 128, 24, 48, "@frontend")),
+    Case(
+        "uneven-routing",
+        "two workers",
+        dynamo(*["--max-num-seqs 8"] * 2, frontend=STICKY),
+        load(16, 2000, 24, 64, "--prefix-reuse 0.95 --warmup-request-count 1 --warmup-concurrency 1"),
+        Remedy(
+            "--router-mode least-loaded",
+            LATENCY,
+            dynamo(*["--max-num-seqs 8"] * 2, frontend="--router-mode least-loaded"),
+        ),
+    ),
+    Case(
+        "uneven-routing",
+        "three workers",
+        dynamo("", "", "", frontend=STICKY),
+        load(12, 2000, 24, 64, "--prefix-reuse 0.95 --warmup-request-count 1 --warmup-concurrency 1"),
+    ),
+    Case(
+        "overloaded",
+        "a little",
+        dynamo("DYN_ENGINE_REQUEST_LIMIT=4 DYN_DYNAMO_REQUEST_QUEUE_LIMIT=2"),
+        "--request-rate 12 --isl 64 --osl 24 --request-count 60",
+        Remedy(
+            "Lower the load",
+            ERRORS,
+            load="--request-rate 4 --arrival-pattern constant --isl 64 --osl 24 --request-count 16",
+        ),
+    ),
+    Case(
+        "overloaded",
+        "much",
+        dynamo("DYN_ENGINE_REQUEST_LIMIT=4 DYN_DYNAMO_REQUEST_QUEUE_LIMIT=2"),
+        "--request-rate 30 --isl 64 --osl 24 --request-count 120",
+    ),
+    Case(
+        "server-errors",
+        "a fifth too long",
+        dynamo("--max-model-len 1024"),
+        "--concurrency 4 --request-count 60 --seq-dist '128,12:80;2000,12:20'",
+        Remedy("--max-model-len, now 1,024", ERRORS, PLAIN),
+    ),
+    Case(
+        "server-errors",
+        "half too long",
+        dynamo("--max-model-len 1024"),
+        "--concurrency 4 --request-count 60 --seq-dist '128,12:50;2000,12:50'",
+    ),
+    Case(
+        "stalls",
+        "0.8 s",
+        PLAIN,
+        f"{TIMED} 6 @pause=0.8",
+        Remedy("a CPU quota", "request_latency.p99", load=f"{TIMED} 3"),
+    ),
+    Case("stalls", "2 s", PLAIN, f"{TIMED} 6 @pause=2"),
+    Case("buffering-proxy", "80 ms", PLAIN, load(4, 128, 48, 16, "@buffer=0.08")),
+    Case(
+        "buffering-proxy",
+        "400 ms",
+        PLAIN,
+        load(4, 128, 48, 16, "@buffer=0.4"),
+        Remedy("bypass the proxy", TTFT, load=load(4, 128, 48, 16)),
+    ),
+    Case(
+        "short-outputs",
+        "a common stop",
+        PLAIN,
+        load(4, 128, 48, 40, """--extra-inputs '{"stop": ["ing"]}'"""),
+        Remedy("stop", "output_sequence_length+", load=load(4, 128, 48, 12)),
+    ),
+    Case("short-outputs", "a rarer stop", PLAIN, load(8, 128, 48, 40, """--extra-inputs '{"stop": ["ion"]}'""")),
+    Case(
+        "cold-start",
+        "twice as slow",
+        PLAIN,
+        f"{TIMED} 7 @cold=0.04",
+        Remedy("--warmup-duration", "request_latency.max", load=f"{TIMED} 3 --warmup-duration 3 @cold=0.04"),
+    ),
+    Case("cold-start", "five times", PLAIN, f"{TIMED} 7 @cold=0.1"),
+    Case("drift", "slowly", PLAIN, f"{TIMED} 8 @drift=0.005"),
+    Case("drift", "quickly", PLAIN, f"{TIMED} 8 @drift=0.01", Remedy("another tenant", ITL, load=f"{TIMED} 3")),
+    Case("client-limited", "0.2 s", PLAIN, "--request-rate 30 --isl 64 --osl 16 --request-count 120 @starve=0.2"),
+    Case(
+        "client-limited",
+        "0.6 s",
+        PLAIN,
+        "--request-rate 30 --isl 64 --osl 16 --request-count 120 @starve=0.6",
+        Remedy("", "effective_latency", load="--request-rate 30 --isl 64 --osl 16 --request-count 60"),
+    ),
+    Case("incomplete", "interrupted", PLAIN, f"{TIMED} 30 @interrupt=3"),
+]
+
+UNSEEN = []
