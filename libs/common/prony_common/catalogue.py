@@ -41,9 +41,39 @@ PER_REQUEST = {
     "http_req_total": MetricInfo("HTTP Total Time", "ms"),
     "http_req_data_sent": MetricInfo("HTTP Data Sent", "KB"),
     "http_req_data_received": MetricInfo("HTTP Data Received", "KB"),
+    "spec_decode_acceptance_length": MetricInfo("Acceptance Length", "ratio"),
+    "spec_decode_draft_acceptance_rate": MetricInfo("Draft Acceptance Rate", "%"),
+    "spec_decode_accepted_per_verified": MetricInfo("Accepted per Verified", "ratio"),
+    "spec_decode_steps": MetricInfo("Spec Decode Steps", "count"),
+    "spec_decode_accepted_draft_tokens": MetricInfo("Accepted Draft Tokens", "tokens"),
+    "spec_decode_draft_tokens": MetricInfo("Draft Tokens", "tokens"),
 }
-LARGER_IS_BETTER = frozenset(tag for tag, metric in PER_REQUEST.items() if metric.unit == "tokens/sec/user")
+LARGER_IS_BETTER = frozenset(
+    [
+        *(tag for tag, metric in PER_REQUEST.items() if metric.unit == "tokens/sec/user"),
+        "spec_decode_acceptance_length",
+        "spec_decode_draft_acceptance_rate",
+        "spec_decode_accepted_per_verified",
+        "spec_decode_token_weighted_acceptance_length",
+        "spec_decode_overall_draft_acceptance_rate",
+    ]
+)
 ERROR_ADJUSTED = ("time_to_first_token", "inter_token_latency", "request_latency", "decode_duration")
+# The latencies that a request can outlast before it is cut off, and the tag of each with such requests counted.
+WITH_CUT_OFF = {
+    tag: f"cut_off_{tag}"
+    for tag in (
+        *ERROR_ADJUSTED,
+        "time_to_second_token",
+        "time_to_first_output_token",
+        "effective_latency",
+        "inter_chunk_latency",
+        "http_req_waiting",
+        "http_req_receiving",
+        "http_req_duration",
+        "http_req_total",
+    )
+}
 
 GPU_PLATFORMS = ("nvidia", "amd")
 ENERGY = {
@@ -78,6 +108,7 @@ METRICS = {
     "goodput": MetricInfo("Goodput", "requests/sec"),
     "osl_mismatch_count": MetricInfo("OSL Mismatch Count", "requests"),
     "short_output_count": MetricInfo("Short Output Count", "requests"),
+    "early_stop_count": MetricInfo("Early Stop Count", "requests"),
     "total_usage_prompt_cache_read_tokens": MetricInfo("Total Usage Prompt Cache Read Tokens", "tokens"),
     "total_isl": MetricInfo("Total Input Sequence Length", "tokens"),
     "total_osl": MetricInfo("Total Output Sequence Length", "tokens"),
@@ -86,4 +117,12 @@ METRICS = {
     "total_usage_prompt_tokens": MetricInfo("Total Usage Prompt Tokens", "tokens"),
     "total_usage_completion_tokens": MetricInfo("Total Usage Completion Tokens", "tokens"),
     "total_usage_total_tokens": MetricInfo("Total Usage Total Tokens", "tokens"),
+    "total_spec_decode_steps": MetricInfo("Total Spec Decode Steps", "count"),
+    "total_accepted_draft_tokens": MetricInfo("Total Accepted Draft Tokens", "tokens"),
+    "total_draft_tokens": MetricInfo("Total Draft Tokens", "tokens"),
+    "spec_decode_token_weighted_acceptance_length": MetricInfo("Token-Weighted Acceptance Length", "ratio"),
+    "spec_decode_overall_draft_acceptance_rate": MetricInfo("Overall Draft Acceptance Rate", "%"),
+}
+METRICS |= {
+    counted: MetricInfo(f"{METRICS[tag].title} (with cut-off requests)", "ms") for tag, counted in WITH_CUT_OFF.items()
 }

@@ -42,6 +42,17 @@ _FIELDS = {
 ROW = np.dtype([(name, "<" + code) for name, code in _FIELDS.items()])
 pack_row = struct.Struct("<" + "".join(_FIELDS.values())).pack
 
+# Why a reply's output ended: the model stopped, it reached a limit on its length, or it called a tool.
+STOPPED, AT_LIMIT, CALLED_TOOL = range(3)
+
+# Stored logs fix the layout of ROW, so these fields of each request are packed apart.
+_OUTPUT_FIELDS = {
+    "ending": "B",
+    "text_bytes": "i",  # of the answer and the reasoning
+}
+OUTPUT = np.dtype([(name, "<" + code) for name, code in _OUTPUT_FIELDS.items()])
+pack_output = struct.Struct("<" + "".join(_OUTPUT_FIELDS.values())).pack
+
 
 class Failure(Struct, frozen=True, omit_defaults=True):
     type: str
@@ -50,6 +61,26 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 
 CLIENT_FAILURE = "ClientResourceError"
+TIMED_OUT = "TimeoutError"
+GRACE_ENDED = Failure("RequestCancellationError", "The grace period ended.", 499)
+
+
+class Choice(Struct, frozen=True):
+    """One of the several outputs of a reply. `stamps` and `answer_event` mean what they do for a whole reply."""
+
+    stamps: bytes
+    answer_event: int
+    ending: int
+    text_bytes: int
+
+
+class Speculation(Struct, frozen=True):
+    """A reply's speculative decoding. `histogram[n]` counts the steps in which n draft tokens were accepted."""
+
+    steps: int
+    drafted: int
+    accepted: int
+    histogram: list[int]
 
 
 class Vitals(Struct, frozen=True):
@@ -71,8 +102,9 @@ class Vitals(Struct, frozen=True):
 class Batch(Struct, frozen=True):
     """Finished requests. Adding `shift_ns` to a time puts it on the run's clock.
 
-    `failures` and `texts` are keyed by row number. `texts` has the answer and the reasoning of replies whose tokens
-    the records-manager must count.
+    The dictionaries are keyed by row number. `texts` has the answer and the reasoning of replies whose tokens the
+    records-manager must count. `cut_off` has the stamps so far of requests that ran out of time. Logs of the first
+    release lack `outputs` and what follows it.
     """
 
     shift_ns: int
@@ -82,3 +114,7 @@ class Batch(Struct, frozen=True):
     texts: dict[int, tuple[str, str]]
     vitals: Vitals
     raw: list[bytes] = []
+    outputs: bytes = b""
+    cut_off: dict[int, bytes] = {}
+    choices: dict[int, list[Choice]] = {}
+    speculation: dict[int, Speculation] = {}

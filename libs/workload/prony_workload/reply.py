@@ -15,11 +15,12 @@ import json
 import re
 from array import array
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from prony_common.records import UNKNOWN, Failure
+from prony_common.records import AT_LIMIT, CALLED_TOOL, STOPPED, UNKNOWN, Failure, Speculation
 from prony_workload.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge
 
 MAX_DOCUMENT_BYTES = 16 << 20
@@ -28,6 +29,12 @@ NO_USAGE = (UNKNOWN,) * 4
 EVENTS_PER_ATTEMPT = 16
 NEWLINE = ord("\n")
 CUT_SHORT = "The connection closed before the reply was complete."
+# The finish reasons of all the APIs that say more than that the model stopped.
+ENDINGS: dict[str | None, int] = {
+    **dict.fromkeys(["length", "model_length", "max_tokens", "MAX_TOKENS"], AT_LIMIT),
+    **dict.fromkeys(["incomplete", "model_context_window_exceeded"], AT_LIMIT),
+    **dict.fromkeys(["tool_calls", "function_call", "tool_use"], CALLED_TOOL),
+}
 
 Shape = tuple[bytes, bytes, bytearray, "array[int]"]
 """The bytes before and after an event's text, and the buffers to which its text and its time are appended."""
@@ -70,12 +77,14 @@ class Reply:
         "_shape_attempts",
         "answer",
         "answer_event",
+        "called_tool",
         "failure",
         "finish_reason",
         "first_tokens",
         "over",
         "raw_pieces",
         "reasoning",
+        "speculation",
         "stamps",
         "usage",
     )
@@ -89,6 +98,8 @@ class Reply:
         self.raw_pieces: list[tuple[int, bytes]] | None = None  # for the raw export
         self.usage: tuple[int, ...] = NO_USAGE  # input, output, reasoning and cached tokens
         self.finish_reason: str | None = None
+        self.called_tool = False  # not every server says so in its finish reason
+        self.speculation: Speculation | None = None
         self.failure: Failure | None = None
         self.over = False  # the server has said that nothing follows, or has failed
         self._at_boundary = True  # nothing is buffered, so the next piece can be read alone
@@ -101,6 +112,15 @@ class Reply:
     @property
     def streamed(self) -> bool:
         return self._document is None
+
+    @property
+    def ending(self) -> int:
+        return CALLED_TOOL if self.called_tool else ENDINGS.get(self.finish_reason, STOPPED)
+
+    @property
+    def choices(self) -> "Sequence[Reply]":
+        """Each output by itself, if there are several."""
+        return ()
 
     def read(self, payload: bytes, at: int) -> None:
         """Reads one JSON object. If it raises msgspec.DecodeError, it must not have changed anything."""

@@ -14,7 +14,7 @@ from prony_common.request_traces import request_traces
 from prony_workload.datasets.packed import Content, Dataset
 from prony_workload.draws import Purpose, chance
 from prony_workload.endpoints import api_of
-from prony_workload.endpoints.api import LIMIT_FIELDS, Json, message_of
+from prony_workload.endpoints.api import LIMIT_FIELDS, Json, has_several_choices, message_of
 from prony_workload.reply import Reply
 from prony_workload.script import Script
 
@@ -82,7 +82,7 @@ def merged(body: Json, extra: Json) -> Json:
 class Conversation:
     """One conversation's progress. It stays with one worker, one URL and one model; the last two are indices."""
 
-    __slots__ = ("destination", "history", "index", "kept", "model", "phase", "tokens", "turn", "turns")
+    __slots__ = ("destination", "history", "index", "kept", "model", "phase", "several", "tokens", "turn", "turns")
 
     def __init__(self, phase: int, index: int, turns: int, destination: int, model: int) -> None:
         self.phase = phase
@@ -93,6 +93,7 @@ class Conversation:
         self.turn = 0
         self.tokens = 0  # in the history
         self.history: list[Json] = []
+        self.several = False  # the turn that was built last asks for several choices
         self.kept: Any = None  # the connection that it keeps between turns, with sticky sessions
 
     @property
@@ -165,6 +166,12 @@ class Requests:
             body = self.api.body(self._endpoint, model, messages, content, None if self._fixed_limit else limit)
         if self._extra or content.extra:
             body = merged(body, self._extra | (content.extra or {}))
+        if content.payload is not None:
+            if self.api.with_usage and "stream_options" not in self._extra:
+                body = self.api.with_usage(self._endpoint, body)
+            if not body.keys() & LIMIT_FIELDS:  # --osl does not change such a body, so no length was asked for
+                limit = None
+        conversation.several = has_several_choices(body)
         payload = encode(body)
         id_format = self._id_formats[conversation.phase]
         session_id = id_format % (0, conversation.index)
@@ -174,6 +181,12 @@ class Requests:
         wire = head % (request_id, session_id, session_id, trace, len(payload), payload)
         asked_output = (self._fixed_limit or limit) if self.api.generates else None
         return wire, tokens, asked_output
+
+    def new_reply(self, conversation: Conversation) -> Reply:
+        """For the turn that was built last."""
+        if conversation.several and self.api.choices_reply:
+            return self.api.choices_reply()
+        return self.api.reply()
 
     def _add_preamble(self, conversation: Conversation, number: int, own_system: str | None) -> None:
         if not conversation.turn:
@@ -203,8 +216,9 @@ class Requests:
         if conversation.turn == conversation.turns or (reply is None and self._keeps_history):
             return None
         if reply and self._keeps_history and conversation.history:
-            conversation.history = [*conversation.history, {"role": "assistant", "content": reply.texts()[0]}]
+            choices = reply.choices or [reply]  # the conversation goes on with the first
+            conversation.history = [*conversation.history, {"role": "assistant", "content": choices[0].texts()[0]}]
             _, output_tokens, reasoning_tokens, _ = reply.usage
             answer_tokens = max(0, output_tokens - max(0, reasoning_tokens))
-            conversation.tokens += answer_tokens or len(reply.stamps)
+            conversation.tokens += answer_tokens // len(choices) or len(choices[0].stamps)
         return self._script.pause(self._plan.phases[conversation.phase].first + conversation.index, conversation.turn)

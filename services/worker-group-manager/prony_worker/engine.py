@@ -8,7 +8,7 @@ from time import monotonic_ns
 from prony_common.credentials import Credentials
 from prony_common.messages import Assigned, Claim, Drained, Lease, Revoked
 from prony_common.plan import MILLISECOND, SECOND, Plan
-from prony_common.records import CANCELLED, FAILED, SUCCEEDED, Batch, Failure
+from prony_common.records import CANCELLED, FAILED, GRACE_ENDED, SUCCEEDED, TIMED_OUT, Batch, Failure
 from prony_worker.alarm import Alarm, Pacer
 from prony_worker.assignment import NEVER, Assignment
 from prony_worker.clock import Clock
@@ -32,6 +32,8 @@ PREPARE_BUDGET_NS = 5 * MILLISECOND
 LINGER_NS = 250 * MILLISECOND  # the wait for the end of the HTTP body, after a stream's last event
 # After a longer stall its shards may have moved, so the worker waits for a heartbeat's reply before it sends again.
 FROZEN_NS = 2 * SECOND
+RUN_STOPPED = Failure("RequestCancellationError", "The run was stopped.", 499)
+SHUT_DOWN = Failure("RequestCancellationError", "The worker was shut down.", 499)
 
 
 class Engine:
@@ -45,7 +47,6 @@ class Engine:
         self._report = report
         self._requests = Requests(plan, credentials, dataset)
         self._pools = [Pool(destination, plan.endpoint) for destination in self._requests.destinations]
-        self._new_reply = self._requests.api.reply
         self._raw = plan.export.level == "raw"
         self._sticky = plan.endpoint.connection_reuse == "sticky-user-sessions"
         self._recorder = Recorder(
@@ -85,7 +86,7 @@ class Engine:
             if isinstance(order, Revoked):
                 assignment.revoke()
                 if order.cancel:
-                    self._cancel(assignment, "The run was stopped.")
+                    self._cancel(assignment, RUN_STOPPED)
             elif gap := assignment.receive(order, now):
                 self._recorder.load_gaps.append(gap)
             self._send_due(assignment)
@@ -144,7 +145,7 @@ class Engine:
         else:
             conversation = taken
             request = self._requests.build(conversation)
-        exchange = Exchange(assignment, conversation, request, self._new_reply(), due, ready)
+        exchange = Exchange(assignment, conversation, request, self._requests.new_reply(conversation), due, ready)
         self.in_flight[exchange] = None
         self.sent += 1
         if self._raw:
@@ -250,10 +251,10 @@ class Engine:
         else:
             self.finish(exchange, now, failure, outcome)
 
-    def _cancel(self, assignment: Assignment, reason: str) -> None:
+    def _cancel(self, assignment: Assignment, reason: Failure) -> None:
         exchanges = [exchange for exchange in self.in_flight if exchange.assignment is assignment]
         for exchange in exchanges:
-            self._abort(exchange, Failure("RequestCancellationError", reason, 499), CANCELLED)
+            self._abort(exchange, reason, CANCELLED)
 
     def _claim_or_drain(self, assignment: Assignment, now: int) -> None:
         if assignment.order.assignment not in self.assignments:
@@ -309,7 +310,7 @@ class Engine:
 
     def _enforce_limits(self, now: int) -> None:
         timeout = self._plan.endpoint.timeout
-        timed_out = Failure("TimeoutError", f"The reply was not complete within {timeout:g} s.")
+        timed_out = Failure(TIMED_OUT, f"The reply was not complete within {timeout:g} s.")
         overdue = [exchange for exchange, limit in self._lingering.items() if limit < now]
         for exchange in self.in_flight:
             if now - exchange.began < timeout * SECOND:
@@ -320,7 +321,7 @@ class Engine:
         for assignment in list(self.assignments.values()):
             if now >= assignment.cutoff:
                 assignment.expire()
-                self._cancel(assignment, "The grace period ended.")
+                self._cancel(assignment, GRACE_ENDED)
         for pool in self._pools:
             pool.close_idle(now)
 
@@ -328,7 +329,7 @@ class Engine:
         """Cancels what is in flight, and hands back the leased requests of every assignment."""
         for assignment in list(self.assignments.values()):
             assignment.revoke()
-            self._cancel(assignment, "The worker was shut down.")
+            self._cancel(assignment, SHUT_DOWN)
             self._claim_or_drain(assignment, monotonic_ns())
         for pool in self._pools:
             pool.close_idle(NEVER)

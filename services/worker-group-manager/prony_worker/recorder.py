@@ -5,10 +5,22 @@ from time import monotonic_ns, process_time_ns
 
 from prony_common.credentials import Credentials
 from prony_common.machine import cpu_wait_ns, throttled_ns
-from prony_common.records import UNKNOWN, Batch, Failure, Vitals, pack_row
+from prony_common.records import (
+    GRACE_ENDED,
+    TIMED_OUT,
+    UNKNOWN,
+    Batch,
+    Choice,
+    Failure,
+    Speculation,
+    Vitals,
+    pack_output,
+    pack_row,
+)
 from prony_worker.clock import Clock, ask_for_stamps
 from prony_worker.connection import Exchange
 from prony_worker.raw import raw_line
+from prony_workload.reply import Reply
 
 MAX_MESSAGE_CHARACTERS = 500
 
@@ -17,9 +29,13 @@ def _meters() -> tuple[int, ...]:
     return monotonic_ns(), process_time_ns(), cpu_wait_ns(), throttled_ns()
 
 
+def _choice_of(reply: Reply) -> Choice:
+    return Choice(reply.stamps.tobytes(), reply.answer_event, reply.ending, len(reply.answer) + len(reply.reasoning))
+
+
 class Recorder:
     def __init__(self, clock: Clock, credentials: Credentials, keep_texts: bool, trust_usage: bool) -> None:
-        """With `keep_texts`, a reply's text is kept for the tokenizer, unless it came with usage that is trusted."""
+        """With `keep_texts`, a reply's text is kept for the tokenizer, unless its usage is trusted and fits it."""
         self._clock = clock
         self._credentials = credentials
         self._keep_texts = keep_texts
@@ -27,6 +43,10 @@ class Recorder:
         # The kernel starts timestamping a moment after the first socket asks for it. This socket keeps it on.
         self._stamping = socket.socket()
         self._kernel_stamps = ask_for_stamps(self._stamping)
+        self._start_batch()
+        self.restart_meters()
+
+    def _start_batch(self) -> None:
         self.rows: list[bytes] = []
         self.loop_lags: list[int] = []
         self.load_gaps: list[tuple[int, int]] = []
@@ -34,7 +54,10 @@ class Recorder:
         self._failures: dict[int, Failure] = {}
         self._texts: dict[int, tuple[str, str]] = {}
         self._raw: list[bytes] = []
-        self.restart_meters()
+        self._outputs = bytearray()
+        self._cut_off: dict[int, bytes] = {}
+        self._choices: dict[int, list[Choice]] = {}
+        self._speculation: dict[int, Speculation] = {}
 
     def restart_meters(self) -> None:
         self._last_meters = _meters()
@@ -42,14 +65,22 @@ class Recorder:
     def record(self, exchange: Exchange, end: int, outcome: int, failure: Failure | None) -> None:
         reply = exchange.reply
         conversation = exchange.conversation
+        text_bytes = len(reply.answer) + len(reply.reasoning)
         if failure:
             message = self._credentials.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
             message = message.encode(errors="replace").decode()  # a lone surrogate cannot be stored
             self._failures[len(self.rows)] = Failure(failure.type, message, failure.code)
+            if failure is GRACE_ENDED or failure.type == TIMED_OUT:
+                self._cut_off[len(self.rows)] = reply.stamps.tobytes()
         else:
             self._stamps += reply.stamps
-            if self._keep_texts and (reply.usage[1] <= 0 or not self._trust_usage):
+            if self._keep_texts and not (self._trust_usage and 0 < len(reply.stamps) <= reply.usage[1] <= text_bytes):
                 self._texts[len(self.rows)] = reply.texts()
+            if conversation.several and reply.choices:
+                self._choices[len(self.rows)] = [_choice_of(choice) for choice in reply.choices]
+            if reply.speculation:
+                self._speculation[len(self.rows)] = reply.speculation
+        self._outputs += pack_output(reply.ending, text_bytes)
         if reply.raw_pieces is not None:
             masked_failure = self._failures.get(len(self.rows))
             self._raw.append(raw_line(exchange, reply.raw_pieces, masked_failure, self._credentials))
@@ -103,15 +134,19 @@ class Recorder:
             load_gaps=self.load_gaps,
         )
         batch = Batch(
-            clock.shift, b"".join(self.rows), bytes(self._stamps), self._failures, self._texts, vitals, self._raw
+            shift_ns=clock.shift,
+            rows=b"".join(self.rows),
+            stamps=bytes(self._stamps),
+            failures=self._failures,
+            texts=self._texts,
+            vitals=vitals,
+            raw=self._raw,
+            outputs=bytes(self._outputs),
+            cut_off=self._cut_off,
+            choices=self._choices,
+            speculation=self._speculation,
         )
-        self.rows = []
-        self.loop_lags = []
-        self.load_gaps = []
-        self._stamps = bytearray()
-        self._failures = {}
-        self._texts = {}
-        self._raw = []
+        self._start_batch()
         return batch
 
     def close(self) -> None:

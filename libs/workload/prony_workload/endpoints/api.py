@@ -29,6 +29,18 @@ class Api:
     key_header: str | None = None
     """A header that carries the API key, in addition to Authorization."""
     headers: tuple[tuple[str, str], ...] = ()
+    with_usage: Callable[[Endpoint, Json], Json] | None = None
+    """Makes a body from a file ask for token counts, in an API that sends them only if asked."""
+    choices_reply: type[Reply] | None = None
+    """Reads the reply to a body that `has_several_choices`."""
+
+
+def has_several_choices(body: Json) -> bool:
+    """Whether it asks for several outputs for one prompt, or has several prompts. A list of numbers is one prompt."""
+    prompt = body.get("prompt")
+    if isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int):
+        return True
+    return body.get("n") not in (None, 1)
 
 
 def message_of(content: Content) -> Json:

@@ -103,8 +103,9 @@ class ResponsesReply(Reply):
         self.over = True
         if response.status in ("failed", "cancelled"):
             self.fail("StreamError", f"The server ended the response with the status '{response.status}'.")
+        items = response.output or []
+        self.called_tool = bool(items) and items[-1].type.endswith("_call")
         if not self.stamps:  # the output was not streamed
-            items = response.output or []
             answer = "".join(_text(item) for item in items if item.type != "reasoning")
             thoughts = "".join(_text(item) for item in items if item.type == "reasoning")
             self.add_output(answer, thoughts, at)
