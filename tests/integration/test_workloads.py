@@ -116,7 +116,7 @@ def test_a_batch_file_is_sent_whole_to_this_runs_model(run):
     )
     expected = body | {"model": "scripted", "stream": True, "stream_options": {"include_usage": True}}
     assert [request.body for request in server.requests] == [expected] * 13
-    assert summary["short_output_count"]["avg"] == 13
+    assert (summary["short_output_count"]["avg"], summary["early_stop_count"]["avg"]) == (13, 0)
 
 
 def test_a_random_pool_draws_from_each_file(run, tmp_path):

@@ -53,14 +53,21 @@ def failed_share(summaries: Sequence[Summary]) -> float | None:
     return sum(failed for _, failed in counts) / ended if ended else None
 
 
+def _why_none_succeeded(summary: Summary) -> str:
+    if errors := summary.get("error_summary"):
+        return str(errors[0]["error_details"].get("message", ""))
+    if Metric("request_latency", "max").with_cut_off(summary):
+        return "The grace period ended before any reply did. Raise --benchmark-grace-period, or lower --osl."
+    return ""
+
+
 def _whole(summary: Summary) -> Check:
     cut_short = summary.get("is_complete") is False or summary.get("was_cancelled")
     if summary.get("verdict") == "incomplete" or cut_short:
         reasons = " ".join(summary.get("verdict_reasons", []))
         return Check(WHOLE, "fail", f"The run is incomplete. {reasons}".rstrip())
     if not _counts(summary)[0]:
-        errors = summary.get("error_summary") or [{"error_details": {}}]
-        return Check(WHOLE, "fail", f"No request succeeded. {errors[0]['error_details'].get('message', '')}".rstrip())
+        return Check(WHOLE, "fail", f"No request succeeded. {_why_none_succeeded(summary)}".rstrip())
     return Check(WHOLE, "pass", summary.get("verdict", "complete"))
 
 

@@ -4,7 +4,7 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from prony_common.catalogue import METRICS, PER_REQUEST
+from prony_common.catalogue import LARGER_IS_BETTER, METRICS, PER_REQUEST, WITH_CUT_OFF
 from prony_common.checks import Check, pass_or_fail
 from prony_common.errors import UsageError, nearest
 
@@ -64,6 +64,8 @@ class Metric(NamedTuple):
 
     @property
     def larger_is_better(self) -> bool:
+        if self.tag in LARGER_IS_BETTER:
+            return True
         return "/sec" in self.unit or self.tag.startswith("good") or self.tag.endswith("per_joule")
 
     @property
@@ -74,6 +76,11 @@ class Metric(NamedTuple):
     def of(self, summary: dict[str, Any]) -> float | None:
         value = found.get(self.statistic) if isinstance(found := summary.get(self.tag), dict) else None
         return float(value) if isinstance(value, int | float) else None
+
+    def with_cut_off(self, summary: dict[str, Any]) -> float | None:
+        """The least that it is if requests that were cut off count with their waits. None if they do not raise it."""
+        least = Metric(WITH_CUT_OFF[self.tag], self.statistic).of(summary) if self.tag in WITH_CUT_OFF else None
+        return least if least is not None and least > (self.of(summary) or 0) else None
 
     def show(self, value: float) -> str:
         return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
@@ -118,6 +125,10 @@ class Target(NamedTuple):
 
     def check(self, summary: dict[str, Any]) -> Check:
         metric = self.metric
+        least = metric.with_cut_off(summary)
+        if least is not None and self.operator.startswith("<") and not self.holds(least):
+            detail = f"the {metric.title} is at least {metric.show(least)} (with the requests that were cut off)"
+            return Check(self.text, "fail", detail, value=least, unit=metric.unit)
         if (value := metric.of(summary)) is None:
             return Check(self.text, "unknown", f"the {metric.title} was not measured", unit=metric.unit)
         detail = f"the {metric.title} is {metric.show(value)}"

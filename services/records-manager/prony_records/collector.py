@@ -4,18 +4,20 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from msgspec import json, msgpack
+from msgspec import msgpack
 from msgspec.structs import astuple
 
 from prony_common.events import Ledger
 from prony_common.messages import AnyEntry, BatchPart, Fact
 from prony_common.plan import Plan
-from prony_common.records import ROW, Batch, Failure
+from prony_common.records import Batch
 from prony_common.request_traces import request_traces
 from prony_common.run_state import RunState
-from prony_records import jsonl
+from prony_records import cut_off, jsonl, speculation
 from prony_records.batches import Assembler
 from prony_records.breakdown import Breakdown
+from prony_records.choices import time_each_choice
+from prony_records.joined import Joined, join
 from prony_records.metrics import Measured, measure, meets
 from prony_records.samples import Samples
 from prony_records.slowest import Slowest
@@ -26,7 +28,6 @@ from prony_workload.datasets.packed import Dataset
 from prony_workload.script import Script
 from prony_workload.tokenizer import TokenCounter
 
-TIMES = ("due", "ready", "began", "sent", "written", "first_byte", "end")
 MAX_PENDING_BYTES = 1 << 19
 
 _decode_batch = msgpack.Decoder(Batch).decode
@@ -55,6 +56,7 @@ class Collector:
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
         self._pending_bytes = 0
+        self._unjudged: list[tuple[int, Joined]] = []  # each with its phase
         self.recorded = 0
 
     def read(self, entry: AnyEntry) -> None:
@@ -102,46 +104,52 @@ class Collector:
         self._pending_bytes = 0
         if not pending:
             return
-        rows = np.frombuffer(bytearray().join(batch.rows for _, batch in pending), ROW)
-        self.recorded += len(rows)
-        stamps = np.concatenate([np.frombuffer(batch.stamps, np.int64) + batch.shift_ns for _, batch in pending])
-        sizes = [len(batch.rows) // ROW.itemsize for _, batch in pending]
-        shifts = np.repeat([batch.shift_ns for _, batch in pending], sizes)
-        for name in TIMES:
-            rows[name] += np.where(rows[name] != 0, shifts, 0)  # onto the run's clock; 0 means "never"
-        workers: list[bytes] = []
-        failures: dict[int, Failure] = {}
-        tokenized = np.full((len(rows), 2), np.nan)
-        for (worker, batch), size in zip(pending, sizes, strict=True):
-            first_row = len(workers)
-            failures.update({first_row + number: failure for number, failure in batch.failures.items()})
-            if batch.texts and self.count_tokens:
-                counts = self.count_tokens([text for pair in batch.texts.values() for text in pair])
-                tokenized[first_row + np.array(list(batch.texts))] = np.reshape(counts, (-1, 2))
-            workers += [json.encode(worker)] * size
-        for phase in sorted(set(rows["phase"].tolist())):
-            chosen = rows["phase"] == phase
-            numbers = np.flatnonzero(chosen).tolist()
-            own_stamps = stamps[np.repeat(chosen, rows["events"])]
-            measured = measure(rows[chosen], own_stamps, tokenized[chosen], self.plan.endpoint.use_server_token_count)
-            own_failures = {new: failures[old] for new, old in enumerate(numbers) if old in failures}
-            self._add(phase, measured, own_failures)
-            if self.plan.export.level != "summary":
-                own_workers = [workers[number] for number in numbers]
-                self.records.writelines(jsonl.lines(self.plan, phase, measured, own_workers, own_failures))
+        joined = join(pending, self.count_tokens)
+        self.recorded += len(joined.rows)
+        waiting = cut_off.awaits_judgement(joined)
+        for phase in sorted(set(joined.rows["phase"].tolist())):
+            in_phase = joined.rows["phase"] == phase
+            if (in_phase & waiting).any():
+                self._unjudged.append((phase, joined.select(in_phase & waiting)))
+            if (in_phase & ~waiting).any():
+                self._add(phase, joined.select(in_phase & ~waiting))
 
-    def _add(self, phase: int, measured: Measured, failures: dict[int, Failure]) -> None:
+    def finish(self) -> None:
+        """Adds the requests that the grace period cut off. Call it after the last `digest`."""
+        for phase, joined in self._unjudged:
+            cut_off.fail_overdue(joined, self.totals(phase).successes)
+            self._add(phase, joined)
+        self._unjudged = []
+
+    def _measure(self, joined: Joined) -> Measured:
+        choice_counts = np.ones(len(joined.rows), np.int64)
+        choice_counts[list(joined.choices)] = [len(choices) for choices in joined.choices.values()]
+        trust_usage = self.plan.endpoint.use_server_token_count
+        measured = measure(joined.rows, joined.stamps, joined.tokenized, trust_usage, joined.outputs, choice_counts)
+        if joined.choices:
+            time_each_choice(measured, joined.choices)
+        if joined.speculation:
+            measured.metrics |= speculation.request_metrics(joined.speculation, len(joined.rows))
         if self.plan.slos:
             measured.metrics["good_request_count"] = meets(measured, self.plan.slos)
+        return measured
+
+    def _add(self, phase: int, joined: Joined) -> None:
+        measured = self._measure(joined)
+        failures = joined.failures
         if self.spans:
             self.spans.add(measured, failures)
         same_kind = self.measured if phase in self.measured else self.warmups
-        self.totals(phase).add(measured, failures)
-        if len(same_kind) > 1:
-            self.totals(*same_kind).add(measured, failures)
+        for phases in dict.fromkeys([(phase,), tuple(same_kind)]):
+            totals = self.totals(*phases)
+            totals.add(measured, joined)
+            if joined.cut_off:
+                totals.add_cut_off(joined, self.plan.slos)
         if phase in self.measured:
             self.slowest.add(measured, failures)
             self.breakdown.add(measured, self.totals(*same_kind).start_ns)
+        if self.plan.export.level != "summary":
+            self.records.writelines(jsonl.lines(self.plan, phase, measured, joined.workers, failures))
 
     def close(self) -> None:
         for file in (self.records, self.raw):

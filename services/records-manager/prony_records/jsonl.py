@@ -16,7 +16,10 @@ from prony_common.plan import Plan
 from prony_common.records import CANCELLED, SUCCEEDED, Failure
 from prony_records.metrics import Measured
 
-WHOLE_UNITS = ("tokens", "requests", "ratio")
+WHOLE_NUMBERS = {
+    "http_req_connection_reused",
+    *(tag for tag, metric in METRICS.items() if metric.unit in ("tokens", "requests", "count")),
+}
 
 
 def _encode_each(values: NDArray[Any]) -> list[bytes]:
@@ -76,7 +79,7 @@ def lines(
         entries = []
         for tag, values in measured.each_metric():
             if not np.isnan(values[example]):
-                picked = values[chosen].astype(np.int64) if METRICS[tag].unit in WHOLE_UNITS else values[chosen]
+                picked = values[chosen].astype(np.int64) if tag in WHOLE_NUMBERS else values[chosen]
                 if (picked == picked[0]).all():
                     entries.append(_entry(tag, _encode_each(picked[:1])[0].decode()))
                 else:

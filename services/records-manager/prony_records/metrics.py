@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from prony_common.catalogue import LARGER_IS_BETTER
 from prony_common.plan import MILLISECOND
-from prony_common.records import SUCCEEDED
-from prony_records.series import Floats
+from prony_common.records import AT_LIMIT, OUTPUT, STOPPED, SUCCEEDED
+from prony_records.joined import NO_OUTPUT, Rows
+from prony_records.series import Floats, ratio
+from prony_records.usage import disputes
 
-Rows = NDArray[Any]
 FEW_ROWS = 1000
+OSL_TOLERANCE_PERCENT = 5
 TOKEN_SOURCES = ("usage", "tokenizer", "chunks", "unknown")
 
 
@@ -34,6 +36,8 @@ class Measured:
     first: NDArray[np.int64]
     last: NDArray[np.int64]
     """The times of the first and the last output."""
+    flags: dict[str, NDArray[np.bool_]]
+    """What is notable about each success's length. The warnings count these."""
 
     def each_metric(self) -> Iterator[tuple[str, Floats]]:
         """With few rows there is time to spare, so a worker on the same core may run between two metrics."""
@@ -47,10 +51,6 @@ def _known(counts: NDArray[Any], least: int = 0) -> Floats:
     return np.where(counts >= least, counts, np.nan)
 
 
-def _ratio(numerator: Floats | float, denominator: Floats) -> Floats:
-    return numerator / np.where(denominator > 0, denominator, np.nan)
-
-
 def _either(preferred: Floats, otherwise: Floats | float) -> Floats:
     return np.where(np.isnan(preferred), otherwise, preferred)
 
@@ -59,8 +59,17 @@ def _ms(start: NDArray[Any], end: NDArray[Any], where: NDArray[np.bool_] | bool 
     return np.where(where, np.maximum(end - start, 0) / MILLISECOND, np.nan)
 
 
-def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usage: bool = True) -> Measured:
-    """`tokenized` has two columns: the answer's and the reasoning's length, for replies that had no usage."""
+def measure(
+    rows: Rows,
+    stamps: NDArray[np.int64],
+    tokenized: Floats,
+    trust_usage: bool = True,
+    outputs: Rows | None = None,
+    choice_counts: NDArray[np.int64] | int = 1,
+) -> Measured:
+    """The arguments are the fields of `Joined`. Each reply is timed as one stream, however many choices it has."""
+    if outputs is None:
+        outputs = np.frombuffer(NO_OUTPUT * len(rows), OUTPUT)
     events = rows["events"].astype(np.int64)
     sent = rows["sent"]
     offsets = events.cumsum() - events
@@ -84,21 +93,28 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usag
     usage_reasoning = _known(rows["usage_reasoning"], 1)
     unknown = np.full(len(rows), np.nan)
     server_input = usage_input if trust_usage else unknown
-    server_output = usage_output if trust_usage else unknown
-    server_reasoning = usage_reasoning if trust_usage else unknown
+    asked_output = _known(rows["asked_output"]) * choice_counts
     tokenizer_output = tokenized.sum(axis=1)
+    disputed = disputes(rows, outputs, usage_output if trust_usage else unknown, asked_output)
+    set_aside = disputed.refuted | (not trust_usage)
+    server_output = np.where(set_aside, np.nan, usage_output)
+    server_reasoning = np.where(set_aside, np.nan, usage_reasoning)
     event_output = np.where(rows["streamed"], events, np.nan)
     # The first of TOKEN_SOURCES that has a count gives the output length.
     token_source = np.argmax(~np.isnan([server_output, tokenizer_output, event_output, np.zeros(len(rows))]), axis=0)
     osl = _either(server_output, _either(tokenizer_output, event_output))
     isl = _either(server_input, rows["asked_input"])
     reasoning = np.minimum(_either(server_reasoning, _known(tokenized[:, 1], 1)), osl)
-    asked_output = _known(rows["asked_output"])
+    mismatch = ratio(100 * (osl - asked_output), asked_output)
+    # Reasoning that was not streamed came before the first event, so it is no part of the time between events.
+    is_reasoning_hidden = (rows["answer_event"] == 0) & (reasoning > 0)
+    streamed_tokens = np.where(is_reasoning_hidden, np.clip(events, osl - reasoning, osl), osl)
+    first_tokens = np.where(disputed.refuted, 1, np.maximum(rows["first_tokens"], 1))
 
     ttft = _ms(sent, first, streamed)
     latency = _ms(sent, last)
     decode = _ms(first, last, streamed)
-    itl = np.where(events > 1, _ratio(decode, osl - np.maximum(rows["first_tokens"], 1)), np.nan)
+    itl = np.where(events > 1, ratio(decode, streamed_tokens - first_tokens), np.nan)
     connecting = np.where(rows["reused"], 0, _ms(rows["began"], sent))
     duration = _ms(sent, rows["end"])
     metrics = {
@@ -108,15 +124,15 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usag
         "request_latency": latency,
         "decode_duration": decode,
         "inter_token_latency": itl,
-        "output_token_throughput_per_user": _ratio(1000, itl),
-        "e2e_output_token_throughput": _ratio(1000 * osl, latency),
-        "prefill_throughput_per_user": _ratio(1000 * isl, ttft),
+        "output_token_throughput_per_user": ratio(1000, itl),
+        "e2e_output_token_throughput": ratio(1000 * osl, latency),
+        "prefill_throughput_per_user": ratio(1000 * isl, ttft),
         "input_sequence_length": isl,
         "prompt_token_count": _known(rows["asked_input"]),
         "output_sequence_length": osl,
         "output_token_count": osl - _either(reasoning, 0),
         "reasoning_token_count": reasoning,
-        "osl_mismatch_diff_pct": _ratio(100 * (osl - asked_output), asked_output),
+        "osl_mismatch_diff_pct": mismatch,
         "usage_prompt_tokens": usage_input,
         "usage_completion_tokens": usage_output,
         "usage_total_tokens": usage_input + usage_output,
@@ -139,15 +155,25 @@ def measure(rows: Rows, stamps: NDArray[np.int64], tokenized: Floats, trust_usag
     if not succeeded.all():
         metrics = {tag: np.where(succeeded, values, np.nan) for tag, values in metrics.items()}
     metrics["error_isl"] = np.where(succeeded, np.nan, rows["asked_input"])
-    return Measured(rows, metrics, gaps / MILLISECOND, gap_counts, coalesced, token_source, first, last)
+    fewer = mismatch < -OSL_TOLERANCE_PERCENT
+    flags = {
+        "osl_mismatch": abs(mismatch) > OSL_TOLERANCE_PERCENT,
+        "too_long": mismatch > OSL_TOLERANCE_PERCENT,
+        # An event may hold many tokens, so a count of events cannot show that a reply was short.
+        "stopped_early": fewer & (outputs["ending"] == STOPPED) & (token_source != TOKEN_SOURCES.index("chunks")),
+        "lower_limit": fewer & (outputs["ending"] == AT_LIMIT) & ~np.isnan(server_output),
+        "usage_too_low": disputed.too_few,
+        "usage_too_high": disputed.too_many,
+        "usage_refuted": disputed.refuted,
+    }
+    flags = {name: flag & succeeded for name, flag in flags.items()}
+    return Measured(rows, metrics, gaps / MILLISECOND, gap_counts, coalesced, token_source, first, last, flags)
 
 
 def meets(measured: Measured, slos: dict[str, float]) -> Floats:
     """1 for a success that meets every SLO, and 0 for any other success. A missing metric does not meet its SLO."""
     good = np.ones(len(measured.rows), bool)
     for tag, limit in slos.items():
-        if tag in LARGER_IS_BETTER:
-            good &= measured.metrics[tag] >= limit
-        else:
-            good &= measured.metrics[tag] <= limit
+        values = measured.metrics.get(tag, np.nan)
+        good &= values >= limit if tag in LARGER_IS_BETTER else values <= limit
     return np.where(measured.rows["outcome"] == SUCCEEDED, good, np.nan)

@@ -77,4 +77,5 @@ async def recover(log: StoredLog, results: Path, reason: str) -> Written:
                     collector.digest()
         collector.read(Stop(reason, now=True))
         collector.digest()
+        collector.finish()
         return write_results(collector, folder, "nats")

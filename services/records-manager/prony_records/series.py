@@ -15,6 +15,11 @@ HELD_VALUES = 1 << 15
 CHUNK_VALUES = 1 << 20
 
 
+def ratio(numerator: Floats | float, denominator: Floats) -> Floats:
+    """NaN where the denominator is not above zero."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
 def _coarse(values: Floats) -> Floats:
     """Rounds toward zero to ten bits of mantissa, which keeps the values' order."""
     return (values.view(np.int64) & ~((1 << 42) - 1)).view(np.float64)

@@ -59,6 +59,7 @@ async def collect(log: RunLog, results: Path, count: Callable[[int], None]) -> W
     with writing_results(folder), closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
         reader = LogReader(log, collector, count)
         await race(reader.follow(), reader.report())
+        collector.finish()
         if collector.spans:
             collector.spans.send(collector.slowest.picked)
         with span(RECORDS_MANAGER, "write results"):

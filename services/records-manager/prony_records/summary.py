@@ -9,11 +9,12 @@ import numpy as np
 
 from prony_analysis.outcomes import run_outcome
 from prony_analysis.targets import parse_targets
-from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST
+from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST, WITH_CUT_OFF
 from prony_common.files import SUMMARY_FORMAT
 from prony_common.observe import trace_id
 from prony_common.plan import SECOND, Phase, Plan
-from prony_records import trust
+from prony_common.records import SUCCEEDED
+from prony_records import cut_off, speculation, trust
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES, Floats, SpooledValues
 from prony_records.totals import PhaseTotals
@@ -73,6 +74,18 @@ def _error_adjusted(series: SpooledValues, errors: int) -> dict[str, float]:
     return dict(zip(finite, series.ranked(np.array(list(finite.values()), np.int64)).tolist(), strict=True))
 
 
+def _with_cut_off(totals: PhaseTotals, figures: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    """Only the latencies that the cut-off requests make worse."""
+    worse = {}
+    for tag, counted in WITH_CUT_OFF.items():
+        is_unmeasurable = totals.outcomes[SUCCEEDED] and not figures[tag]  # as the TTFT is without streaming
+        if totals[counted].count and not is_unmeasurable:
+            waits = totals[counted].values()
+            if waits.max() > figures[tag].get("min", 0):
+                worse[counted] = cut_off.statistics_with(totals[tag], waits)
+    return worse
+
+
 def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, Any]]:
     totals = collector.totals(*numbers)
     seconds = _seconds(collector, numbers)
@@ -87,8 +100,17 @@ def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, An
     if succeeded + failed:
         scalars["request_error_rate"] = 100 * failed / (succeeded + failed)
     if totals["osl_mismatch_diff_pct"].count:
-        scalars["osl_mismatch_count"] = totals.counts["too_short"] + totals.counts["too_long"]
-        scalars["short_output_count"] = totals.counts["too_short"]
+        scalars["osl_mismatch_count"] = totals.counts["osl_mismatch"]
+        scalars["short_output_count"] = totals.counts["stopped_early"] + totals.counts["lower_limit"]
+        scalars["early_stop_count"] = totals.counts["stopped_early"]
+    figures |= _with_cut_off(totals, figures)
+    if totals["spec_decode_steps"].count:
+        tags = "spec_decode_steps", "spec_decode_draft_tokens", "spec_decode_accepted_draft_tokens"
+        scalars |= speculation.run_figures(*(totals[tag].sum for tag in tags))
+    judged = succeeded + failed + totals.counts["cut_off_late"]
+    if collector.plan.slos and judged and seconds > 0:
+        good = scalars["good_request_count"] = totals["good_request_count"].sum
+        scalars |= {"goodput": good / seconds, "good_request_fraction": good / judged}
     if succeeded and seconds > 0:
         scalars["benchmark_duration"] = (totals.last_output_ns - totals.first_sent_ns) / SECOND
         scalars["request_throughput"] = succeeded / seconds
@@ -96,9 +118,6 @@ def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, An
         if "total_osl" in scalars:
             scalars["output_token_throughput"] = scalars["total_osl"] / seconds
             scalars["total_token_throughput"] = (scalars["total_isl"] + scalars["total_osl"]) / seconds
-        if collector.plan.slos:
-            good = scalars["good_request_count"] = totals["good_request_count"].sum
-            scalars |= {"goodput": good / seconds, "good_request_fraction": good / (succeeded + failed)}
         period = start_ns - totals.start_ns, end_ns - totals.start_ns
         for tag, (opens, closes) in OCCUPANCIES.items():
             if figures["time_to_first_token"] or tag == "effective_concurrency":
@@ -174,6 +193,8 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         "start_time": local_time(start_ns),
         "end_time": local_time(end_ns),
     }
+    if histogram := {str(accepted): steps for accepted, steps in sorted(totals.accepted_drafts.items()) if steps}:
+        summary["pooled_spec_decode_acceptance_histogram"] = histogram
     if numbers == collector.measured:
         summary |= collector.breakdown.by_key(_seconds(collector, numbers))
         summary["slowest_requests"] = collector.slowest.describe(plan, start_ns)

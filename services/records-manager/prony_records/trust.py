@@ -122,6 +122,24 @@ def shortfalls(ledger: Ledger, stop_reason: str | None, missing_batches: int, de
         yield f"{missing_batches:,} record batches are missing from the log."
 
 
+def _usage_dispute(summary: Figures, counts: dict[str, int]) -> str:
+    disputed = counts["usage_too_low"] + counts["usage_too_high"]
+    text = (
+        f"The server's usage and the stream disagree in {disputed:,} of {summary['ledger']['succeeded']:,} replies: "
+        f"it counts {counts['disputed_tokens']:,} output tokens in their {counts['disputed_events']:,} events."
+    )
+    if counts["usage_refuted"]:
+        which = "Those" if counts["usage_refuted"] == disputed else f"{counts['usage_refuted']:,} of those"
+        if summary["token_count_source"]["tokenizer"]:
+            return f"{text} {which} were counted from the stream instead."
+        return f"{text} {which} were counted by their events instead. Pass --tokenizer for exact counts."
+    if counts["usage_too_high"]:
+        cause = "The text is too short for that, so the server miscounts or hides tokens"
+    else:
+        cause = "The server miscounts, or something splits its tokens"
+    return f"{text} {cause}. The figures use the usage; --no-use-server-token-count sets it aside."
+
+
 def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
     """What a reader should know even though the measurements are right."""
     client = summary["client"]
@@ -132,9 +150,16 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
             f"The load had a gap of {gap['seconds']:.1f} s, starting at {gap['at_seconds']:.1f} s: a worker was "
             "waiting for the timing-manager to give it requests."
         )
-    if counts["too_short"] > MATERIAL_SHARE * succeeded:
+    if counts["stopped_early"] > MATERIAL_SHARE * succeeded:
         fix = FIXES_FOR_SHORT_REPLIES.get(plan.server or plan.endpoint.type, DEFAULT_FIX_FOR_SHORT_REPLIES)
-        yield f"{counts['too_short']:,} of {succeeded:,} replies stopped short of the asked length. {fix}"
+        yield f"{counts['stopped_early']:,} of {succeeded:,} replies stopped short of the asked length. {fix}"
+    if counts["lower_limit"] > MATERIAL_SHARE * succeeded:
+        yield (
+            f"{counts['lower_limit']:,} of {succeeded:,} replies reached a limit of the server's that is below the "
+            "one asked for. Check its context length and its cap on output tokens."
+        )
+    if counts["usage_too_low"] + counts["usage_too_high"] > MATERIAL_SHARE * succeeded or counts["usage_refuted"]:
+        yield _usage_dispute(summary, counts)
     if counts["too_long"] > MATERIAL_SHARE * succeeded:
         yield f"{counts['too_long']:,} replies were longer than requested. Try --use-legacy-max-tokens."
     cached = _figure(summary, "usage_prompt_cache_read_tokens", "sum")
@@ -163,9 +188,10 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
         else:
             why = "they were still waiting for a free slot of --concurrency when the time was up"
         yield f"{ledger['unsent']:,} requests were not sent: {why}."
-    on_purpose = any(each.cancel_share for each in plan.phases)
-    if ledger["cancelled"] and not on_purpose and summary["verdict"] != "incomplete":
-        yield f"{ledger['cancelled']:,} requests were still running when the grace period ended, and were cancelled."
+    if counts["cut_off"]:
+        text = f"{counts['cut_off']:,} requests were still running when the grace period ended, and were cancelled."
+        late = counts["cut_off_late"]
+        yield f"{text} {late:,} of them had already missed a limit of --goodput." if late else text
     if client["coalesced_share"] > COALESCED_SHARE and not limited:
         yield (
             f"{client['coalesced_share']:.0%} of the stream events arrived together with another: the server or a "
@@ -176,7 +202,7 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
             "The wall clock stepped (jumped) during the run. Latencies use the monotonic clock, so they do not "
             "include the jump, but some replies near it were timed without kernel timestamps."
         )
-    if summary["token_count_source"]["output"] == "chunks":
+    if summary["token_count_source"]["output"] == "chunks" and counts["usage_refuted"] < succeeded:
         if plan.endpoint.use_server_token_count:
             cause = "The server sent no token counts (usage)"
         else:
