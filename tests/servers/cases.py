@@ -229,7 +229,7 @@ TUNED = [
         "a common stop",
         PLAIN,
         load(4, 128, 48, 40, """--extra-inputs '{"stop": ["ing"]}'"""),
-        Remedy("stop", "output_sequence_length+", load=load(4, 128, 48, 12)),
+        Remedy("Leave the stop strings out", "output_sequence_length+", load=load(4, 128, 48, 12)),
     ),
     Case("short-outputs", "a rarer stop", PLAIN, load(8, 128, 48, 40, """--extra-inputs '{"stop": ["ion"]}'""")),
     Case(
@@ -242,13 +242,17 @@ TUNED = [
     Case("cold-start", "five times", PLAIN, f"{TIMED} 7 @cold=0.1"),
     Case("drift", "slowly", PLAIN, f"{TIMED} 8 @drift=0.005"),
     Case("drift", "quickly", PLAIN, f"{TIMED} 8 @drift=0.01", Remedy("another tenant", ITL, load=f"{TIMED} 3")),
-    Case("client-limited", "0.2 s", PLAIN, "--request-rate 30 --isl 64 --osl 16 --request-count 120 @starve=0.2"),
+    Case("client-limited", "0.2 s", PLAIN, "--request-rate 10 --isl 64 --osl 16 --request-count 50 @starve=0.2"),
     Case(
         "client-limited",
         "0.6 s",
         PLAIN,
-        "--request-rate 30 --isl 64 --osl 16 --request-count 120 @starve=0.6",
-        Remedy("", "effective_latency", load="--request-rate 30 --isl 64 --osl 16 --request-count 60"),
+        "--request-rate 10 --isl 64 --osl 16 --request-count 50 @starve=0.6",
+        Remedy(
+            "a quieter machine",
+            "credit_to_start_latency",
+            load="--request-rate 10 --isl 64 --osl 16 --request-count 20",
+        ),
     ),
     Case("incomplete", "interrupted", PLAIN, f"{TIMED} 30 @interrupt=3"),
 ]

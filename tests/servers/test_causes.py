@@ -58,7 +58,7 @@ def parameters():
         yield pytest.param(group, case, id="".join(each if each.isalnum() else "-" for each in name), marks=marks)
 
 
-@pytest.mark.parametrize(("group", "case"), parameters())
+@pytest.mark.parametrize(("group", "case"), list(parameters()))
 def test_the_cause_is_first_and_its_advice_helps(group, case, serve, tmp_path, request, record_property):
     folder = Path(os.environ.get("PRONY_TEST_KEEP") or tmp_path) / request.node.callspec.id
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """The screen that ends a run."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prony._output import terminal
@@ -103,7 +103,13 @@ def _rates(summary: Summary) -> Iterator[tuple[str, str]]:
         side = "output" if "output_token_throughput" in summary else "input"
         rates = {"request_throughput": "requests/s", f"{side}_token_throughput": f"{side} tokens/s"}
         shown = ", ".join(f"{mean(tag)} {unit}" for tag, unit in rates.items() if tag in summary)
-        yield "Throughput", f"{shown}, over {mean('benchmark_duration')} s"
+        seconds = summary["request_count"]["avg"] / summary["request_throughput"]["avg"]
+        yield "Throughput", f"{shown}, over {_number(seconds)} s"
+    if "spec_decode_token_weighted_acceptance_length" in summary:
+        text = f"{mean('spec_decode_token_weighted_acceptance_length')} tokens a step"
+        if "spec_decode_overall_draft_acceptance_rate" in summary:
+            text += f"; {mean('spec_decode_overall_draft_acceptance_rate')}% of the draft tokens were accepted"
+        yield "Speculation", text
     if "goodput" in summary:
         limits = ", ".join(f"{tag} {limit:g}" for tag, limit in summary["input_config"]["slos"].items())
         yield "Goodput", f"{mean('goodput')} requests/s; {summary['good_request_fraction']['avg']:.1%} met {limits}"
@@ -166,8 +172,13 @@ def finding_facts(finding: Finding, label: str = "Finding") -> list[tuple[str, s
     return [(label, title), ("", finding.evidence), ("Next step", finding.next_step)]
 
 
-def breakdown_facts(breakdown: list[Stage]) -> list[tuple[str, str]]:
+def breakdown_facts(breakdown: Sequence[Stage]) -> list[tuple[str, str]]:
     return [("" if number else "Mean time", stage.text) for number, stage in enumerate(breakdown)]
+
+
+def _why(result: RunResult) -> list[tuple[str, str]]:
+    findings = [each for each in result.findings if each.id != "incomplete"]  # the verdict has said so
+    return [*breakdown_facts(result.breakdown), *_top_finding(findings)]
 
 
 def _top_finding(findings: list[Finding]) -> list[tuple[str, str]]:
@@ -188,7 +199,7 @@ def show_run(result: RunResult, outcome: Outcome, output: str | None) -> None:
         print(terminal.junit({_heading(summary): [*outcome.checks, *outcome.targets]}))
     elif output == "markdown":
         print(
-            terminal.markdown(_heading(summary), table, [*_facts(summary, outcome), *_top_finding(result.findings)]),
+            terminal.markdown(_heading(summary), table, [*_facts(summary, outcome), *_why(result)]),
             end="",
         )
     else:
@@ -197,6 +208,4 @@ def show_run(result: RunResult, outcome: Outcome, output: str | None) -> None:
             terminal.print_table(table)
             for key in (key for key in ("phase", "turn", "url", "model") if f"by_{key}" in summary):
                 terminal.print_table(_breakdown(key, summary[f"by_{key}"]))
-        terminal.print_facts(
-            [*_facts(summary, outcome), *_files(summary, result.folder), *_top_finding(result.findings)]
-        )
+        terminal.print_facts([*_facts(summary, outcome), *_files(summary, result.folder), *_why(result)])

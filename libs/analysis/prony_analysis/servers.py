@@ -7,12 +7,13 @@ import numpy as np
 
 from prony_analysis.runs import Summary
 from prony_analysis.targets import Metric
-from prony_analysis.timeline import Timeline, Track
+from prony_analysis.timeline import Mask, Timeline, Track
 from prony_common.plan import SECOND
 from prony_common.servers.kinds import KINDS, UNKNOWN, Kind
-from prony_common.servers.settings import TITLES, Settings, show, value_of
+from prony_common.servers.settings import TITLES, Settings, Value, show, value_of
 
 FEWEST_SAMPLES = 3
+FULL = 0.9
 
 
 def kind_of(track: Track) -> Kind:
@@ -30,19 +31,27 @@ def described_servers(summary: Summary) -> list[Settings]:
     ]
 
 
-def settings_in_words(summary: Summary) -> dict[str, str]:
-    """By title. Where the servers differ, each value is given."""
-    servers = described_servers(summary)
-    for each in servers:
-        each["kind"] = KINDS.get(str(each.get("kind")), UNKNOWN).title
-    values = {title: [show(each[name]) for each in servers if name in each] for name, title in TITLES.items()}
-    return {title: " and ".join(dict.fromkeys(own)) for title, own in values.items() if own}
+def settings_in_words(summary: Summary) -> dict[str, dict[str, str]]:
+    """By the titles of the kind and of the setting. Where servers of one kind differ, each value is given."""
+    values: dict[str, dict[str, dict[str, None]]] = {}
+    for server in described_servers(summary):
+        own = values.setdefault(KINDS.get(str(server.pop("kind", "")), UNKNOWN).title, {})
+        for name in (name for name in TITLES if name in server):
+            own.setdefault(TITLES[name], {})[show(server[name])] = None
+    return {kind: {title: " and ".join(sorted(each)) for title, each in own.items()} for kind, own in values.items()}
 
 
 def changed_settings(base: Summary, new: Summary) -> list[str]:
     """A setting that only one of the runs knows has not been seen to change."""
     before, after = settings_in_words(base), settings_in_words(new)
-    return [f"{title} {old} → {after[title]}" for title, old in before.items() if after.get(title, old) != old]
+    if before and after and before.keys().isdisjoint(after):
+        return [f"{' and '.join(before)} → {' and '.join(after)}"]
+    return [
+        f"{kind} {title} {old} → {after[kind][title]}"
+        for kind, own in before.items()
+        for title, old in own.items()
+        if after.get(kind, {}).get(title, old) != old
+    ]
 
 
 @dataclass
@@ -52,6 +61,10 @@ class Servers:
 
     def _figure(self, tag: str) -> float | None:
         return Metric(tag).of(self.summary)
+
+    @cached_property
+    def _described(self) -> list[Settings]:
+        return described_servers(self.summary)
 
     @cached_property
     def engines(self) -> list[Track]:
@@ -106,21 +119,54 @@ class Servers:
         counts = (self.timeline.increase(tracks, signal) for signal in ("requests", "ttft_count", "queue_count"))
         return next((count for count in counts if count is not None), None)
 
-    def wait_from_gauges_ms(self, tracks: list[Track]) -> float | None:
-        """By Little's law, for an engine that counts its queue but does not time it."""
-        lengths = [self.mean_of("waiting", track) for track in tracks]
-        known = [track for track, length in zip(tracks, lengths, strict=True) if length is not None]
+    def setting(self, name: str, track: Track | None = None) -> Value | None:
+        """A frontend gives one worker's settings as if all had them, which two pools rarely do."""
+        servers = [each for each in self._described if track and each["url"] == track.source]
+        if not self.disaggregated:
+            servers += [
+                each for each in self._described if not track or KINDS.get(str(each.get("kind")), UNKNOWN).gateway
+            ]
+        return next((each[name] for each in servers if name in each), None)
+
+    def amount(self, name: str, track: Track | None = None) -> float | None:
+        value = self.setting(name, track)
+        return None if isinstance(value, str) else value
+
+    def batch_is_full(self, track: Track) -> Mask:
+        """In each sample. With no stated limit, the most that ever ran stands in for it."""
+        running = self.timeline.during(track, "running")
+        limit = self.amount("batch_requests", track) or np.fmax.reduce(running, initial=0)
+        return np.asarray(~(running < FULL * limit))  # also true if it does not say how many run
+
+    def cache_is_full(self, track: Track) -> Mask:
+        """In each sample. It is also full if one more request of the usual size would not fit."""
+        usage = self.timeline.during(track, "kv_usage")
+        running = self.timeline.during(track, "running")
+        return np.asarray((usage >= FULL) | (usage + usage / np.where(running > 0, running, np.inf) > 1))
+
+    def _wait_from_gauges_ms(self, tracks: list[Track]) -> float | None:
+        """By Little's law, for an engine that counts its queue but does not time it.
+
+        A gauge that is set after each step counts a request as waiting until its first prefill step has ended. So it
+        shows a queue only while the batch or the cache is full.
+        """
+        known = [track for track in tracks if self.mean_of("waiting", track) is not None]
+        waiting = blocked = 0.0
+        for track in known:
+            lengths = np.nan_to_num(self.timeline.during(track, "waiting"))
+            waiting += lengths.mean()
+            blocked += (lengths * (self.batch_is_full(track) | self.cache_is_full(track))).mean()
         requests = self.requests_at(known)
         if requests is None:
             requests = self._figure("request_count")
-        if not known or not requests:
+        if not known or not requests or blocked < 0.5 * waiting:
             return None
         seconds = (self.timeline.end_ns - self.timeline.start_ns) / SECOND
-        return 1000 * sum(filter(None, lengths)) * seconds / requests
+        return float(1000 * blocked * seconds / requests)
 
     def wait_ms(self, tracks: list[Track]) -> float | None:
         timed = self.mean_ms("queue", tracks)
-        return self.wait_from_gauges_ms(tracks) if timed is None else timed
+        return self._wait_from_gauges_ms(tracks) if timed is None else timed
 
     def queue_ms(self) -> float | None:
         """The mean wait of a request, in both pools if there are two."""

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 TIMELINE_FORMAT = 1
 POOLS = ("prefill", "decode")
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 class Track(Struct, omit_defaults=True):

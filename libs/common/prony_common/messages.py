@@ -7,6 +7,7 @@ from msgspec import Struct
 from prony_common.findings import Finding
 from prony_common.plan import Plan
 from prony_common.servers.settings import Settings
+from prony_common.stages import Stage
 
 Span = tuple[int, int, int]
 """Indices of conversations, as the start, stop and step of a range."""
@@ -185,6 +186,7 @@ class Finished(Entry, tag="Outcome"):
     error: str | None = None
     fix: str = ""
     findings: list[Finding] | None = None
+    breakdown: list[Stage] = []
 
 
 class Abandoned(Entry):

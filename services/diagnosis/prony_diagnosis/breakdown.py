@@ -45,23 +45,29 @@ def _prefill_ms(evidence: Evidence) -> float | None:
     return 1000 * seconds / count if seconds and count else None
 
 
-def _transfer_ms(evidence: Evidence) -> float | None:
+def _between_the_pools(evidence: Evidence) -> Times:
     servers = evidence.servers
-    timed = servers.mean_ms("transfer", servers.engines)
+    queue = servers.wait_ms(servers.doing("decode"))
+    transfer = servers.mean_ms("transfer", servers.engines)
     handover = servers.mean_ms("handover", servers.gateways)
-    if timed is not None or handover is None:
-        return timed
-    return max(0, handover - (servers.wait_ms(servers.doing("decode")) or 0))
+    if transfer is not None or handover is None:
+        return {"kv_transfer": transfer, "decode_queue": queue}
+    if queue is None:
+        return {"handover": handover}
+    return {"kv_transfer": max(0, handover - queue), "decode_queue": min(queue, handover)}
 
 
 def _before_first_token(evidence: Evidence, total: float) -> Times:
     servers = evidence.servers
     inside = _inside_ms(evidence)
     network = None if inside is None else max(0, total - inside)
-    times: Times = {"network": network, "queue": servers.queue_ms(), "prefill": _prefill_ms(evidence)}
-    if servers.disaggregated:
-        times["kv_transfer"] = _transfer_ms(evidence)
-    return times
+    engines = servers.doing("prefill")
+    queue = servers.wait_ms(engines)
+    if queue and inside and servers.mean_ms("queue", engines) is None:
+        # A sampled queue is rough. No request had its first token sooner than the quickest did.
+        queue = min(queue, max(0, inside - evidence.figure(TTFT, "min")))
+    times: Times = {"network": network, "queue": queue, "prefill": _prefill_ms(evidence)}
+    return times | _between_the_pools(evidence) if servers.disaggregated else times
 
 
 def _whole_request(evidence: Evidence, total: float) -> Times:
@@ -83,6 +89,8 @@ def _decoding(evidence: Evidence, total: float) -> Times:
         "stalled_by_prefill": total * pauses.share(pauses.by_prefill),
     }
     unexplained = total * pauses.share(pauses.unexplained)
+    if evidence.servers.disaggregated:  # prompts are prefilled elsewhere
+        unexplained += times.pop("stalled_by_prefill") or 0
     if evidence.preemptions is None:
         return times | {"preempted": None, "paused": None}
     return times | {"preempted": total * pauses.share(pauses.preempted), "paused": unexplained}
@@ -119,7 +127,7 @@ def _stage(name: Literal["first_token", "decode", "request"], title: str, total:
     if not seen:
         text = f"its parts cannot be seen ({', '.join(hidden)})"
     elif hidden:
-        text = f"{', '.join(seen)}; {parts[-1].title} {parts[-1].share:.0%} (these cannot be told apart)"
+        text = f"{', '.join(seen)}; {parts[-1].title} (not seen apart) {parts[-1].share:.0%}"
     else:
         text = ", ".join(seen)
     return Stage(name, title, total, parts, f"{title} {number(total)} ms: {text}.")

@@ -19,7 +19,7 @@ def _cached_share(evidence: Evidence) -> tuple[float, str, bool] | None:
         return reported, "The replies' usage shows", True
     if (counted := servers.counted_cache_share()) is not None:
         return counted, "The server's counters show", True
-    if evidence.advice.value("prefix_caching") is False:
+    if evidence.servers.setting("prefix_caching") is False:
         return 0, "The server's settings show", True
     rates = [evidence.timeline.around(track, "cache_hit_rate") for track in servers.doing("prefill")]
     if final_rates := [values[-1] for values in rates if len(values) and values[-1] >= values[0]]:
@@ -72,7 +72,7 @@ def _how_to_get_hits(evidence: Evidence, share: float) -> str:
     advice = evidence.advice
     servers = evidence.servers
     replicas = max(len(servers.doing("prefill")), len(servers.doing("prefill", servers.routed)))
-    if advice.value("prefix_caching") is False or share < 0.01:
+    if evidence.servers.setting("prefix_caching") is False or share < 0.01:
         return f"Turn on prefix caching{advice.hint('prefix_caching')}."
     if replicas > 1 or "by_url" in evidence.run.summary:
         return f"Route requests that share a prefix to the same replica{advice.hint('cache_routing')}."

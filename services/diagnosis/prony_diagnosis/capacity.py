@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from prony_analysis.servers import FULL
 from prony_analysis.targets import number
 from prony_analysis.timeline import Track
 from prony_common.findings import Finding
+from prony_diagnosis.breakdown import breakdown_of, times_in
 from prony_diagnosis.evidence import (
     INPUT,
     ITL,
@@ -22,8 +24,6 @@ from prony_diagnosis.phases import prefill_fills_the_engine
 
 WAITING_SHARE = 0.1
 QUEUED_SAMPLES = 0.25
-KV_FULL = 0.9
-AT_LIMIT = 0.9
 ASK_FOR_WORKERS = "Add the workers' metrics with --server-metrics to see why."
 
 
@@ -54,11 +54,13 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
         return None  # requests only wait for the engine's next step
     waiting, running = (evidence.timeline.during(track, name) for name in ("waiting", "running"))
     usual_running = median(running[queued])
-    limit = evidence.advice.amount("batch_requests", track)
-    pool = evidence.servers.pool_of(track)
-    # These comparisons are false if the server does not report how many run.
-    at_limit = not usual_running < (AT_LIMIT * limit if limit else 0.8 * quantile(running, 1))
-    if not (limit and at_limit) and (pool == "prefill" or (not pool and prefill_fills_the_engine(evidence))):
+    servers = evidence.servers
+    pool = servers.pool_of(track)
+    at_limit = servers.batch_is_full(track)[queued].mean() >= 0.5
+    if not at_limit and wait_ms is None:
+        return None  # the gauge may be counting requests in their prefill
+    is_stated = at_limit and servers.amount("batch_requests", track)
+    if not is_stated and (pool == "prefill" or (not pool and prefill_fills_the_engine(evidence))):
         return None  # they wait for other prompts' prefill, and a larger batch would not shorten that
     if not (at_limit and queued.mean() >= 2 * QUEUED_SAMPLES) and waits_less_than(0.2 * evidence.figure(LATENCY)):
         return None  # requests that arrive together wait for each other's prefill
@@ -106,22 +108,24 @@ def _queueing_in_streams(evidence: Evidence) -> Finding | None:
     in_flight, streaming, text = held_back
     advice = evidence.advice
     servers = evidence.servers
-    limit = advice.amount("batch_requests")
+    limit = evidence.servers.amount("batch_requests")
     replicas = max(
-        advice.amount("workers") or 1, len(servers.doing("decode")), len(evidence.run.summary.get("by_url", []))
+        evidence.servers.amount("workers") or 1,
+        len(servers.doing("decode")),
+        len(evidence.run.summary.get("by_url", [])),
     )
     one_at_a_time = streaming == replicas and any(kind.one_at_a_time for kind in advice.kinds)
-    at_limit = one_at_a_time or bool(limit and streaming >= AT_LIMIT * limit * replicas)
+    at_limit = one_at_a_time or bool(limit and streaming >= FULL * limit * replicas)
     if not at_limit and (
         prefill_fills_the_engine(evidence) or evidence.figure(TTFT, "p50") < 2 * evidence.figure(TTFT, "min")
     ):
         return None
-    engines = servers.reporting("waiting", servers.engines)
-    long_run = all(len(queued_samples(evidence, track)) >= MIN_SAMPLES for track in engines)
     firm = in_flight >= 1.4 * streaming
-    if len(engines) >= replicas and long_run and not any(queued_samples(evidence, track).any() for track in engines):
+    if times_in(breakdown_of(evidence)).get("network", 0) >= 0.5 * evidence.figure(TTFT):
         title = "Requests queue before they reach the engine"
-        step = f"The engine's own queue was empty, so raise the limit in front of it{advice.hint('queue_limit')}."
+        step = f"Raise the limit of the gateway in front of it{advice.hint('queue_limit')}, or lower the load."
+    elif servers.reporting("waiting", servers.engines) and limit and not at_limit:
+        return None  # the engines' own metrics show no full batch
     elif limit and not at_limit:
         title = "Requests queue in the server"
         step = f"The batch limit of {number(limit)} is not reached, so the KV cache may be full. {ASK_FOR_WORKERS}"
@@ -143,7 +147,11 @@ def queueing(evidence: Evidence) -> Finding | None:
 
 def _full_cache(evidence: Evidence, text: str, strength: float, firm: bool, track: Track | None) -> Finding:
     advice = evidence.advice
-    quantize = f", quantize it{advice.hint('kv_cache_type', track)}" if advice.value("kv_cache_type") != "fp8" else ""
+    quantize = (
+        f", quantize it{advice.hint('kv_cache_type', track)}"
+        if evidence.servers.setting("kv_cache_type") != "fp8"
+        else ""
+    )
     return finding(
         "kv-cache-full",
         "The KV cache is full, and requests are preempted" if evidence.preemptions else "The KV cache is full",
@@ -158,13 +166,7 @@ def _full_cache(evidence: Evidence, text: str, strength: float, firm: bool, trac
 def _full_in_metrics(evidence: Evidence, tracks: list[Track]) -> Finding | None:
     preemptions = evidence.preemptions
     requests = evidence.figure("request_count")
-    # A request also waits when there is room, but not enough for its prompt.
-    blocked = []
-    for track in tracks:
-        usage = np.nan_to_num(evidence.timeline.during(track, "kv_usage"))
-        running = evidence.timeline.during(track, "running")
-        share_of_one = usage / np.where(running > 0, running, np.inf)
-        blocked.append(((usage >= KV_FULL) | (usage + share_of_one > 1)) & queued_samples(evidence, track))
+    blocked = [evidence.servers.cache_is_full(track) & queued_samples(evidence, track) for track in tracks]
     fullest = max(range(len(tracks)), key=lambda place: blocked[place].mean(), default=None)
     blocked_share = 0 if fullest is None else blocked[fullest].mean()
     preempted_share = (preemptions or 0) / max(1, requests)
@@ -185,11 +187,11 @@ def _full_in_metrics(evidence: Evidence, tracks: list[Track]) -> Finding | None:
 
 def _too_small_for_the_load(evidence: Evidence) -> Finding | None:
     """Where its use is not reported, the requests in flight are set against its size."""
-    advice = evidence.advice
-    size = advice.amount("kv_cache_tokens")
-    replicas = advice.amount("workers") or 1
+    size = evidence.servers.amount("kv_cache_tokens")
+    replicas = evidence.servers.amount("workers") or 1
     in_flight = min(
-        evidence.figure("effective_concurrency", "p50"), replicas * (advice.amount("batch_requests") or np.inf)
+        evidence.figure("effective_concurrency", "p50"),
+        replicas * (evidence.servers.amount("batch_requests") or np.inf),
     )
     unshared = 1 - (evidence.servers.cache_share() or 0)
     needed = in_flight * (unshared * evidence.figure(INPUT) + evidence.figure(OUTPUT))

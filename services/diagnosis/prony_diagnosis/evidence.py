@@ -63,6 +63,16 @@ class Evidence:
         preemptions = round((self.preemptions or 0) * read_share)
         return pauses_of(requests, requests.metrics[TTFT], requests.metrics[INPUT], preemptions)
 
+    def own_pace(self, tag: str) -> Floats:
+        """A metric of each request. Its ITL is taken without what other requests' prefills added."""
+        assert self.requests
+        values = self.requests.metrics[tag]
+        if tag != ITL or not (pauses := self.pauses):
+            return values
+        whole = np.bincount(pauses.owners, pauses.gaps, len(values))
+        stalled = np.bincount(pauses.owners, pauses.excess * pauses.by_prefill, len(values))
+        return np.asarray(values * (1 - stalled / np.where(whole > 0, whole, 1)))
+
     @cached_property
     def streamed(self) -> bool:
         """A long reply that comes as one event, as some tool calls do, has all its decoding before its first token."""

@@ -24,6 +24,7 @@ SYMPTOMS = {
     "slow-replica": ("decode-bound",),
     "prefill-bound": ("prefill-stall",),
     "buffering-proxy": ("stalls", "prefill-bound", "queueing"),
+    "overloaded": ("queueing",),
     "client-limited": ("stalls",),
     "input-truncated": ("prefix-cache-missed",),
 }
@@ -78,7 +79,11 @@ def _largest_part(breakdown: list[Stage]) -> str:
             whole = {"first_token": "the wait for the first token", "decode": "decoding", "request": ""}
             shares[whole[stage.name]] = stage.ms / total
         else:
-            title = {"steady": "steady decoding", "queue": "the queue"}.get(part.name, part.title)
+            title = {
+                "steady": "steady decoding",
+                "queue": "the queue",
+                "stalled_by_prefill": "decoding that prefills stall",
+            }.get(part.name, part.title)
             shares[title] = (part.ms or 0) / total
     title = max(shares, key=shares.__getitem__, default="")
     if not title:
@@ -94,9 +99,11 @@ def _answer(findings: list[Finding], breakdown: list[Stage]) -> str:
 
 
 def _server_words(run: Run) -> str:
-    words = settings_in_words(run.summary)
-    name = " ".join(filter(None, [words.pop("kind", ""), words.pop("version", "")]))
-    return ", ".join(filter(None, [name, *(f"{title} {value}" for title, value in words.items())]))
+    described = []
+    for kind, words in settings_in_words(run.summary).items():
+        name = f"{kind} {words.pop('version', '')}".strip()
+        described.append(", ".join([name, *(f"{title} {value}" for title, value in words.items())]))
+    return "; ".join(described)
 
 
 def explain(run: Run) -> Explanation:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE
-from prony_diagnosis.evidence import Evidence, finding
+from prony_diagnosis.evidence import OUTPUT, Evidence, finding
 
 Cause = Literal["rate", "overload", "request", "server"]
 
@@ -88,10 +88,12 @@ def server_errors(evidence: Evidence) -> Finding | None:
     if not (failures := _failures(evidence, "request", "server")):
         return None
     share, text, cause = failures
-    if cause == "server":
-        step = "Read the server's log for that error"
-    elif CONTEXT_WORDS.search(text):
+    context = evidence.servers.amount("context_tokens")
+    too_long = context and evidence.figure("error_isl", "p50") + evidence.figure(OUTPUT, "p50") > context
+    if too_long or (cause == "request" and CONTEXT_WORDS.search(text)):
         step = f"Send shorter requests, or raise the context length{evidence.advice.hint('context_tokens')}"
+    elif cause == "server":
+        step = "Read the server's log for that error"
     else:
         step = "The server refuses the requests as they are, so change what its message names"
     step += "; the figures leave these requests out."

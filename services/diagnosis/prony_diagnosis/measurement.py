@@ -104,7 +104,7 @@ def input_truncated(evidence: Evidence) -> Finding | None:
         return None
     ceiling = quantile(counted, 1)
     at_ceiling = short & (counted >= ceiling - 8)
-    context = evidence.advice.amount("context_tokens")
+    context = evidence.servers.amount("context_tokens")
     near_limit = 0 <= context - ceiling <= 8 + evidence.figure(OUTPUT, "max") if context else -ceiling % 64 <= 8
     piled_up = at_ceiling.sum() >= 0.5 * short.sum()
     kept = float(counted[short].sum() / sent[short].sum())
@@ -130,16 +130,21 @@ def short_outputs(evidence: Evidence) -> Finding | None:
     summary = evidence.run.summary
     shortfall = -evidence.figure("osl_mismatch_diff_pct") / 100
     succeeded = evidence.figure("request_count")
-    count = evidence.figure("short_output_count" if "short_output_count" in summary else "osl_mismatch_count")
+    counts = (tag for tag in ("early_stop_count", "short_output_count") if tag in summary)  # older results lack them
+    count = evidence.figure(next(counts, "osl_mismatch_count"))
     if shortfall < 0.05 or count <= SHORT_SHARE * succeeded:
         return None
     # The run's own warning has a fix that suits its endpoint.
     fixes = (text.partition("asked length. ")[2] for text in summary.get("warnings", []) if "stopped short" in text)
+    step = next(fixes, "Add --extra-inputs ignore_eos:true, if the server supports it.")
+    extra = evidence.run.config.get("endpoint", {}).get("extra")
+    if isinstance(extra, dict) and extra.get("stop"):
+        step = "Leave the stop strings out of --extra-inputs: they end a reply even with ignore_eos."
     return finding(
         "short-outputs",
         "Replies are shorter than requested",
         f"{count:,.0f} of {succeeded:,.0f} stopped early, so the output is {shortfall:.0%} less than requested.",
-        next(fixes, "Add --extra-inputs ignore_eos:true, if the server supports it."),
+        step,
         rank=(0.42, 0.55),
         strength=shortfall,
     )

@@ -6,14 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prony_analysis.requests import Requests
-from prony_analysis.timeline import Floats
-
-Mask = NDArray[np.bool_]
+from prony_analysis.timeline import Floats, Mask
 
 FEWEST_GAPS = 4
 LONG_FACTOR = 2
 LONG_FLOOR_MS = 5
-BURST_FACTOR = 0.1
+BURST_SHARE = 0.25
 
 
 @dataclass
@@ -55,14 +53,17 @@ def _quantile_of_each(values: Floats, owners: NDArray[np.int64], count: int, lev
     return np.asarray(ordered[np.where(lengths >= FEWEST_GAPS, places, -1)])
 
 
-def _usual_gaps(gaps: Floats, owners: NDArray[np.int64], count: int, quiet: Mask) -> Floats:
+def _usual_gaps(gaps: Floats, owners: NDArray[np.int64], own_short: Floats, quiet: Mask) -> Floats:
     """Replicas differ, so each request has its own. A `quiet` gap cannot have held a prefill: no prompt was waiting."""
-    own_quiet = _quantile_of_each(gaps[quiet], owners[quiet], count, 0.5)
-    own_short = _quantile_of_each(gaps, owners, count, 0.25)
+    own_quiet = _quantile_of_each(gaps[quiet], owners[quiet], len(own_short), 0.5)
     overall = np.median(gaps[quiet]) if quiet.sum() >= 2 * FEWEST_GAPS else np.quantile(gaps, 0.25)
     # A request whose every step also held a prefill has no short gap of its own.
     fallback = np.where(own_short < LONG_FACTOR * overall, own_short, overall)
-    return np.asarray(np.where(np.isnan(own_quiet), fallback, own_quiet)[owners])
+    return np.asarray(np.where(np.isnan(own_quiet), fallback, own_quiet))
+
+
+def _is_long(gaps: Floats, usual: Floats) -> Mask:
+    return np.asarray(gaps > np.maximum(LONG_FACTOR * usual, usual + LONG_FLOOR_MS))
 
 
 def _in_a_row_with(marked: Mask, long: Mask, owners: NDArray[np.int64]) -> Mask:
@@ -79,7 +80,8 @@ def pauses_of(requests: Requests, ttft_ms: Floats, input_tokens: Floats, preempt
     streamed = ~np.isnan(ttft_ms)
     if len(gaps) < FEWEST_GAPS or not streamed[owners].all() or not gaps.sum() > 0:
         return None
-    if np.quantile(gaps, 0.25) < BURST_FACTOR * np.quantile(gaps, 0.9) and np.quantile(gaps, 0.25) < 0.5:
+    apart = gaps >= min(0.5, 0.1 * gaps.mean())
+    if 1 - apart.mean() > BURST_SHARE:
         return None
     first_tokens = 1000 * requests.start + ttft_ms
     elapsed = gaps.cumsum()
@@ -88,8 +90,10 @@ def pauses_of(requests: Requests, ttft_ms: Floats, input_tokens: Floats, preempt
     sent = 1000 * requests.start[streamed]
     firsts = first_tokens[streamed]
     ones = np.ones(len(sent))
-    usual = _usual_gaps(gaps, owners, len(requests), _open_at(ends - gaps / 2, sent, firsts, ones) == 0)
-    long = gaps > np.maximum(LONG_FACTOR * usual, usual + LONG_FLOOR_MS)
+    quiet = _open_at(ends - gaps / 2, sent, firsts, ones) == 0
+    own_short = _quantile_of_each(gaps[apart], owners[apart], len(requests), 0.25)
+    usual = _usual_gaps(gaps[apart], owners[apart], own_short, quiet[apart])[owners]
+    long = _is_long(gaps, usual)
     excess = np.where(long, gaps - usual, 0)
 
     # A preemption makes one long gap in one stream.
@@ -105,6 +109,10 @@ def pauses_of(requests: Requests, ttft_ms: Floats, input_tokens: Floats, preempt
     ordered = np.sort(firsts)
     has_first_token = ordered.searchsorted(ends + usual / 2) > ordered.searchsorted(begins + usual / 2)
     by_prefill = _in_a_row_with(has_first_token, long, owners) & (excess <= 2 * work_ms) & ~preempted
+
+    # What is long for the others, but usual for this stream and not due to a prefill, is a slower replica's step.
+    own_pace = ~by_prefill & ~preempted & ~_is_long(gaps, np.fmax(usual, own_short[owners]))
+    excess[own_pace] = 0
 
     streams = _open_at(ends - gaps / 2, firsts, 1000 * requests.end[streamed], ones).round().astype(np.int64)
     return Pauses(gaps, owners, usual, excess, by_prefill, preempted, streams)

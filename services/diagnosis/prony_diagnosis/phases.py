@@ -7,6 +7,7 @@ from prony_common.findings import Finding
 from prony_diagnosis.breakdown import breakdown_of, times_in
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, TTFT, Evidence, finding, median, quantile
 
+AFTER_PREFILL = ("kv_transfer", "decode_queue", "handover")
 PREFILL_HEAVY = 0.6
 SLOW_PREFILL_MS = 1000
 CONTENDED_PREFILL_MS = 500
@@ -17,6 +18,7 @@ LOADED_STEP_MS = 50
 STALL_FACTOR = 4
 STALL_MS = 50
 STALL_SHARE = 0.15
+STALL_SHARE_AMONG_EQUALS = 0.5  # each request then causes as much as it suffers, and smaller chunks only spread that
 LONG_PROMPT = 1024
 PAUSE_MS = 500
 PAUSE_FACTOR = 10
@@ -34,12 +36,9 @@ def _best_ttft_ms(evidence: Evidence) -> float:
 
 def prefill_fills_the_engine(evidence: Evidence) -> bool:
     """Whether prefill takes most of the time in which a request holds a place in the batch."""
-    servers = evidence.servers
-    if servers.disaggregated:
-        return (servers.mean_ms("handover", servers.gateways) or 0) < 0.5 * evidence.figure(TTFT) and not any(
-            (servers.wait_ms([track]) or 0) >= 0.5 * evidence.figure(TTFT) for track in servers.doing("decode")
-        )
     times = times_in(breakdown_of(evidence))
+    if evidence.servers.disaggregated:
+        return sum(times.get(part, 0) for part in AFTER_PREFILL) < 0.5 * evidence.figure(TTFT)
     prefill = times.get("prefill", _best_ttft_ms(evidence))
     if prefill < 3 * evidence.figure(ITL, "min") and not times.get("stalled_by_prefill"):
         return False  # a short reply's first token is one step like the others
@@ -59,15 +58,13 @@ def prefill_bound(evidence: Evidence) -> Finding | None:
     times = times_in(breakdown_of(evidence))
     ttft = evidence.figure(TTFT)
     best = _best_ttft_ms(evidence)
-    elsewhere = sum(times.get(part, 0) for part in ("network", "kv_transfer"))
+    elsewhere = sum(times.get(part, 0) for part in ("network", *AFTER_PREFILL))
     if not prefill_fills_the_engine(evidence):
         if "prefill" not in times and ttft >= 2 * best:
             return None  # the wait may have another cause
         elsewhere += times.get("queue", 0)
-    elif servers.disaggregated and "queue" in times:
-        elsewhere += servers.wait_ms(servers.doing("decode")) or 0
     spent = ttft - elsewhere
-    share = (spent + times.get("stalled_by_prefill", 0)) / evidence.figure(LATENCY)
+    share = min(1, (spent + times.get("stalled_by_prefill", 0)) / evidence.figure(LATENCY))
     contended = spent >= 2 * best
     if spent < (CONTENDED_PREFILL_MS if contended else SLOW_PREFILL_MS) or share < 0.5:
         return None
@@ -145,7 +142,8 @@ def prefill_stall(evidence: Evidence) -> Finding | None:
     long_prompts = requests.metrics[INPUT][requests.metrics[INPUT] >= LONG_PROMPT]
     stalled = pauses.by_prefill & (pauses.gaps >= np.maximum(STALL_MS, STALL_FACTOR * pauses.usual))
     share = pauses.share(stalled)
-    if share < STALL_SHARE or not len(long_prompts):
+    mixed = median(long_prompts) >= 2 * quantile(requests.metrics[INPUT], 0.25)
+    if not len(long_prompts) or share < (STALL_SHARE if mixed else STALL_SHARE_AMONG_EQUALS):
         return None
     return finding(
         "prefill-stall",

@@ -3,11 +3,11 @@
 import asyncio
 from pathlib import Path
 
+from prony_analysis.explanation import Explanation
 from prony_analysis.runs import load_run
 from prony_common.bus import Message
 from prony_common.errors import PronyError
 from prony_common.files import file_names
-from prony_common.findings import Finding
 from prony_common.runlog import RunLog
 from prony_common.service import Service
 from prony_diagnosis.explain import explain
@@ -19,14 +19,14 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
     async def attend(log: RunLog) -> None:
         summary = results / log.plan.folder / file_names(log.plan.export.prefix).summary
 
-        async def answer(_: None, __: Message) -> list[Finding]:
+        async def answer(_: None, __: Message) -> Explanation:
             try:
-                findings = await asyncio.to_thread(lambda: explain(load_run(summary)).findings)
+                explanation = await asyncio.to_thread(lambda: explain(load_run(summary)))
             except PronyError as error:
                 raise PronyError(error.cause, "Give this service the records-manager's --results-dir.") from None
-            for finding in findings:
+            for finding in explanation.findings:
                 found.labels(finding.id).inc()
-            return findings
+            return explanation
 
         async with service.handling(log.subjects.explain, type(None), answer):
             await log.finished()

@@ -10,6 +10,7 @@ from prony_common.findings import Finding
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, median, quantile
 
 COLD_FACTOR = 1.4
+COLD_DIFFERENCE_MS = 4
 COLD_FIRST_TOKEN_MS = 250
 DRIFT_FACTOR = 1.15
 DRIFT_PARTS = 4
@@ -27,13 +28,15 @@ def similar(requests: Requests, one: np.ndarray, other: np.ndarray, *tags: str) 
     return not any(ratio > 1.25 or ratio < 0.8 for ratio in ratios)
 
 
-def _slow_at_first(requests: Requests, early: np.ndarray, later: np.ndarray) -> tuple[Metric, float, float] | None:
+def _slow_at_first(
+    evidence: Evidence, requests: Requests, early: np.ndarray, later: np.ndarray
+) -> tuple[Metric, float, float] | None:
     """The metric in which the first wave of requests was slower, with its early and its later value."""
     metric = _speed_metric(requests)
-    values = requests.metrics[metric.tag]
+    values = evidence.own_pace(metric.tag)
     first = median(values[early])
     settled = median(values[later])
-    threshold = max(COLD_FACTOR * settled, 1.2 * quantile(values[later], 0.9), settled + MIN_DIFFERENCE_MS)
+    threshold = max(COLD_FACTOR * settled, 1.2 * quantile(values[later], 0.9), settled + COLD_DIFFERENCE_MS)
     lengths = (INPUT, OUTPUT) if metric.tag == LATENCY else (INPUT,)
     if first >= threshold and similar(requests, early, later, *lengths):
         return metric, first, settled
@@ -57,7 +60,7 @@ def cold_start(evidence: Evidence) -> Finding | None:
     later = succeeded[len(succeeded) // 2 :]
     if not 0 < len(early) <= len(succeeded) // 2:
         return None
-    slow = _slow_at_first(requests, early, later)
+    slow = _slow_at_first(evidence, requests, early, later)
     if not slow:
         return None
     metric, first, settled = slow
@@ -83,7 +86,7 @@ def drift(evidence: Evidence) -> Finding | None:
     if len(counted) < 5 * DRIFT_PARTS:
         return None
     metric = _speed_metric(requests)
-    values = requests.metrics[metric.tag]
+    values = evidence.own_pace(metric.tag)
     parts = np.array_split(counted, DRIFT_PARTS)
     medians = [median(values[part]) for part in parts]
     rising = all(later > 0.99 * earlier for earlier, later in pairwise(medians))

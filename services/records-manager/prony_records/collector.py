@@ -39,6 +39,7 @@ class Collector:
         scratch.mkdir(parents=True)
         self.plan = plan
         self.scratch = scratch
+        self.dataset = dataset
         script = Script(plan.workload, dataset)
         self.state = RunState(plan.phases, lambda phase, indices: script.count_requests(plan.phases[phase], indices))
         self.measured = [number for number, phase in enumerate(plan.phases) if phase.kind == "profiling"]

@@ -55,7 +55,7 @@ async def _already_written(log: RunLog) -> bool:
 async def collect(log: RunLog, results: Path, count: Callable[[int], None]) -> Written:
     """Follows the log to the run's end and writes the results."""
     folder = results / log.plan.folder
-    dataset = await fetch_dataset(log, results) if log.plan.workload.multi_turn else None
+    dataset = await fetch_dataset(log, results)
     with writing_results(folder), closing(Collector(log.plan, dataset, folder / SCRATCH)) as collector:
         reader = LogReader(log, collector, count)
         await race(reader.follow(), reader.report())

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from prony_analysis.outcomes import run_outcome
-from prony_analysis.targets import parse_targets
+from prony_analysis.targets import Metric, parse_targets
 from prony_common.catalogue import ERROR_ADJUSTED, METRICS, PER_REQUEST, WITH_CUT_OFF
 from prony_common.files import SUMMARY_FORMAT
 from prony_common.observe import trace_id
@@ -18,6 +18,7 @@ from prony_records import cut_off, speculation, trust
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES, Floats, SpooledValues
 from prony_records.totals import PhaseTotals
+from prony_workload.reuse import possible_reuse
 
 AIPERF_SCHEMA_VERSION = "1.4"
 SUMS = {
@@ -156,6 +157,14 @@ def _token_sources(totals: PhaseTotals, plan: Plan) -> dict[str, Any]:
     }
 
 
+def _possible_reuse(collector: Collector, summary: dict[str, Any]) -> float | None:
+    first_turns = next(iter(summary.get("by_turn", [])), summary)
+    sent = sum(Metric(tag).of(first_turns) or 0 for tag in ("request_count", "error_request_count"))
+    tokens = Metric("prompt_token_count").of(first_turns) or Metric("input_sequence_length").of(first_turns) or 0
+    first = collector.plan.phases[collector.measured[0]].first
+    return possible_reuse(collector.plan.workload, collector.dataset, range(first, first + round(sent)), tokens)
+
+
 def local_time(nanoseconds: int) -> str:
     return (datetime.fromtimestamp(nanoseconds / SECOND) if nanoseconds else datetime.now()).isoformat()
 
@@ -198,6 +207,8 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
     if numbers == collector.measured:
         summary |= collector.breakdown.by_key(_seconds(collector, numbers))
         summary["slowest_requests"] = collector.slowest.describe(plan, start_ns)
+        if (reuse := _possible_reuse(collector, summary)) is not None:
+            summary["possible_prefix_reuse"] = {"unit": "%", "avg": 100 * reuse}
         if collector.warmups:
             summary["warmup_metrics"] = _metrics(collector, collector.warmups)
             summary["warmup_ledger"] = msgspec.to_builtins(collector.ledger(*collector.warmups))

@@ -8,6 +8,7 @@ from msgspec.json import encode
 
 from prony_analysis.servers import Servers
 from prony_analysis.timeline import Timeline
+from prony_common.catalogue import METRICS
 from prony_common.files import file_names, pretty_json
 from prony_common.plan import MILLISECOND, Plan
 from prony_common.servers.kinds import KINDS, UNKNOWN
@@ -17,6 +18,7 @@ from prony_records.samples import Readings, Samples
 from prony_records.server_export import Figures, Period
 from prony_records.server_signals import server_settings, server_tracks
 from prony_records.shared_url import is_shared
+from prony_records.speculation import run_figures
 
 
 def _why_empty(readings: Readings) -> str:
@@ -55,14 +57,30 @@ def _set_aside(readings: Readings) -> str:
     )
 
 
+def _speculation(servers: Servers) -> dict[str, float]:
+    """vLLM counts its drafts. SGLang gives only the means of its latest steps."""
+    timeline = servers.timeline
+    counts = [timeline.increase(servers.engines, name) for name in ("drafts", "draft_tokens", "accepted_tokens")]
+    steps, drafted, accepted = (count or 0 for count in counts)
+    if steps:
+        return run_figures(steps, drafted, accepted)
+    figures = {}
+    for signal, tag, scale in (
+        ("accept_length", "spec_decode_token_weighted_acceptance_length", 1),
+        ("accept_rate", "spec_decode_overall_draft_acceptance_rate", 100),
+    ):
+        values = [value for track in servers.engines for value in timeline.during(track, signal) if value > 0]
+        if values:
+            figures[tag] = scale * fmean(values)
+    return figures
+
+
 def _server_metrics(servers: Servers) -> Figures:
     share = servers.cache_share()
     figures = {"server_queue_time": servers.queue_ms(), "prefix_cache_hit_rate": None if share is None else 100 * share}
-    return {
-        tag: {"unit": "ms" if "time" in tag else "%", "avg": value}
-        for tag, value in figures.items()
-        if value is not None
-    }
+    if "total_spec_decode_steps" not in servers.summary:  # the replies' own counts are of this run alone
+        figures |= _speculation(servers)
+    return {tag: {"unit": METRICS[tag].unit, "avg": value} for tag, value in figures.items() if value is not None}
 
 
 def _overview(sources: list[Readings], summary: Figures) -> Figures:

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from prony_analysis.explanation import Explanation
 from prony_analysis.outcomes import outcome_of
 from prony_common.announcing import OMITTED, announcement, last_event, within_a_message
 from prony_common.bus import Message
 from prony_common.errors import PronyError
 from prony_common.events import EVENT_NAMES, AnyEvent, RunExplained, RunProgress, RunStarted
-from prony_common.findings import Finding
 from prony_common.messages import Abandoned, Finished, Written
 from prony_common.observe import trace_headers
 from prony_common.outcomes import EXIT_CODES, outcome_of_exit
@@ -21,6 +21,7 @@ from prony_common.service import Service
 from prony_common.subjects import SHARED_NAMESPACE
 from prony_results.store import verify
 
+UNEXPLAINED = Explanation([], [], "")
 EXPLAIN_LIMIT_S = 10
 
 
@@ -32,12 +33,12 @@ async def _await_results(log: RunLog, results: Path) -> Finished:
     return verify(entry, results / log.plan.folder)
 
 
-async def _findings(log: RunLog) -> list[Finding]:
-    """The results stand without them."""
+async def _explanation(log: RunLog) -> Explanation:
+    """The results stand without it."""
     with suppress(PronyError):
         answer = await log.bus.request(log.subjects.explain, b"null", EXPLAIN_LIMIT_S, trace_headers())
-        return decode_answer(answer, list[Finding])
-    return []
+        return decode_answer(answer, Explanation)
+    return UNEXPLAINED
 
 
 async def serve(service: Service, results: Path, *, owner: str | None = None) -> None:
@@ -58,7 +59,9 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
             outcome = outcome_of_exit(EXIT_CODES["failed"], finished.error or "")
         else:
             outcome = outcome_of(summary)
-            finished.findings = [] if summary["was_cancelled"] else await _findings(log)
+            explanation = UNEXPLAINED if summary["was_cancelled"] else await _explanation(log)
+            finished.findings = explanation.findings
+            finished.breakdown = explanation.breakdown
             finished.summary = within_a_message(summary)
             if OMITTED in finished.summary and plan.namespace == SHARED_NAMESPACE:
                 await service.bus.put_blob(log.subjects.summary_blob, msgspec.json.encode(summary))

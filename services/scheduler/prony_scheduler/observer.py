@@ -1,6 +1,6 @@
 """What a caller hears while its benchmark runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -12,12 +12,14 @@ from prony_common.events import RunProgress
 from prony_common.findings import Finding
 from prony_common.outcomes import Outcome
 from prony_common.plan import Plan
+from prony_common.stages import Stage
 
 
 class RunResult(NamedTuple):
     summary: Summary
     folder: str
     findings: list[Finding]
+    breakdown: Sequence[Stage] = ()
 
     @property
     def outcome(self) -> Outcome:

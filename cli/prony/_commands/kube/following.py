@@ -76,7 +76,10 @@ def _downloaded(resource: Resource, draft: ResourceDraft, folder: Path) -> Resul
     summary = folder / file_names(draft.first_run.export.prefix).summary
     if not resource.is_sweep:
         run = load_run(summary) if summary.exists() else None
-        return RunResult(run.summary, str(folder), explain(run).findings) if run else None
+        if not run:
+            return None
+        explanation = explain(run)
+        return RunResult(run.summary, str(folder), explanation.findings, explanation.breakdown)
     if draft.spec.search and (folder / HISTORY_FILE).exists():
         return replace(read_json(folder / HISTORY_FILE, Search), folder=str(folder))
     if not draft.spec.search and (folder / SWEEP_FILE).exists():

@@ -23,7 +23,7 @@ TITLES = {
     "tensor_parallel": "tensor parallelism",
     "pipeline_parallel": "pipeline parallelism",
     "data_parallel": "data parallelism",
-    "workers": "workers",
+    "workers": "workers seen",
 }
 TEXTS = ("kind", "version", "model", "kv_cache_type")
 
