@@ -60,15 +60,22 @@ def ollama(settings=""):
     return Stack(settings, "ollama")
 
 
+def behind(router, *stacks):
+    return Stack("|".join(stack.flags for stack in stacks), router=router)
+
+
 LATENCY = "request_latency"
 TTFT = "time_to_first_token"
 ITL = "inter_token_latency"
 ERRORS = "request_error_rate"
 PLAIN = dynamo()
+FOUR = dynamo("--max-num-seqs 4")
 TWO = dynamo("", "")
 SLOW, FAST = "--speedup-ratio 0.1", "--speedup-ratio 1"
 NO_CACHE = dynamo("--no-enable-prefix-caching")
 ONE_SLOW = dynamo("", SLOW)
+SMALL_CACHE = "--max-model-len 256 --block-size 32 --num-gpu-blocks-override 9"
+IGNORE_EOS = "--extra-inputs ignore_eos:true"
 STICKY = "--router-mode kv --router-prefill-load-scale 50"
 MIXED = "--concurrency 8 --benchmark-duration 5 --seq-dist"
 TIMED = "--concurrency 8 --isl 128 --osl 24 --benchmark-duration"
@@ -255,6 +262,45 @@ TUNED = [
         ),
     ),
     Case("incomplete", "interrupted", PLAIN, f"{TIMED} 30 @interrupt=3"),
+    Case(HEALTHY, "vLLM", vllm(), load(2, 16, 12, 12, "--warmup-request-count 2")),
+    Case("prefill-bound", "vLLM", vllm(), load(1, 1200, 2, 3)),
+    Case(
+        "queueing",
+        "vLLM",
+        vllm("--max-num-seqs 2"),
+        load(8, 16, 12, 24),
+        Remedy("--max-num-seqs, it seems to be 2", TTFT, vllm()),
+    ),
+    Case(
+        "kv-cache-full",
+        "vLLM",
+        vllm(SMALL_CACHE),
+        load(6, 16, 60, 12, IGNORE_EOS),
+        Remedy("--num-gpu-blocks-override, now 288", LATENCY, vllm()),
+    ),
+    Case(HEALTHY, "Ollama", ollama(), load(1, 16, 12, 12, "--warmup-request-count 1")),
+    Case(
+        "queueing",
+        "Ollama",
+        ollama(),
+        load(4, 16, 16, 16, "--warmup-request-count 1"),
+        Remedy("OLLAMA_NUM_PARALLEL", TTFT, ollama("OLLAMA_NUM_PARALLEL=4")),
+    ),
+    Case(
+        "input-truncated",
+        "64 of 500",
+        ollama("OLLAMA_CONTEXT_LENGTH=64"),
+        load(1, 500, 4, 4),
+        Remedy("OLLAMA_CONTEXT_LENGTH", "input_sequence_length+", ollama()),
+    ),
+    Case(HEALTHY, "vllm-router", behind("vllm --policy round_robin", PLAIN, PLAIN), load(8, 128, 32, 48)),
+    Case(
+        "uneven-routing",
+        "sglang-router",
+        behind("sglang --policy cache_aware", FOUR, FOUR),
+        load(12, 600, 24, 48, "--prefix-reuse 0.9"),
+        Remedy("--policy round_robin", LATENCY, behind("sglang --policy round_robin", FOUR, FOUR)),
+    ),
 ]
 
 UNSEEN = []

@@ -49,6 +49,18 @@ def figure_of(summary, figure):
     return summary[tag][statistic or "avg"]
 
 
+def check_against_vllm(explanation, folder, record_property):
+    """Decoding is timed by the client alone. A part that is under 1% of the latency is held to 5% of that."""
+    metrics = json.loads((folder / "server_metrics_export.json").read_text())["metrics"]
+    first_token, decoding = explanation["breakdown"]
+    parts = {part["name"]: part["ms"] for part in first_token["parts"]} | {"decode": decoding["ms"]}
+    for name in ("queue", "prefill", "decode"):
+        [series] = metrics[f"vllm:request_{name}_time_seconds"]["series"]
+        own = 1000 * series["stats"]["avg"]
+        record_property("part", [f"{folder.name} {name}", parts[name], own])
+        assert parts[name] == pytest.approx(own, rel=0.05, abs=0.0005 * (first_token["ms"] + decoding["ms"]))
+
+
 def parameters():
     cases = [("tuned", case) for case in TUNED] + [("unseen", case) for case in UNSEEN]
     for group, case in sorted(cases, key=lambda pair: (pair[1].remedy is not None, repr(pair[1].stack))):
@@ -66,6 +78,8 @@ def test_the_cause_is_first_and_its_advice_helps(group, case, serve, tmp_path, r
     findings = explanation["findings"]
     record_property("case", [group, case.cause, case.stack.programs[-1], [each["id"] for each in findings]])
     assert explanation["breakdown"]
+    if case.stack.program == "vllm":
+        check_against_vllm(explanation, folder, record_property)
     if case.cause == HEALTHY:
         assert findings == []
         return

@@ -22,6 +22,7 @@ from prony_common.errors import UsageError
 from prony_common.files import SERIES_FILE
 from prony_common.profiles import Profile
 from prony_diagnosis.explain import explain
+from prony_diagnosis.series import explain_series
 from prony_profiler.compare import compare_profiles
 from prony_profiler.ncu import is_profile, read_profile
 
@@ -38,7 +39,8 @@ Points = dict[str, list[Run]]
 def _series(name: str, found: Points) -> Section:
     stored = read_series(Path(name), found)
     rows = search_rows(stored.search) if stored.search else sweep_rows(stored.sweep)
-    return {"name": name, "outcome": stored.outcome, "rows": rows, "charts": stored.charts()}
+    limit = explain_series(Path(name), found).answer
+    return {"name": name, "outcome": stored.outcome, "rows": rows, "charts": stored.charts(), "limit": limit}
 
 
 def _comparisons(given: dict[str, Points]) -> Iterator[Section]:

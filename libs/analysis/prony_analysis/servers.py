@@ -148,7 +148,7 @@ class Servers:
         """By Little's law, for an engine that counts its queue but does not time it.
 
         A gauge that is set after each step counts a request as waiting until its first prefill step has ended. So it
-        shows a queue only while the batch or the cache is full.
+        shows a queue only if most of the waiting is at a full batch or cache.
         """
         known = [track for track in tracks if self.mean_of("waiting", track) is not None]
         waiting = blocked = 0.0
@@ -162,7 +162,7 @@ class Servers:
         if not known or not requests or blocked < 0.5 * waiting:
             return None
         seconds = (self.timeline.end_ns - self.timeline.start_ns) / SECOND
-        return float(1000 * blocked * seconds / requests)
+        return float(1000 * waiting * seconds / requests)
 
     def wait_ms(self, tracks: list[Track]) -> float | None:
         timed = self.mean_ms("queue", tracks)

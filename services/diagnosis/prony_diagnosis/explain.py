@@ -25,6 +25,7 @@ SYMPTOMS = {
     "prefill-bound": ("prefill-stall",),
     "buffering-proxy": ("stalls", "prefill-bound", "queueing"),
     "overloaded": ("queueing",),
+    "queueing": ("prefill-bound",),
     "client-limited": ("stalls",),
     "input-truncated": ("prefix-cache-missed",),
 }

@@ -39,7 +39,9 @@ def prefill_fills_the_engine(evidence: Evidence) -> bool:
     times = times_in(breakdown_of(evidence))
     if evidence.servers.disaggregated:
         return sum(times.get(part, 0) for part in AFTER_PREFILL) < 0.5 * evidence.figure(TTFT)
-    prefill = times.get("prefill", _best_ttft_ms(evidence))
+    servers = evidence.servers
+    is_timed = any(evidence.timeline.increase(servers.engines, f"{what}_seconds") for what in ("queue", "prefill"))
+    prefill = times["prefill"] if is_timed and "prefill" in times else _best_ttft_ms(evidence)
     if prefill < 3 * evidence.figure(ITL, "min") and not times.get("stalled_by_prefill"):
         return False  # a short reply's first token is one step like the others
     return prefill + times.get("stalled_by_prefill", 0) >= PREFILL_HEAVY * (prefill + times.get("decode", 0)) > 0

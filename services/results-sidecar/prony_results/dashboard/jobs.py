@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run, Summary
+from prony_analysis.servers import settings_in_words
 from prony_analysis.settings import load_words, settings_of
 from prony_analysis.targets import Metric
 from prony_analysis.workloads import workload_label, workload_of
@@ -25,6 +26,7 @@ PHASES: dict[OutcomeStatus, Phase] = {
     "failed": "Failed",
     "interrupted": "Cancelled",
 }
+SERVER_SETTING = "server "
 KEY_FIGURES = {
     "requests": Metric("request_count"),
     "requests_per_second": Metric("request_throughput"),
@@ -32,6 +34,8 @@ KEY_FIGURES = {
     "time_to_first_token_p50_ms": Metric("time_to_first_token", "p50"),
     "inter_token_latency_p50_ms": Metric("inter_token_latency", "p50"),
     "request_latency_p99_ms": Metric("request_latency", "p99"),
+    "server_queue_time_ms": Metric("server_queue_time"),
+    "prefix_cache_hit_percent": Metric("prefix_cache_hit_rate"),
 }
 
 
@@ -91,6 +95,11 @@ def with_outcome(job: Job, outcome: Outcome) -> Job:
 
 def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -> Entry:
     settings = settings_of(run)
+    servers = settings_in_words(run.summary)
+    for kind, words in servers.items():
+        settings |= {f"{SERVER_SETTING}{kind} {title}": value for title, value in words.items()}
+    if servers:
+        settings[f"{SERVER_SETTING}kind"] = next(iter(servers))
     workload = workload_of(run)
     job = Job(
         id=id,

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from prony_analysis.targets import Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
-from prony_results.dashboard.jobs import Entry, Job
+from prony_results.dashboard.jobs import SERVER_SETTING, Entry, Job
 from prony_results.dashboard.listing import Page, matching
 
 FEWEST_BEFORE = 3
@@ -111,7 +111,10 @@ def shift_of(value: float, earlier: list[float]) -> float | None:
 
 
 def changed_settings(before: dict[str, str], after: dict[str, str]) -> list[ChangedSetting]:
-    pairs = ((name, before.get(name, ""), after.get(name, "")) for name in before | after)
+    """The server's come first. One that the server told in only one of the runs has not been seen to change."""
+    of_server = [name for name in before if name.startswith(SERVER_SETTING) and name in after]
+    of_run = [name for name in before | after if not name.startswith(SERVER_SETTING)]
+    pairs = ((name, before.get(name, ""), after.get(name, "")) for name in (*of_server, *of_run))
     return [ChangedSetting(*each) for each in pairs if each[1] != each[2]]
 
 

@@ -2,6 +2,11 @@ import { badge, card, empty, h, heading, link, table, titled } from "../dom.js";
 import { capital, count, number, percent, withUnit } from "../format.js";
 import { changeWords, hrefOf, metricControls, metricOf, trendChart, when } from "./shared.js";
 
+/** A figure of the server's, with that of the run before. */
+const beside = ({ job, before }, key, unit) => job.figures[key] != null && [
+  withUnit(job.figures[key], unit), before?.figures[key] != null && h("small", `was ${withUnit(before.figures[key], unit)}`),
+];
+
 function changes({ items, measure }) {
   const marked = items.flatMap(({ points }) => points.map((each, place) => ({ ...each, before: points[place - 1]?.job })))
     .filter((each) => each.shift || each.changes.length).sort((one, other) => new Date(other.job.started) - new Date(one.job.started));
@@ -10,6 +15,8 @@ function changes({ items, measure }) {
     ["Run", ({ job }) => [link(hrefOf(job), job.name), h("small", job.model)], "name"],
     [capital(measure.title), ({ value }) => withUnit(value, measure.unit), "number"],
     ["Shift", ({ shift }) => shift && badge(percent(shift), shift > 0 === measure.larger_is_better ? "good" : "bad")],
+    ["Queue", (each) => beside(each, "server_queue_time_ms", "ms"), "number"],
+    ["Cache hits", (each) => beside(each, "prefix_cache_hit_percent", "%"), "number"],
     ["Settings", (each) => [each.changes.slice(0, 4).map((change) => h("", changeWords(change))), each.changes.length > 4 && `and ${each.changes.length - 4} more`], "mono"],
     ["", ({ job, before }) => link(`#/compare?jobs=${before.id},${job.id}`, "Compare"), "short"],
   ], marked.slice(0, 100)) : h("p.quiet", "No setting changed, and no run left the level of those before it."));

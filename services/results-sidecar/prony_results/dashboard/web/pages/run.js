@@ -19,10 +19,17 @@ function trust({ verdict, verdict_reasons = [], warnings = [], ledger, client })
     warnings.length > 0 && notice("warn", ...warnings), h("small", own));
 }
 
-const explanation = ({ findings, caveats, answer }) => card("Findings",
+const PART_TONES = { prefill: "busy", steady: "good", decode: "good", unseen: "plain", network: "plain", intake: "plain" };
+
+const stage = ({ parts, text }) => h(".stage",
+  bar(...parts.filter((each) => each.share != null).map((each) => [each.share, PART_TONES[each.name] ?? "warn"])), h("p", text));
+
+const explanation = ({ findings, caveats, answer, breakdown, server }) => card("Findings",
   findings.length
     ? findings.map((each) => notice("warn", h(".row", h("h3", each.title), each.confidence === "thin" && badge("thin evidence")), each.evidence, h("p", h("b", "Next: "), each.next_step)))
     : h("p", answer),
+  breakdown.length > 0 && [h("h3", "Where the time of a mean request goes"), breakdown.map(stage)],
+  server && h("small", `Server: ${server}`),
   caveats.map((each) => h("small", each)));
 
 function metrics(summary, known) {
