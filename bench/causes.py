@@ -1,4 +1,6 @@
-"""Makes the mock server produce each cause at three strengths, and counts how often `prony explain` ranks it first.
+"""Makes the mock server produce causes at three strengths, and counts how often `prony explain` ranks each first.
+
+It covers the GPU rules, which tests/servers cannot, and takes no real server.
 
 causes.py [CAUSE ...] [--seeds N ...] [--keep DIR]
 """
@@ -24,7 +26,7 @@ CASES = {
     "queueing, no metrics": ("--max-batch {}", "--concurrency 16 --no-server-metrics", [12, 8, 4]),
     "kv-cache-full": ("--kv-tokens {}", "--concurrency 16 --osl 96", [3000, 2000, 1000]),
     "prefill-stall": ("--prefill-chunk 16384", "--isl - --osl - --seq-dist '64,64:75;{},16:25'", [3000, 6000, 12000]),
-    "prefix-cache": ("", "--isl 512 --prefix-reuse {}", [0.3, 0.6, 0.9]),
+    "prefix-cache": ("", "--isl 512 --num-dataset-entries {}", [40, 20, 4]),
     "cold-start": ("--cold-seconds 1 --slowdown {}", "", [1.7, 3, 6]),
     "drift": ("--drift {}", "--benchmark-duration 6", [0.07, 0.15, 0.4]),
     "slow-replica": ("|--step-ms {}", "", [14, 20, 40]),

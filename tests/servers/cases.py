@@ -61,7 +61,8 @@ def ollama(settings=""):
 
 
 def behind(router, *stacks):
-    return Stack("|".join(stack.flags for stack in stacks), router=router)
+    """The routers add fields to a request that Dynamo would refuse."""
+    return Stack("|".join(f"DYN_IGNORE_OPENAI_FE_UNSUPPORTED_FIELDS=1 {each.flags}" for each in stacks), router=router)
 
 
 LATENCY = "request_latency"

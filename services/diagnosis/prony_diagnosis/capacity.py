@@ -188,14 +188,15 @@ def _full_in_metrics(evidence: Evidence, tracks: list[Track]) -> Finding | None:
 def _too_small_for_the_load(evidence: Evidence) -> Finding | None:
     """Where its use is not reported, the requests in flight are set against its size."""
     size = evidence.servers.amount("kv_cache_tokens")
-    replicas = evidence.servers.amount("workers") or 1
+    # Behind a load balancer, one replica may have answered for an unknown number of them.
+    replicas = evidence.servers.amount("workers") or len(evidence.servers.engines)
     in_flight = min(
         evidence.figure("effective_concurrency", "p50"),
         replicas * (evidence.servers.amount("batch_requests") or np.inf),
     )
     unshared = 1 - (evidence.servers.cache_share() or 0)
     needed = in_flight * (unshared * evidence.figure(INPUT) + evidence.figure(OUTPUT))
-    if not size or needed <= replicas * size:
+    if not size or not replicas or needed <= replicas * size:
         return None
     pauses = evidence.pauses
     paused = bool(pauses and pauses.share(pauses.excess > 0) >= 0.05)

@@ -161,6 +161,8 @@ def gpu_errors(evidence: Evidence) -> Finding | None:
             serious.append(f"{gpu.name} reported Xid {code}{meaning}.")
         if uncorrected := timeline.increase([gpu], "ecc_uncorrected"):
             serious.append(f"{gpu.name} had {uncorrected:,.0f} uncorrected ECC errors.")
+        if (np.diff(without_nan(gpu.values("remap_failed"))) > 0).any():
+            serious.append(f"{gpu.name} could not remap a memory row.")
         if corrected := timeline.increase([gpu], "ecc_corrected"):
             minor.append(f"{gpu.name} had {corrected:,.0f} corrected ECC errors.")
     if not serious and not minor:

@@ -1,5 +1,7 @@
 """The engines, gateways and workers in a server's readings, and the settings among them."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from prony_analysis.timeline import POOLS, Track
@@ -68,17 +70,29 @@ def _own_tracks(readings: Readings, key: str) -> list[Track]:
     return tracks
 
 
+def _by_rank(readings: Readings, members: Members) -> dict[str, Members]:
+    """Each data-parallel rank of a worker has its own batch and cache."""
+    ranks: dict[str, Members] = defaultdict(lambda: defaultdict(list))
+    for name, numbers in members.items():
+        for number in numbers:
+            rank = label_of(readings.series[number], "dp_rank")
+            ranks[rank if rank.isdigit() and rank != "0" else ""][name].append(number)
+    return ranks
+
+
 def _worker_tracks(readings: Readings, key: str) -> list[Track]:
     kind = KINDS[key]
-    groups = grouped(readings, kind.prefix, kind.worker_label) if kind.worker_label else {}
+    workers = grouped(readings, kind.prefix, kind.worker_label) if kind.worker_label else {}
+    workers.pop("", None)
     tracks = []
-    for worker, members in list(groups.items())[:MOST_WORKERS]:
-        if worker and (signals := signals_of(readings, members, kind.worker_signals, _combined)):
-            address = worker.partition("://")[2].rpartition("@")[2]  # without a login
-            track = track_of(address or f"worker {worker}", key, readings, signals)
-            track.pool = _pool(readings, members)
-            track.routed = True
-            tracks.append(track)
+    for worker, own in list(workers.items())[:MOST_WORKERS]:
+        name = worker.partition("://")[2].rpartition("@")[2] or f"worker {worker}"  # an address, without its login
+        for rank, members in _by_rank(readings, own).items():
+            if signals := signals_of(readings, members, kind.worker_signals, _combined):
+                track = track_of(f"{name} rank {rank}" if rank else name, key, readings, signals)
+                track.pool = _pool(readings, members)
+                track.routed = True
+                tracks.append(track)
     return tracks
 
 
