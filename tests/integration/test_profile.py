@@ -145,7 +145,11 @@ def assert_refused(done, status, *words):
 @pytest.mark.parametrize(
     ("server", "flags", "words"),
     [
-        ({}, "-m scripte", ["does not serve", "Did you mean scripted"]),
+        (
+            {"probe": lambda _: whole("404 No", {"error": "no model"})},
+            "-m scripte",
+            ["does not serve", "Did you mean scripted"],
+        ),
         ({"probe": lambda _: whole("401 Unauthorized", {"error": "bad key"})}, "", ["bad key", "--api-key"]),
         ({"probe": lambda _: whole("404 Not Found", {"detail": "Not Found"})}, "", ["404", "path"]),
         ({"probe": lambda _: whole("200 OK", b"<html>")}, "", ["not an LLM's reply"]),

@@ -10,6 +10,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from prony_common.credentials import API_KEY, URL_QUERY, body_secret, header_secret
 from prony_common.errors import UsageError
 from prony_common.plan import Endpoint, Secret, Template
+from prony_plan.azure import DEPLOYMENT
 from prony_plan.options import Options
 from prony_plan.schema import shared_fields
 from prony_plan.secrets import SECRET_FIELD, Secrets
@@ -52,6 +53,8 @@ def request_path(base: str, path: str) -> str:
     want = path.lstrip("/").split("/")
     if want[0] == "v1" and want[1:] and have[1 - len(want) :] == want[1:]:
         return "/" + "/".join(have)  # a whole path without /v1, as Azure's
+    if want[0] == "v1" and DEPLOYMENT.fullmatch("/" + "/".join(have[-3:])):
+        want = want[1:]  # Azure has no /v1 after a deployment
     overlap = next(n for n in range(min(len(have), len(want)), -1, -1) if have[len(have) - n :] == want[:n])
     return "/" + "/".join(have + want[overlap:])
 

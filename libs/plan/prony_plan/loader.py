@@ -139,6 +139,7 @@ class Benchmark:
     notes: list[str] = field(default_factory=list)
     kind: BenchmarkKind | None = None
     """Default: what its settings make it."""
+    is_first_look: bool = False
 
 
 def split_flags(flags: FlagValues) -> tuple[FlagValues, Launch, list[str]]:

@@ -16,9 +16,11 @@ from prony_common.errors import PronyError, UsageError
 from prony_common.machine import raise_descriptor_limit, usable_cores
 from prony_common.plan import DatasetInfo, Endpoint, Phase, Plan, Workload
 from prony_common.subjects import LOCAL_NAMESPACE, SHARED_NAMESPACE
+from prony_plan.azure import adapted_to_azure
 from prony_plan.flags import public_command
 from prony_plan.input_config import input_config
 from prony_plan.inputs import Tokenizer, load_tokenizer, pack_dataset
+from prony_plan.lengths import check_lengths, has_no_output_limit
 from prony_plan.phases import PhasePlanner
 from prony_plan.probe import Probed, probe
 from prony_plan.run import CheckedRun
@@ -55,6 +57,7 @@ class Planned(NamedTuple):
     plan: Plan
     tokenizer: bytes | None
     input: PackedInput | None
+    has_no_output_limit: bool = False
 
 
 def new_id() -> str:
@@ -117,7 +120,8 @@ class Planner:
         if key not in self._probes:
             notes: list[str] = []
             try:
-                self._probes[key] = probe(run.endpoint, run.config.endpoint, run.secrets.variables, notes.append), notes
+                endpoint = adapted_to_azure(run.endpoint)
+                self._probes[key] = probe(endpoint, run.config.endpoint, run.secrets.variables, notes.append), notes
             except PronyError as error:
                 error.fix = " ".join([error.fix, *dict.fromkeys(text for text in notes if "_PROXY" in text)])
                 raise
@@ -151,6 +155,7 @@ class Planner:
         packed = self._pack(run, tokenizer_key) if run.options.has_input_file else None
         dataset = Dataset.open(packed.path) if packed else None
         workload = _workload(run, probed, tokenizer, packed)
+        check_lengths(run, probed, workload, dataset)
         phases = PhasePlanner(run.options, workload, dataset, run.note).phases(run.phases)
         plan = Plan(
             run=new_id(),
@@ -180,4 +185,4 @@ class Planner:
         if endpoint.template:  # a template that cannot render the first request is refused here, not in a worker
             requests = Requests(plan, Credentials(endpoint.secrets, run.secrets.variables), dataset)
             requests.build(requests.begin(0, 0))
-        return Planned(plan, tokenizer.definition, packed)
+        return Planned(plan, tokenizer.definition, packed, has_no_output_limit(plan, dataset))

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,13 +17,20 @@ from prony_common.live import LIVE_FILE, WORK, Live, hold, write_live
 from prony_common.messages import Finished
 from prony_common.plan import Plan
 from prony_common.subjects import Subjects
+from prony_plan import controls
+from prony_plan.client import Client
 from prony_plan.planner import Planned, Planner
-from prony_plan.probe import Probe, probe
+from prony_plan.probe import probe
 from prony_plan.run import CheckedRun
 from prony_scheduler import artifacts
+from prony_scheduler.hints import SILENCE_S, refusal_hint, slow_hint
 from prony_scheduler.observer import Observer, RunResult
 from prony_scheduler.session import Session
 from prony_workload.datasets.packed import PACKED_NAME
+
+
+def _clients(run: CheckedRun, plan: Plan) -> list[Client]:
+    return [Client(plan.endpoint, url, run.secrets.variables) for url in plan.endpoint.urls]
 
 
 class Runner(ExitStack):
@@ -34,6 +43,7 @@ class Runner(ExitStack):
         self._planner = Planner(Path(self.enter_context(tempfile.TemporaryDirectory(prefix="prony-"))))
         self._live = Live(started=datetime.now(UTC))
         self._noted: set[str] = set()
+        self._said_why_slow = False
         self._root: Path | None = None
         self._keep_log = False
 
@@ -46,15 +56,33 @@ class Runner(ExitStack):
         return self._keep_log and not self._session.launcher.one_process
 
     def plan(self, run: CheckedRun) -> Planned:
+        with self._noting_a_slow_probe():
+            self._planner.probe(run)
         return self._planner.plan(run, self._session.launcher.one_process)
+
+    @contextmanager
+    def _noting_a_slow_probe(self) -> Iterator[None]:
+        text = (
+            f"The server has not answered the test request after {SILENCE_S} s. It may be busy, or loading its model."
+        )
+        timer = threading.Timer(SILENCE_S, self._note_once, [text])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.observer.note(text)
 
     def reset_cache(self, run: CheckedRun, plan: Plan) -> None:
         if (reset := run.config.endpoint.reset_kv_cache).enabled:
-            self._post(run, plan, reset.path, reset.timeout_seconds, "--reset-kv-cache")
-
-    def _post(self, run: CheckedRun, plan: Plan, path: str, limit_s: float, flag: str) -> None:
-        for url in plan.endpoint.urls:
-            Probe(plan.endpoint, url, run.secrets.variables, self.observer.note).post(path, limit_s, flag)
+            given_path = reset.path if run.options.first_given("endpoint.reset_kv_cache.path") else None
+            for client in _clients(run, plan):
+                controls.reset_cache(client, given_path, plan.server, reset.timeout_seconds)
 
     def open(self, root: Path | None) -> None:
         """`root` is the benchmark's folder, which must have been claimed. A run by long-lived services needs none."""
@@ -109,22 +137,27 @@ class Runner(ExitStack):
         profiler = run.config.endpoint.server_profiler
         blobs = self._blobs(planned, run.benchmark.launch.remote_workers)
         for text in run.notes:
-            if text not in self._noted:
-                self._noted.add(text)
-                self.observer.note(text)
+            self._note_once(text)
+
+        def switch_profiler(path: str) -> None:
+            for client in _clients(run, plan):
+                controls.switch_profiler(client, path, profiler.timeout_seconds)
 
         def stop_profiler() -> None:
             try:
-                self._post(run, plan, profiler.stop_path, profiler.timeout_seconds, "--server-profiler")
+                switch_profiler(profiler.stop_path)
             except PronyError as error:  # the results stand
                 self.observer.note(error.cause)
 
         def start_profiler() -> None:
-            self._post(run, plan, profiler.start_path, profiler.timeout_seconds, "--server-profiler")
+            switch_profiler(profiler.start_path)
             cleanup.callback(stop_profiler)
 
         def follow(progress: RunProgress) -> None:
             show(progress)
+            if not self._said_why_slow and (hint := slow_hint(progress, run, planned.has_no_output_limit)):
+                self._said_why_slow = True
+                self.observer.note(hint)
             self._write_live_status(plan, point, progress)
 
         self._write_live_status(plan, point, None)
@@ -133,6 +166,8 @@ class Runner(ExitStack):
             finished = self._session.run(plan, blobs, follow, start_profiler)
         result = self._result(finished, plan, point)
         self._keep_log = False
+        if hint := refusal_hint(result.summary, run, planned.has_no_output_limit):
+            self._note_once(hint)
         return result
 
     def _result(self, finished: Finished, plan: Plan, point: str) -> RunResult:

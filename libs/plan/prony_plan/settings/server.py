@@ -89,7 +89,12 @@ FLAGS = [
     Flag("--no-use-server-token-count", "endpoint.use_server_token_count", False, "Count tokens with the tokenizer."),
     Flag("--per-chunk-usage", "endpoint.per_chunk_usage", True, "Ask for usage in every event of a stream."),
     Flag("--reset-kv-cache", "endpoint.reset_kv_cache.enabled", True, "Clear the server's prefix cache before a run."),
-    Flag("--reset-kv-cache-path", "endpoint.reset_kv_cache.path", "PATH", "The route that clears the cache."),
+    Flag(
+        "--reset-kv-cache-path",
+        "endpoint.reset_kv_cache.path",
+        "PATH",
+        "The route that clears the cache. Default: vLLM's or SGLang's.",
+    ),
     Flag(
         "--reset-kv-cache-timeout-seconds",
         "endpoint.reset_kv_cache.timeout_seconds",

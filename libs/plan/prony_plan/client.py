@@ -1,0 +1,148 @@
+"""Single requests to a server, before and after the load. A failure becomes an error that says what to check."""
+
+import http.client
+import ipaddress
+import socket
+import ssl
+import urllib.request
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from time import monotonic
+from typing import NamedTuple
+
+from prony_common.credentials import Credentials
+from prony_common.errors import PronyError, printable
+from prony_common.plan import Endpoint
+from prony_workload.reply import error_in_body
+from prony_workload.requests import destination_of, tls_context
+
+CONNECT_LIMIT_S = 2
+LOCAL_GET_LIMIT_S = 2
+HANG_UP_S = 0.025
+MAX_BODY_BYTES = 8 << 20
+GZIP_START = b"\x1f\x8b"
+SKIP = "If the server is right as it is, skip this check with --no-probe."
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    compression: str = ""
+    """The body has been decompressed, if that was possible."""
+    hung_up: bool = False
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, url: str, secrets: Mapping[str, str]) -> None:
+        self.url = url
+        self.credentials = Credentials(endpoint.secrets, secrets)
+        self.destination = destination_of(url, endpoint, self.credentials)
+        self.name = self.destination.headers.get("Host", self.destination.host)
+        self.path = self.destination.path.partition("?")[0]
+        self._endpoint = endpoint
+
+    def _connect(self) -> http.client.HTTPConnection:
+        host = self.destination.host
+        port = self.destination.port
+        connection = (
+            http.client.HTTPSConnection(host, port, timeout=CONNECT_LIMIT_S, context=tls_context(self._endpoint))
+            if self.destination.tls
+            else http.client.HTTPConnection(host, port, timeout=CONNECT_LIMIT_S)
+        )
+        try:
+            connection.connect()
+        except socket.gaierror:
+            raise PronyError(f"Cannot find the host {host}.", "Check its name in --url.") from None
+        except ssl.SSLCertVerificationError as error:
+            cause = f"The certificate of {host} is not trusted: {error.verify_message.rstrip('.')}."
+            raise PronyError(
+                cause, "Pass its CA with --ca-cert FILE and use the name it is for, or --insecure."
+            ) from None
+        except ssl.SSLError as error:
+            cause = f"TLS with {host}:{port} failed: {error.reason or error}."
+            raise PronyError(cause, "If the server speaks plain HTTP, write http:// in --url.") from None
+        except OSError as error:
+            cause = f"Cannot connect to {host} on port {port}: {error.strerror or error}."
+            raise PronyError(cause, "Check that the server is running, and the scheme and port in --url.") from None
+        return connection
+
+    def ask(
+        self, path: str, body: bytes | None, limit_s: float, enough: Callable[[bytes], bool] = lambda _: False
+    ) -> Answer:
+        """A GET if there is no body. It raises ConnectionError if the server does not speak HTTP.
+
+        `enough` is given each piece of a good reply, and says whether to stop reading.
+        """
+        query = self.destination.path.removeprefix(self.path)
+        with closing(self._connect()) as connection:
+            if body is None and ipaddress.ip_address(connection.sock.getpeername()[0]).is_loopback:
+                limit_s = LOCAL_GET_LIMIT_S
+            connection.sock.settimeout(limit_s)
+            deadline = monotonic() + limit_s
+            received = b""
+            try:
+                headers = self.destination.headers | ({} if body is not None else {"Accept": "application/json"})
+                connection.request("GET" if body is None else "POST", path + query, body, headers)
+                response = connection.getresponse()
+            except TimeoutError:
+                raise PronyError(
+                    f"{self.name} took the connection but gave no answer in {limit_s:g} s.",
+                    f"Check the port in --url. {SKIP}",
+                ) from None
+            except (OSError, http.client.HTTPException):
+                cause = f"{self.name} closed the connection, or did not answer in HTTP."
+                raise ConnectionError(cause) from None
+            with suppress(OSError, http.client.HTTPException):
+                while len(received) < MAX_BODY_BYTES and monotonic() < deadline and (piece := response.read1(65536)):
+                    received += piece
+                    if response.status < 300 and (enough(piece) or (body and _compression(response, received))):
+                        break
+            if response.status in range(300, 400):
+                location = response.getheader("Location", "").partition("?")[0]
+                return Answer(response.status, f"it redirects to {location}".encode())
+            if compression := _compression(response, received):
+                return Answer(response.status, _decompressed(received), self.quote(compression))
+            hung_up = bool(body) and response.status < 300 and _hangs_up(connection, response)
+            return Answer(response.status, received, hung_up=hung_up)
+
+    def quote(self, text: str) -> str:
+        """The server's words, fit for a message."""
+        return printable(" ".join(self.credentials.redact(text).split())[:300].rstrip("."))
+
+    def said(self, answer: Answer, subject: str = "") -> str:
+        message = self.quote(error_in_body(answer.body))
+        return f"{subject or self.url} answered {answer.status}" + (f": {message}." if message else ".")
+
+    def ignored_proxy(self) -> str | None:
+        """The variable that would send other programs' requests through a proxy."""
+        proxies = urllib.request.getproxies_environment()
+        scheme = next((name for name in ("https" if self.destination.tls else "http", "all") if name in proxies), None)
+        if scheme and not urllib.request.proxy_bypass(f"{self.destination.host}:{self.destination.port}"):
+            return f"{scheme.upper()}_PROXY"
+        return None
+
+
+def _compression(response: http.client.HTTPResponse, body: bytes) -> str:
+    name = response.getheader("Content-Encoding", "").strip().lower()
+    if name in ("gzip", "x-gzip", "deflate", "br", "zstd", "compress"):
+        return name
+    return "gzip" if body.startswith(GZIP_START) else ""
+
+
+def _decompressed(body: bytes) -> bytes:
+    """Empty unless it is gzip or deflate."""
+    try:
+        return zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, MAX_BODY_BYTES)
+    except zlib.error:
+        return b""
+
+
+def _hangs_up(connection: http.client.HTTPConnection, response: http.client.HTTPResponse) -> bool:
+    """Whether the server closes after a reply without saying that it will, as llama.cpp does after a stream."""
+    with suppress(OSError, http.client.HTTPException):
+        if not response.will_close:
+            connection.sock.settimeout(HANG_UP_S)
+            response.read(4096)
+            return response.isclosed() and not connection.sock.recv(1)
+    return False

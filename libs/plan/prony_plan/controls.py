@@ -1,0 +1,79 @@
+"""The routes that control a server between runs: they clear its prefix cache, and start and stop its profiler."""
+
+import json
+from contextlib import suppress
+from time import monotonic, sleep
+
+from prony_common.errors import PronyError
+from prony_plan.client import Answer, Client
+
+VLLM_RESET = "/reset_prefix_cache"
+SGLANG_RESET = "/flush_cache"
+NO_SUCH_ROUTE = (404, 405, 501)
+PARTLY_DONE = 206  # from SGLang's router, when only some of its workers have cleared theirs
+FIRST_PAUSE_S = 0.05
+LONGEST_PAUSE_S = 1
+RESET_FLAG = "--reset-kv-cache"
+PROFILER_FLAG = "--server-profiler"
+
+
+def _post(client: Client, path: str, limit_s: float, flag: str) -> tuple[Answer, str]:
+    """To a path at the server's root, or beside its /v1. It also returns the answer in words."""
+    prefix = client.path.rpartition("/v1/")[0]
+    if path.startswith(f"{prefix}/"):
+        prefix = ""
+    path = f"{prefix}/{path.lstrip('/')}"
+    try:
+        answer = client.ask(path, b"", limit_s)
+    except ConnectionError as error:
+        raise PronyError(f"{flag}: {error}") from None
+    return answer, client.said(answer, path)
+
+
+def switch_profiler(client: Client, path: str, limit_s: float) -> None:
+    answer, said = _post(client, path, limit_s, PROFILER_FLAG)
+    if answer.status >= 300:
+        fix = (
+            "Start the server with its profiler set up; --server-profiler-start-path and -stop-path name other routes."
+        )
+        raise PronyError(f"{PROFILER_FLAG}: {said}", fix)
+
+
+def _is_in_use(answer: Answer, path: str) -> bool:
+    """Neither server clears a cache while a request holds a part of it. vLLM says so with 200, and SGLang with 400."""
+    if answer.status == PARTLY_DONE or (answer.status == 400 and path.endswith(SGLANG_RESET)):
+        return True
+    with suppress(ValueError, AttributeError, RecursionError):
+        return answer.status < 300 and json.loads(answer.body).get("success") is False
+    return False
+
+
+def _reset_when_idle(client: Client, path: str, limit_s: float) -> tuple[Answer, str]:
+    deadline = monotonic() + limit_s
+    pause_s = FIRST_PAUSE_S
+    while True:
+        answer, said = _post(client, path, limit_s, RESET_FLAG)
+        if not _is_in_use(answer, path):
+            return answer, said
+        if (left_s := deadline - monotonic()) <= 0:
+            raise PronyError(
+                f"{RESET_FLAG}: {client.name} did not clear its cache within {limit_s:g} s. {said}",
+                "It cannot while requests use it. Stop other clients, or raise --reset-kv-cache-timeout-seconds.",
+            )
+        sleep(min(pause_s, left_s))
+        pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+
+def reset_cache(client: Client, given_path: str | None, owner: str, limit_s: float) -> None:
+    """Without a given path it tries the known ones, first that of the model list's `owner`."""
+    known = [SGLANG_RESET, VLLM_RESET] if owner == "sglang" else [VLLM_RESET, SGLANG_RESET]
+    refusals = []
+    for path in [given_path] if given_path else known:
+        answer, said = _reset_when_idle(client, path, limit_s)
+        if answer.status < 300:
+            return
+        refusals.append(said)
+        if answer.status not in NO_SUCH_ROUTE:
+            break
+    fix = "vLLM has the route only with VLLM_SERVER_DEV_MODE=1; --reset-kv-cache-path names another."
+    raise PronyError(f"{RESET_FLAG}: {' '.join(refusals)}", fix)
