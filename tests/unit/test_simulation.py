@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from prony_common.messages import Assigned, BatchPart, Dismissed, Fact, Heartbeat, Order, Revoked, Stop
+from prony_common.messages import Assigned, BatchPart, Claim, Dismissed, Fact, Heartbeat, Order, Revoked, Stop
 from prony_common.plan import MILLISECOND, SECOND, Phase
 from prony_common.run_state import RunState
 from prony_records.batches import Assembler
@@ -23,6 +23,7 @@ class World:
         self.dice, self.plan = random.Random(seed), make_plan("", *phases, workers=workers)
         self.now, self.agenda, self.ties = 0, [], itertools.count()
         self.latency_ms, self.loss, self.bus_back_at = latency_ms, 0, 0
+        self.claim_delay_ms, self.longest_waste, self.wasted_since = 0, 0, None
         self.log, self.sent, self.in_flight, self.peak = [], Counter(), 0, 0
         self.coordinator = Coordinator(self.plan)
         self.state, self.assembler, self.recorded = (
@@ -56,7 +57,8 @@ class World:
             if sender is None or sender():
                 self.after(300 * MILLISECOND, arrive)
 
-        self.after(self.dice.uniform(0.1, 3) * MILLISECOND, arrive)
+        most_ms = 3 + self.claim_delay_ms if isinstance(entry, Claim) else 3
+        self.after(self.dice.uniform(0.1, most_ms) * MILLISECOND, arrive)
 
     def store(self, entry):
         self.log.append(entry)
@@ -106,11 +108,20 @@ class World:
     def interrupt(self):
         self.append(Stop("interrupted"))
 
-    def run(self):
+    def measure_waste(self):
+        """Times how long one slot stays free while a leased request waits for another."""
+        held = [assignment for worker in self.workers for assignment in worker.assignments.values()]
+        is_waste = self.in_flight < self.plan.phases[0].concurrency and not all(each.out_of_requests for each in held)
+        if self.wasted_since is not None:
+            self.longest_waste = max(self.longest_waste, self.now - self.wasted_since)
+        self.wasted_since = (self.wasted_since or self.now) if is_waste else None
+
+    def run(self, after_each_step=lambda: None):
         while not self.state.ended:
             self.now, _, action, arguments = heapq.heappop(self.agenda)
             assert self.now < 200 * SECOND, "the run hangs"
             action(*arguments)
+            after_each_step()
         recorded = Counter(int(name.partition(b":")[0]) for name in self.recorded)
         return [self.state.ledger(phase, recorded[phase], 0, 0) for phase in range(len(self.plan.phases))]
 
@@ -222,6 +233,7 @@ def test_the_ledger_holds_whatever_happens(first_seed):
         phases = [random_phase(dice, kind) for kind in dice.choice([["profiling"], ["warmup", "profiling"]])]
         world = World(seed, phases, dice.randint(1, 4), (50, 400))
         world.loss = dice.choice([0, 0.02, 0.1])
+        world.claim_delay_ms = (0, 0, 100)[seed % 3]
         harmless = [world.crash_coordinator, world.cut_bus]
         faults = dice.choices(
             [*harmless, *harmless, world.kill_worker, world.freeze_worker, world.interrupt], k=dice.randint(0, 3)
@@ -266,3 +278,15 @@ def test_no_worker_idles_at_the_end_while_another_has_leased_requests(workers):
     world.run()
     assert world.peak == 16
     assert world.now < 10.5 * SECOND
+
+
+@pytest.mark.parametrize("latency_ms", [(2000, 2010), (500, 6000)])
+def test_no_worker_holds_a_request_while_anothers_slot_is_free(latency_ms):
+    for seed in range(40):
+        dice = random.Random(seed)
+        slots = dice.choice([4, 8, 9])
+        world = World(seed, [Phase(concurrency=slots, requests=4 * slots)], dice.randint(2, 4), latency_ms)
+        world.claim_delay_ms = 50
+        [ledger] = world.run(world.measure_waste)
+        assert (ledger.succeeded, ledger.lost, world.peak) == (4 * slots, 0, slots), f"seed {seed}"
+        assert world.longest_waste < 8 * world.claim_delay_ms * MILLISECOND, f"seed {seed}: more than a few claims"

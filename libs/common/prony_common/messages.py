@@ -52,6 +52,8 @@ class Claim(Entry, rename=STORED_NAMES):
     number: int
     wanted: int
     spare: int
+    returned: list[Span] | None = None
+    """Leased requests that it hands back after a recall. None from a release that knows no recalls."""
 
 
 class Drained(Entry, rename=STORED_NAMES):
@@ -100,11 +102,13 @@ class Assigned(Order, tag="Seated", rename=STORED_NAMES):
 
 
 class Lease(Order, rename=STORED_NAMES):
-    """Requests that only this assignment may send. None follow the `last`."""
+    """Requests that only this assignment may send. None follow the `last`, unless there is a recall."""
 
     assignment: int
     span: Span
     last: bool
+    recall: bool = False
+    """It is empty and answers no claim: the worker is to hand back its spare requests in its next claim."""
 
 
 class Revoked(Order, tag="Unseated", rename=STORED_NAMES):

@@ -5,8 +5,10 @@ A phase's load is split into shards. A shard is a share of the concurrency slots
 1. `Assigned` gives a shard to a worker. That pairing is an assignment, and has a number of its own.
 2. The worker sends a `Claim` before it runs out of requests, and a `Lease` answers with a range of them. The worker
    sends those from its own clock, so the bus is never on the timing path.
-3. `Drained` ends the assignment, and hands back the leased requests that were not sent.
-4. If the worker dies or falls silent, `Revoked` takes the shard away, and another worker is assigned to it.
+3. If a slot is idle and no request is left, the spare requests of the other workers are recalled. They hand them back
+   in a claim, and the idle worker's claim is answered then.
+4. `Drained` ends the assignment, and hands back the leased requests that were not sent.
+5. If the worker dies or falls silent, `Revoked` takes the shard away, and another worker is assigned to it.
 
 No request is sent twice, because a leased request is leased again only after its own worker has handed it back. The
 leased requests of a dead worker are counted as lost.
@@ -35,6 +37,7 @@ from prony_common.messages import (
     PhaseStarted,
     Revoked,
     Sampling,
+    Span,
     Stop,
 )
 from prony_common.plan import Phase
@@ -107,6 +110,9 @@ class RunState:
     phase_over: bool = True
     ended: bool = False
     _assignment_count: int = 0
+    _open_claims: dict[int, Claim] = field(default_factory=dict)  # by assignment, oldest first
+    _with_spare: set[int] = field(default_factory=set)  # assignments that may hold more requests than idle slots
+    _recalled: set[int] = field(default_factory=set)  # those of them that have been asked to hand these back
     _order_counts: Counter[str] = field(default_factory=Counter)
     _orders: list[AnyOrder] = field(default_factory=list)
 
@@ -171,7 +177,14 @@ class RunState:
         for shard in self.shards:
             if shard.assignment is not None and self.assignments[shard.assignment].worker == worker:
                 self._order(Revoked, worker, shard.assignment, False)
-                shard.assignment = None
+                self._vacate(shard)
+
+    def _vacate(self, shard: Shard) -> None:
+        if shard.assignment is not None:
+            self._open_claims.pop(shard.assignment, None)
+            self._with_spare.discard(shard.assignment)
+            self._recalled.discard(shard.assignment)
+        shard.assignment = None
 
     def _start(self, fact: PhaseStarted) -> None:
         if fact.phase != len(self.starts) or not self.phase_over or self.stop:
@@ -201,41 +214,70 @@ class RunState:
 
     def _claim(self, claim: Claim) -> None:
         assignment = self.assignments.get(claim.assignment)
-        if not assignment or self.stop:
-            return
-        revoked = assignment.shard.assignment != claim.assignment
-        repeated = claim.number != assignment.claims
-        if revoked or repeated:
+        if not assignment or claim.number != assignment.claims:  # a repeat
             return
         assignment.claims += 1
-        wanted = claim.wanted
+        if claim.returned:
+            self._take_back(assignment, claim.returned)
+        revoked = assignment.shard.assignment != claim.assignment
+        if revoked or self.stop:
+            return
+        if claim.spare <= 0:
+            self._with_spare.discard(claim.assignment)
+        self._recalled.discard(claim.assignment)
+        self._open_claims[claim.assignment] = claim
+        self._answer_claims()
+
+    def _answer_claims(self) -> None:
+        for number, claim in list(self._open_claims.items()):
+            shard = self.assignments[number].shard
+            has_idle_slot = claim.spare < 0
+            if has_idle_slot and not shard.pool.spans and self._with_spare:
+                self._recall()
+            else:
+                del self._open_claims[number]
+                self._answer(claim)
+
+    def _answer(self, claim: Claim) -> None:
+        assignment = self.assignments[claim.assignment]
         shard = assignment.shard
         phase = self.phases[assignment.phase]
-        if not phase.paced and len(self.shards) > 1 and shard.slots and phase.concurrency:
-            # Leases shrink toward the phase's end, so that no worker is idle while another has requests to spare.
-            fair_share = len(shard.pool) * shard.slots // (2 * phase.concurrency)
-            wanted = min(wanted, max(0, fair_share - claim.spare))
-        self._lease(claim.assignment, wanted)
+        if phase.paced or len(self.shards) == 1 or not shard.slots or not phase.concurrency:
+            self._lease(claim.assignment, shard.pool.take(claim.wanted))
+            return
+        # The shards share a pool. Leases shrink toward the phase's end, so that little is left to recall.
+        fair_share = len(shard.pool) * shard.slots // (2 * phase.concurrency)
+        span = shard.pool.take(min(claim.wanted, max(0, fair_share - claim.spare)))
+        if claim.spare + len(span) > 0 and claim.returned is not None:
+            self._with_spare.add(claim.assignment)
+        self._lease(claim.assignment, span)
 
-    def _lease(self, number: int, count: int) -> None:
+    def _recall(self) -> None:
+        for number in sorted(self._with_spare - self._recalled):
+            self._recalled.add(number)
+            self._order(Lease, self.assignments[number].worker, number, (0, 0, 1), False, True)
+
+    def _lease(self, number: int, span: range) -> None:
         assignment = self.assignments[number]
-        span = assignment.shard.pool.take(count)
         self.leased[assignment.phase] += self.count_requests(assignment.phase, span)
-        is_last = not assignment.shard.pool.spans
+        is_last = not assignment.shard.pool.spans and self._with_spare <= {number}
         self._order(Lease, assignment.worker, number, (span.start, span.stop, span.step), is_last)
+
+    def _take_back(self, assignment: Assignment, spans: list[Span]) -> None:
+        unused = [range(*span) for span in spans]
+        self.leased[assignment.phase] -= sum(self.count_requests(assignment.phase, span) for span in unused)
+        assignment.shard.pool.give_back(unused)
 
     def _drain(self, fact: Drained) -> None:
         assignment = self.assignments.pop(fact.assignment, None)
         if not assignment:
             return
-        unused = [range(*span) for span in fact.unused]
-        unused_requests = sum(self.count_requests(assignment.phase, span) for span in unused)
-        self.leased[assignment.phase] -= fact.skipped + unused_requests
-        assignment.shard.pool.give_back(unused)
+        self._take_back(assignment, fact.unused)
+        self.leased[assignment.phase] -= fact.skipped
         if fact.expired:
             assignment.shard.expired = True
         if assignment.shard.assignment == fact.assignment:
-            assignment.shard.assignment = None
+            self._vacate(assignment.shard)
         if fact.leaving and self.workers[assignment.worker] != "exited":
             self.incidents.append(f"Worker {assignment.worker} was shut down.")
             self.departures += 1
@@ -244,12 +286,14 @@ class RunState:
     def _stop(self, fact: Stop) -> None:
         if self.stop is None:
             self.stop = fact
+            self._open_claims.clear()
             for number, assignment in self.assignments.items():
                 self._order(Revoked, assignment.worker, number, True)
         self.ended = fact.now
 
     def _advance(self) -> None:
         """Finds workers for the vacant shards, and ends the phase and the run when nothing is left to wait for."""
+        self._answer_claims()
         vacant = [] if self.stop else [shard for shard in self.shards if shard.vacant]
         if vacant and self.live:
             self._assign_to_least_busy(vacant)
@@ -280,4 +324,4 @@ class RunState:
         self.assignments[number] = Assignment(worker, phase, shard)
         self._order(Assigned, worker, number, phase, self.starts[phase], shard.number, len(self.shards), shard.slots)
         # The first lease needs no claim, so the worker can begin at once.
-        self._lease(number, 1 if self.phases[phase].paced else shard.slots or 1)
+        self._lease(number, shard.pool.take(1 if self.phases[phase].paced else shard.slots or 1))

@@ -5,7 +5,8 @@ An `Assignment` holds the requests that are leased for one shard, and says which
 has a slot.
 
 It claims more before the leased requests run out, so a send never waits for the bus. It has at most one claim
-unanswered. When it ends, it hands back what it did not send, and only then can another worker get those requests.
+unanswered. It hands back what it did not send when it ends, and its spare requests when they are recalled. Only then
+can another worker get those requests.
 """
 
 from collections import deque
@@ -14,7 +15,7 @@ from heapq import heappop, heappush
 from itertools import chain
 from math import ceil
 
-from prony_common.messages import AnyOrder, Assigned, Claim, Drained, Lease
+from prony_common.messages import AnyOrder, Assigned, Claim, Drained, Lease, Span
 from prony_common.plan import MILLISECOND, SECOND, Phase
 from prony_workload.arrivals import Timetable
 from prony_workload.requests import Conversation
@@ -84,6 +85,7 @@ class Assignment:
         self._claims = 0
         self._awaiting_lease = True  # the first lease comes without a claim
         self._had_last_lease = False
+        self._is_recalled = False
         self._finished_at_claim = 0
         self._finished_at_empty_lease: int | None = None  # no new claim is made until one more finishes
         self.halted = False  # it sends nothing more
@@ -194,10 +196,14 @@ class Assignment:
 
     def receive(self, lease: Lease, now: int) -> tuple[int, int] | None:
         """Takes a lease. If it came too late, returns the start and the length of the gap in the load."""
+        if lease.recall:
+            self._is_recalled = True
+            self._had_last_lease = False
+            return None
         span = range(*lease.span)
         had_run_out = not self._leased
         self._awaiting_lease = False
-        self._had_last_lease = lease.last
+        self._had_last_lease = lease.last and not self._is_recalled
         self._finished_at_empty_lease = None if span else self._finished_at_claim
         if span:
             self._leased = deque(sorted([*self._unused(), span], key=lambda each: each.start))
@@ -228,6 +234,10 @@ class Assignment:
         """The claim to make now, if any."""
         if self.halted or self._awaiting_lease or self._had_last_lease:
             return None
+        if self._is_recalled:
+            self._is_recalled = False
+            returned = self._give_up_spare()
+            return self._new_claim(max(0, -self._spare), returned)
         if self._finished_at_empty_lease == self._finished:
             return None
         if self._paces_turns:
@@ -237,13 +247,28 @@ class Assignment:
             wanted = self._wanted_by_timetable(self._timetable, now)
         else:
             wanted = self._wanted_by_pace(now)
-        if wanted <= 0:
-            return None
+        return self._new_claim(wanted, []) if wanted > 0 else None
+
+    def _new_claim(self, wanted: int, returned: list[Span]) -> Claim:
         number = self._claims
         self._claims += 1
         self._awaiting_lease = True
         self._finished_at_claim = self._finished
-        return Claim(self.order.assignment, number, wanted, self._spare)
+        return Claim(self.order.assignment, number, wanted, self._spare, returned)
+
+    def _give_up_spare(self) -> list[Span]:
+        """The last of the leased requests, beyond those that the free slots will take."""
+        self._leased = deque(self._unused())
+        self._used_of_first = 0
+        returned = []
+        while self._spare > 0:
+            span = self._leased.pop()
+            kept, given = span[: -self._spare], span[-self._spare :]
+            if kept:
+                self._leased.append(kept)
+            self._leased_count -= len(given)
+            returned.append((given.start, given.stop, given.step))
+        return returned
 
     def _wanted_by_pace(self, now: int) -> int:
         """Without a timetable, the need is estimated from how fast requests have finished lately."""
