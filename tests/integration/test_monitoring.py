@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from prony_monitoring.catalogue import CRITICAL_XIDS, QUERIES
+from prony_monitoring.catalogue import CRITICAL_XIDS, NEW_DCGM_NAMES, QUERIES
 from prony_telemetry.node.xids import advice_for
 from support.processes import PRONY, ROOT, SHARED, fetch, prony, until
 from support.prometheus import daemon, needs, prometheus, query, serving, static
@@ -77,6 +77,29 @@ def test_every_query_and_every_panel_gives_the_value_worked_out_by_hand(tmp_path
     assert {name for name, _ in panels()} == QUERIES.keys()
     series = {name: values(given, minutes=35) for name, given in INVENTED["series"].items()}
     promtool(tmp_path, RULES["groups"][:1], series, checks)
+
+
+def test_dcgms_new_names_give_the_same_values_alone_and_beside_the_old(tmp_path):
+    names = NEW_DCGM_NAMES | {"DEV_GPU_UTIL": ("DEV_GPU_UTIL_RATIO", "")}
+    units_in_4_7 = {"FB_USED": 2**20, "FB_FREE": 2**20, "SM_CLOCK": 1e6, "FAN_SPEED": 0.01, "GPU_UTIL": 0.01}
+    series = {}
+    for selector, given in INVENTED["series"].items():
+        name, _, labels = selector.partition("{")
+        if (field := name.removeprefix("DCGM_FI_")) == name:
+            continue
+        new_name = f"DCGM_FI_{names.get(field, [field])[0]}"
+        factor = units_in_4_7.get(field.removeprefix("DEV_"))
+        old = (name, given)
+        in_4_6 = old if factor and field != "DEV_GPU_UTIL" else (new_name, given)
+        in_4_7 = (new_name, given * factor if factor else given)
+        for job, exported in {"old": [old], "4.6": [in_4_6], "4.7": [in_4_7], "both": [old, in_4_7]}.items():
+            series |= {f'{each}{{job="{job}",{labels}': values(value, minutes=12) for each, value in exported}
+    checks = []
+    for query_of in (each.promql for each in QUERIES.values() if "DCGM" in each.expression):
+        old = "sum({})".format(query_of(match='job="old"'))
+        for jobs in ("4.6", "4.7", "both", ".*"):
+            checks.append(("sum({}) / {}".format(query_of(match=f'job=~"{jobs}"'), old), 10, 1))
+    promtool(tmp_path, [], series, checks)
 
 
 def test_every_alert_fires_and_clears(tmp_path):

@@ -1,5 +1,7 @@
 """Every named query. Rates are over five minutes, since samples may be a minute apart."""
 
+from collections.abc import Callable
+
 from prony_monitoring.promql import Query, either, per_gpu, series, with_node
 
 GPU = ("node", "gpu")
@@ -18,6 +20,21 @@ PEAK_TFLOPS = {
     "A100": 312,
     "L40S": 362,
     "L4": 121,
+}
+# The names that DCGM 4.6 and 4.7 gave to fields, each with what turns its unit into the old one.
+NEW_DCGM_NAMES = {
+    "DEV_POWER_USAGE": ("DEV_BOARD_POWER_WATTS", ""),
+    "DEV_GPU_TEMP": ("DEV_GPU_TEMP_CELSIUS", ""),
+    "DEV_MEMORY_TEMP": ("DEV_MEMORY_TEMP_CELSIUS", ""),
+    "DEV_ROW_REMAP_FAILURE": ("DEV_ROW_REMAP_FAILED", ""),
+    "DEV_PCIE_REPLAY_COUNTER": ("DEV_PCIE_REPLAY_TOTAL", ""),
+    "DEV_XID_ERRORS": ("DEV_XID_ERROR", ""),
+    "PROF_GR_ENGINE_ACTIVE": ("PROF_GR_ENGINE_UTIL_RATIO", ""),
+    "PROF_PIPE_TENSOR_ACTIVE": ("PROF_TENSOR_UTIL_RATIO", ""),
+    "DEV_FB_USED": ("DEV_FB_USED_BYTES", " / 1048576"),
+    "DEV_FB_FREE": ("DEV_FB_FREE_BYTES", " / 1048576"),
+    "DEV_SM_CLOCK": ("DEV_SM_CLOCK_HERTZ", " / 1e6"),
+    "DEV_FAN_SPEED": ("DEV_FAN_SPEED_RATIO", " * 100"),
 }
 CRITICAL_XIDS = (48, 54, 62, 64, 74, 79, 95, 109, 119, 120, 136, 140, 143, 158)
 SLOWDOWNS = (0x8, 0x20, 0x40, 0x80)
@@ -44,8 +61,13 @@ def node_rate(name: str, matchers: str = "") -> str:
     return with_node(rate(node_series(name, matchers)))
 
 
-def dcgm(field: str, matchers: str = "") -> str:
-    return series(f"DCGM_FI_{field}", matchers, "Hostname")
+def dcgm(field: str, matchers: str = "", function: Callable[[str], str] = str) -> str:
+    """Under its old name or its new one. A `function` drops the name, so each name needs its own call."""
+    old = function(series(f"DCGM_FI_{field}", matchers, "Hostname"))
+    if field not in NEW_DCGM_NAMES:
+        return old
+    name, conversion = NEW_DCGM_NAMES[field]
+    return either(old, dcgm(name, matchers, function) + conversion)
 
 
 def amd(name: str, matchers: str = "") -> str:
@@ -99,16 +121,22 @@ _GPU_MEMORY_TOTAL = either(
 )
 _TFLOPS = either(
     *(
-        over_partitions(mean(dcgm("PROF_PIPE_TENSOR_ACTIVE", f'modelName=~".*{model}([^0-9].*)?"')), "avg")
+        over_partitions(dcgm("PROF_PIPE_TENSOR_ACTIVE", f'modelName=~".*{model}([^0-9].*)?"', mean), "avg")
         + f" * {peak}"
         for model, peak in PEAK_TFLOPS.items()
     )
 )
 _REASONS = per_gpu(series("DCGM_FI_DEV_(CLOCKS_EVENT|CLOCK_THROTTLE)_REASONS", "", "Hostname"))
+# GPU_UTIL_RATIO is a whole percentage in DCGM 4.6, and a ratio from 4.7, which also brought fields in base units.
+_UTIL_RATIO = dcgm("DEV_GPU_UTIL_RATIO")
+_IS_DCGM_4_7 = per_gpu(
+    either(dcgm("DEV_(FB_USED_BYTES|SM_CLOCK_HERTZ|GPU_ENERGY_JOULES_TOTAL)"), f"{_UTIL_RATIO} % 1 > 0")
+)
+_NEW_GPU_UTIL = either(f"100 * {per_gpu(mean(_UTIL_RATIO))} and {_IS_DCGM_4_7}", per_gpu(mean(_UTIL_RATIO)))
 _GPUS = 'resource=~"nvidia_com_gpu|amd_com_gpu"'
 _ACTIVE = f"""and on (namespace, pod) {kube_state("kube_pod_status_phase", 'phase=~"Pending|Running"')} == 1"""
 _WATTS = (mean(amd(f"gpu_{name}")) for name in ("power_usage", "package_power", "average_package_power"))
-_BOARD_WATTS = any_vendor(mean(dcgm("DEV_POWER_USAGE")), *_WATTS)
+_BOARD_WATTS = any_vendor(dcgm("DEV_POWER_USAGE", function=mean), *_WATTS)
 _TOKENS = (
     "((ray_)?vllm:|sglang:)?generation_tokens_total",
     "tgi_request_generated_tokens_sum",
@@ -238,8 +266,9 @@ QUERIES: dict[str, Query] = {
         "GPU use",
         "percent",
         either(
-            any_vendor(mean(dcgm("DEV_GPU_UTIL")), mean(amd("gpu_gfx_activity"))),
-            "100 * " + over_partitions(mean(dcgm("PROF_GR_ENGINE_ACTIVE")), "avg"),
+            any_vendor(dcgm("DEV_GPU_UTIL", function=mean), mean(amd("gpu_gfx_activity"))),
+            _NEW_GPU_UTIL,
+            "100 * " + over_partitions(dcgm("PROF_GR_ENGINE_ACTIVE", function=mean), "avg"),
         ),
         GPU,
         "avg",
@@ -275,13 +304,13 @@ QUERIES: dict[str, Query] = {
     "ecc_uncorrectable": Query(
         "Uncorrectable ECC errors",
         "ops",
-        any_vendor(rate(dcgm("DEV_ECC_DBE_VOL_TOTAL")), rate(amd("gpu_ecc_uncorrect_total"))),
+        any_vendor(dcgm("DEV_ECC_DBE_VOL_TOTAL", function=rate), rate(amd("gpu_ecc_uncorrect_total"))),
         GPU,
     ),
     "ecc_correctable": Query(
         "Correctable ECC errors",
         "ops",
-        any_vendor(rate(dcgm("DEV_ECC_SBE_VOL_TOTAL")), rate(amd("gpu_ecc_correct_total"))),
+        any_vendor(dcgm("DEV_ECC_SBE_VOL_TOTAL", function=rate), rate(amd("gpu_ecc_correct_total"))),
         GPU,
     ),
     "row_remap_failure": Query("Row remapping has failed", "none", any_vendor(dcgm("DEV_ROW_REMAP_FAILURE")), GPU),
@@ -333,7 +362,10 @@ QUERIES: dict[str, Query] = {
         GPU,
     ),
     "pcie_replays": Query(
-        "PCIe replays", "ops", any_vendor(rate(dcgm("DEV_PCIE_REPLAY_COUNTER")), rate(amd("pcie_replay_count"))), GPU
+        "PCIe replays",
+        "ops",
+        any_vendor(dcgm("DEV_PCIE_REPLAY_COUNTER", function=rate), rate(amd("pcie_replay_count"))),
+        GPU,
     ),
     "pcie_aer": Query(
         "PCIe AER errors", "ops", node_rate("prony_node_pcie_aer_errors_total"), ("node", "device", "severity")
