@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony._benchmark_flags import read_benchmark
+from prony._output.search import search_rows
 from prony_analysis import search
 from prony_analysis.requests import Requests
 from prony_analysis.search import Range, Trial
+from prony_analysis.targets import parse_targets
 from prony_common.errors import UsageError
 from prony_plan.checking import check
 
@@ -46,6 +48,24 @@ def test_with_noisy_trials_the_answer_never_failed_and_nothing_below_it_did(seed
 def test_it_says_when_the_server_was_not_the_limit():
     assert "the client was the limit" in explore(RATES, lambda load: "passed" if load < 900 else "client").sentence
     assert explore(RATES._replace(most=50), lambda _: "passed").sentence.startswith("Holds up to at least 50 req/s")
+
+
+def test_an_overloaded_trials_rates_are_of_one_window_and_labelled():
+    """20 requests a second are offered and 10 end, each with 32 tokens. Over the whole trial it is only 7."""
+    due = np.arange(200) / 20
+    requests = Requests(0, due, due, 1 + 2 * due, np.full(200, True), {}, None, None, True)
+    rates = {"request_throughput": 7, "output_token_throughput": 7 * 32, "total_token_throughput": 7 * 40}
+    summary = {tag: {"avg": rate} for tag, rate in rates.items()}
+    summary |= {"client": {"idle_slot_share": None}, "ledger": {"failed": 0}, "verdict_reasons": []}
+    failed = search.judge(20, summary, requests, parse_targets(["ttft<1"], ""), "")
+    assert (failed.requests_per_second, failed.total_tokens_per_second) == pytest.approx((10, 400))
+    passed = Trial(load=8, outcome="passed", reason="", requests_per_second=7.5, output_tokens_per_second=240)
+    found = search.conclude([passed, failed], RATES, [], "")
+    assert [row[:3] for row in search_rows(found)[::2]] == [
+        ["offered req/s", "achieved req/s", "output tokens/s"],
+        ["20", "10", "320"],
+    ]
+    assert "With 8 req/s offered, the server achieved 7.5 req/s and 240 output tokens/s." in found.sentence
 
 
 def test_costs():

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony._benchmark_flags import read_benchmark
+from prony._output.sweep import sweep_rows
 from prony_analysis import sweeps
 from prony_analysis.aggregates import spread
 from prony_analysis.runs import find_runs
@@ -93,6 +94,19 @@ def test_the_knee_is_where_the_slots_fill():
     assert (found.knees, found.pareto_front) == (["16"], ["16"])
     assert "may lie between" in sweeps.conclude("", [point(1), point(64)], "concurrency").answer
     assert sweeps.conclude("", [point(1), point(4)], "concurrency").answer.startswith("No knee up to concurrency 4")
+
+
+@pytest.mark.parametrize("flag", ["--request-rate ", "--vary request-rate=", "--vary rate=", "--user-centric-rate "])
+def test_offered_and_achieved_rates_are_labelled(flag):
+    [axis] = sweep_points(read_benchmark("sweep", f"{flag}8,20".split())[0].raw)[1]
+
+    def point(offered, achieved):
+        summary = {"request_throughput": {"avg": achieved}, "request_latency": {"avg": offered**2}}
+        return sweeps.point_of(str(offered), {axis.title: offered}, {"": summary}, [])
+
+    found = sweeps.conclude("", [point(8, 7.5), point(20, 9)], axis.title)
+    assert [row[:2] for row in sweep_rows(found)] == [["offered req/s", "achieved req/s"], ["8", "7.5"], ["20", "9"]]
+    assert "(8 req/s offered, 7.5 achieved)" in found.answer
 
 
 def test_a_stored_sweep_over_no_load_has_no_knee(tmp_path):

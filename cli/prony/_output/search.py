@@ -8,10 +8,11 @@ from prony_common.outcomes import Outcome
 
 
 def search_rows(found: Search) -> list[list[str]]:
-    rows = [["offered req/s" if found.over == "rate" else "concurrency", "served req/s", "tokens/s", "", ""]]
+    load = "offered req/s" if found.over == "rate" else "concurrency"
+    rows = [[load, "achieved req/s", "output tokens/s", "", ""]]
     for trial in sorted(found.trials, key=lambda trial: trial.load):
-        served = map(number, (trial.requests_per_second, trial.output_tokens_per_second))
-        rows.append([number(trial.load) if trial.load else "one at a time", *served, trial.outcome, trial.reason])
+        achieved = map(number, (trial.requests_per_second, trial.output_tokens_per_second))
+        rows.append([number(trial.load) if trial.load else "one at a time", *achieved, trial.outcome, trial.reason])
     return rows
 
 

@@ -2,7 +2,7 @@
 
 from prony._output import terminal
 from prony_analysis.outcomes import outcome_of_point
-from prony_analysis.sweeps import KEY_METRICS, Point, Sweep, margin_key
+from prony_analysis.sweeps import KEY_METRICS, OFFERED_RATE, Point, Sweep, margin_key
 from prony_analysis.targets import Metric, number
 from prony_common.outcomes import Outcome
 
@@ -32,7 +32,10 @@ def sweep_rows(sweep: Sweep) -> list[list[str]]:
     points = sweep.points
     columns = {title: metric for title, metric in KEY_METRICS.items() if any(metric.of(p.metrics) for p in points)}
     names = list(dict.fromkeys(name for point in points for name in point.parameters))
-    rows = [[*names, *columns, ""]]
+    titles = {name: "offered req/s" for name in names if OFFERED_RATE.fullmatch(name)}
+    if titles:
+        titles["req/s"] = "achieved req/s"
+    rows = [[*(titles.get(title, title) for title in (*names, *columns)), ""]]
     for point in points:
         values = [point.parameters.get(name, "") for name in names]
         shown = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]

@@ -12,7 +12,7 @@ import numpy as np
 
 from prony_analysis.compare import Change, Pair
 from prony_analysis.requests import Requests
-from prony_analysis.sweeps import Point, describe, speed_metric, throughput_metric
+from prony_analysis.sweeps import OFFERED_RATE, Point, describe, speed_metric, throughput_metric
 from prony_analysis.targets import Metric
 from prony_analysis.timeline import Floats, Timeline, Track
 from prony_common.plan import SECOND
@@ -209,7 +209,8 @@ def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], 
             later < 1.25 * earlier for earlier, later in pairwise(point.parameters[load] for point in curves[0])
         ):
             ticks = {}  # they would crowd each other
-        title = f"{x.title}, {x.show(0)[2:]}" if x else load or ""
+        load_title = "offered rate, req/s" if load and OFFERED_RATE.fullmatch(load) else load or ""
+        title = f"{x.title}, {x.show(0)[2:]}" if x else load_title
         return _chart(
             traces, title, f"{y.title}, {y.show(0)[2:]}", showlegend=len(curves) > 1, xaxis={} if x else ticks
         )

@@ -25,7 +25,10 @@ WAITING_TAGS = ("time_to_first_token", "time_to_first_output_token", "request_la
 
 
 class Trial(Struct, kw_only=True):
-    """`outcome` is `client` if Prony could not produce the load. `reason` completes "at this load, …"."""
+    """`outcome` is `client` if Prony could not produce the load. `reason` completes "at this load, …".
+
+    `load` is what was offered, and the rates are what the server achieved.
+    """
 
     load: float
     outcome: Literal["passed", "failed", "client"]
@@ -141,7 +144,16 @@ def judge(load: float, summary: Summary, requests: Requests | None, targets: lis
     if trial.outcome == "failed" and 0 < served < 0.85 * load and (growth or stopped or ledger["failed"]):
         trial.overloaded = True
         trial.requests_per_second = served
+        match_token_rates(trial, summary)
     return trial
+
+
+def match_token_rates(trial: Trial, summary: Summary) -> None:
+    """An overloaded trial's request rate is that of its busy stretch, so its token rates must be of that too."""
+    if whole_rate := Metric("request_throughput").of(summary):
+        factor = trial.requests_per_second / whole_rate
+        trial.output_tokens_per_second = factor * (Metric("output_token_throughput").of(summary) or 0)
+        trial.total_tokens_per_second = factor * (Metric("total_token_throughput").of(summary) or 0)
 
 
 class Range(NamedTuple):
@@ -226,6 +238,9 @@ def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) ->
         sentence = f"{at_least}, which is the highest load that --max allows."
     else:
         sentence = f"{at_least}; throughput has stopped rising, so more would only queue. Add a target for TTFT."
+    if space.over == "rate" and low.requests_per_second:
+        tokens = f" and {number(low.output_tokens_per_second)} output tokens/s" if low.output_tokens_per_second else ""
+        sentence += f" With {words(low.load)} offered, the server achieved {words(low.requests_per_second)}{tokens}."
     return sentence if confirmed else f"{sentence} That was not confirmed by a repeat."
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from prony_analysis import charts, sweeps
 from prony_analysis.outcomes import failed_share, outcome_of, point_outcome, sweep_outcome
 from prony_analysis.runs import Run, in_natural_order, newer_prony, point_label, read_json
-from prony_analysis.search import HISTORY_FILE, SEARCH_FORMAT, Search
+from prony_analysis.search import HISTORY_FILE, SEARCH_FORMAT, Search, match_token_rates
 from prony_analysis.settings import LOADS, load_of
 from prony_analysis.sweeps import SWEEP_FORMAT, Point, SeriesState, Sweep
 from prony_analysis.targets import parse_targets
@@ -124,6 +124,8 @@ def _points(found: Points, load: str | None, known: dict[str, dict[str, Any]]) -
 def _search(path: Path, found: Points, search: Search) -> StoredSeries:
     by_folder = {runs[0].folder.name: runs for runs in found.values()}
     for trial in search.trials:
+        if trial.overloaded and trial.id in by_folder:  # an older search stored token rates of the whole trial
+            match_token_rates(trial, by_folder[trial.id][0].summary)
         if not trial.targets and trial.id in by_folder:
             summary = by_folder[trial.id][0].summary
             trial.targets = [target.check(summary) for target in parse_targets(search.targets, HISTORY_FILE)]

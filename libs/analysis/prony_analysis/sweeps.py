@@ -1,5 +1,6 @@
 """What a sweep's points add up to: the knee, the Pareto front and a sentence."""
 
+import re
 from collections import defaultdict
 from statistics import fmean
 from typing import Any
@@ -20,6 +21,8 @@ STATE_FORMAT = 1
 VERDICTS = ("valid", "client-limited", "incomplete")
 SPEED = Metric("output_token_throughput_per_user")
 SAME_SHARE = 0.02  # a point leaves the front if another beats it without being more than this behind
+# The parameters that set the measured phase's request rate, in any spelling.
+OFFERED_RATE = re.compile(r"(--|(phases\.)?profiling\.)?(request.|user.(centric.)?)?rate")
 KEY_METRICS = {
     "req/s": Metric("request_throughput"),
     "tokens/s": Metric("output_token_throughput"),
@@ -175,6 +178,15 @@ def describe(point: Point) -> str:
     )
 
 
+def _offered_and_achieved(point: Point) -> str:
+    """Empty unless a rate was swept."""
+    offered = next((value for name, value in point.parameters.items() if OFFERED_RATE.fullmatch(name)), None)
+    achieved = Metric("request_throughput").of(point.metrics)
+    if not isinstance(offered, int | float) or achieved is None:
+        return ""
+    return f" ({number(offered)} req/s offered, {number(achieved)} achieved)"
+
+
 def _has_few_errors(point: Point) -> bool:
     """Failed requests are quick and are not measured, so a point with many only seems to be good."""
     return not has_too_many_errors(point.outcome)
@@ -186,7 +198,7 @@ def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
     knee = max(candidates, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
     latency = latency_of(knee)
-    measured = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
+    measured = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms{_offered_and_achieved(knee)}"
     if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
         return (
             None,
@@ -232,7 +244,8 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
     if not sentences:
         latency = number(latency_of(best))
         lone = f"Over {len(best.folders)} runs the throughput was {rate}, with a mean latency of {latency} ms."
-        sentences = [f"The highest throughput is {rate}, at {describe(best)}." if best.parameters else lone]
+        highest = f"The highest throughput is {rate}, at {describe(best)}{_offered_and_achieved(best)}."
+        sentences = [highest if best.parameters else lone]
     if best.checks and best.parameters:
         meeting = [point for point in usable if all(check.passed for check in point.checks)]
         top = max(meeting, key=lambda point: throughput.of(point.metrics) or 0, default=None)
