@@ -5,6 +5,7 @@ Some servers cut what does not fit. So a run is refused only after the server ha
 
 from typing import NamedTuple
 
+from prony_common.errors import PronyError
 from prony_common.plan import Endpoint, Length, Plan, Workload
 from prony_plan.client import Client
 from prony_plan.probe import REFUSALS, Probed, ProbeFailed, try_request
@@ -99,7 +100,10 @@ def _note_long_rows(run: CheckedRun, dataset: Dataset, limit: int) -> None:
 
 def _refusal(client: Client, endpoint: Endpoint, model: str, size: Size) -> str | None:
     prompt = " ".join(["hello"] * min(size.prompt, MAX_TEST_TOKENS))
-    answer = try_request(client, endpoint, model, prompt, max(1, size.reply), read=1).answer
+    try:
+        answer = try_request(client, endpoint, model, prompt, max(1, size.reply), read=1).answer
+    except PronyError:  # a long reply that is not streamed may outlast the wait, and that is no refusal
+        return None
     return client.said(answer, "It") if answer.status in TOO_LARGE else None
 
 

@@ -122,7 +122,7 @@ PROMPT_FLAGS = [
     *_length_flags(
         "--output-tokens --prompt-output-tokens",
         "dataset.osl",
-        "The most tokens in a reply. Default: no limit is sent.",
+        "The most tokens in a reply. Default: no limit, or 64 if only the server is named.",
         "--osl",
     ),
     common("--tokenizer", "tokenizer.name", "NAME", "A Hugging Face name or a folder. Default: the model's, if found."),
