@@ -6,7 +6,6 @@ from typing import Any
 
 from prony._aiperf_search import refuse_aiperf_search
 from prony._arguments import Parser
-from prony_plan.first_look import shortened_if_first_look
 from prony_plan.flags import FlagValues, fix_for_unknown, flag_groups, flags_of
 from prony_plan.loader import Benchmark, benchmark_from_flags
 from prony_plan.schema import CHOICES, default_of
@@ -67,5 +66,4 @@ def read_benchmark(command: str, arguments: list[str]) -> tuple[Benchmark, str |
     parser = Parser(command, *PURPOSES[command])
     add_benchmark_flags(parser, command, "--help-all" in arguments)
     parsed = parser.read(arguments)
-    benchmark = benchmark_from_flags(command, given_flags(parsed, flags_of(command)))
-    return benchmark if parsed.output else shortened_if_first_look(benchmark), parsed.output
+    return benchmark_from_flags(command, given_flags(parsed, flags_of(command))), parsed.output

@@ -136,6 +136,15 @@ def test_a_server_that_hangs_up_after_each_stream_fails_no_request(tmp_path):
     assert summary_in(tmp_path)["ledger"]["succeeded"] == len(server.requests) == 10
 
 
+def test_a_first_command_works_on_a_server_that_needs_a_limit(tmp_path):
+    def answer(request):
+        return good() if "max_completion_tokens" in request.body else whole("400 No", {"error": "needs max_tokens"})
+
+    with serving(answer) as server:
+        done = prony(f"profile -u {server.url}", cwd=tmp_path)
+    assert (done.returncode, "10 succeeded" in done.stdout, "first look" in done.stderr) == (0, True, True)
+
+
 def assert_refused(done, status, *words):
     assert (done.returncode, done.stdout, done.stderr.count("Error:")) == (status, "", 1)
     assert len(done.stderr.splitlines()) == 2, "a cause and a fix"

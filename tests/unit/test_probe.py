@@ -12,6 +12,7 @@ from prony_common.events import RunProgress
 from prony_plan import controls
 from prony_plan.checking import check
 from prony_plan.client import Client
+from prony_plan.first_look import shortened_if_first_look
 from prony_plan.keywords import flags_from_keywords
 from prony_plan.loader import benchmark_from_flags
 from prony_plan.planner import Planner
@@ -33,7 +34,7 @@ def limit_of(request):
 
 
 def checked(flags):
-    return check(read_benchmark("profile", flags.split())[0])
+    return check(shortened_if_first_look(*read_benchmark("profile", flags.split())))
 
 
 @pytest.fixture

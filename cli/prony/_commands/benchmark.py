@@ -3,10 +3,12 @@
 from prony._benchmark_flags import read_benchmark
 from prony_common.errors import PronyError
 from prony_plan.checking import check
+from prony_plan.first_look import shortened_if_first_look
 
 
 def run_and_show(command: str, arguments: list[str]) -> int:
     benchmark, output = read_benchmark(command, arguments)
+    benchmark = shortened_if_first_look(benchmark, output)
     checked = check(benchmark)
 
     # Bad usage is refused before the slow imports, and the tables' library is not loaded before the load.

@@ -34,10 +34,11 @@ NOTE = (
 )
 
 
-def shortened_if_first_look(benchmark: Benchmark) -> Benchmark:
-    settings = benchmark.raw.settings
+def shortened_if_first_look(benchmark: Benchmark, output: str | None) -> Benchmark:
+    """`output` is the value of -o."""
     only_names_server = all(flag.path in NAMES_THE_SERVER for flag in benchmark.flags)
-    if benchmark.command != "profile" or not only_names_server or benchmark.launch != Launch() or benchmark.notes:
+    has_other_flags = output or benchmark.launch != Launch() or benchmark.notes  # those without effect leave a note
+    if benchmark.command != "profile" or not only_names_server or has_other_flags:
         return benchmark
-    raw = RawConfig(benchmark.raw.host, overrides=[*settings, *SETTINGS])
+    raw = RawConfig(benchmark.raw.host, overrides=[*benchmark.raw.settings, *SETTINGS])
     return replace(benchmark, raw=raw, notes=[NOTE], is_first_look=True)
