@@ -140,9 +140,15 @@ def test_a_first_command_works_on_a_server_that_needs_a_limit(tmp_path):
     def answer(request):
         return good() if "max_completion_tokens" in request.body else whole("400 No", {"error": "needs max_tokens"})
 
+    ours, theirs = pty.openpty()
     with serving(answer) as server:
-        done = prony(f"profile -u {server.url}", cwd=tmp_path)
-    assert (done.returncode, "10 succeeded" in done.stdout, "first look" in done.stderr) == (0, True, True)
+        command = [*PRONY, "profile", "-u", server.url]
+        typed = subprocess.run(command, cwd=tmp_path, stdout=theirs, stderr=subprocess.PIPE, text=True)
+        scripted = prony(f"profile -u {server.url}", cwd=tmp_path)
+    for end in (ours, theirs):
+        os.close(end)
+    assert (typed.returncode, "first look" in typed.stderr) == (0, True)
+    assert (scripted.returncode, "Add --osl" in scripted.stderr) == (1, True)
 
 
 def assert_refused(done, status, *words):

@@ -117,6 +117,13 @@ def test_dcgms_newer_names():
     }
 
 
+@pytest.mark.parametrize(("value", "beside", "percent"), [(1, "", 1), (0.87, "", 87), (1, "FB_USED_BYTES", 100)])
+def test_dcgms_utilization_is_a_ratio_only_from_4_7(value, beside, percent):
+    text = f'DCGM_FI_DEV_GPU_UTIL_RATIO{{gpu="0"}} {value}\nDCGM_FI_DEV_{beside or "FB_USED"}{{gpu="0"}} 5\n'
+    [device] = gpu_devices(read(text))
+    assert latest(device.track)["utilization"] == percent
+
+
 @pytest.mark.parametrize("make", ["sglang-router", "vllm-router"])
 def test_a_router_gives_the_load_on_each_worker(make):
     tracks = server_tracks(captured(make))

@@ -1,5 +1,7 @@
 """What `prony profile`, `prony sweep` and `prony search` share."""
 
+import sys
+
 from prony._benchmark_flags import read_benchmark
 from prony_common.errors import PronyError
 from prony_plan.checking import check
@@ -8,7 +10,8 @@ from prony_plan.first_look import shortened_if_first_look
 
 def run_and_show(command: str, arguments: list[str]) -> int:
     benchmark, output = read_benchmark(command, arguments)
-    benchmark = shortened_if_first_look(benchmark, output)
+    if sys.stdout.isatty():  # a script's command keeps its meaning
+        benchmark = shortened_if_first_look(benchmark, output)
     checked = check(benchmark)
 
     # Bad usage is refused before the slow imports, and the tables' library is not loaded before the load.

@@ -5,10 +5,9 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 from prony_common.errors import PronyError
+from prony_common.servers.kinds import SGLANG, VLLM
 from prony_plan.client import Answer, Client
 
-VLLM_RESET = "/reset_prefix_cache"
-SGLANG_RESET = "/flush_cache"
 NO_SUCH_ROUTE = (404, 405, 501)
 PARTLY_DONE = 206  # from SGLang's router, when only some of its workers have cleared theirs
 FIRST_PAUSE_S = 0.05
@@ -41,7 +40,7 @@ def switch_profiler(client: Client, path: str, limit_s: float) -> None:
 
 def _is_in_use(answer: Answer, path: str) -> bool:
     """Neither server clears a cache while a request holds a part of it. vLLM says so with 200, and SGLang with 400."""
-    if answer.status == PARTLY_DONE or (answer.status == 400 and path.endswith(SGLANG_RESET)):
+    if answer.status == PARTLY_DONE or (answer.status == 400 and path.endswith(SGLANG.reset_route)):
         return True
     with suppress(ValueError, AttributeError, RecursionError):
         return answer.status < 300 and json.loads(answer.body).get("success") is False
@@ -66,7 +65,7 @@ def _reset_when_idle(client: Client, path: str, limit_s: float) -> tuple[Answer,
 
 def reset_cache(client: Client, given_path: str | None, owner: str, limit_s: float) -> None:
     """Without a given path it tries the known ones, first that of the model list's `owner`."""
-    known = [SGLANG_RESET, VLLM_RESET] if owner == "sglang" else [VLLM_RESET, SGLANG_RESET]
+    known = [SGLANG.reset_route, VLLM.reset_route] if owner == "sglang" else [VLLM.reset_route, SGLANG.reset_route]
     refusals = []
     for path in [given_path] if given_path else known:
         answer, said = _reset_when_idle(client, path, limit_s)

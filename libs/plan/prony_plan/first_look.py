@@ -1,4 +1,4 @@
-"""A command that only names the server is a first look, and is kept short.
+"""A command that is typed at a terminal and only names the server is a first look, and is kept short.
 
 Without a limit, one reply of a real model can take minutes, and some servers refuse the request. Any other flag, a
 config file or a call from Python shows that someone has chosen the benchmark, so nothing is added there.

@@ -27,6 +27,7 @@ MAX_DOCUMENT_BYTES = 16 << 20
 MAX_ERROR_BYTES = 64 << 10
 NO_USAGE = (UNKNOWN,) * 4
 EVENTS_PER_ATTEMPT = 16
+COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")  # how gzip and zstd begin
 NEWLINE = ord("\n")
 CUT_SHORT = "The connection closed before the reply was complete."
 # The finish reasons of all the APIs that say more than that the model stopped.
@@ -58,6 +59,8 @@ def stated_error(error: Any) -> str:
 
 
 def error_in_body(body: bytes) -> str:
+    if body.startswith(COMPRESSED):
+        return "Its message is compressed."
     text = body.decode(errors="replace").strip()
     try:
         return stated_error(json.loads(text))
@@ -182,6 +185,9 @@ class Reply:
             if not start or BOM_UTF8.startswith(data):
                 self._opening = data[:64]
                 self._at_boundary = False
+                return
+            if data.startswith(COMPRESSED):
+                self.fail("CompressedReply", "The reply is compressed. Turn that off in the server or its proxy.")
                 return
             if start in b"{[" and not self.stamps:
                 self._document = bytearray()

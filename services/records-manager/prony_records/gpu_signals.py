@@ -10,7 +10,7 @@ from prony_analysis.timeline import Track
 from prony_common.servers.kinds import Names
 from prony_records.samples import Readings, accumulated
 from prony_records.series import Floats
-from prony_records.signals import COUNTER, added_up, grouped, highest_of_each, label_of, signals_of, track_of
+from prony_records.signals import COUNTER, Members, added_up, grouped, highest_of_each, label_of, signals_of, track_of
 
 # Each make has a pattern for its metrics' prefix, and the names that follow it. DCGM 4.6 renamed many fields.
 GPUS: dict[str, tuple[str, Names]] = {
@@ -20,7 +20,6 @@ GPUS: dict[str, tuple[str, Names]] = {
             "power_w": "POWER_USAGE BOARD_POWER_WATTS gpu_power_usage",
             "power_limit_w": "ENFORCED_POWER_LIMIT BOARD_POWER_LIMIT_ENFORCED_WATTS POWER_MGMT_LIMIT gpu_power_limit",
             "energy_j": "TOTAL_ENERGY_CONSUMPTION*1e-3 GPU_ENERGY_JOULES_TOTAL energy_consumption",
-            # Despite its name GPU_UTIL_RATIO goes from 0 to 100. The PROF fields go from 0 to 1.
             "utilization": "GPU_UTIL GPU_UTIL_RATIO PROF_GR_ENGINE_ACTIVE*100 PROF_GR_ENGINE_UTIL_RATIO*100 "
             "gpu_utilization*100",
             "memory_utilization": "MEM_COPY_UTIL",
@@ -55,6 +54,7 @@ GPUS: dict[str, tuple[str, Names]] = {
         },
     ),
 }
+BASE_UNIT_FIELDS = {"FB_USED_BYTES", "SM_CLOCK_HERTZ", "GPU_ENERGY_JOULES_TOTAL"}
 INSTANCE_LABELS = ("gpu_i_id", "gpu_partition_id")
 # DCGM reports a missing value as one of these in a 32-bit field, and as a huge number in a 64-bit field.
 DCGM_BLANKS = (0x7FFFFFF0, 0x7FFFFFF1, 0x7FFFFFF2, 0x7FFFFFF3)
@@ -87,12 +87,21 @@ def _combined(readings: Readings, signal: str, numbers: list[int]) -> Floats:
     return accumulated(merged)
 
 
+def _utilization_is_a_ratio(members: Members, values: Floats) -> bool:
+    """GPU_UTIL_RATIO is a whole percentage in DCGM 4.6. It is a ratio from 4.7, which brought fields in base units."""
+    if "GPU_UTIL" in members or "GPU_UTIL_RATIO" not in members or (values > 1).any():
+        return False
+    return bool((values % 1 > 0).any() or members.keys() & BASE_UNIT_FIELDS)
+
+
 def gpu_devices(readings: Readings) -> Iterator[Device]:
     for platform, (prefix, names) in GPUS.items():
         groups = grouped(readings, prefix, "uuid", "gpu_uuid", "gpu_id", "gpu")
         groups.pop("", None)
         for position, (key, members) in enumerate(groups.items()):
             if signals := signals_of(readings, members, names, _combined):
+                if "utilization" in signals and _utilization_is_a_ratio(members, signals["utilization"]):
+                    signals["utilization"] *= 100
                 first = readings.series[next(iter(members.values()))[0]]
                 number = label_of(first, "gpu", "gpu_id")
                 host = label_of(first, "hostname")

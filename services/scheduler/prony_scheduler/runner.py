@@ -174,12 +174,12 @@ class Runner(ExitStack):
         if not finished.summary:
             raise PronyError(finished.error or "", finished.fix)
         if not self._root:
-            return RunResult(finished.summary, finished.folder or "", finished.findings or [])
+            return RunResult(finished.summary, finished.folder or "", finished.findings or [], finished.breakdown)
         path = self._root / point / file_names(plan.export.prefix).summary
         if not path.exists():
             cause = f"The results are in {finished.folder}, but the scheduler looks for them in {path.parent}."
             raise PronyError(cause, "Give the scheduler the same --results-dir as the records-manager.")
-        return RunResult(load_run(path).summary, str(path.parent), finished.findings or [])
+        return RunResult(load_run(path).summary, str(path.parent), finished.findings or [], finished.breakdown)
 
     def await_server(self, run: CheckedRun) -> None:
         """The probe's request waits behind whatever the last run left in the server's queue."""

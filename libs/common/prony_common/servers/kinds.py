@@ -34,6 +34,8 @@ class Kind(NamedTuple):
     """How to change a setting, by the name that the advice uses."""
     one_at_a_time: bool = False
     """By default it finishes one request before it begins the next."""
+    reset_route: str = ""
+    """It clears the prefix cache."""
     metrics_flag: str = ""
     """Without this it gives no metrics."""
 
@@ -95,6 +97,7 @@ VLLM = Kind(
             "data_parallel": "vllm_config.parallel_config.data_parallel_size",
         },
     },
+    reset_route="/reset_prefix_cache",
     flags={
         "batch_requests": "--max-num-seqs",
         "batch_tokens": "--max-num-batched-tokens",
@@ -156,6 +159,7 @@ SGLANG = Kind(
         "speculation": "--speculative-algorithm",
         "queue_limit": "--max-queued-requests",
     },
+    reset_route="/flush_cache",
     metrics_flag="--enable-metrics",
 )
 

@@ -8,8 +8,8 @@ import { figureColumns, hrefOf, phaseCell } from "./shared.js";
 const TITLES = ["Throughput", "Latency", "Throughput against each user's speed"];
 
 const trials = ({ over, trials, targets }) => card(`Trials against ${targets.join(", ") || "saturation"}`, table([
-  ["", (_, place) => place + 1, "short"], [capital(over), (each) => number(each.load), "number"], ["Outcome", (each) => badge(each.outcome)], ["Why", (each) => each.reason],
-  ["Requests/s", (each) => number(each.requests_per_second), "number"],
+  ["", (_, place) => place + 1, "short"], [over === "rate" ? "Offered req/s" : capital(over), (each) => number(each.load), "number"], ["Outcome", (each) => badge(each.outcome)], ["Why", (each) => each.reason],
+  ["Achieved req/s", (each) => number(each.requests_per_second), "number"],
 ], trials));
 
 export const sweepParts = (view, sweep, everyMs) => view.part(() => `jobs/${sweep.id}/sweep`, ({ answer, search, charts, children }) => [
