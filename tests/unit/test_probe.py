@@ -279,7 +279,7 @@ def reset(routes, owner="", given=None, limit_s=10):
     return [request.path for request in server.requests], error
 
 
-VLLM, SGLANG = controls.VLLM_RESET, controls.SGLANG_RESET
+VLLM, SGLANG = "/reset_prefix_cache", "/flush_cache"
 HELD, CLEARED = (whole("200 OK", {"success": success}) for success in (False, True))
 
 

@@ -85,7 +85,15 @@ ENERGY = {
     "output_tokens_per_joule": MetricInfo("Output Tokens per Joule", "tokens/J"),
 }
 
+# These describe the conditions of a run, and are not measured by it, so the table of metrics leaves them out.
+CONDITIONS = {
+    "server_queue_time": MetricInfo("Server Queue Time", "ms"),
+    "prefix_cache_hit_rate": MetricInfo("Prefix Cache Hit Rate", "%"),
+    "possible_prefix_reuse": MetricInfo("Possible Prefix Reuse", "%"),
+}
+
 METRICS = {
+    **CONDITIONS,
     **{f"{platform}_{tag}": metric for platform in GPU_PLATFORMS for tag, metric in ENERGY.items()},
     **PER_REQUEST,
     **{f"adj_{tag}": MetricInfo(f"{PER_REQUEST[tag].title} (error-adjusted)", "ms") for tag in ERROR_ADJUSTED},
@@ -117,9 +125,6 @@ METRICS = {
     "total_usage_prompt_tokens": MetricInfo("Total Usage Prompt Tokens", "tokens"),
     "total_usage_completion_tokens": MetricInfo("Total Usage Completion Tokens", "tokens"),
     "total_usage_total_tokens": MetricInfo("Total Usage Total Tokens", "tokens"),
-    "server_queue_time": MetricInfo("Server Queue Time", "ms"),
-    "prefix_cache_hit_rate": MetricInfo("Prefix Cache Hit Rate", "%"),
-    "possible_prefix_reuse": MetricInfo("Possible Prefix Reuse", "%"),
     "total_spec_decode_steps": MetricInfo("Total Spec Decode Steps", "count"),
     "total_accepted_draft_tokens": MetricInfo("Total Accepted Draft Tokens", "tokens"),
     "total_draft_tokens": MetricInfo("Total Draft Tokens", "tokens"),

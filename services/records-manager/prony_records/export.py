@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from prony_common.catalogue import METRICS
+from prony_common.catalogue import CONDITIONS, METRICS
 from prony_common.errors import PronyError
 from prony_common.files import PHASE_MANIFEST, PHASES, FileNames, commit, file_names, pretty_json, write_atomically
 from prony_common.messages import Written
@@ -27,7 +27,7 @@ COLUMNS = ("avg", "min", "max", "sum", *(f"p{percent}" for percent in PERCENTILE
 def summary_csv(summary: Summary) -> str:
     distributions = []
     scalars = []
-    for tag in sorted(METRICS.keys() & summary.keys()):
+    for tag in sorted(METRICS.keys() & summary.keys() - CONDITIONS.keys()):
         title, unit = METRICS[tag]
         figures = summary[tag]
         title = title if unit == "requests" else f"{title} ({unit})"
