@@ -35,7 +35,7 @@ PART_TITLES: dict[PartName, str] = {
 }
 
 
-class Part(Struct):
+class StagePart(Struct):
     """`ms` is None for a part that cannot be seen. The part named `unseen` then holds the time of all those."""
 
     name: PartName
@@ -50,5 +50,5 @@ class Stage(Struct):
     name: Literal["first_token", "decode", "request"]
     title: str
     ms: float
-    parts: list[Part]
+    parts: list[StagePart]
     text: str

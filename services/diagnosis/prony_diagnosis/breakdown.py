@@ -4,7 +4,7 @@ from typing import Literal
 
 from prony_analysis.targets import number
 from prony_analysis.timeline import Track
-from prony_common.stages import PART_TITLES, Part, PartName, Stage
+from prony_common.stages import PART_TITLES, PartName, Stage, StagePart
 from prony_diagnosis.evidence import LATENCY, TTFT, Evidence
 
 Times = dict[PartName, float | None]
@@ -120,7 +120,7 @@ def _stage(name: Literal["first_token", "decode", "request"], title: str, total:
     times = _completed(times, total)
     hidden = [PART_TITLES[part] for part, ms in times.items() if ms is None]
     parts = [
-        Part(part, PART_TITLES.get(part) or _listed(hidden, "or"), ms, None if ms is None else ms / total)
+        StagePart(part, PART_TITLES.get(part) or _listed(hidden, "or"), ms, None if ms is None else ms / total)
         for part, ms in times.items()
     ]
     seen = [f"{part.title} {part.share:.0%}" for part in parts if part.share is not None and part.name != "unseen"]
