@@ -144,10 +144,18 @@ def search(
 
 
 def compare(
-    base: Folder, new: Folder, *more: Folder, fail_on: str | None = None, confidence_level: float = 0.95
+    base: Folder,
+    new: Folder,
+    *more: Folder,
+    fail_on: str | None = None,
+    confidence_level: float = 0.95,
+    require_conclusive: bool = False,
 ) -> Comparison:
-    """Each of the others beside `base`. `passed` tells whether they stay within `fail_on`."""
+    """Each of the others beside `base`. `passed` tells whether they stay within `fail_on`.
+
+    The `result` is "changed", "not changed" or "inconclusive". The last fails only with `require_conclusive`.
+    """
     if not all(isinstance(each, str | os.PathLike) for each in (base, new, *more)):
         raise UsageError("compare() takes runs or folders.", "For a sweep, pass its folder: sweep.folder")
     paths = [Path(each) for each in (base, new, *more)]
-    return compare_folders(paths, [fail_on] if fail_on else [], confidence_level, note)
+    return compare_folders(paths, [fail_on] if fail_on else [], confidence_level, note, require_conclusive)

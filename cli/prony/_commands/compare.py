@@ -1,27 +1,76 @@
 """`prony compare`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from prony._arguments import Parser
 from prony._commands import ncu as _ncu
 from prony._output import terminal
 from prony._output.notes import note
-from prony_analysis.compare import Pair, compare_folders, rows_of
+from prony_analysis.compare import Comparison, Pair, compare_folders, rows_of
+from prony_analysis.gates import GateCheck
 from prony_common.checks import Check
 from prony_common.errors import UsageError
+from prony_common.markdown import markdown_text
 from prony_common.outcomes import EXIT_CODES
 from prony_plan.values import share
 from prony_profiler.ncu import is_profile
 
+LABELS = {"pass": "Passed", "warn": "Unsettled"}
+
+
+def _detail(check: GateCheck) -> str:
+    return f"inconclusive: {check.detail}" if check.is_unsettled else check.detail
+
+
+def _check_facts(checks: list[GateCheck]) -> Iterator[tuple[str, str]]:
+    for check in checks:
+        yield LABELS.get(check.status, "Failed"), f"{check.name}: {_detail(check)}"
+        if check.fix:
+            yield "", check.fix
+
 
 def _facts(pair: Pair, confidence: float) -> list[tuple[str, str]]:
     method = f"{confidence:.0%} for all rows together, from the spread between {pair.method}"
-    return [("Intervals", method), *(("Warning", text) for text in pair.warnings), *terminal.check_facts(pair.checks)]
+    return [("Intervals", method), *(("Warning", text) for text in pair.warnings), *_check_facts(pair.checks)]
 
 
-def _suite(pair: Pair) -> list[Check]:
+def _cases(checks: list[GateCheck]) -> list[Check]:
+    """JUnit's word for neither passed nor failed is skipped."""
+    return [Check(check.name, "skip" if check.status == "warn" else check.status, _detail(check)) for check in checks]
+
+
+def _print_junit(found: Comparison) -> None:
     """Only a gate can fail; the figures are there to be read."""
-    return [*pair.checks, *(Check(row[0], "pass", " ".join(row[1:])) for row in rows_of(pair)[1:])]
+    suites: dict[str, list[Check]] = {}
+    for pair in found.comparisons:
+        figures = [
+            Check(row[0], "skip" if change.result == "inconclusive" else "pass", " ".join(row[1:]))
+            for change, row in zip(pair.changes, rows_of(pair)[1:], strict=True)
+        ]
+        suites[f"{pair.new} against {pair.base}"] = [*_cases(pair.checks), *figures]
+    if found.checks:
+        suites["all points"] = _cases(found.checks)
+    print(terminal.junit(suites))
+
+
+def _print_markdown(found: Comparison) -> None:
+    if found.comparisons[1:] or found.missing:
+        print(f"**{markdown_text(found.answer)}**\n")
+    parts = (
+        terminal.markdown(pair.answer, rows_of(pair), _facts(pair, found.confidence)) for pair in found.comparisons
+    )
+    print("\n".join(parts), end="")
+
+
+def _print_tables(found: Comparison) -> None:
+    for pair in found.comparisons:
+        terminal.print_heading(f"{pair.new} against {pair.base}")
+        terminal.print_table(rows_of(pair), text_columns=[0, -1])
+        terminal.print_facts(_facts(pair, found.confidence))
+        terminal.print_answer(pair.answer)
+    if found.comparisons[1:] or found.missing:
+        terminal.print_answer(found.answer)
 
 
 def main(arguments: list[str]) -> int:
@@ -35,8 +84,10 @@ def main(arguments: list[str]) -> int:
         metavar="LIMITS",
         action="append",
         default=[],
-        help="Limits such as 'ttft.p99>+10%%'. The exit code is 3 if a change exceeds one.",
+        help="Limits such as 'ttft.p99>+10%%'. "
+        "The exit code is 3 if a change exceeds one, errors rise, or a run is incomplete or missing.",
     )
+    add("--require-conclusive", action="store_true", help="Also exit with 3 if the runs are too noisy to tell.")
     add("--confidence-level", metavar="LEVEL", type=share, default=0.95, help="For the intervals. Default: 0.95.")
     add(
         "-o",
@@ -48,24 +99,15 @@ def main(arguments: list[str]) -> int:
     options = parser.read(arguments)
     if len(options.runs) < 2:
         raise UsageError("There is nothing to compare it with.", "Give the base run, then one or more new ones.")
-    if all(map(is_profile, options.runs)) and not options.fail_on:
+    if all(map(is_profile, options.runs)) and not options.fail_on and not options.require_conclusive:
         return _ncu.compare(options.runs, options.output)
-    found = compare_folders(options.runs, options.fail_on, options.confidence_level, note)
+    found = compare_folders(options.runs, options.fail_on, options.confidence_level, note, options.require_conclusive)
     if options.output == "json":
         terminal.print_json(found)
     elif options.output == "junit":
-        print(terminal.junit({f"{pair.new} against {pair.base}": _suite(pair) for pair in found.comparisons}))
+        _print_junit(found)
     elif options.output in ("markdown", "md"):
-        parts = (
-            terminal.markdown(pair.answer, rows_of(pair), _facts(pair, found.confidence)) for pair in found.comparisons
-        )
-        print("\n".join(parts), end="")
+        _print_markdown(found)
     else:
-        for pair in found.comparisons:
-            terminal.print_heading(f"{pair.new} against {pair.base}")
-            terminal.print_table(rows_of(pair), text_columns=[0, -1])
-            terminal.print_facts(_facts(pair, found.confidence))
-            terminal.print_answer(pair.answer)
-        if found.comparisons[1:]:
-            terminal.print_answer(found.answer)
+        _print_tables(found)
     return EXIT_CODES["passed" if found.passed else "missed"]

@@ -18,8 +18,13 @@ from prony_common.outcomes import Outcome
 
 STYLES = {
     **dict.fromkeys(["valid", "better", "passed", "met", "Pass"], "green"),
-    **dict.fromkeys(["client-limited", "client", "unknown", "interrupted", "Warning", "Finding"], "yellow"),
-    **dict.fromkeys(["incomplete", "worse", "failed", "missed", "Error", "Missed", "Critical", "Fail"], "red"),
+    **dict.fromkeys(
+        ["client-limited", "client", "unknown", "interrupted", "inconclusive", "Warning", "Finding", "Unsettled"],
+        "yellow",
+    ),
+    **dict.fromkeys(
+        ["incomplete", "worse", "failed", "missed", "Error", "Missed", "Critical", "Fail", "Failed"], "red"
+    ),
 }
 Rows = Sequence[Sequence[str]]
 """The first is the header."""
@@ -88,9 +93,10 @@ def markdown(answer: str, rows: Rows, facts: Facts) -> str:
 
 def junit(suites: Mapping[str, Sequence[Check]]) -> str:
     def counted(tag: str, name: str, checks: Sequence[Check]) -> ElementTree.Element:
-        failures = sum(not check.passed for check in checks)
+        skipped = sum(check.status == "skip" for check in checks)
+        failures = sum(not check.passed for check in checks) - skipped
         return ElementTree.Element(
-            tag, name=printable(name), tests=str(len(checks)), failures=str(failures), errors="0"
+            tag, name=printable(name), tests=str(len(checks)), failures=str(failures), errors="0", skipped=str(skipped)
         )
 
     root = counted("testsuites", "prony", [check for checks in suites.values() for check in checks])
@@ -99,7 +105,8 @@ def junit(suites: Mapping[str, Sequence[Check]]) -> str:
         for check in checks:
             case = ElementTree.SubElement(suite, "testcase", classname=printable(name), name=printable(check.name))
             if not check.passed:
-                ElementTree.SubElement(case, "failure", message=printable(check.detail))
+                tag = "skipped" if check.status == "skip" else "failure"
+                ElementTree.SubElement(case, tag, message=printable(check.detail))
             ElementTree.SubElement(case, "system-out").text = printable(check.detail)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True)

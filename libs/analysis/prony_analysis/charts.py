@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from prony_analysis.compare import Change, Pair
+from prony_analysis.changes import Change, word_for
+from prony_analysis.compare import Pair
 from prony_analysis.requests import Requests
 from prony_analysis.sweeps import Point, describe, speed_metric, throughput_metric
 from prony_analysis.targets import Metric
@@ -23,7 +24,7 @@ Trace = dict[str, Any]
 
 LATENCIES = ("time_to_first_token", "inter_token_latency", "request_latency")
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#a16207", "#64748b")
-VERDICT_COLOURS = {"better": "#059669", "worse": "#dc2626"}
+VERDICT_COLOURS = {"better": "#059669", "worse": "#dc2626", "unknown": "#d97706"}
 BOUND_COLOURS = {
     "compute-bound": COLOURS[0],
     "memory-bound": COLOURS[1],
@@ -232,7 +233,7 @@ def _change_trace(change: Change, amount: float) -> Trace:
     return {
         "x": [100 * amount],
         "y": [Metric(change.metric, change.statistic).title],
-        "name": change.verdict,
+        "name": word_for(change),
         "mode": "markers",
         "marker": {"size": 9, "color": paint},
         "error_x": {"array": [100 * (high - amount)], "arrayminus": [100 * (amount - low)], "color": paint},

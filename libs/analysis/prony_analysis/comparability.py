@@ -4,14 +4,28 @@ from collections.abc import Iterator
 
 from prony_analysis.runs import Run
 from prony_analysis.targets import Metric, number
-from prony_analysis.workloads import workload_of
+from prony_analysis.workloads import other_differences, workload_of
 
 FEWEST_BEYOND = 5
 LENGTH_TOLERANCE = 0.1
 
 
+def is_incomplete(run: Run) -> bool:
+    cut_short = run.summary.get("was_cancelled") or run.summary.get("is_complete") is False
+    return bool(cut_short) or run.summary.get("verdict") == "incomplete"
+
+
+def same_runs(base: list[Run], new: list[Run]) -> Iterator[str]:
+    """A copy of a run is the same run."""
+    shared = sum(run.summary == other.summary for run in base for other in new)
+    if shared == len(base) == len(new):
+        yield "A run is compared with itself, which shows nothing. Check the two paths."
+    elif shared:
+        yield "The same run is on both sides, which hides a change. Check the two paths."
+
+
 def unlike(base: Run, new: Run) -> Iterator[str]:
-    differences = workload_of(base).differences(workload_of(new))
+    differences = workload_of(base).differences(workload_of(new)) + other_differences(base, new)
     for tag, name in (("input_sequence_length", "input"), ("output_sequence_length", "output")):
         before = base.figure(tag)
         after = new.figure(tag)
@@ -25,8 +39,7 @@ def unlike(base: Run, new: Run) -> Iterator[str]:
 
 def doubts(label: str, runs: list[Run], metrics: list[Metric], has_records: bool) -> Iterator[str]:
     for run in runs:
-        cut_short = run.summary.get("was_cancelled") or run.summary.get("is_complete") is False
-        verdict = run.summary.get("verdict", "incomplete" if cut_short else "valid")
+        verdict = "incomplete" if is_incomplete(run) else run.summary.get("verdict", "valid")
         if verdict != "valid":
             yield f"{label} is {verdict}. {' '.join(run.summary.get('verdict_reasons', [])[:1])}".strip()
     count = min(run.figure("request_count") for run in runs)

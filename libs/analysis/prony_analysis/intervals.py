@@ -12,6 +12,7 @@ independent of each other, so they get the usual t interval.
 """
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,15 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+class Level(NamedTuple):
+    """The logarithm of a typical value, from a sample of this `size`."""
+
+    value: float
+    error: float
+    freedom: float
+    size: int
 
 
 def slowest_waves(series: Floats) -> Floats:
@@ -96,6 +106,36 @@ def quantile_of(series: Floats, share: float, confidence: float) -> Estimate:
         return float(np.quantile(series, inside)) + math.copysign(beyond, wanted - inside)
 
     return Estimate(value, value_at(share - margin), value_at(share + margin))
+
+
+def share_of(share: float, count: float, confidence: float) -> Estimate:
+    """Wilson's interval, which has a width even for a share of 0 or 1."""
+    pull = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Estimate(share, centre - margin, centre + margin)
+
+
+def level_of(series: Floats) -> Level:
+    """The mean of the middle half of the logarithms, with Yuen's error. A cold start or a few stalls do not move it."""
+    logs = np.log(series)
+    quarter = len(logs) // 4
+    middle = np.sort(logs)[quarter : len(logs) - quarter]
+    error, freedom = standard_error(logs.clip(middle[0], middle[-1]))
+    return Level(float(middle.mean()), error * len(logs) / len(middle), freedom, len(logs))
+
+
+def level_over_repeats(values: Floats) -> Level:
+    logs = np.log(values)
+    return Level(float(logs.mean()), float(logs.std(ddof=1)) / math.sqrt(len(logs)), len(logs) - 1, len(logs))
+
+
+def shift(base: Level, new: Level, confidence: float) -> Estimate:
+    """The interval of `new - base`. Equal runs have equal noise, so the two pool their degrees of freedom."""
+    freedom = (1 / base.size + 1 / new.size) ** 2 / sum(1 / (each.size**2 * each.freedom) for each in (base, new))
+    margin = math.hypot(base.error, new.error) * critical(confidence, freedom)
+    change = new.value - base.value
+    return Estimate(change, change - margin, change + margin)
 
 
 def over_repeats(values: Floats, confidence: float, others: Floats | None = None) -> Estimate:

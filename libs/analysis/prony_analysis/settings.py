@@ -12,7 +12,15 @@ LOADS = ("concurrency", "rate", "users")
 MOST_SETTINGS = 300
 DEEPEST = 8
 LONGEST = 300
-NOT_SETTINGS = ("artifacts", "runtime.ui", "datasets.random_seed", "datasets.name", "phases.name", "phases.kind")
+NOT_SETTINGS = (
+    "artifacts",
+    "runtime.ui",
+    "datasets.random_seed",
+    "datasets.random_seed_given",
+    "datasets.name",
+    "phases.name",
+    "phases.kind",
+)
 
 
 def load_of(run: Run, key: str) -> float | None:
@@ -55,5 +63,19 @@ def flat_settings(config: dict[str, Any]) -> dict[str, str]:
     return dict(islice(_flat(config, "", 0), MOST_SETTINGS))
 
 
+def seed_of(run: Run) -> str:
+    dataset: dict[str, Any] = next(iter(run.config.get("datasets", [])), {})
+    return str(dataset.get("random_seed", ""))[:LONGEST].removesuffix("None")
+
+
+def given_seed(run: Run) -> str:
+    """Empty if it was drawn. AIPerf's results and older ones tell only by their command."""
+    info = run.summary.get("run_info")
+    in_command = isinstance(info, dict) and "--random-seed" in str(info.get("cli_command"))
+    in_config = any(dataset.get("random_seed_given") for dataset in run.config.get("datasets", []))
+    return seed_of(run) if in_command or in_config else ""
+
+
 def settings_of(run: Run) -> dict[str, str]:
-    return {"tool": tool_of(run)} | flat_settings(run.config)
+    seed = {"datasets.random_seed": given} if (given := given_seed(run)) else {}
+    return {"tool": tool_of(run)} | flat_settings(run.config) | seed

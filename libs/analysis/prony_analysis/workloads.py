@@ -1,7 +1,8 @@
 """What "the same workload" means, for a comparison, the leaderboard and the history.
 
 Two runs have the same workload if they sent the same kind of requests at the same load. An input file counts by its
-content, not by its name. The server's address, the random seed and the length of the run do not count.
+content, not by its name. The server's address, the random seed and the length of the run do not count. A
+comparison also names what else may have moved the figures, such as a seed that was given, or a warm-up.
 """
 
 import hashlib
@@ -12,14 +13,24 @@ from typing import Any, NamedTuple
 import msgspec
 
 from prony_analysis.runs import Run
-from prony_analysis.settings import LOADS, LONGEST, flat_settings, load_words
+from prony_analysis.settings import LOADS, LONGEST, flat_settings, given_seed, load_words, seed_of
 
-PHASE_KEYS = ("type", *LOADS, "smoothness", "prefill_concurrency", "cancellation")
+PHASE_KEYS = (
+    "type",
+    *LOADS,
+    "smoothness",
+    "prefill_concurrency",
+    "cancellation",
+    "concurrency_ramp",
+    "rate_ramp",
+    "first_row",
+)
 # These say where the requests came from, or how a file was read. The digest of its content covers them.
 NOT_CONTENT = (
     "name",
     "type",
     "random_seed",
+    "random_seed_given",
     "format",
     "columns",
     "timestamp_unit",
@@ -37,8 +48,25 @@ DEFAULTS = {
     "replay_speedup": "1",
     "turns.mean": "1",
 }
+# Settings of the endpoint that may move the figures without making it another workload, with their defaults.
+CONDITIONS = {
+    "connection_reuse": "pooled",
+    "reset_kv_cache": "false",
+    "server_profiler": "false",
+    "timeout": "21600",
+    "use_legacy_max_tokens": "false",
+    "use_server_token_count": "true",
+}
 IN_THE_LABEL = ("model", "endpoint type", "streaming", "load", *LOADS, "isl", "osl")
 LENGTH_TOLERANCE = 0.25
+
+
+def _differing(base: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [
+        f"{name} {base.get(name, 'none')} against {new.get(name, 'none')}"
+        for name in base | new
+        if base.get(name) != new.get(name)
+    ]
 
 
 class Content(NamedTuple):
@@ -65,11 +93,7 @@ class WorkloadIdentity(NamedTuple):
         return hashlib.sha256(msgspec.json.encode([sorted(self.settings.items()), contents])).hexdigest()[:12]
 
     def differences(self, other: "WorkloadIdentity") -> list[str]:
-        found = [
-            f"{name} {self.settings.get(name, 'none')} against {other.settings.get(name, 'none')}"
-            for name in self.settings | other.settings
-            if self.settings.get(name) != other.settings.get(name)
-        ]
+        found = _differing(self.settings, other.settings)
         for name, content in self.contents.items():
             if not content.is_same(other.contents[name]):
                 found.append(f"{name} {content} against {other.contents[name]}")
@@ -100,6 +124,12 @@ def _request_settings(run: Run, dataset: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def _model_weights(run: Run) -> str:
+    items = run.config.get("models", {}).get("items")
+    weights = [item.get("weight") for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+    return ", ".join(flat_settings({"value": weights}).values())[:LONGEST]
+
+
 def workload_of(run: Run) -> WorkloadIdentity:
     endpoint = run.config.get("endpoint", {})
     dataset: dict[str, Any] = next(iter(run.config.get("datasets", [])), {})
@@ -108,6 +138,8 @@ def workload_of(run: Run) -> WorkloadIdentity:
     for key in PHASE_KEYS:
         values = flat_settings({"value": [phase.get(key) for phase in run.phases]}).values()
         settings["load" if key == "type" else key.replace("_", " ")] = ", ".join(values)[:LONGEST]
+    settings["model weights"] = _model_weights(run)
+    settings["request template"] = str(endpoint.get("template_sha256", ""))[:8]
     settings |= _request_settings(run, dataset)
     if isinstance(endpoint.get("extra"), dict):
         settings |= flat_settings(endpoint["extra"])
@@ -121,6 +153,32 @@ def workload_of(run: Run) -> WorkloadIdentity:
         "system prompt": Content(prompt[:40], prompt_digest),
     }
     return WorkloadIdentity({name: value for name, value in settings.items() if value}, contents)
+
+
+def _warm_up(run: Run) -> str:
+    phases = [phase for phase in run.config.get("phases", []) if phase not in run.phases]
+    lengths = {"requests": "requests", "sessions": "conversations", "duration": "s"}
+    return ", ".join(f"{phase[key]} {unit}" for phase in phases for key, unit in lengths.items() if phase.get(key))
+
+
+def _conditions(run: Run) -> dict[str, str]:
+    endpoint = run.config.get("endpoint", {})
+    given = flat_settings({key: endpoint.get(key) for key in CONDITIONS})
+    found = {key.replace("_", " "): given.get(key, default) for key, default in CONDITIONS.items()}
+    headers = endpoint.get("headers")
+    found["headers"] = ", ".join(sorted(map(str.lower, headers)))[:LONGEST] if isinstance(headers, dict) else ""
+    found["warm-up"] = _warm_up(run)[:LONGEST]
+    others = flat_settings({"tokenizer": run.config.get("tokenizer"), "goodput": run.config.get("slos")})
+    found |= {name.removesuffix(".name").replace(".", " "): value for name, value in others.items() if value != "false"}
+    return {name: value for name, value in found.items() if value}
+
+
+def other_differences(base: Run, new: Run) -> list[str]:
+    """What may move the figures, though it is the same workload. Two seeds that were drawn are no difference."""
+    found = _differing(_conditions(base), _conditions(new))
+    if (given_seed(base) or given_seed(new)) and seed_of(base) != seed_of(new):
+        found.append(f"random seed {given_seed(base) or 'drawn'} against {given_seed(new) or 'drawn'}")
+    return found
 
 
 def _length_words(measured: float, asked: str) -> str:

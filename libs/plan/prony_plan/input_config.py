@@ -36,6 +36,7 @@ def _describe(phase: Phase) -> dict[str, Any]:
         rate=phase.rate,
         users=phase.users,
         smoothness=phase.smoothness if _pattern(phase) == "gamma" else None,
+        first_row=phase.first if phase.replay and phase.first else None,
         requests=phase.requests,
         sessions=phase.sessions,
         duration=phase.duration,
@@ -44,6 +45,13 @@ def _describe(phase: Phase) -> dict[str, Any]:
         rate_ramp=_without_nulls(duration=phase.rate_ramp or None),
         cancellation={"rate": 100 * phase.cancel_share, "delay": phase.cancel_delay} if phase.cancel_share else None,
     )
+
+
+def _models(endpoint: Endpoint) -> list[dict[str, Any]]:
+    if endpoint.model_weights is None:
+        return [{"name": model} for model in endpoint.models]
+    weighted = zip(endpoint.models, endpoint.model_weights, strict=False)
+    return [{"name": model, "weight": weight} for model, weight in weighted]
 
 
 def _source(config: Config, workload: Workload) -> str:
@@ -67,10 +75,11 @@ def input_config(
         sha256=workload.dataset and workload.dataset.sha256,
         system_prompt_sha256=workload.system_prompt and hashlib.sha256(workload.system_prompt.encode()).hexdigest(),
         random_seed=workload.seed,
+        random_seed_given=config.random_seed is not None or config.dataset.random_seed is not None or None,
         prompts=msgspec.to_builtins(lengths),
     )
     return _without_nulls(
-        models={"items": [{"name": model} for model in endpoint.models]},
+        models={"items": _models(endpoint)},
         endpoint=_without_nulls(
             urls=endpoint.urls,
             type=endpoint.type,
@@ -79,6 +88,9 @@ def input_config(
             use_legacy_max_tokens=endpoint.legacy_max_tokens,
             use_server_token_count=None if endpoint.use_server_token_count else False,
             connection_reuse=endpoint.connection_reuse,
+            template_sha256=endpoint.template and hashlib.sha256(endpoint.template.body.encode()).hexdigest(),
+            reset_kv_cache=config.endpoint.reset_kv_cache.enabled or None,
+            server_profiler=config.endpoint.server_profiler.enabled or None,
             headers=hidden["header"],
             extra=endpoint.extra | hidden["body"],
         ),
@@ -86,5 +98,7 @@ def input_config(
         phases=list(map(_describe, phases)),
         slos=config.slos,
         artifacts=_without_nulls(prefix=export.prefix, slice_duration=export.slice_seconds),
-        tokenizer=_without_nulls(name=workload.vocabulary.tokenizer),
+        tokenizer=_without_nulls(
+            name=workload.vocabulary.tokenizer, apply_chat_template=config.tokenizer.apply_chat_template or None
+        ),
     )

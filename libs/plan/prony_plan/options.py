@@ -14,6 +14,7 @@ from prony_plan.settings import launch
 from prony_plan.settings.load import PhaseConfig
 from prony_plan.spellings import Setting, outside_phases, settings_of_phase
 from prony_plan.validation import chosen, convert
+from prony_plan.values import is_bare_one, share
 
 T = TypeVar("T")
 PARSERS = {flag.path: flag.parse for flag in (*CONFIG_FLAGS, *launch.FLAGS) if flag.parse}
@@ -36,6 +37,7 @@ class Options(Struct):
     names: dict[str, str]
     phases: list[PhaseOptions]
     host: Host
+    notes: list[str] = []
 
     def name(self, path: str) -> str:
         return self.names.get(path) or flag_name(path)
@@ -108,6 +110,15 @@ def _phases(settings: list[Setting]) -> list[PhaseOptions]:
     return phases
 
 
+def _notes(settings: list[Setting]) -> list[str]:
+    latest = {each.path: each for each in settings}
+    return [
+        f"{each.name} 1 means 100%. For one in a hundred, write 1%."
+        for each in latest.values()
+        if PARSERS.get(each.path) is share and is_bare_one(each.value)
+    ]
+
+
 def options_of(settings: list[Setting], host: Host) -> Options:
     config, names = typed_section(outside_phases(settings), Config)
-    return Options(config, names, _phases(settings), host)
+    return Options(config, names, _phases(settings), host, _notes(settings))

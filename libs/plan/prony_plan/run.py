@@ -57,7 +57,7 @@ class CheckedRun:
         self.export = _export(options)
         self.draft = draft_workload(options, self.endpoint)
         check_inputs_are_offered(options)
-        self.notes = list(benchmark.notes)
+        self.notes = [*benchmark.notes, *options.notes]
 
     @property
     def runs(self) -> list["CheckedRun"]:

@@ -23,6 +23,11 @@ def share(value: Any) -> Any:
     return number / 100 if text.endswith("%") or number > 1 else number
 
 
+def is_bare_one(value: Any) -> bool:
+    """As a share it is 100%, though the next number, 2, is 2%."""
+    return str(value).strip() == "1"
+
+
 def names(value: Any) -> Any:
     words = value if isinstance(value, list) else [value]
     if not all(isinstance(word, str | int | float) for word in words):

@@ -51,7 +51,13 @@ FLAGS = [
         "Count the requests within these limits, such as 'time_to_first_token:200 request_latency:5000'.",
         limits,
     ),
-    common("--max-error-rate", "max_error_rate", "SHARE", "The exit code is 3 if more requests fail.", share),
+    common(
+        "--max-error-rate",
+        "max_error_rate",
+        "SHARE",
+        "The exit code is 3 if more requests fail. Write 1% or 0.01: a bare 1 is 100%.",
+        share,
+    ),
     Flag("--failed-request-threshold", "failed_request_threshold", "SHARE", "Stop early if more requests fail.", share),
     Flag("--slice-duration", "artifacts.slice_duration", "S", "Also give the metrics for each such period.", seconds),
     common(

@@ -5,6 +5,16 @@ import { hrefOf, nameCell, phaseCell, when } from "./shared.js";
 
 const MOST = 6;
 
+function resultCell({ result, verdict, requests_needed: needed }) {
+  if (result !== "inconclusive") return badge(result === "changed" ? verdict : result);
+  return [badge(result, "warn"), needed && h("small", `needs about ${needed.toLocaleString("en")} requests`)];
+}
+
+function toneOf({ changes, result }) {
+  if (changes.some((each) => each.verdict === "worse")) return "bad";
+  return { changed: "good", inconclusive: "warn" }[result] ?? "plain";
+}
+
 function figures({ jobs, pairs, confidence }, metrics) {
   const keyOf = (change) => `${change.metric} ${change.statistic}`;
   const rows = [...new Map(pairs.flatMap(({ changes }) => changes.map((each) => [keyOf(each), each]))).values()];
@@ -14,7 +24,7 @@ function figures({ jobs, pairs, confidence }, metrics) {
     return [
       [link(hrefOf(job), pair.new), cell((each) => withUnit(each.new, each.unit)), "number"],
       ["Change", cell((each) => [signed(each, each.change), each.low != null && h("small", `${signed(each, each.low)} to ${signed(each, each.high)}`)]), "number"],
-      ["", cell((each) => badge(each.verdict))],
+      ["", cell((each) => resultCell(each))],
     ];
   };
   return card(titled("Figures", h("small", `Under each change is its interval; all hold together with ${100 * confidence}% confidence.`)), table([
@@ -26,7 +36,6 @@ function figures({ jobs, pairs, confidence }, metrics) {
 
 function comparison(found, metrics) {
   const { pairs, settings, distributions } = found, labels = [pairs[0].base, ...pairs.map((pair) => pair.new)];
-  const toneOf = ({ changes }) => (changes.some((each) => each.verdict === "worse") ? "bad" : changes.some((each) => each.verdict === "better") ? "good" : "plain");
   return [
     pairs.map((pair) => notice(toneOf(pair), h("p.answer", pair.answer), ...pair.warnings.map((each) => h("small", each)))),
     figures(found, metrics),

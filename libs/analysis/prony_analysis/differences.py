@@ -1,0 +1,188 @@
+"""How far a figure moved between two sides, and whether that is more than noise.
+
+The interval of a difference comes from each side's own. That is enough for long runs. A short run is a few waves of
+requests, and needs three more things:
+
+- A percentile's own interval spans nearly all its values, so even a doubling would pass. A shift of the middle half of
+  the requests shows far sooner, and vouches for a figure that moved with it.
+- The waves settle into a pattern that lasts the whole run, so the run cannot show how another would differ. A change
+  that one wave more or less would explain is therefore no evidence.
+- The pattern also decides how a request's time is split around its first token. So neither is a change in that split.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from prony_analysis import intervals
+from prony_analysis.comparability import FEWEST_BEYOND
+from prony_analysis.error_rates import error_rate, errors_began
+from prony_analysis.intervals import Estimate
+from prony_analysis.sides import ITL, LATENCY, RATES, TTFT, Side
+from prony_analysis.targets import ERRORS, Metric
+
+# Sizes of changes are logarithms of ratios, so that a rise and the matching fall are equally large.
+LARGE = math.log(1.4)
+NEARLY_DOUBLE = math.log(1.8)
+WIDEST = math.log(1e9)
+# Noise seldom makes a large change, so this is evidence enough, however many figures are compared. One side has 95%.
+LARGE_CONFIDENCE = 0.90
+# The middle half vouches for a figure only if it moved by this part of the figure's change.
+FAIR_PART = 0.25
+# A run of N waves cannot show a change below this, divided by N.
+ONE_WAVE = 1.2
+MANY_WAVES = 50
+MOST_REQUESTS = 1e9
+
+
+class Difference(NamedTuple):
+    """`low` and `high` bound `new - base`, in the metric's unit. They are None if the noise is unknown."""
+
+    base: float
+    new: float
+    low: float | None = None
+    high: float | None = None
+    is_real: bool = False
+    """Whether it is more than noise."""
+    more_waves: float = 0
+    """If the runs are too short to show it, how many times longer they must be."""
+
+    @property
+    def moved(self) -> float:
+        return self.new - self.base
+
+
+def _size(base: Side, new: Side, metric: Metric) -> float:
+    before = base.mean(metric)
+    after = new.mean(metric)
+    return math.log(after / before) if before > 0 and after > 0 else math.nan
+
+
+def _shift(base: Side, new: Side, metric: Metric, confidence: float) -> Estimate | None:
+    before = base.level(metric)
+    after = new.level(metric)
+    if not before or not after or (metric.tag in RATES and base.is_repeated != new.is_repeated):
+        return None
+    return intervals.shift(before, after, confidence)
+
+
+def _narrowed(own: Estimate, shift: Estimate, metric: Metric, base: float) -> Estimate:
+    """Narrows a difference's own interval by the shift of the middle half."""
+    size = math.log1p(own.value / base)
+    margin = min(shift.high - shift.value, WIDEST)
+    low = base * math.expm1(min(size, shift.value) - margin)
+    high = base * math.expm1(max(size, shift.value) + margin)
+    vouches = abs(shift.value) >= FAIR_PART * abs(size)
+    is_median = metric.statistic == "p50"
+    if is_median or (vouches and low > 0):
+        own = own._replace(low=max(own.low, low))
+    if is_median or (vouches and high < 0):
+        own = own._replace(high=min(own.high, high))
+    return own
+
+
+def _only_the_split_moved(base: Side, new: Side, metric: Metric, size: float) -> bool:
+    """Whether time moved from before the first token to after it, or back, within what both runs had anyway."""
+    if metric.tag not in (TTFT, ITL) or abs(size) >= NEARLY_DOUBLE or not base.requests or not new.requests:
+        return False
+    if base.is_repeated or new.is_repeated or not base.runs[0].closed_loop:
+        return False
+    first, whole = (new.mean(Metric(tag)) - base.mean(Metric(tag)) for tag in (TTFT, LATENCY))
+    part = first if metric.tag == TTFT else whole - first
+    values = [side.requests.known(metric.tag) for side in (base, new) if side.requests]
+    if not all(map(len, values)):
+        return False
+    lower, higher = sorted(values, key=np.median)
+    overlap = np.quantile(higher, 0.25) <= lower.max()
+    return bool(overlap and part and -1.5 < whole / part < 0.5)
+
+
+def _is_large(base: Side, new: Side, metric: Metric, size: float) -> bool:
+    """The pattern of the waves does not move the whole latency far. If that moved far, its parts are believed too."""
+    latency = _size(base, new, Metric(LATENCY, "p50"))
+    with_latency = metric.tag in (TTFT, ITL) and abs(latency) >= LARGE and size / latency >= FAIR_PART
+    return abs(size) >= LARGE or with_latency
+
+
+def _more_waves(base: Side, new: Side, metric: Metric, size: float, is_large: bool) -> float:
+    """How many times longer the runs must be for a change of this size to mean something; 0 if it does."""
+    waves = min(base.waves, new.waves)
+    if waves < MANY_WAVES and _only_the_split_moved(base, new, metric, size):
+        return MANY_WAVES / waves
+    if is_large or not 0 < abs(size) < ONE_WAVE / waves:
+        return 0
+    return ONE_WAVE / abs(size) / waves
+
+
+def _of_errors(base: Side, new: Side, confidence: float) -> Difference:
+    found = Difference(base.mean(ERRORS), new.mean(ERRORS))
+    before = error_rate(base, confidence)
+    after = error_rate(new, confidence)
+    if not before or not after:
+        return found
+    _, low, high = intervals.difference(before, after)
+    if errors_began(base, new):
+        return found._replace(low=max(low, 0), high=high, is_real=True)
+    return found._replace(low=low, high=high, is_real=low > 0 or high < 0)
+
+
+def difference_of(base: Side, new: Side, metric: Metric, confidence: float) -> Difference:
+    """Both sides must have the metric."""
+    if metric == ERRORS:
+        return _of_errors(base, new, confidence)
+    found = Difference(base.mean(metric), new.mean(metric))
+    before = base.estimate(metric, confidence, new)
+    after = new.estimate(metric, confidence, base)
+    if not before or not after:
+        return found
+    _, low, high = spread = intervals.difference(before, after)
+    if not math.isfinite(size := _size(base, new, metric)):
+        return found._replace(low=low, high=high, is_real=low > 0 or high < 0)
+    is_large = _is_large(base, new, metric, size)
+    if shift := _shift(base, new, metric, min(confidence, LARGE_CONFIDENCE) if is_large else confidence):
+        _, low, high = _narrowed(spread, shift, metric, found.base)
+    if more_waves := _more_waves(base, new, metric, size, is_large):
+        return found._replace(low=min(low, 0), high=max(high, 0), more_waves=more_waves)
+    if low <= 0 <= high:
+        return found._replace(low=low, high=high)
+    # It did change, but another pattern of waves would have changed it by another amount.
+    margin = min(ONE_WAVE / min(base.waves, new.waves), abs(size), LARGE)
+    low = min(low, found.base * math.expm1(size - margin))
+    high = max(high, found.base * math.expm1(size + margin))
+    return found._replace(low=low, high=high, is_real=True)
+
+
+def requests_to_settle(
+    base: Side, new: Side, metric: Metric, found: Difference, limit: float, rises: bool
+) -> int | None:
+    """About how many each side needs to tell the difference from zero, or to show that it is short of `limit`.
+
+    `rises` says that values above the limit are past it. None if more requests would not help,
+    since only repeats show this figure's noise.
+    """
+    count = min(base.count, new.count)
+    tail = min(metric.share_above, 1 - metric.share_above) if metric.share_above else 0
+    fewest = max(2 * count, FEWEST_BEYOND / tail if tail else 0)
+    if found.low is None or found.high is None:
+        has_noise = metric.tag in RATES or (metric.distributed and metric.share_above not in (0, 1))
+        has_records = all(side.is_repeated or side.requests for side in (base, new))
+        return _rounded_up(max(fewest, 100)) if has_noise and has_records else None
+    up = found.high - found.moved
+    down = found.moved - found.low
+    to_limit, to_zero = (up, down) if rises else (down, up)
+    is_past = (found.moved >= limit) == rises and found.moved * limit > 0
+    # A figure that lies at the limit is never settled. So the count is for one that is at most half way there.
+    times = to_zero / abs(found.moved) if is_past else to_limit / max(abs(limit - found.moved), abs(limit) / 2)
+    # An interval narrows with the square root of the count, but around no errors at all with the count itself.
+    times **= 1 if metric == ERRORS and not found.new else 2
+    if is_past:
+        times = max(times, found.more_waves)
+    return _rounded_up(max(fewest, count * times))
+
+
+def _rounded_up(count: float) -> int:
+    """To one significant digit, since it is a rough figure."""
+    count = min(count, MOST_REQUESTS)
+    step: int = 10 ** math.floor(math.log10(count))
+    return math.ceil(count / step) * step
