@@ -65,7 +65,7 @@ def measure(url: str, workload: list[str], options: argparse.Namespace, folder: 
     """Each repeat has prompts of its own, and is then read as a single run."""
     print(f"Measuring {folder.name}", file=sys.stderr)
     command = [sys.executable, "-m", "prony", "sweep", "--url", url, "--concurrency", options.concurrency, *workload]
-    command += ["--repeats", str(options.runs), "--vary-seed-per-trial", "--max-error-rate", "100%"]
+    command += ["--repeats", str(options.runs), "--max-error-rate", "100%"]
     done = subprocess.run([*command, "--artifact-dir", folder], capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr)

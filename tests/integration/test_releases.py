@@ -15,7 +15,7 @@ from prony_common.web import listen, serve_http
 from prony_kube.store import Retention, Store
 from support.fixtures import output_of
 from support.processes import prony, records_in, serving, summary_in
-from support.releases import PRINTED, RELEASES, SWEEP, losses, mock_server, replies_about
+from support.releases import CORRECTED, PRINTED, RELEASES, SWEEP, losses, mock_server, replies_about
 from support.surface import read_listing, surface
 
 ADMIN = "admin"
@@ -46,7 +46,8 @@ def test_nothing_has_vanished_from_the_public_surface(release):
 
 @pytest.mark.parametrize("line", PRINTED)
 def test_a_command_prints_all_that_it_printed(stored, line):
-    assert list(losses(output_then(stored, line), json.loads(prony(line, cwd=stored).stdout))) == []
+    lost = losses(output_then(stored, line), json.loads(prony(line, cwd=stored).stdout))
+    assert [each for each in lost if not (line in CORRECTED and CORRECTED[line].match(each))] == []
 
 
 def test_the_api_serves_all_that_it_served_and_adds_the_outcomes(stored):

@@ -1,6 +1,7 @@
 """What released versions left in tests/releases, and the steps that both the recording and the tests take."""
 
 import json
+import re
 import urllib.request
 
 from support import processes
@@ -18,6 +19,9 @@ PRINTED = [
     "kube debug --bundle bundle.tar.gz -o json",
     "recover results/cut-off -o json",
 ]
+
+# In a short run, a median's interval spanned nearly all its values, so that a doubling passed a gate.
+CORRECTED = {PRINTED[0]: re.compile(r"\.comparisons\[0\]\.changes\[[024]\]\.(low|high) was ")}
 
 
 def mock_server():

@@ -88,10 +88,8 @@ def test_verdicts_gates_and_every_form_of_output(tmp_path, capsys):
         for seed, (name, s) in enumerate([("a", 1), ("b", 1), ("<c>|@d", 1.2)])
     )
     found = prony.compare(base, same, slow, fail_on="ttft.p99>+10%")
-    assert [{change.verdict for change in pair.changes} for pair in found.comparisons] == [
-        {"no detectable change"},
-        {"worse"},
-    ]
+    verdicts = [{row.verdict for row in pair.changes if row.statistic != "p99"} for pair in found.comparisons]
+    assert verdicts == [{"no detectable change"}, {"worse"}]
     assert [pair.checks[0].passed for pair in found.comparisons] == [True, False]
     assert "is better than" in prony.compare(slow, base).answer
     assert main([str(base), str(same), "--fail-on", "ttft.p99>+10%,throughput<-5%"]) == 0
@@ -111,7 +109,7 @@ def test_repeats_are_judged_by_their_spread(tmp_path):
         for number, slowness in enumerate(speeds):
             store_run(tmp_path / side / "profile_runs" / f"run_000{number}", slowness=slowness)
     [pair] = prony.compare(tmp_path / "a", tmp_path / "b").comparisons
-    assert (pair.method, {change.verdict for change in pair.changes}) == ("repeats", {"no detectable change"})
+    assert (pair.method, {change.result for change in pair.changes}) == ("repeats", {"inconclusive"})
 
 
 def test_warnings(tmp_path):
@@ -152,5 +150,6 @@ def test_large_records_are_read_in_stretches_from_first_to_last(tmp_path):
 @pytest.mark.skipif(not SHARED.exists(), reason="AIPerf's sample is absent")
 def test_aiperfs_own_folder():
     run = prony.load(SHARED / "reference" / "aiperf-sample")
-    assert prony.compare(run, run).answer.startswith("No detectable change")
+    [pair] = prony.compare(run, run).comparisons
+    assert {change.change for change in pair.changes} == {0}
     assert run.records()["request_latency"].null_count == 0

@@ -37,9 +37,10 @@ def _inconclusive(changes: list[Change], base: Side, new: Side) -> str:
         what = f"{len(unsettled)} of {len(changes)} figures"
     settle = what_would_settle(needed, base, new)
     tails = "" if len(deciding) == len(unsettled) else ", apart from the p99"
+    rest = " The other figures did not change." if len(unsettled) < len(changes) else ""
     return (
         f"It is inconclusive whether {new.label} differs from {base.label}: "
-        f"{what} may have changed by over {TOLERANCE:.0%}. {settle[0].upper()}{settle[1:]}{tails}."
+        f"{what} may have changed by over {TOLERANCE:.0%}. {settle[0].upper()}{settle[1:]}{tails}.{rest}"
     )
 
 

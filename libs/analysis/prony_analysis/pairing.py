@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prony_analysis.runs import Run, find_runs, point_label, read_json
+from prony_analysis.search import HISTORY_FILE
 from prony_analysis.sides import Side
 from prony_analysis.sweeps import SeriesState
 from prony_analysis.targets import Metric
@@ -44,7 +45,7 @@ def _lost_runs(path: Path, points: Points, named: set[str]) -> Iterator[str]:
     lost += [name for name in state.done if path / name not in folders and point_label(Path(name).parts) not in lost]
     if lost := [name for name in lost if point_label(Path(name).parts) not in named]:
         yield _lacks(path, lost)
-    if not state.finished:
+    if not state.finished and not (path / HISTORY_FILE).exists():  # a search writes that when it ends
         yield f"{path} did not finish"
 
 
