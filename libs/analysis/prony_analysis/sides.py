@@ -1,6 +1,6 @@
 """One side of a comparison: a run or its repeats, with the noise in each of its figures."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -71,6 +71,10 @@ class Side:
         self.label = label
         self.runs = runs
         self._metrics = [*COMPARED, *extra]
+        # The table and each rule ask for the same figures, and a base is asked once for each side that it faces.
+        self.mean = cache(self._mean)
+        self.level = cache(self._level)
+        self._own_estimate = cache(self._estimate_from_requests)
 
     @cached_property
     def requests(self) -> Requests | None:
@@ -103,7 +107,7 @@ class Side:
     def values(self, metric: Metric) -> Floats:
         return np.array([value for run in self.runs if (value := _value(run, metric)) is not None])
 
-    def mean(self, metric: Metric) -> float:
+    def _mean(self, metric: Metric) -> float:
         """NaN if it was not measured."""
         values = self.values(metric)
         return float(values.mean()) if len(values) else np.nan
@@ -114,11 +118,14 @@ class Side:
         others = other.values(metric)
         if len(values) > 1:
             return intervals.over_repeats(values, confidence, others if len(others) > 1 else None)
+        return self._own_estimate(metric, confidence)
+
+    def _estimate_from_requests(self, metric: Metric, confidence: float) -> Estimate | None:
         if not self.requests or not (found := _within_run(self.runs[0], self.requests, metric, confidence)):
             return None
-        return Estimate(*(float(values[0]) + each - found.value for each in found))
+        return Estimate(*(self.mean(metric) + each - found.value for each in found))
 
-    def level(self, metric: Metric) -> Level | None:
+    def _level(self, metric: Metric) -> Level | None:
         """Where most of the requests lie, in what decides the metric."""
         if self.is_repeated:
             values = self.values(Metric(metric.tag, "p50") if metric.distributed else metric)
