@@ -46,9 +46,9 @@ def recorded(first_ms, latency_ms):
 
 @pytest.mark.parametrize("slots", [1, 8])
 def test_default_counts_catch_a_doubling_and_let_equal_runs_by(slots):
-    assert noise["share_failed"](noise["RULES"], slots, 0.1, 60) <= 0.05
+    assert noise["share_failed"](noise["RULES"], slots, 0.1, 40) <= 0.05
     for rule in (MEDIAN, "itl.mean>+10%", "throughput<-10%"):
-        assert noise["share_failed"](rule, slots, 0.1, 15, slowness=2) == 1
+        assert noise["share_failed"](rule, slots, 0.1, 10, slowness=2) == 1
 
 
 def test_a_queue_that_builds_in_the_first_wave_fails_the_gate():
@@ -62,6 +62,12 @@ def test_another_pattern_of_waves_is_no_change_but_twice_the_time_is():
     late = recorded(LATE_PATTERN, 359)
     assert [gate(*two, rules).result for two in ((early, late), (late, early))] == ["inconclusive"] * 2
     assert not gate(late, recorded(2 * EARLY_PATTERN, 716), MEDIAN).checks[0].passed
+
+
+def test_more_stalled_requests_are_no_change_in_a_few_waves():
+    few, many = (np.tile([12.0] * (8 - stalled) + [18.0] * stalled, 4) for stalled in (1, 6))
+    base, new = (noise["side_of"](np.ones(32), gaps / 20, 8, 1, np.ones(32, bool)) for gaps in (few, many))
+    assert gate(base, new, "itl.p50>+10%").result == "inconclusive"
 
 
 @pytest.mark.parametrize(("count", "failed"), [(10, 1), (16, 1), (32, 3), (48, 12), (400, 100)])

@@ -7,7 +7,8 @@ requests, and needs three more things:
   the requests shows far sooner, and vouches for a figure that moved with it.
 - The waves settle into a pattern that lasts the whole run, so the run cannot show how another would differ. A change
   that one wave more or less would explain is therefore no evidence.
-- The pattern also decides how a request's time is split around its first token. So neither is a change in that split.
+- The pattern also decides how a request's time is split around its first token, and can move either part by half.
+  Such a part is believed if it leaves the other run's range, nearly doubles, or moves with the whole latency.
 """
 
 import math
@@ -22,6 +23,7 @@ from prony_analysis.intervals import Estimate
 from prony_analysis.sides import ITL, LATENCY, RATES, TTFT, Side
 from prony_analysis.targets import ERRORS, Metric
 
+PARTS = (TTFT, ITL)
 # Sizes of changes are logarithms of ratios, so that a rise and the matching fall are equally large.
 LARGE = math.log(1.4)
 NEARLY_DOUBLE = math.log(1.8)
@@ -32,6 +34,7 @@ LARGE_CONFIDENCE = 0.90
 FAIR_PART = 0.25
 # A run of N waves cannot show a change below this, divided by N.
 ONE_WAVE = 1.2
+FEW_WAVES = 10
 MANY_WAVES = 50
 MOST_REQUESTS = 1e9
 
@@ -82,37 +85,46 @@ def _narrowed(own: Estimate, shift: Estimate, metric: Metric, base: float) -> Es
     return own
 
 
-def _only_the_split_moved(base: Side, new: Side, metric: Metric, size: float) -> bool:
-    """Whether time moved from before the first token to after it, or back, within what both runs had anyway."""
-    if metric.tag not in (TTFT, ITL) or abs(size) >= NEARLY_DOUBLE or not base.requests or not new.requests:
-        return False
-    if base.is_repeated or new.is_repeated or not base.runs[0].closed_loop:
-        return False
-    first, whole = (new.mean(Metric(tag)) - base.mean(Metric(tag)) for tag in (TTFT, LATENCY))
-    part = first if metric.tag == TTFT else whole - first
+def _overlap(base: Side, new: Side, metric: Metric) -> bool:
+    """Whether the higher run's usual values also occur in the lower one."""
     values = [side.requests.known(metric.tag) for side in (base, new) if side.requests]
-    if not all(map(len, values)):
+    if len(values) < 2 or not all(map(len, values)):
         return False
     lower, higher = sorted(values, key=np.median)
-    overlap = np.quantile(higher, 0.25) <= lower.max()
-    return bool(overlap and part and -1.5 < whole / part < 0.5)
+    return bool(np.quantile(higher, 0.25) <= lower.max())
 
 
-def _is_large(base: Side, new: Side, metric: Metric, size: float) -> bool:
-    """The pattern of the waves does not move the whole latency far. If that moved far, its parts are believed too."""
-    latency = _size(base, new, Metric(LATENCY, "p50"))
-    with_latency = metric.tag in (TTFT, ITL) and abs(latency) >= LARGE and size / latency >= FAIR_PART
-    return abs(size) >= LARGE or with_latency
-
-
-def _more_waves(base: Side, new: Side, metric: Metric, size: float, is_large: bool) -> float:
-    """How many times longer the runs must be for a change of this size to mean something; 0 if it does."""
-    waves = min(base.waves, new.waves)
-    if waves < MANY_WAVES and _only_the_split_moved(base, new, metric, size):
-        return MANY_WAVES / waves
-    if is_large or not 0 < abs(size) < ONE_WAVE / waves:
+def _waves_to_rule_out_a_pattern(base: Side, new: Side, metric: Metric, size: float) -> int:
+    """0 if another pattern of waves cannot explain the change."""
+    if metric.tag not in PARTS or abs(size) >= NEARLY_DOUBLE or base.is_repeated or new.is_repeated:
         return 0
-    return ONE_WAVE / abs(size) / waves
+    if not base.runs[0].closed_loop or not _overlap(base, new, metric):
+        return 0
+    first, whole = (new.mean(Metric(tag)) - base.mean(Metric(tag)) for tag in (TTFT, LATENCY))
+    part = first if metric.tag == TTFT else whole - first
+    if part and -1.5 < whole / part < 0.5:  # the other part made up for it
+        return MANY_WAVES
+    # The pattern decides how many requests have their decoding stalled by another's prefill.
+    return FEW_WAVES if metric.tag == ITL else 0
+
+
+def _more_waves(base: Side, new: Side, metric: Metric, size: float) -> float:
+    """How many times longer the runs must be for a change of this size to mean something; 0 if it does."""
+    needed: float = _waves_to_rule_out_a_pattern(base, new, metric, size)
+    # The slowest requests are often those of a single wave, so a tail moves twice as far.
+    is_tail = metric.share_above is not None and metric.share_above <= 0.1
+    if 0 < abs(size) < (NEARLY_DOUBLE if is_tail else LARGE):
+        needed = max(needed, (2 if is_tail else 1) * ONE_WAVE / abs(size))
+    times = needed / min(base.waves, new.waves)
+    return times if times > 1 else 0
+
+
+def _moved_with_the_latency(base: Side, new: Side, metric: Metric, size: float) -> bool:
+    """No pattern of waves moves the whole latency far. If that did change, so did a part that went with it."""
+    median = Metric(LATENCY, "p50")
+    if metric.tag not in PARTS or not abs(whole := _size(base, new, median)) >= LARGE:
+        return False
+    return size / whole >= FAIR_PART and difference_of(base, new, median, LARGE_CONFIDENCE).is_real
 
 
 def _of_errors(base: Side, new: Side, confidence: float) -> Difference:
@@ -139,12 +151,13 @@ def difference_of(base: Side, new: Side, metric: Metric, confidence: float) -> D
     _, low, high = spread = intervals.difference(before, after)
     if not math.isfinite(size := _size(base, new, metric)):
         return found._replace(low=low, high=high, is_real=low > 0 or high < 0)
-    is_large = _is_large(base, new, metric, size)
-    if shift := _shift(base, new, metric, min(confidence, LARGE_CONFIDENCE) if is_large else confidence):
+    if shift := _shift(base, new, metric, min(confidence, LARGE_CONFIDENCE) if abs(size) >= LARGE else confidence):
         _, low, high = _narrowed(spread, shift, metric, found.base)
-    if more_waves := _more_waves(base, new, metric, size, is_large):
+    if _moved_with_the_latency(base, new, metric, size):
+        low, high = (max(low, 0), high) if size > 0 else (low, min(high, 0))
+    elif more_waves := _more_waves(base, new, metric, size):
         return found._replace(low=min(low, 0), high=max(high, 0), more_waves=more_waves)
-    if low <= 0 <= high:
+    elif low <= 0 <= high:
         return found._replace(low=low, high=high)
     # It did change, but another pattern of waves would have changed it by another amount.
     margin = min(ONE_WAVE / min(base.waves, new.waves), abs(size), LARGE)
