@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import msgspec
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import prony
 from prony._commands.compare import main
@@ -66,7 +68,7 @@ def test_another_pattern_of_waves_is_no_change_but_twice_the_time_is():
 
 def test_more_stalled_requests_are_no_change_in_a_few_waves():
     few, many = (np.tile([12.0] * (8 - stalled) + [18.0] * stalled, 4) for stalled in (1, 6))
-    base, new = (noise["side_of"](np.ones(32), gaps / 20, 8, 1, np.ones(32, bool)) for gaps in (few, many))
+    base, new = (noise["side_of"](np.full(32, 6), gaps / 20, 8, 1, np.ones(32, bool)) for gaps in (few, many))
     assert gate(base, new, "itl.p50>+10%").result == "inconclusive"
 
 
@@ -99,6 +101,20 @@ def test_a_few_more_errors_are_inconclusive():
 def test_a_healthy_server_is_not_worse_than_one_that_rejects_most_requests():
     pair = gate(steady(48, 34, slowness=0.3), steady(48, seed=1), MEDIAN)
     assert (pair.checks[0].result, "worse" in {change.verdict for change in pair.changes}) == ("inconclusive", False)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(1, 40), st.sampled_from([0, 1e-9, 1, 1e9]), st.floats(0, 1)), min_size=2, max_size=2)
+)
+def test_any_two_runs_get_a_result_that_agrees_with_its_words(shapes):
+    sides = [
+        noise["side_of"](np.full(count, first), np.ones(count), 1, 1, np.arange(count) <= count * share_ok)
+        for count, first, share_ok in shapes
+    ]
+    pair = gate(*sides, "ttft.p50>=+10%,ttft.p99>+0ms,latency.mean>500,throughput<+5%,errors>0%")
+    assert pair.answer.startswith("The gate failed") == (not all(check.passed for check in pair.checks))
+    assert np.isfinite([end for row in pair.changes for end in (row.low, row.high) if end is not None]).all()
 
 
 def test_the_count_that_is_asked_for_settles_it():
@@ -177,8 +193,8 @@ def test_an_incomplete_run_fails_the_gate_on_either_side(tmp_path):
     assert prony.compare(whole, cut).answer.startswith(f"{cut} is incomplete.")
 
 
-def checked(**settings):
-    return check(benchmark_from_document({"model": "m", "endpoint": {"probe": False}, **settings}))
+def checked(**keys):
+    return check(benchmark_from_document({"model": "m", "endpoint": {"probe": False}, **keys}))
 
 
 @pytest.mark.parametrize(

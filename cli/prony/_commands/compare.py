@@ -45,7 +45,7 @@ def _print_junit(found: Comparison) -> None:
     suites: dict[str, list[Check]] = {}
     for pair in found.comparisons:
         figures = [
-            Check(row[0], "skip" if change.result == "inconclusive" else "pass", " ".join(row[1:]))
+            Check(row[0], "skip" if change.result == "inconclusive" else "pass", " ".join(row[1:]).rstrip())
             for change, row in zip(pair.changes, rows_of(pair)[1:], strict=True)
         ]
         suites[f"{pair.new} against {pair.base}"] = [*_cases(pair.checks), *figures]
@@ -66,7 +66,7 @@ def _print_markdown(found: Comparison) -> None:
 def _print_tables(found: Comparison) -> None:
     for pair in found.comparisons:
         terminal.print_heading(f"{pair.new} against {pair.base}")
-        terminal.print_table(rows_of(pair), text_columns=[0, -1])
+        terminal.print_table(rows_of(pair), text_columns=[0, 5, 6])
         terminal.print_facts(_facts(pair, found.confidence))
         terminal.print_answer(pair.answer)
     if found.comparisons[1:] or found.missing:

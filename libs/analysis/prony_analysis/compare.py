@@ -192,7 +192,7 @@ def compare_folders(
 
 
 def rows_of(pair: Pair) -> list[list[str]]:
-    rows = [["", "base", "new", "change", "interval", ""]]
+    rows = [["", "base", "new", "change", "interval", "", ""]]
     for change in pair.changes:
         metric = Metric(change.metric, change.statistic)
         interval = "" if change.low is None else f"{signed(change, change.low)} to {signed(change, change.high)}"
@@ -204,6 +204,7 @@ def rows_of(pair: Pair) -> list[list[str]]:
                 signed(change, change.change),
                 interval,
                 word_for(change),
+                f"needs {change.requests_needed:,} requests" if change.requests_needed else "",
             ]
         )
-    return rows
+    return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]

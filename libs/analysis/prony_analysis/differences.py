@@ -70,9 +70,8 @@ def _shift(base: Side, new: Side, metric: Metric, confidence: float) -> Estimate
     return intervals.shift(before, after, confidence)
 
 
-def _narrowed(own: Estimate, shift: Estimate, metric: Metric, base: float) -> Estimate:
+def _narrowed(own: Estimate, shift: Estimate, metric: Metric, base: float, size: float) -> Estimate:
     """Narrows a difference's own interval by the shift of the middle half."""
-    size = math.log1p(own.value / base)
     margin = min(shift.high - shift.value, WIDEST)
     low = base * math.expm1(min(size, shift.value) - margin)
     high = base * math.expm1(max(size, shift.value) + margin)
@@ -152,7 +151,7 @@ def difference_of(base: Side, new: Side, metric: Metric, confidence: float) -> D
     if not math.isfinite(size := _size(base, new, metric)):
         return found._replace(low=low, high=high, is_real=low > 0 or high < 0)
     if shift := _shift(base, new, metric, min(confidence, LARGE_CONFIDENCE) if abs(size) >= LARGE else confidence):
-        _, low, high = _narrowed(spread, shift, metric, found.base)
+        _, low, high = _narrowed(spread, shift, metric, found.base, size)
     if _moved_with_the_latency(base, new, metric, size):
         low, high = (max(low, 0), high) if size > 0 else (low, min(high, 0))
     elif more_waves := _more_waves(base, new, metric, size):
@@ -196,6 +195,6 @@ def requests_to_settle(
 
 def _rounded_up(count: float) -> int:
     """To one significant digit, since it is a rough figure."""
-    count = min(count, MOST_REQUESTS)
+    count = min(max(count, 1), MOST_REQUESTS)
     step: int = 10 ** math.floor(math.log10(count))
     return math.ceil(count / step) * step

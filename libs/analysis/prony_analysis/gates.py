@@ -14,6 +14,8 @@ from prony_common.checks import Check
 
 # The chance that noise takes some rule's figure past zero, in the direction that fails it.
 FALSE_ALARMS = 0.025
+# Stands in for a base of zero, of which any rise is a large share.
+TINY = 1e-12
 NO_MORE_ERRORS = "errors do not rise"
 WHOLE_RUNS = "the runs are whole"
 NOTHING_MISSING = "nothing is missing"
@@ -50,7 +52,7 @@ def _inconclusive(name: str, detail: str, needed: int | None, require_conclusive
 
 def _limit(rule: Target, base: float) -> float:
     """As a difference from `base`."""
-    return rule.limit * abs(base) if rule.of == "relative" else rule.limit
+    return rule.limit * (abs(base) or TINY) if rule.of == "relative" else rule.limit
 
 
 def _against_its_limit(new: Side, rule: Target, confidence: float) -> Difference:
@@ -95,7 +97,7 @@ def check_rule(
     if is_past and (found.is_real or found.low is None or not is_on_a_change or rule.holds(0)):
         return GateCheck(rule.text, "fail", detail, result="changed")
     if not rule.limit:  # no interval can show that a change is not above zero at all
-        least = ERRORS_RISE if metric.unit == "%" else SMALLEST_CHANGE * abs(found.base) or 1e-9
+        least = ERRORS_RISE if metric.unit == "%" else SMALLEST_CHANGE * (abs(found.base) or TINY)
         rule = rule._replace(limit=least if rule.operator.startswith(">") else -least)
     ends = [end for end in (found.low, found.high) if end is not None]
     if not is_past and ends and not any(map(rule.holds, ends)):
