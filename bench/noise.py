@@ -11,6 +11,7 @@ from prony_analysis.runs import Run
 from prony_analysis.targets import parse_targets
 from prony_common.files import file_names
 
+PAIRS = 300
 SLOTS = 8
 TOKENS = 50
 RULES = "ttft.p50>+10%,itl.p50>+10%,latency.mean>+10%,throughput<-10%"
@@ -126,6 +127,6 @@ def print_long_runs(pairs):
 
 
 if __name__ == "__main__":
-    print_short_runs(1000)
+    print_short_runs(PAIRS)
     print()
-    print_long_runs(1000)
+    print_long_runs(PAIRS)

@@ -96,13 +96,13 @@ class Side:
 
     @cached_property
     def waves(self) -> float:
-        """How many times over the requests in flight were replaced, in all repeats."""
+        """How many times over the requests in flight were replaced, in all repeats. A wave has two requests or more."""
         if not self.requests or not self.requests.ok.any():
             return np.inf
         ok = self.requests.ok
         latency = (self.requests.end - self.requests.start)[ok].mean()
         span = self.requests.end[ok].max() - self.requests.start[ok].min()
-        return len(self.runs) * float(span / latency) if latency > 0 else np.inf
+        return len(self.runs) * float(min(span / latency, ok.sum() / 2)) if latency > 0 else np.inf
 
     def values(self, metric: Metric) -> Floats:
         return np.array([value for run in self.runs if (value := _value(run, metric)) is not None])
