@@ -28,7 +28,7 @@ PARTS = (TTFT, ITL)
 LARGE = math.log(1.4)
 NEARLY_DOUBLE = math.log(1.8)
 WIDEST = math.log(1e9)
-# Noise seldom makes a large change, so this is evidence enough, however many figures are compared. One side has 95%.
+# A few waves or repeats can never give strong evidence, so for a large change this is enough. One side has 95%.
 LARGE_CONFIDENCE = 0.90
 # The middle half vouches for a figure only if it moved by this part of the figure's change.
 FAIR_PART = 0.25
@@ -118,12 +118,12 @@ def _more_waves(base: Side, new: Side, metric: Metric, size: float) -> float:
     return times if times > 1 else 0
 
 
-def _moved_with_the_latency(base: Side, new: Side, metric: Metric, size: float) -> bool:
+def _moved_with_the_latency(base: Side, new: Side, metric: Metric, size: float, confidence: float) -> bool:
     """No pattern of waves moves the whole latency far. If that did change, so did a part that went with it."""
     median = Metric(LATENCY, "p50")
     if metric.tag not in PARTS or not abs(whole := _size(base, new, median)) >= LARGE:
         return False
-    return size / whole >= FAIR_PART and difference_of(base, new, median, LARGE_CONFIDENCE).is_real
+    return size / whole >= FAIR_PART and difference_of(base, new, median, confidence).is_real
 
 
 def _of_errors(base: Side, new: Side, confidence: float) -> Difference:
@@ -150,9 +150,11 @@ def difference_of(base: Side, new: Side, metric: Metric, confidence: float) -> D
     _, low, high = spread = intervals.difference(before, after)
     if not math.isfinite(size := _size(base, new, metric)):
         return found._replace(low=low, high=high, is_real=low > 0 or high < 0)
-    if shift := _shift(base, new, metric, min(confidence, LARGE_CONFIDENCE) if abs(size) >= LARGE else confidence):
+    is_thin = min(base.waves, new.waves) < FEW_WAVES or base.is_repeated or new.is_repeated
+    level = min(confidence, LARGE_CONFIDENCE) if is_thin and abs(size) >= LARGE else confidence
+    if shift := _shift(base, new, metric, level):
         _, low, high = _narrowed(spread, shift, metric, found.base, size)
-    if _moved_with_the_latency(base, new, metric, size):
+    if _moved_with_the_latency(base, new, metric, size, confidence):
         low, high = (max(low, 0), high) if size > 0 else (low, min(high, 0))
     elif more_waves := _more_waves(base, new, metric, size):
         return found._replace(low=min(low, 0), high=max(high, 0), more_waves=more_waves)

@@ -116,12 +116,19 @@ def share_of(share: float, count: float, confidence: float) -> Estimate:
     return Estimate(share, centre - margin, centre + margin)
 
 
-def level_of(series: Floats) -> Level:
-    """The mean of the middle half of the logarithms, with Yuen's error. A cold start or a few stalls do not move it."""
+def level_of(series: Floats, wave: float) -> Level:
+    """The mean of the middle half of the logarithms, with Yuen's error. A cold start or a few stalls do not move it.
+
+    `wave` is how many requests are in flight together, and so are expected to be alike.
+    """
     logs = np.log(series)
     quarter = len(logs) // 4
     middle = np.sort(logs)[quarter : len(logs) - quarter]
-    error, freedom = standard_error(logs.clip(middle[0], middle[-1]))
+    clipped = logs.clip(middle[0], middle[-1])
+    error, freedom = standard_error(clipped)
+    # A level that wanders from wave to wave, as a queue does, may wander farther than one run shows.
+    correlation_time = len(logs) * error**2 / (float(clipped.var()) or 1)
+    error *= max(1, correlation_time / wave)
     return Level(float(middle.mean()), error * len(logs) / len(middle), freedom, len(logs))
 
 

@@ -136,5 +136,5 @@ class Side:
         series = self.requests.known(LATENCY if follows_latency else metric.tag)
         if len(series) < FEWEST_VALUES or series.min() <= 0:
             return None
-        level = intervals.level_of(series)
+        level = intervals.level_of(series, max(2, len(series) / self.waves))
         return level._replace(value=-level.value) if follows_latency else level
