@@ -7,7 +7,7 @@ from prony._arguments import Parser
 from prony._commands import ncu as _ncu
 from prony._output import terminal
 from prony._output.notes import note
-from prony_analysis.compare import Comparison, Pair, compare_folders, rows_of
+from prony_analysis.compare import Comparison, Pair, compare_folders, rows_of, table_of
 from prony_analysis.gates import GateCheck
 from prony_common.checks import Check
 from prony_common.errors import UsageError
@@ -32,7 +32,12 @@ def _check_facts(checks: list[GateCheck]) -> Iterator[tuple[str, str]]:
 
 def _facts(pair: Pair, confidence: float) -> list[tuple[str, str]]:
     method = f"{confidence:.0%} for all rows together, from the spread between {pair.method}"
-    return [("Intervals", method), *(("Warning", text) for text in pair.warnings), *_check_facts(pair.checks)]
+    return [
+        ("Intervals", method),
+        *(("" if number else "Server", text) for number, text in enumerate(pair.server_changes)),
+        *(("Warning", text) for text in pair.warnings),
+        *_check_facts(pair.checks),
+    ]
 
 
 def _cases(checks: list[GateCheck]) -> list[Check]:
@@ -58,7 +63,7 @@ def _print_markdown(found: Comparison) -> None:
     if found.comparisons[1:] or found.missing:
         print(f"**{markdown_text(found.answer)}**\n")
     parts = (
-        terminal.markdown(pair.answer, rows_of(pair), _facts(pair, found.confidence)) for pair in found.comparisons
+        terminal.markdown(pair.answer, table_of(pair), _facts(pair, found.confidence)) for pair in found.comparisons
     )
     print("\n".join(parts), end="")
 
@@ -66,7 +71,7 @@ def _print_markdown(found: Comparison) -> None:
 def _print_tables(found: Comparison) -> None:
     for pair in found.comparisons:
         terminal.print_heading(f"{pair.new} against {pair.base}")
-        terminal.print_table(rows_of(pair), text_columns=[0, 5, 6])
+        terminal.print_table(table_of(pair), text_columns=[0, 5, 6])
         terminal.print_facts(_facts(pair, found.confidence))
         terminal.print_answer(pair.answer)
     if found.comparisons[1:] or found.missing:

@@ -10,7 +10,7 @@ from prony._output.ncu import answer_of, comparison_rows, kernel_rows
 from prony._output.search import search_rows
 from prony._output.sweep import sweep_rows
 from prony_analysis import charts
-from prony_analysis.compare import Side, compare_pair, rows_of
+from prony_analysis.compare import Side, compare_pair, table_of
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.requests import Requests, read_requests
 from prony_analysis.runs import Run, find_runs
@@ -56,7 +56,7 @@ def _comparisons(given: dict[str, Points]) -> Iterator[Section]:
     ]
     for base, new in pairs[:MOST_DETAILED]:
         pair = compare_pair(base, new, [], CONFIDENCE)
-        yield {"pair": pair, "rows": rows_of(pair), "chart": charts.changes(pair)}
+        yield {"pair": pair, "rows": table_of(pair), "chart": charts.changes(pair)}
 
 
 def _overview(runs: dict[str, Run]) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -11,17 +12,30 @@ from prony_analysis.comparability import doubts, same_runs, unlike
 from prony_analysis.differences import difference_of
 from prony_analysis.gates import GateCheck
 from prony_analysis.pairing import pair_up
+from prony_analysis.servers import changed_settings
 from prony_analysis.sides import COMPARED, Side
 from prony_analysis.targets import ERRORS, Metric, Target, parse_targets
 from prony_common.errors import UsageError
 
-__all__ = ["Change", "Comparison", "Pair", "Side", "compare_folders", "compare_pair", "rows_of"]
+__all__ = ["Change", "Comparison", "Pair", "Side", "compare_folders", "compare_pair", "rows_of", "table_of"]
 
 THE_GATE = "The gate"
+SERVER_FIGURES = ("server_queue_time", "prefix_cache_hit_rate")
+
+
+class Condition(Struct):
+    """A figure of the server's that may explain a change. It is not judged. None is a figure that was not seen."""
+
+    metric: str
+    base: float | None
+    new: float | None
 
 
 class Pair(Struct, kw_only=True):
-    """`result` is that of the gate's checks, or without a gate that of the figures."""
+    """`result` is that of the gate's checks, or without a gate that of the figures.
+
+    `server_changes` are the differences in what the servers said of themselves.
+    """
 
     base: str
     new: str
@@ -31,6 +45,8 @@ class Pair(Struct, kw_only=True):
     warnings: list[str]
     answer: str
     result: Result
+    server_changes: list[str]
+    conditions: list[Condition]
 
 
 class Comparison(Struct, kw_only=True):
@@ -59,6 +75,15 @@ def _metrics(base: Side, new: Side, rules: list[Target]) -> list[Metric]:
     wanted = dict.fromkeys([*COMPARED, *(rule.metric for rule in rules)])
     metrics = [metric for metric in wanted if len(base.values(metric)) and len(new.values(metric))]
     return [metric for metric in metrics if metric.unit != "%" or base.values(metric).any() or new.values(metric).any()]
+
+
+def _conditions(base: Side, new: Side) -> list[Condition]:
+    def mean(side: Side, tag: str) -> float | None:
+        known = [value for run in side.runs if (value := Metric(tag).of(run.summary)) is not None]
+        return fmean(known) if known else None
+
+    conditions = [Condition(tag, mean(base, tag), mean(new, tag)) for tag in SERVER_FIGURES]
+    return [each for each in conditions if (each.base, each.new) != (None, None)]
 
 
 def _warnings(base: Side, new: Side, metrics: list[Metric], survivors: Survivors) -> list[str]:
@@ -121,6 +146,8 @@ def compare_pair(
         warnings=_warnings(base, new, metrics, survivors),
         answer=_answer(base, new, changes, checks, survivors, subject),
         result=_overall(checks or changes),
+        server_changes=changed_settings(base.runs[-1].summary, new.runs[-1].summary),
+        conditions=_conditions(base, new),
     )
 
 
@@ -208,3 +235,13 @@ def rows_of(pair: Pair) -> list[list[str]]:
             ]
         )
     return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]
+
+
+def table_of(pair: Pair) -> list[list[str]]:
+    """The changes, and below them the server's figures."""
+    rows = rows_of(pair)
+    for each in pair.conditions:
+        metric = Metric(each.metric)
+        values = ["not seen" if value is None else metric.show(value) for value in (each.base, each.new)]
+        rows.append([metric.title, *values, *[""] * (len(rows[0]) - 3)])
+    return rows

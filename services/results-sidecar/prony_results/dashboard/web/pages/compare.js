@@ -34,11 +34,19 @@ function figures({ jobs, pairs, confidence }, metrics) {
   ], rows));
 }
 
+function conditions({ jobs }, labels) {
+  const rows = [["Queue time", "server_queue_time_ms", "ms"], ["Prefix cache hits", "prefix_cache_hit_percent", "%"]]
+    .filter(([, key]) => jobs.some((job) => job.figures[key] != null));
+  const cell = (job) => ([, key, unit]) => (job.figures[key] == null ? "not seen" : withUnit(job.figures[key], unit));
+  return rows.length > 0 && card("In the server", table([["Mean", ([title]) => title], ...jobs.map((job, place) => [labels[place], cell(job), "number"])], rows));
+}
+
 function comparison(found, metrics) {
   const { pairs, settings, distributions } = found, labels = [pairs[0].base, ...pairs.map((pair) => pair.new)];
   return [
     pairs.map((pair) => notice(toneOf(pair), h("p.answer", pair.answer), ...pair.warnings.map((each) => h("small", each)))),
     figures(found, metrics),
+    conditions(found, labels),
     card("Differences in settings", Object.keys(settings).length
       ? table([["Setting", ([name]) => name, "mono"], ...labels.map((label, place) => [label, ([, values]) => values[place] || "–", "mono"])], Object.entries(settings))
       : h("p.quiet", "They were run with the same settings.")),
