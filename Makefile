@@ -27,9 +27,11 @@ test-cluster: .venv/.installed-dev
 		PRONY_TEST_RELEASED_CHART="$(RELEASED_CHART)" PRONY_TEST_RELEASED_IMAGE="$(RELEASED_IMAGE)" \
 		$(BIN)/pytest -q tests/cluster
 
-# Installs and runs NVIDIA Dynamo. VLLM, OLLAMA and ROUTER each take a command that starts that server: docs/explain.md.
+# Installs and runs NVIDIA Dynamo. VLLM, OLLAMA, TRANSFORMERS and ROUTER each take a command that starts that server.
+# Real models need the cores to themselves.
 test-servers: .venv/.installed-dev nats
-	PRONY_TEST_VLLM="$(VLLM)" PRONY_TEST_OLLAMA="$(OLLAMA)" PRONY_TEST_ROUTER="$(ROUTER)" $(BIN)/pytest -q tests/servers $(ARGS)
+	PRONY_TEST_VLLM="$(VLLM)" PRONY_TEST_OLLAMA="$(OLLAMA)" PRONY_TEST_TRANSFORMERS="$(TRANSFORMERS)" \
+		PRONY_TEST_ROUTER="$(ROUTER)" $(BIN)/pytest -q -n $(if $(VLLM)$(OLLAMA)$(TRANSFORMERS),0,2) tests/servers $(ARGS)
 
 # Needs an NVIDIA GPU, nvcc, ncu and the right to read the GPU's counters.
 test-gpu: .venv/.installed-dev
@@ -47,6 +49,7 @@ bench: .venv/.installed .tools/aiperf/bin/aiperf nats
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/capacity.py
 	$(BIN)/python bench/noise.py
+	$(BIN)/python bench/gates.py
 	$(BIN)/python bench/causes.py
 
 proto: .venv/.installed-dev

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 
 
-def recorded(reporter, name):
+def first_tries(reporter):
+    """What each test recorded first under each name."""
     reports = [*reporter.stats.get("passed", []), *reporter.stats.get("failed", [])]
-    return [value for report in reports for key, value in report.user_properties if key == name]
+    return [dict(reversed(report.user_properties)) for report in reports]
 
 
 def cause_rows(cases):
@@ -24,11 +25,15 @@ def cause_rows(cases):
 
 
 def pytest_terminal_summary(terminalreporter):
+    tries = first_tries(terminalreporter)
     lines = ["| Cause | Servers | Right, tuned | Right, unseen | Other findings |", "|---|---|--:|--:|---|"]
-    lines += cause_rows(recorded(terminalreporter, "case"))
+    lines += cause_rows([*each["case"], each.get("findings", ["no result"])] for each in tries if "case" in each)
     lines += ["", "| Cause | Advice | Figure | Before | After |", "|---|---|---|--:|--:|"]
-    for cause, advice, figure, old, new in sorted(recorded(terminalreporter, "remedy")):
+    for cause, advice, figure, old, new in sorted(each["remedy"] for each in tries if "remedy" in each):
         lines.append(f"| {cause} | {advice} | {figure.removesuffix('+')} | {old:,.1f} | {new:,.1f} |")
-    for part, prony_ms, server_ms in recorded(terminalreporter, "part"):
-        lines.append(f"{part}: {prony_ms:,.1f} ms in the breakdown, {server_ms:,.1f} ms by vLLM")
+    for each in tries:
+        for part in each.keys() & {"queue", "prefill", "decode"}:
+            lines.append(
+                "{} {}: {:,.1f} ms in the breakdown, {:,.1f} ms by vLLM".format(each["case"], part, *each[part])
+            )
     terminalreporter.write_line("\n".join(lines))

@@ -17,7 +17,7 @@ from support.processes import ROOT, descendants, fetch, until
 START_LIMIT_S = 900  # a first start installs the server
 COMMANDS = {
     "dynamo": os.environ.get("PRONY_TEST_DYNAMO") or str(ROOT / "scripts" / "dynamo"),
-    **{name: os.environ.get(f"PRONY_TEST_{name.upper()}") for name in ("vllm", "ollama", "router")},
+    **{name: os.environ.get(f"PRONY_TEST_{name.upper()}") for name in ("vllm", "ollama", "router", "transformers")},
 }
 
 

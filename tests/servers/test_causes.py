@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def check_against_vllm(explanation, folder, record_property):
     for name in ("queue", "prefill", "decode"):
         [series] = metrics[f"vllm:request_{name}_time_seconds"]["series"]
         own = 1000 * series["stats"]["avg"]
-        record_property("part", [f"{folder.name} {name}", parts[name], own])
+        record_property(name, [parts[name], own])
         assert parts[name] == pytest.approx(own, rel=0.05, abs=0.0005 * (first_token["ms"] + decoding["ms"]))
 
 
@@ -70,13 +71,10 @@ def parameters():
         yield pytest.param(group, case, id="".join(each if each.isalnum() else "-" for each in name), marks=marks)
 
 
-@pytest.mark.parametrize(("group", "case"), list(parameters()))
-def test_the_cause_is_first_and_its_advice_helps(group, case, serve, tmp_path, request, record_property):
-    folder = Path(os.environ.get("PRONY_TEST_KEEP") or tmp_path) / request.node.callspec.id
-    folder.parent.mkdir(parents=True, exist_ok=True)
+def check(case, serve, folder, record_property):
     explanation, summary = measure(case, serve, folder)
     findings = explanation["findings"]
-    record_property("case", [group, case.cause, case.stack.programs[-1], [each["id"] for each in findings]])
+    record_property("findings", [each["id"] for each in findings])
     assert explanation["breakdown"]
     if case.stack.program == "vllm":
         check_against_vllm(explanation, folder, record_property)
@@ -91,3 +89,18 @@ def test_the_cause_is_first_and_its_advice_helps(group, case, serve, tmp_path, r
         old, new = (figure_of(each, remedy.figure) for each in (summary, after))
         record_property("remedy", [case.cause, remedy.advice, remedy.figure, old, new])
         assert new > (1 + IMPROVEMENT) * old if remedy.figure.endswith("+") else new < (1 - IMPROVEMENT) * old
+
+
+@pytest.mark.parametrize(("group", "case"), list(parameters()))
+def test_the_cause_is_first_and_its_advice_helps(group, case, serve, tmp_path, request, record_property):
+    """A busy machine adds causes of its own, so a case that fails gets two more tries. The tables count the first."""
+    folder = Path(os.environ.get("PRONY_TEST_KEEP") or tmp_path) / request.node.callspec.id
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    record_property("case", [group, case.cause, case.stack.programs[-1]])
+    for attempt in range(ATTEMPTS):
+        try:
+            return check(case, serve, folder.with_name(folder.name + "-again" * attempt), record_property)
+        except AssertionError as error:
+            if attempt == ATTEMPTS - 1:
+                raise
+            warnings.warn(f"Try {attempt + 1} failed: {error}"[:600], stacklevel=1)

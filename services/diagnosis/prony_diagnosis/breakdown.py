@@ -1,15 +1,20 @@
 """Divides the time of a mean request among its parts, as far as the servers' clocks and the streams show them."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 from prony_analysis.targets import number
 from prony_analysis.timeline import Track
 from prony_common.stages import PART_TITLES, PartName, Stage, StagePart
-from prony_diagnosis.evidence import LATENCY, TTFT, Evidence
+
+if TYPE_CHECKING:
+    from prony_diagnosis.evidence import Evidence
 
 Times = dict[PartName, float | None]
 """In ms. None is a part that cannot be seen."""
 
+TTFT = "time_to_first_token"
 SMALL_SHARE = 0.005
 OTHER_TRAFFIC = 1.25
 
@@ -134,7 +139,7 @@ def _stage(name: Literal["first_token", "decode", "request"], title: str, total:
 
 
 def breakdown_of(evidence: Evidence) -> list[Stage]:
-    latency = evidence.figure(LATENCY)
+    latency = evidence.figure("request_latency")
     if latency <= 0:
         return []
     if has_other_traffic(evidence, evidence.servers.doing("prefill") or evidence.servers.gateways):

@@ -6,7 +6,6 @@ from prony_analysis.servers import FULL
 from prony_analysis.targets import number
 from prony_analysis.timeline import Track
 from prony_common.findings import Finding
-from prony_diagnosis.breakdown import breakdown_of, times_in
 from prony_diagnosis.evidence import (
     INPUT,
     ITL,
@@ -121,7 +120,7 @@ def _queueing_in_streams(evidence: Evidence) -> Finding | None:
     ):
         return None
     firm = in_flight >= 1.4 * streaming
-    if times_in(breakdown_of(evidence)).get("network", 0) >= 0.5 * evidence.figure(TTFT):
+    if evidence.times.get("network", 0) >= 0.5 * evidence.figure(TTFT):
         title = "Requests queue before they reach the engine"
         step = f"Raise the limit of the gateway in front of it{advice.hint('queue_limit')}, or lower the load."
     elif servers.reporting("waiting", servers.engines) and limit and not at_limit:

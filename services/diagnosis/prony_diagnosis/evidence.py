@@ -11,7 +11,9 @@ from prony_analysis.runs import Run
 from prony_analysis.servers import Servers
 from prony_analysis.timeline import Floats, Timeline
 from prony_common.findings import Finding
+from prony_common.stages import Stage
 from prony_diagnosis.advice import Advice
+from prony_diagnosis.breakdown import breakdown_of, times_in
 from prony_diagnosis.pauses import Pauses, pauses_of
 
 TTFT = "time_to_first_token"
@@ -62,6 +64,14 @@ class Evidence:
         read_share = min(1, requests.ok.sum() / max(1, self.figure("request_count")))
         preemptions = round((self.preemptions or 0) * read_share)
         return pauses_of(requests, requests.metrics[TTFT], requests.metrics[INPUT], preemptions)
+
+    @cached_property
+    def breakdown(self) -> list[Stage]:
+        return breakdown_of(self)
+
+    @cached_property
+    def times(self) -> dict[str, float]:
+        return times_in(self.breakdown)
 
     def own_pace(self, tag: str) -> Floats:
         """A metric of each request. Its ITL is taken without what other requests' prefills added."""

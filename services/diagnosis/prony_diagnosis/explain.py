@@ -11,7 +11,7 @@ from prony_analysis.targets import number
 from prony_common.findings import Finding
 from prony_common.stages import Stage
 from prony_diagnosis import caching, capacity, failures, gpus, measurement, phases, replicas, variation
-from prony_diagnosis.breakdown import breakdown_of, has_other_traffic
+from prony_diagnosis.breakdown import has_other_traffic
 from prony_diagnosis.evidence import MIN_SAMPLES, Evidence
 
 MODULES = (failures, capacity, phases, caching, variation, replicas, gpus, measurement)
@@ -111,5 +111,5 @@ def explain(run: Run) -> Explanation:
     evidence = Evidence(run)
     found = sorted(filter(None, (rule(evidence) for rule in RULES)), key=lambda finding: -finding.score)
     findings = _consistent(found)
-    breakdown = breakdown_of(evidence)
+    breakdown = evidence.breakdown
     return Explanation(findings, list(_caveats(evidence)), _answer(findings, breakdown), breakdown, _server_words(run))

@@ -4,7 +4,6 @@ import numpy as np
 
 from prony_analysis.targets import number
 from prony_common.findings import Finding
-from prony_diagnosis.breakdown import breakdown_of, times_in
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, TTFT, Evidence, finding, median, quantile
 
 AFTER_PREFILL = ("kv_transfer", "decode_queue", "handover")
@@ -36,7 +35,7 @@ def _best_ttft_ms(evidence: Evidence) -> float:
 
 def prefill_fills_the_engine(evidence: Evidence) -> bool:
     """Whether prefill takes most of the time in which a request holds a place in the batch."""
-    times = times_in(breakdown_of(evidence))
+    times = evidence.times
     if evidence.servers.disaggregated:
         return sum(times.get(part, 0) for part in AFTER_PREFILL) < 0.5 * evidence.figure(TTFT)
     servers = evidence.servers
@@ -57,7 +56,7 @@ def prefill_bound(evidence: Evidence) -> Finding | None:
     if not evidence.streamed or (evidence.figure("usage_reasoning_tokens") and not reasoning_is_shown):
         return None  # decoding then also passes before the first token
     servers = evidence.servers
-    times = times_in(breakdown_of(evidence))
+    times = evidence.times
     ttft = evidence.figure(TTFT)
     best = _best_ttft_ms(evidence)
     elsewhere = sum(times.get(part, 0) for part in ("network", *AFTER_PREFILL))
@@ -103,7 +102,7 @@ def _step_under_light_load(evidence: Evidence) -> tuple[float, float, float] | N
 
 
 def decode_bound(evidence: Evidence) -> Finding | None:
-    times = times_in(breakdown_of(evidence))
+    times = evidence.times
     if "steady" not in times or not evidence.figure(ITL):
         return None
     disaggregated = evidence.servers.disaggregated
