@@ -59,6 +59,14 @@ def _comparisons(given: dict[str, Points]) -> Iterator[Section]:
         yield {"pair": pair, "rows": table_of(pair), "chart": charts.changes(pair)}
 
 
+def _unpaired(given: dict[str, Points]) -> list[str]:
+    """The points of one sweep that another lacks. A search's trials are never compared."""
+    sweeps = {name: points for name, points in given.items() if len(points) > 1 and "search_iter" not in min(points)}
+    every = dict.fromkeys(point for points in sweeps.values() for point in points)
+    lacking = {name: [point for point in every if point not in points] for name, points in sweeps.items()}
+    return [f"{name} lacks {', '.join(points)}." for name, points in lacking.items() if points]
+
+
 def _overview(runs: dict[str, Run]) -> list[list[str]]:
     summaries = [run.summary for run in runs.values()]
     columns = {title: metric for title, metric in KEY_METRICS.items() if any(map(metric.of, summaries))}
@@ -138,6 +146,7 @@ def render(paths: list[Path]) -> str:
         overview=runs and _overview(runs),
         sweeps=[_series(name, points) for name, points in series.items()],
         comparisons=list(_comparisons(given)),
+        unpaired=_unpaired(given),
         distributions=charts.distributions(overlaid),
         details=details,
         left_out=len(runs) - len(details),
