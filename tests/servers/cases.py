@@ -277,7 +277,7 @@ TUNED = [
         "vLLM",
         vllm(SMALL_CACHE),
         load(6, 16, 60, 12, IGNORE_EOS),
-        Remedy("--num-gpu-blocks-override, now 288", LATENCY, vllm()),
+        Remedy("--num-gpu-blocks-override, now 9", LATENCY, vllm()),
     ),
     Case(HEALTHY, "Ollama", ollama(), load(1, 16, 12, 12, "--warmup-request-count 1")),
     Case(

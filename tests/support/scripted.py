@@ -80,7 +80,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.play(self.server.models)
+        routes = self.server.routes
+        self.play(self.server.models if routes is None else routes.get(self.path, whole("404 Not Found", {})))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "{}")
@@ -115,7 +116,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(answer=lambda _: good(), *, probe=answer_probe, models=None, host="127.0.0.1", tls=None):
+def serving(answer=lambda _: good(), *, probe=answer_probe, models=None, routes=None, host="127.0.0.1", tls=None):
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         request_queue_size = 1024
@@ -126,7 +127,7 @@ def serving(answer=lambda _: good(), *, probe=answer_probe, models=None, host="1
     with Server((host, 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-        server.answer, server.probe = answer, probe
+        server.answer, server.probe, server.routes = answer, probe, routes
         server.models = models or whole("200 OK", {"data": [{"id": "scripted"}]})
         server.requests, server.probes, server.lock, server.in_flight, server.peak = [], [], threading.Lock(), 0, 0
         server.url = f"http{'s' if tls else ''}://{f'[{host}]' if ':' in host else host}:{server.server_port}"

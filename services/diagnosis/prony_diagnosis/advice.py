@@ -8,6 +8,7 @@ from prony_common.servers.kinds import KINDS, Kind
 from prony_common.servers.settings import show
 
 GATEWAYS_OWN = ("queue_limit",)
+KV_SIZES = ("kv_cache_blocks", "kv_cache_bytes", "memory_share")  # each overrides those after it
 
 
 class Advice:
@@ -34,6 +35,10 @@ class Advice:
         return f" ({', '.join(filter(None, parts))})" if any(parts) else ""
 
     def more_kv_cache(self, track: Track | None = None) -> str:
-        hints = (self.hint(setting, track).strip(" ()") for setting in ("memory_share", "kv_cache_tokens"))
-        ways = "; or ".join(filter(None, hints))
-        return "Give the KV cache more memory" + (f" ({ways})" if ways else "")
+        in_force = next((name for name in KV_SIZES if self._servers.setting(name, track)), None)
+        flags = (self.flag(name, track) for name in ("memory_share", "kv_cache_blocks", "kv_cache_tokens"))
+        parts = [self.hint(in_force, track).strip(" ()") if in_force else " or ".join(filter(None, flags))]
+        if tokens := self._servers.setting("kv_cache_tokens", track):
+            parts.append(f"it holds {show(tokens)} tokens")
+        how = "; ".join(filter(None, parts))
+        return "Give the KV cache more memory" + (f" ({how})" if how else "")

@@ -17,6 +17,8 @@ TITLES = {
     "batch_tokens": "tokens in a step",
     "kv_cache_tokens": "KV cache tokens",
     "kv_cache_type": "KV cache type",
+    "kv_cache_blocks": "fixed KV cache blocks",
+    "kv_cache_bytes": "fixed KV cache bytes",
     "memory_share": "share of GPU memory",
     "prefix_caching": "prefix caching",
     "context_tokens": "context length",

@@ -17,7 +17,7 @@ function changes({ items, measure }) {
     ["Shift", ({ shift }) => shift && badge(percent(shift), shift > 0 === measure.larger_is_better ? "good" : "bad")],
     ["Queue", (each) => beside(each, "server_queue_time_ms", "ms"), "number"],
     ["Cache hits", (each) => beside(each, "prefix_cache_hit_percent", "%"), "number"],
-    ["Settings", (each) => [each.changes.slice(0, 4).map((change) => h("", changeWords(change))), each.changes.length > 4 && `and ${each.changes.length - 4} more`], "mono"],
+    ["Settings", (each) => [each.changes.slice(0, 4).map((change) => h("", changeWords(change))), each.changes.length > 4 && `and ${each.changes.length - 4} more`], "mono.wide"],
     ["", ({ job, before }) => link(`#/compare?jobs=${before.id},${job.id}`, "Compare"), "short"],
   ], marked.slice(0, 100)) : h("p.quiet", "No setting changed, and no run left the level of those before it."));
 }
