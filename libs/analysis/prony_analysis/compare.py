@@ -186,6 +186,9 @@ def compare_folders(
     rules = parse_targets(fail_on, "--fail-on", changes=True)
     if not isinstance(confidence, float) or not 0.5 <= confidence < 1:
         raise UsageError("The confidence level must be from 0.5 to below 1.", "Write it like 0.95 or 95%.")
+    for rule in rules:
+        if rule.holds_when_better:
+            note(f"{rule.text} fails the gate when the new run is good, not when it is bad. Are < and > mixed up?")
     pairs, missing = pair_up(paths, [rule.metric for rule in rules])
     is_alone = len(pairs) == 1 and not missing
     compared = [

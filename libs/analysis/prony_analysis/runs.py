@@ -103,7 +103,11 @@ class Run:
     def timeline(self) -> Timeline:
         if not (path := self.folder / self.names.timeline).exists():
             return Timeline()
-        timeline = read_json(path, Timeline, MAX_TIMELINE_BYTES)
+        try:
+            timeline = read_json(path, Timeline, MAX_TIMELINE_BYTES)
+        except PronyError as error:
+            fix = "Restore that file, or move it away to go on without the servers' and GPUs' readings."
+            raise PronyError(error.cause, fix) from None
         if timeline.format_version > TIMELINE_FORMAT:
             raise newer_prony(path)
         return timeline

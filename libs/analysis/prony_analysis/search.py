@@ -103,6 +103,10 @@ def _client_explains(summary: Summary, missed: Target) -> bool:
     return blurred and value is not None and missed.metric.unit == "ms" and value - lag < missed.limit
 
 
+def stopped_early(summary: Summary) -> bool:
+    return any(reason.startswith("Stopped early") for reason in summary.get("verdict_reasons", []))
+
+
 def judge(load: float, summary: Summary, requests: Requests | None, targets: list[Target], folder: str) -> Trial:
     def figure(tag: str) -> float:
         return Metric(tag).of(summary) or 0
@@ -112,7 +116,7 @@ def judge(load: float, summary: Summary, requests: Requests | None, targets: lis
     growth = backlog_growth(requests) if requests and paced else 0
     served = _served_rate(requests) if requests and paced else 0
     missed = next((target for target in targets if not target.check(summary).passed), None)
-    stopped = next((reason for reason in summary["verdict_reasons"] if reason.startswith("Stopped early")), None)
+    stopped = stopped_early(summary)
     trial = Trial(
         load=load,
         outcome="failed",

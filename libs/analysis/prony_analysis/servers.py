@@ -14,6 +14,7 @@ from prony_common.servers.settings import TITLES, Settings, Value, show, value_o
 
 FEWEST_SAMPLES = 3
 FULL = 0.9
+OTHER_TRAFFIC = 1.25
 
 
 def kind_of(track: Track) -> Kind:
@@ -119,6 +120,25 @@ class Servers:
         counts = (self.timeline.increase(tracks, signal) for signal in ("requests", "ttft_count", "queue_count"))
         return next((count for count in counts if count is not None), None)
 
+    @cached_property
+    def has_other_traffic(self) -> bool:
+        """The servers' means are then about other requests as well."""
+        tracks = self.doing("prefill") or self.gateways
+        own = sum(self._figure(tag) or 0 for tag in ("request_count", "error_request_count"))
+        own += int(self.summary.get("ledger", {}).get("cancelled", 0))
+        most = OTHER_TRAFFIC * own + 2
+        if (requests := self.requests_at(tracks)) is not None:
+            return requests > most
+        longest = Metric("output_sequence_length", "max").of(self.summary)
+        return bool(longest and (self.timeline.increase(tracks, "generated_tokens") or 0) > most * longest)
+
+    def outwaits_the_run(self, track: Track) -> bool:
+        """Whether its mean wait is far longer than any of the run's requests took, so that they were not in it."""
+        if self._figure("error_request_count") or self.summary.get("ledger", {}).get("cancelled"):
+            return False  # those that waited longest may not be in the figures
+        longest = Metric("request_latency", "max").of(self.summary)
+        return bool(longest and (self.wait_ms([track]) or 0) > 2 * longest)
+
     def setting(self, name: str, track: Track | None = None) -> Value | None:
         """A frontend gives one worker's settings as if all had them, which two pools rarely do."""
         servers = [each for each in self._described if track and each["url"] == track.source]
@@ -136,7 +156,7 @@ class Servers:
         """In each sample. With no stated limit, the most that ever ran stands in for it."""
         running = self.timeline.during(track, "running")
         limit = self.amount("batch_requests", track) or np.fmax.reduce(running, initial=0)
-        return np.asarray(~(running < FULL * limit))  # also true if it does not say how many run
+        return np.asarray(~(running < FULL * max(1, limit)))  # also true if it does not say how many run
 
     def cache_is_full(self, track: Track) -> Mask:
         """In each sample. It is also full if one more request of the usual size would not fit."""
@@ -157,7 +177,7 @@ class Servers:
             waiting += lengths.mean()
             blocked += (lengths * (self.batch_is_full(track) | self.cache_is_full(track))).mean()
         requests = self.requests_at(known)
-        if requests is None:
+        if requests is None and not self.has_other_traffic:
             requests = self._figure("request_count")
         if not known or not requests or blocked < 0.5 * waiting:
             return None

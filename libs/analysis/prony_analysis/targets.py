@@ -41,6 +41,10 @@ def number(value: float) -> str:
     return f"{value:.3g}" if abs(value) >= 0.001 else "0"
 
 
+def counted(count: float, thing: str) -> str:
+    return f"{count:,.0f} {thing}{'' if count == 1 else 's'}"
+
+
 class Metric(NamedTuple):
     """One number of a summary, such as the p99 of the time to first token."""
 
@@ -122,6 +126,13 @@ class Target(NamedTuple):
 
     def holds(self, value: float) -> bool:
         return bool(OPERATORS[self.operator](value, self.limit))
+
+    @property
+    def holds_when_better(self) -> bool:
+        """False also for a figure, such as a length, that is neither better nor worse when it is larger."""
+        if self.metric.larger_is_better:
+            return self.operator.startswith(">")
+        return self.operator.startswith("<") and (self.metric.unit == "ms" or self.metric == ERRORS)
 
     def check(self, summary: dict[str, Any]) -> Check:
         metric = self.metric

@@ -23,11 +23,22 @@ PLAIN_WORDS = {
 }
 
 
+def _with_leading_zeros(value: Any) -> Any:
+    """People type .5, which JSON's numbers do not allow."""
+    if isinstance(value, dict):
+        return {key: _with_leading_zeros(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_leading_zeros, value))
+    return f"0{value}" if isinstance(value, str) and re.fullmatch(r"\.\d+", value) else value
+
+
 def convert(values: dict[str, Any], kind: type[T], name_of: Callable[[str], str]) -> T:
     """Checks values, which may still be text, against a type. `name_of` gives the user's name for a dotted path."""
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
+        if "`float" in str(error) and (respelled := _with_leading_zeros(values)) != values:
+            return convert(respelled, kind, name_of)
         problem, _, path = str(error).partition(" - at `$.")
         problem = re.sub(r"( \| null)?`, got .*", "`", problem)
         for term, words in PLAIN_WORDS.items():

@@ -11,7 +11,7 @@ SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 def seconds(value: Any) -> Any:
     if value in ("inf", "infinity"):
         return float("inf")
-    match = re.fullmatch(r"(\d+\.?\d*) ?(ms|s|m|h|d)", str(value).strip().lower())
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(ms|s|m|h|d)", str(value).strip().lower())
     return float(match[1]) * SECONDS_IN[match[2]] if match else value
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from prony_analysis.targets import number
-from prony_analysis.timeline import Track
 from prony_common.stages import PART_TITLES, PartName, Stage, StagePart
 
 if TYPE_CHECKING:
@@ -16,14 +15,6 @@ Times = dict[PartName, float | None]
 
 TTFT = "time_to_first_token"
 SMALL_SHARE = 0.005
-OTHER_TRAFFIC = 1.25
-
-
-def has_other_traffic(evidence: Evidence, tracks: list[Track]) -> bool:
-    """The servers' means are then about other requests as well."""
-    own = sum(evidence.figure(tag) for tag in ("request_count", "error_request_count"))
-    own += int(evidence.run.summary.get("ledger", {}).get("cancelled", 0))
-    return (evidence.timeline.increase(tracks, "ttft_count") or 0) > OTHER_TRAFFIC * own + 2
 
 
 def _inside_ms(evidence: Evidence) -> float | None:
@@ -68,9 +59,10 @@ def _before_first_token(evidence: Evidence, total: float) -> Times:
     network = None if inside is None else max(0, total - inside)
     engines = servers.doing("prefill")
     queue = servers.wait_ms(engines)
-    if queue and inside and servers.mean_ms("queue", engines) is None:
-        # A sampled queue is rough. No request had its first token sooner than the quickest did.
-        queue = min(queue, max(0, inside - evidence.figure(TTFT, "min")))
+    if queue is not None and servers.mean_ms("queue", engines) is None:
+        # A sampled queue is too rough to tell the network's time by what it leaves over.
+        # It also cannot be longer than the quickest request allows.
+        queue = None if inside is None else min(queue, max(0, inside - evidence.figure(TTFT, "min")))
     times: Times = {"network": network, "queue": queue, "prefill": _prefill_ms(evidence)}
     return times | _between_the_pools(evidence) if servers.disaggregated else times
 
@@ -142,7 +134,7 @@ def breakdown_of(evidence: Evidence) -> list[Stage]:
     latency = evidence.figure("request_latency")
     if latency <= 0:
         return []
-    if has_other_traffic(evidence, evidence.servers.doing("prefill") or evidence.servers.gateways):
+    if evidence.servers.has_other_traffic:
         before: Times = dict.fromkeys(["network", "queue", "prefill"])
         whole: Times = {**before, "decode": None}
     else:

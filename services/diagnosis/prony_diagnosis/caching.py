@@ -7,7 +7,7 @@ from prony_common.findings import Finding
 from prony_diagnosis.evidence import INPUT, SENT_INPUT, Evidence, finding
 
 MATERIAL_SHARE = 0.2
-MISSED_SHARE = 0.6
+MISSED_SHARE = 0.75
 FEWEST_TOKENS = 128  # caches keep whole blocks, and a block may be this long
 FEWEST_REQUESTS = 8
 
@@ -91,6 +91,7 @@ def prefix_cache_missed(evidence: Evidence) -> Finding | None:
     reachable = possible * max(0.5, 1 - evidence.figure("effective_concurrency", "p50") / max(1, requests))
     if requests < FEWEST_REQUESTS or possible * evidence.figure(INPUT) < FEWEST_TOKENS:
         return None
+    reachable = max(reachable / 2, reachable - FEWEST_TOKENS / evidence.figure(INPUT))
     if possible - share < MATERIAL_SHARE or share > MISSED_SHARE * reachable:
         return None
     return finding(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from prony_analysis.servers import FULL
-from prony_analysis.targets import number
+from prony_analysis.targets import counted, number
 from prony_analysis.timeline import Track
 from prony_common.findings import Finding
 from prony_diagnosis.evidence import (
@@ -47,7 +47,7 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
     def waits_less_than(limit_ms: float) -> bool:
         return wait_ms is not None and 0 < wait_ms < limit_ms
 
-    if queued.mean() < QUEUED_SAMPLES or queued.sum() < 2:
+    if queued.mean() < QUEUED_SAMPLES or queued.sum() < 2 or evidence.servers.outwaits_the_run(track):
         return None
     if waits_less_than(max(2 * evidence.figure(ITL), 0.2 * evidence.figure(TTFT))):
         return None  # requests only wait for the engine's next step
@@ -68,6 +68,8 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
     text += "." if np.isnan(usual_running) else f", while {number(usual_running)} ran."
     if wait_ms:
         text += f" They waited {number(wait_ms)} ms on average."
+    if servers.has_other_traffic:
+        text += " Other clients' requests are among them."
     where = f"the {pool} pool's" if pool else "the server's"
     return finding(
         "queueing",
@@ -178,7 +180,7 @@ def _full_in_metrics(evidence: Evidence, tracks: list[Track]) -> Finding | None:
     if blocked_share:
         sentences.append(f"Requests waited for room in {blocked_share:.0%} of the samples.")
     if preemptions is not None:
-        sentences.append(f"There were {preemptions:,.0f} preemptions in {requests:,.0f} requests.")
+        sentences.append(f"It had {counted(preemptions, 'preemption')} in {counted(requests, 'request')}.")
     firm = (preemptions or 0) >= 3 or any(each.sum() >= MIN_SAMPLES for each in blocked)
     where = None if fullest is None else tracks[fullest]
     return _full_cache(evidence, " ".join(sentences), max(preempted_share, blocked_share), firm, where)

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run
 from prony_analysis.servers import settings_in_words
-from prony_analysis.targets import number
+from prony_analysis.targets import counted, number
 from prony_common.findings import Finding
 from prony_common.stages import Stage
 from prony_diagnosis import caching, capacity, failures, gpus, measurement, phases, replicas, variation
-from prony_diagnosis.breakdown import has_other_traffic
 from prony_diagnosis.evidence import MIN_SAMPLES, Evidence
 
 MODULES = (failures, capacity, phases, caching, variation, replicas, gpus, measurement)
@@ -49,25 +48,30 @@ def _consistent(findings: list[Finding]) -> list[Finding]:
     return sorted(kept.values(), key=lambda each: -each.score)
 
 
-def _caveats(evidence: Evidence) -> Iterator[str]:
+def _caveats(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     timeline = evidence.timeline
     servers = evidence.servers
     succeeded = evidence.figure("request_count")
     if not timeline.servers:
         yield "The run has no timeline of server metrics, so this is the client's view alone."
     elif max(len(timeline.during(track, "waiting")) for track in timeline.servers) < MIN_SAMPLES:
-        yield "The run was too short for the server's metrics to say much."
+        missed = "another cause" if findings else "a cause"
+        yield f"The run was too short for many readings of the server's metrics, so {missed} may be missed."
     if timeline.servers and not servers.engines:
         yield "Only a gateway was sampled. The workers' metrics (--server-metrics) show the queue and the KV cache."
     yield from (text for text in evidence.run.summary.get("warnings", []) if "metrics" in text)
-    if has_other_traffic(evidence, servers.doing("prefill") or servers.gateways):
+    if servers.has_other_traffic:
         yield "The server also served other requests. They may have slowed it, and its own times are not used."
+    for track in filter(servers.outwaits_the_run, servers.engines):
+        yield f"The wait at {track.name} is longer than any request of this run took. Is it the right server?"
     if not timeline.gpus:
         yield "No GPU was sampled; --gpu-telemetry would show throttling and errors."
     if not evidence.requests:
         yield "The run kept no records, so stalls, drift and a cold start cannot be seen."
-    if succeeded < MIN_REQUESTS:
-        yield f"Only {succeeded:,.0f} requests succeeded, which is thin evidence."
+    if not succeeded:
+        yield "No request succeeded, so nothing is known of the server's speed."
+    elif succeeded < MIN_REQUESTS:
+        yield f"Only {counted(succeeded, 'request')} succeeded, which is thin evidence."
 
 
 def _largest_part(breakdown: list[Stage]) -> str:
@@ -101,15 +105,19 @@ def _answer(findings: list[Finding], breakdown: list[Stage]) -> str:
 
 def _server_words(run: Run) -> str:
     described = []
-    for kind, words in settings_in_words(run.summary).items():
+    kinds = settings_in_words(run.summary)
+    for kind, words in ({kind: words for kind, words in kinds.items() if words} or kinds).items():
         name = f"{kind} {words.pop('version', '')}".strip()
         described.append(", ".join([name, *(f"{title} {value}" for title, value in words.items())]))
     return "; ".join(described)
 
 
-def explain(run: Run) -> Explanation:
+def explain(run: Run, *, stopped_on_purpose: bool = False) -> Explanation:
+    """A search stops a trial as soon as it cannot pass, and that is no fault of the run."""
     evidence = Evidence(run)
-    found = sorted(filter(None, (rule(evidence) for rule in RULES)), key=lambda finding: -finding.score)
+    rules = [rule for rule in RULES if not (stopped_on_purpose and rule is failures.incomplete)]
+    found = sorted(filter(None, (rule(evidence) for rule in rules)), key=lambda finding: -finding.score)
     findings = _consistent(found)
     breakdown = evidence.breakdown
-    return Explanation(findings, list(_caveats(evidence)), _answer(findings, breakdown), breakdown, _server_words(run))
+    caveats = list(_caveats(evidence, findings))
+    return Explanation(findings, caveats, _answer(findings, breakdown), breakdown, _server_words(run))

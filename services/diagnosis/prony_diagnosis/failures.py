@@ -3,11 +3,12 @@
 import re
 from typing import Any, Literal
 
+from prony_analysis.targets import counted
 from prony_common.findings import Finding
-from prony_common.records import CLIENT_FAILURE
+from prony_common.records import CLIENT_FAILURE, TIMED_OUT
 from prony_diagnosis.evidence import OUTPUT, Evidence, finding
 
-Cause = Literal["rate", "overload", "request", "server"]
+Cause = Literal["rate", "overload", "request", "timeout", "server"]
 
 OVERLOAD_WORDS = re.compile(r"overload|busy|capacity|queue is full|too many|pending requests", re.I)
 CONTEXT_WORDS = re.compile(r"context|too long|max\w*[ _](model[ _])?len", re.I)
@@ -18,10 +19,12 @@ def incomplete(evidence: Evidence) -> Finding | None:
     if summary.get("verdict") != "incomplete" and not summary.get("was_cancelled"):
         return None
     reason = next(iter(summary.get("verdict_reasons", [])), "It was interrupted.")
+    succeeded = evidence.figure("request_count")
+    covered = f" The figures cover only the {counted(succeeded, 'request')} that succeeded." if succeeded else ""
     return finding(
         "incomplete",
         "The run is incomplete",
-        f"{reason} The figures cover the {evidence.figure('request_count'):,.0f} requests that succeeded.",
+        reason + covered,
         "Remove that cause, and run it again.",
         rank=(1, 1),
         strength=1,
@@ -32,9 +35,11 @@ def _cause_of(details: dict[str, Any]) -> Cause | None:
     code = details.get("code") or 0
     if details.get("type") == CLIENT_FAILURE or code == 499:
         return None
+    if details.get("type") == TIMED_OUT or code in (408, 504):
+        return "timeout"
     if code == 429:
         return "rate"
-    if 400 <= code < 500 and code != 408:
+    if 400 <= code < 500:
         return "request"
     if code == 529 or OVERLOAD_WORDS.search(f"{details.get('type')} {details.get('message')}"):
         return "overload"
@@ -85,13 +90,16 @@ def overloaded(evidence: Evidence) -> Finding | None:
 
 
 def server_errors(evidence: Evidence) -> Finding | None:
-    if not (failures := _failures(evidence, "request", "server")):
+    if not (failures := _failures(evidence, "request", "timeout", "server")):
         return None
     share, text, cause = failures
     context = evidence.servers.amount("context_tokens")
     too_long = context and evidence.figure("error_isl", "p50") + evidence.figure(OUTPUT, "p50") > context
     if too_long or (cause == "request" and CONTEXT_WORDS.search(text)):
         step = f"Send shorter requests, or raise the context length{evidence.advice.hint('context_tokens')}"
+    elif cause == "timeout":
+        step = "Lower the load if they wait in a queue. If they only need longer, raise the limit that ended them "
+        step += "(Prony's are --request-timeout-seconds and --benchmark-grace-period)"
     elif cause == "server":
         step = "Read the server's log for that error"
     else:

@@ -45,20 +45,26 @@ def _open_at(moments: Floats, opens: Floats, closes: Floats, weights: Floats) ->
     return passed(opens) - passed(closes)
 
 
-def _quantile_of_each(values: Floats, owners: NDArray[np.int64], count: int, level: float) -> Floats:
+def _quantile_of_each(
+    values: Floats, owners: NDArray[np.int64], count: int, level: float, fewest: int = FEWEST_GAPS
+) -> Floats:
     """For each request; NaN for one with too few values."""
     lengths = np.bincount(owners, minlength=count)
     places = lengths.cumsum() - lengths + (level * lengths).astype(np.int64)
     ordered = np.append(values[np.argsort(owners + values / (values.max(initial=0) + 1))], np.nan)
-    return np.asarray(ordered[np.where(lengths >= FEWEST_GAPS, places, -1)])
+    return np.asarray(ordered[np.where(lengths >= fewest, places, -1)])
 
 
 def _usual_gaps(gaps: Floats, owners: NDArray[np.int64], own_short: Floats, quiet: Mask) -> Floats:
     """Replicas differ, so each request has its own. A `quiet` gap cannot have held a prefill: no prompt was waiting."""
     own_quiet = _quantile_of_each(gaps[quiet], owners[quiet], len(own_short), 0.5)
-    overall = np.median(gaps[quiet]) if quiet.sum() >= 2 * FEWEST_GAPS else np.quantile(gaps, 0.25)
-    # A request whose every step also held a prefill has no short gap of its own.
-    fallback = np.where(own_short < LONG_FACTOR * overall, own_short, overall)
+    if quiet.sum() >= 2 * FEWEST_GAPS:
+        overall = float(np.median(gaps[quiet]))
+    else:
+        overall = min(float(np.quantile(gaps, 0.25)), gaps[quiet].max() if quiet.any() else np.inf)
+    # A request whose every step also held a prefill has no short gap of its own, unless one quiet gap bears it out.
+    any_quiet = _quantile_of_each(gaps[quiet], owners[quiet], len(own_short), 0, fewest=1)
+    fallback = np.where(own_short < LONG_FACTOR * np.fmax(overall, any_quiet), own_short, overall)
     return np.asarray(np.where(np.isnan(own_quiet), fallback, own_quiet))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prony_analysis.targets import number
+from prony_analysis.targets import counted, number
 from prony_common.findings import Finding
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, TTFT, Evidence, finding, median, quantile
 
@@ -19,6 +19,7 @@ STALL_MS = 50
 STALL_SHARE = 0.15
 STALL_SHARE_AMONG_EQUALS = 0.5  # each request then causes as much as it suffers, and smaller chunks only spread that
 LONG_PROMPT = 1024
+SMALL_CHUNK = 256  # below about this, a step costs the same however few tokens it has
 PAUSE_MS = 500
 PAUSE_FACTOR = 10
 
@@ -41,6 +42,8 @@ def prefill_fills_the_engine(evidence: Evidence) -> bool:
     servers = evidence.servers
     is_timed = any(evidence.timeline.increase(servers.engines, f"{what}_seconds") for what in ("queue", "prefill"))
     prefill = times["prefill"] if is_timed and "prefill" in times else _best_ttft_ms(evidence)
+    if servers.has_other_traffic:  # even the quickest request may then have queued
+        prefill -= servers.mean_ms("queue", servers.engines) or 0
     if prefill < 3 * evidence.figure(ITL, "min") and not times.get("stalled_by_prefill"):
         return False  # a short reply's first token is one step like the others
     return prefill + times.get("stalled_by_prefill", 0) >= PREFILL_HEAVY * (prefill + times.get("decode", 0)) > 0
@@ -48,7 +51,7 @@ def prefill_fills_the_engine(evidence: Evidence) -> bool:
 
 def _pool_words(evidence: Evidence, work: str) -> str:
     workers = evidence.servers.doing(work) or evidence.servers.doing(work, evidence.servers.routed)
-    return f" The {work} pool has {len(workers)} {'worker' if len(workers) == 1 else 'workers'}." if workers else ""
+    return f" The {work} pool has {counted(len(workers), 'worker')}." if workers else ""
 
 
 def prefill_bound(evidence: Evidence) -> Finding | None:
@@ -60,11 +63,11 @@ def prefill_bound(evidence: Evidence) -> Finding | None:
     ttft = evidence.figure(TTFT)
     best = _best_ttft_ms(evidence)
     elsewhere = sum(times.get(part, 0) for part in ("network", *AFTER_PREFILL))
-    if not prefill_fills_the_engine(evidence):
-        if "prefill" not in times and ttft >= 2 * best:
-            return None  # the wait may have another cause
-        elsewhere += times.get("queue", 0)
     spent = ttft - elsewhere
+    if not prefill_fills_the_engine(evidence):
+        if "prefill" not in times and (ttft >= 2 * best or servers.has_other_traffic):
+            return None  # the wait may have another cause
+        spent = min(spent - times.get("queue", 0), times.get("prefill", np.inf))
     share = min(1, (spent + times.get("stalled_by_prefill", 0)) / evidence.figure(LATENCY))
     contended = spent >= 2 * best
     if spent < (CONTENDED_PREFILL_MS if contended else SLOW_PREFILL_MS) or share < 0.5:
@@ -83,6 +86,12 @@ def prefill_bound(evidence: Evidence) -> Finding | None:
     else:
         title = "Prefill takes most of the time"
         step = "Add a replica, lower the load" if contended else faster
+    engine = next(iter(servers.doing("prefill")), None)
+    chunk = servers.amount("batch_tokens", engine)
+    if chunk and chunk <= min(SMALL_CHUNK, evidence.figure(INPUT) / 4):
+        text += f" Each prompt needs {number(np.ceil(evidence.figure(INPUT) / chunk))} steps."
+        hint = evidence.advice.hint("batch_tokens", engine)
+        step = f"Prefill in larger chunks{hint}. If that is not enough: {step[0].lower()}{step[1:]}"
     seen_inside = "network" in times or "prefill" in times or any(kind.one_at_a_time for kind in evidence.advice.kinds)
     if not seen_inside:
         text += " Without the server's metrics, a slow gateway would look the same."

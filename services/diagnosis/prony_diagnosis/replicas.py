@@ -29,6 +29,16 @@ UNEVEN_FACTOR = 2
 CROWDED = 4
 
 
+def _latest_by_worker(evidence: Evidence, work: str, gauge: str, weight: float) -> dict[str, tuple[float, float]]:
+    """A gauge keeps its value while the worker is idle, so only a new value is a sample. It counts as `weight`."""
+    by_worker = {}
+    for track in evidence.servers.doing(work, evidence.servers.routed):
+        values = without_nan(evidence.timeline.during(track, gauge))
+        fresh = values[1:][np.diff(values) != 0]
+        by_worker[track.name] = (1000 * median(fresh), weight * len(fresh))
+    return by_worker
+
+
 def _figures_by_replica(evidence: Evidence) -> Iterator[tuple[str, dict[str, tuple[float, float]]]]:
     """A metric's title, and for each replica its value and its count of requests."""
     for metric in (Metric(ITL, "p50"), Metric(TTFT, "p50"), Metric(LATENCY, "p50")):
@@ -45,13 +55,9 @@ def _figures_by_replica(evidence: Evidence) -> Iterator[tuple[str, dict[str, tup
             by_engine[track.name] = (value, servers.requests_at([track]) or MIN_REQUESTS_PER_REPLICA)
     yield "server's own mean ITL", by_engine
     if len(by_engine) < 2:
-        by_worker: dict[str, tuple[float, float]] = {}
-        for track in servers.doing("decode", servers.routed):
-            # The gauge keeps its value while the worker is idle, so only a new value is a sample.
-            values = without_nan(evidence.timeline.during(track, "last_itl"))
-            fresh = values[1:][np.diff(values) != 0]
-            by_worker[track.name] = (1000 * median(fresh), 3 * len(fresh))
-        yield "ITL that the gateway saw", by_worker
+        yield "ITL that the gateway saw", _latest_by_worker(evidence, "decode", "last_itl", 3)
+        if evidence.figure(INPUT, "p90") < 1.5 * evidence.figure(INPUT, "p10"):
+            yield "TTFT that the gateway saw", _latest_by_worker(evidence, "prefill", "last_ttft", 1.5)
 
 
 def _slow_replica(title: str, text: str, factor: float, firm: bool) -> Finding:
@@ -128,7 +134,8 @@ def _uneven_among(evidence: Evidence, tracks: list[Track]) -> Finding | None:
     load = _in_flight(evidence, busiest) or 0
     lightest = min(_in_flight(evidence, track) or 0 for track in others)
     queued = queued_samples(evidence, busiest)
-    crowded = load >= CROWDED or (len(queued) >= MIN_SAMPLES and queued.mean() >= QUEUED_SAMPLES)
+    # A lone request also counts as waiting, until its prefill has ended.
+    crowded = load >= CROWDED or (load > 1.5 and len(queued) >= MIN_SAMPLES and queued.mean() >= QUEUED_SAMPLES)
     if not crowded or load < UNEVEN_FACTOR * lightest:
         return None  # a faster replica rightly gets more requests
     pool = evidence.servers.pool_of(busiest)

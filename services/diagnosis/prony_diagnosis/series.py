@@ -7,6 +7,7 @@ from typing import NamedTuple
 from prony_analysis import sweeps
 from prony_analysis.explanation import ExplainedPoint, Explanation
 from prony_analysis.runs import Run
+from prony_analysis.search import stopped_early
 from prony_analysis.stored_sweeps import Points, StoredSeries, read_series
 from prony_analysis.targets import number
 from prony_common.stages import PART_TITLES
@@ -25,6 +26,8 @@ class Choice(NamedTuple):
     place: str
     label: str
     runs: list[Run]
+    failure: str = ""
+    """Why a search's trial did not pass."""
 
 
 def _of_search(stored: StoredSeries, found: Points) -> Iterator[list[Choice]]:
@@ -32,13 +35,19 @@ def _of_search(stored: StoredSeries, found: Points) -> Iterator[list[Choice]]:
     search = stored.search
     runs = {own[0].folder.name: own for own in found.values()}
     trials = [trial for trial in search.trials if trial.load and trial.id in runs]
-    passed = [trial for trial in trials if trial.outcome == "passed" and trial.load == search.answer]
-    beyond = [trial for trial in trials if trial.outcome != "passed" and trial.load > (search.answer or 0)]
+    passed = [trial for trial in trials if trial.outcome == "passed"]
+    best = search.answer or max((trial.load for trial in passed), default=0)
+    below = next((trial for trial in reversed(passed) if trial.load == best), None)
+    beyond = [trial for trial in trials if trial.outcome != "passed" and trial.load > best]
     chosen = {
-        "At the answer": next(reversed(passed), None),
-        "Past it" if passed else "At the lowest load": min(beyond, key=lambda trial: trial.load, default=None),
+        "At the highest load that passed" if search.limit == "stopped" else "At the answer": below,
+        "Past it" if below else "At the lowest load": min(beyond, key=lambda trial: trial.load, default=None),
     }
-    yield [Choice(place, f"{search.over} {each.load:.3g}", runs[each.id]) for place, each in chosen.items() if each]
+    yield [
+        Choice(place, f"{search.over} {number(each.load)}", runs[each.id], "" if each is below else each.reason)
+        for place, each in chosen.items()
+        if each
+    ]
 
 
 def _of_sweep(stored: StoredSeries, found: Points) -> Iterator[list[Choice]]:
@@ -67,6 +76,18 @@ def _middle(runs: list[Run]) -> Run:
     return sorted(runs, key=lambda run: run.figure(LATENCY))[len(runs) // 2]
 
 
+def _explained(choice: Choice) -> Explanation:
+    run = _middle(choice.runs)
+    return explain(run, stopped_on_purpose=bool(choice.failure) and stopped_early(run.summary))
+
+
+def _sentence(choice: Choice, found: Explanation, alone: bool) -> str:
+    where = f"{choice.place} ({choice.label})" if choice.label else choice.place
+    if choice.failure:
+        return f"{where}, {choice.failure}. {found.answer.replace('Nothing stands', 'Nothing else stands')}"
+    return f"{where}: {found.answer if found.findings or alone else 'Nothing stands out.'}"
+
+
 def _growth(lower: Explanation, higher: Explanation) -> str:
     """Which part of the latency grew most. If the parts do not account for the growth, their stage is named."""
     before, after = times_in(lower.breakdown), times_in(higher.breakdown)
@@ -74,7 +95,7 @@ def _growth(lower: Explanation, higher: Explanation) -> str:
     stages = {"first_token": "the time to the first token", "decode": "decoding", "request": "the latency"}
     total = sum(growth.get(name, 0) for name in stages)
     if total <= 0.05 * sum(stage.ms for stage in lower.breakdown):
-        return "The latency hardly grows."
+        return "" if higher.findings else "The latency hardly grows."
     for titles in (GROWING_PARTS, stages):
         name = max((name for name in titles if name in growth), key=lambda name: growth[name], default=None)
         if name and (growth[name] >= 0.5 * total or titles is stages):
@@ -93,20 +114,21 @@ def explain_series(path: Path, found: Points) -> Explanation:
     caveats: dict[str, None] = {}
     limits = []
     for group in groups:
-        explained = [explain(_middle(choice.runs)) for choice in group]
+        explained = list(map(_explained, group))
         for choice, each in zip(group, explained, strict=True):
             folder = str(_middle(choice.runs).folder)
             points.append(
                 ExplainedPoint(choice.place, choice.label, folder, each.findings, each.breakdown, each.answer)
             )
             caveats |= dict.fromkeys(each.caveats)
-            verdict = each.answer if each.findings or len(group) == 1 else "Nothing stands out."
-            where = f"{choice.place} ({choice.label})" if choice.label else choice.place
-            sentences.append(f"{where}: {verdict}")
-        if len(group) > 1:
+            sentences.append(_sentence(choice, each, alone=len(group) == 1))
+        # A trial that was stopped has only its quickest requests.
+        if len(group) > 1 and not stopped_early(_middle(group[-1].runs).summary):
             sentences.append(_growth(*explained))
         limits.append(explained[-1])
     if stored.outcome.status == "interrupted":
         sentences.insert(0, f"The {'search' if stored.search else 'sweep'} did not finish.")
     limit = next((each for each in limits if each.findings), limits[0])
-    return Explanation(limit.findings, list(caveats), " ".join(sentences), limit.breakdown, limit.server, points)
+    return Explanation(
+        limit.findings, list(caveats), " ".join(filter(None, sentences)), limit.breakdown, limit.server, points
+    )

@@ -8,6 +8,7 @@ from prony_analysis.requests import Requests
 from prony_analysis.targets import Metric, number
 from prony_common.findings import Finding
 from prony_diagnosis.evidence import INPUT, ITL, LATENCY, OUTPUT, TTFT, Evidence, finding, median, quantile
+from prony_diagnosis.pauses import FEWEST_GAPS
 
 COLD_FACTOR = 1.4
 COLD_DIFFERENCE_MS = 4
@@ -38,7 +39,9 @@ def _slow_at_first(
     settled = median(values[later])
     threshold = max(COLD_FACTOR * settled, 1.2 * quantile(values[later], 0.9), settled + COLD_DIFFERENCE_MS)
     lengths = (INPUT, OUTPUT) if metric.tag == LATENCY else (INPUT,)
-    if first >= threshold and similar(requests, early, later, *lengths):
+    # In a very short reply, one wait for another prompt's prefill looks like slow steps.
+    too_short = metric.tag == ITL and median(requests.metrics[OUTPUT]) <= FEWEST_GAPS + 1
+    if first >= threshold and not too_short and similar(requests, early, later, *lengths):
         return metric, first, settled
     # The first wave's prompts wait for each other, so only its fastest TTFT is compared.
     ttfts = requests.metrics[TTFT]

@@ -33,7 +33,7 @@ class Model:
         }
         self._histograms = {
             name: Histogram(
-                f"vllm:{name}_histograms", name, ["model_name"], registry=self.registry, buckets=BUCKET_SECONDS
+                f"vllm:{name}_seconds", name, ["model_name"], registry=self.registry, buckets=BUCKET_SECONDS
             ).labels(settings.model)
             for name in HISTOGRAMS
         }

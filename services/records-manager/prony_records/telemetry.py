@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.json import encode
 
 from prony_analysis.servers import Servers
+from prony_analysis.targets import counted
 from prony_analysis.timeline import Timeline
 from prony_common.catalogue import METRICS
 from prony_common.files import file_names, pretty_json
-from prony_common.plan import MILLISECOND, Plan
+from prony_common.plan import MILLISECOND, SECOND, Plan
 from prony_common.servers.kinds import KINDS, UNKNOWN
 from prony_records import gpu_export, server_export
 from prony_records.gpu_signals import Device, gpu_devices
@@ -19,6 +20,8 @@ from prony_records.server_export import Figures, Period
 from prony_records.server_signals import server_settings, server_tracks
 from prony_records.shared_url import is_shared
 from prony_records.speculation import run_figures
+
+LONGEST_SILENCE = 2 * SECOND
 
 
 def _why_empty(readings: Readings) -> str:
@@ -29,7 +32,7 @@ def _why_empty(readings: Readings) -> str:
     return "it did not answer in time"
 
 
-def _warnings(samples: Samples, devices: list[Device]) -> Iterator[str]:
+def _warnings(samples: Samples, devices: list[Device], period: Period) -> Iterator[str]:
     for each in samples.sources:
         kind = KINDS.get(str(each.settings.get("kind")), UNKNOWN)
         if not each.series and kind.metrics_flag:
@@ -37,7 +40,9 @@ def _warnings(samples: Samples, devices: list[Device]) -> Iterator[str]:
         elif not each.series and not each.source.guessed:
             yield f"No metrics came from {each.url}: {_why_empty(each)}."
         elif each.series and each.errors:
-            yield f"{each.errors.total():,} readings of {each.url} failed: {next(iter(each.errors))}."
+            yield f"{counted(each.errors.total(), 'reading')} of {each.url} failed: {next(iter(each.errors))}."
+        if each.series and (silence := period[1] - each.times[-1]) > max(LONGEST_SILENCE, (period[1] - period[0]) / 20):
+            yield f"{each.url} gave no metrics in the run's last {silence / SECOND:,.0f} s."
     gpu_sources = [each for each in samples.sources if each.source.gpus]
     if not devices and any(each.series or each.source.guessed for each in gpu_sources):
         urls = ", ".join(each.url for each in gpu_sources)
@@ -151,5 +156,5 @@ def telemetry_files(plan: Plan, samples: Samples, periods: list[Period], summary
         overview = _overview(exporters, summary)
         summary["telemetry_data"] = {"summary": overview, "endpoints": gpu_export.by_endpoint(devices, period)}
         summary |= gpu_export.energy_metrics(devices, periods, summary)
-    summary["warnings"] += _warnings(samples, devices)
+    summary["warnings"] += _warnings(samples, devices, period)
     return files

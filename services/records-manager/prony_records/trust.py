@@ -166,7 +166,9 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
     input_tokens = _figure(summary, "total_isl")
     # The chat template is the same in every request, so it is no surprise if the cache serves it.
     template_tokens = max(0, input_tokens - _figure(summary, "prompt_token_count", "sum"))
-    if input_tokens > 0 and cached - template_tokens > MATERIAL_SHARE * input_tokens:
+    meant_tokens = _figure(summary, "possible_prefix_reuse") / 100 * input_tokens
+    surprise = cached - template_tokens - meant_tokens
+    if input_tokens > 0 and surprise > MATERIAL_SHARE * input_tokens and "by_turn" not in summary:
         yield f"The server's prompt cache served {cached / input_tokens:.0%} of the input tokens."
     connecting = _figure(summary, "http_req_connecting")
     if connecting > max(1, MATERIAL_SHARE * _figure(summary, "time_to_first_token")) and succeeded > 1:

@@ -10,12 +10,16 @@ from typing import NamedTuple
 from msgspec import msgpack
 from prometheus_client.parser import text_string_to_metric_families
 
+from prony_common.credentials import REDACTED
+from prony_common.errors import printable
+from prony_common.masking import Masker
 from prony_common.messages import SeriesName
 
 MAX_SERIES = 20_000
 MAX_NAME_CHARS = 4096
 MAX_NAMES_BYTES = 500_000
 SUFFIX = re.compile(r"_(bucket|sum|count|total|created)$")
+OTHER_PAGE = re.compile(r"\s*+(?!#|$|[\w:]+\s*(\{|\s[-+.\d]|\sNaN))")  # it begins with no comment or sample
 START_TIME = re.compile(r"(process_start_time_seconds|[\w:]+_created)(\{|$)")
 
 
@@ -68,7 +72,7 @@ def _series_name(key: str, metadata: dict[tuple[str, str], str]) -> SeriesName |
         group = declared
     else:
         group = name
-    return SeriesName(name, labels, group, kind, metadata.get(("HELP", declared), "")[:300])
+    return SeriesName(name, labels, group, kind, printable(metadata.get(("HELP", declared), "")[:300]))
 
 
 class Differ:
@@ -77,7 +81,16 @@ class Differ:
         self._count = 0
         self._last: dict[str, float] = {}
         self._start_keys: list[str] = []
+        self._masker = Masker()
+        self._labels: dict[tuple[str, str], str] = {}
         self.names: set[str] = set()
+
+    def _label(self, name: str, value: str) -> str:
+        """Each secret gets its own number, so that series which differ only by one stay apart."""
+        if (name, value) not in self._labels:
+            masked = self._masker.value(value, name)
+            self._labels[name, value] = printable(masked.replace(REDACTED, f"{REDACTED}{len(self._labels)}"))
+        return self._labels[name, value]
 
     def _register(self, keys: list[str], text: str) -> bytes:
         if len(self._ids) + len(keys) > MAX_SERIES:
@@ -86,6 +99,8 @@ class Differ:
         metadata = {(what, name): rest.strip() for what, name, rest in comments}
         parsed = {key: _series_name(key, metadata) for key in keys}
         names = {key: name for key, name in parsed.items() if name}
+        for series in names.values():
+            series.labels.update({name: self._label(name, value) for name, value in series.labels.items()})
         packed = zlib.compress(msgpack.encode(list(names.values())), 1)
         if len(packed) > MAX_NAMES_BYTES:
             raise Unreadable("its series have too many long labels", permanent=True)
@@ -97,6 +112,8 @@ class Differ:
 
     def read(self, text: str) -> Changes:
         current = _parse_values(text)
+        if self._count and self._last.keys().isdisjoint(current) and OTHER_PAGE.match(text):
+            raise Unreadable("its answer is not Prometheus text")
         unseen = [key for key in current if key not in self._ids]
         new_series = self._register(unseen, text) if unseen else b""
         if not self._count and re.search(r"^[^#\s]", text, re.M):

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from prony_common.errors import printable
+from prony_common.masking import mask
+
 Value = str | bool | int | float
 Settings = dict[str, Value]
 
@@ -33,7 +36,7 @@ TEXTS = ("kind", "version", "model", "kv_cache_type")
 def value_of(name: str, raw: object) -> Value | None:
     """None for a value of the wrong type, and for 0, by which servers mean "not set"."""
     if name in TEXTS:
-        return raw[:MAX_TEXT] if isinstance(raw, str) and raw else None
+        return printable(mask(raw[: 10 * MAX_TEXT]))[:MAX_TEXT] if isinstance(raw, str) and raw else None
     if name == "prefix_caching":
         return {"true": True, "false": False}.get(str(raw).lower())
     if isinstance(raw, str | int | float) and not isinstance(raw, bool):
