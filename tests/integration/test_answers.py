@@ -73,6 +73,9 @@ def test_a_hopeless_trial_is_stopped_early(tmp_path):
         done = prony(f"search -u {url} {line} --artifact-dir {tmp_path}")
     assert done.returncode == 3
     assert "Stopped early" in summary_in(tmp_path / "search_iter_0001")["verdict_reasons"][0]
+    explained = json.loads(prony(f"explain {tmp_path} -o json").stdout)
+    assert explained["answer"].startswith("At the lowest load (rate 200), ")
+    assert "incomplete" not in [each["id"] for each in explained["findings"]]
 
 
 def test_a_run_is_sampled_explained_and_gated(tmp_path):
@@ -92,6 +95,8 @@ def test_a_run_is_sampled_explained_and_gated(tmp_path):
         "gpu-errors",
         "queueing",
     ]
+    parts = {part["name"]: part["ms"] for part in explained["breakdown"][0]["parts"]}
+    assert parts["queue"] > 0.5 * summary["time_to_first_token"]["avg"]
     assert metrics["vllm:generation_tokens"]["series"][0]["stats"]["total"] == 32 * 16
     assert 2 * 70 < summary["nvidia_average_gpu_power"]["avg"] < 2 * 560
     assert summary["nvidia_energy_per_output_token"]["avg"] == pytest.approx(

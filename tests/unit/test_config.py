@@ -75,6 +75,11 @@ def test_a_config_reads_the_same_however_it_was_saved(read, saved):
     assert read(text=saved) == read(text=YAML)
 
 
+def test_a_number_may_begin_with_its_point(read):
+    [phase] = read("--request-rate .5 --benchmark-duration .5m")[1]
+    assert (phase.rate, phase.duration) == (0.5, 30)
+
+
 def test_named_phases_with_variables_and_flags_over_them(read):
     text = """
     variables: {users: 8}

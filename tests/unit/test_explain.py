@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import prony
+from prony_analysis.runs import only_run
+from prony_diagnosis.explain import explain
 from support.stored import sampled, store_run
 
 RISING = list(range(12))
@@ -59,6 +61,26 @@ def test_findings_from_samples_and_figures(tmp_path, servers, gpus, summary, fou
     findings = prony.load(store_run(tmp_path, timeline=sampled(servers, gpus), **summary)).findings()
     assert [finding.id for finding in findings] == found
     assert not any("nan" in finding.evidence for finding in findings)
+
+
+def test_a_queue_that_the_requests_were_not_in_is_not_their_cause(tmp_path):
+    waits = {"queue_count": [30 * n for n in RISING], "queue_seconds": [900 * n for n in RISING]}
+    timeline = sampled([{"waiting": 12, "running": 4} | waits])
+    found = explain(only_run(store_run(tmp_path, timeline=timeline, request_latency={"avg": 290, "max": 400})))
+    assert found.findings == []
+    assert any("Is it the right server?" in each for each in found.caveats)
+
+
+def test_other_clients_are_named(tmp_path):
+    timeline = sampled([{"waiting": 12, "running": 4, "requests": [400 * n for n in RISING]}])
+    found = explain(only_run(store_run(tmp_path, timeline=timeline)))
+    assert "Other clients' requests are among them." in found.findings[0].evidence
+    assert any("also served other requests" in each for each in found.caveats)
+
+
+def test_a_timeout_names_the_limits_that_end_a_request(tmp_path):
+    [found] = prony.load(store_run(tmp_path, **failing(504))).findings()
+    assert "--request-timeout-seconds" in found.next_step
 
 
 def gaps_of(*pattern):

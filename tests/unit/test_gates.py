@@ -151,6 +151,20 @@ def test_words_agree_with_the_exit_status(tmp_path, capsys, count, slowness, fla
     assert prony.compare(base, new, fail_on=MEDIAN, require_conclusive=bool(flags)).passed == (code == 0)
 
 
+@pytest.mark.parametrize(
+    ("rule", "noted"),
+    [
+        ("ttft.p50<-10%", True),
+        ("request_throughput>10%", True),
+        ("ttft.p50>10%", False),
+        ("output_sequence_length<-10%", False),
+    ],
+)
+def test_a_rule_that_fails_a_better_run_gets_a_note(tmp_path, capsys, rule, noted):
+    main([*(str(store_run(tmp_path / str(seed), seed)) for seed in range(2)), "--fail-on", rule])
+    assert ("Are < and > mixed up?" in capsys.readouterr().err) == noted
+
+
 def test_without_rules_every_figure_must_be_conclusive(tmp_path):
     runs = [store_run(tmp_path / str(seed), seed, count=16) for seed in range(2)]
     assert prony.compare(*runs).answer.startswith("It is inconclusive")

@@ -152,6 +152,15 @@ def described(routes, owner="", metrics=()):
     return [{}, *describer.settings()][-1]
 
 
+def test_a_setting_holds_no_secret_and_no_control_character():
+    version = described({"/server_info": {"max_total_num_tokens": 9, "version": "\x1b[2J1.0 token=hush-hush"}})[
+        "version"
+    ]
+    assert "1.0" in version
+    assert "hush" not in version
+    assert version.isprintable()
+
+
 def test_only_named_fields_are_kept():
     answer = {
         "api_key": "hush-hush",

@@ -18,6 +18,7 @@ from prony_records.gpu_export import joules
 from prony_records.gpu_signals import gpu_devices
 from prony_records.samples import Readings, accumulated
 from prony_records.server_signals import server_tracks
+from prony_records.telemetry import _warnings
 from prony_telemetry import local_gpus
 from prony_telemetry.exposition import Differ, Unreadable
 from support.processes import SHARED
@@ -62,6 +63,17 @@ def test_a_missing_series_stays_missing():
 def test_a_page_is_not_metrics():
     with pytest.raises(Unreadable, match="not Prometheus text"):
         read("<html><body>hello</body></html>")
+    with pytest.raises(Unreadable, match="not Prometheus text"):
+        read("vllm:num_requests_waiting 3\n", "<html><body>Sign in</body></html>")
+
+
+def test_secrets_in_labels_are_masked_and_their_series_stay_apart():
+    text = "# HELP calls \x1b[2Jall\n" + "".join(
+        f'calls{{api_key="hush-hush-{n}",user="\x1b[2J"}} {n}\n' for n in (1, 2)
+    )
+    series = read(text).series
+    assert len({each.labels["api_key"] for each in series}) == 2
+    assert not any("hush" in repr(each) or "\x1b" in each.labels["user"] + each.help for each in series)
 
 
 @captures
@@ -161,3 +173,10 @@ def test_a_charts_line_breaks_where_the_readings_stop(length):
     assert breaks(whole, ones + [None] * 30 + ones) == [(length - 1, length + 30)]
     assert breaks(whole[: 2 * length + 1], [*ones, None, *ones]) == []
     assert breaks([0], [1.0]) == breaks([0], [None]) == []
+
+
+@pytest.mark.parametrize(("end_s", "warned"), [(3, False), (30, True)])
+def test_a_source_that_fell_silent_is_named(end_s, warned):
+    samples = SimpleNamespace(sources=[read(*["vllm:num_requests_waiting 3\n"] * 3)])
+    expected = ["http://host/metrics gave no metrics in the run's last 28 s."]
+    assert list(_warnings(samples, [], (0, end_s * SECOND))) == expected * warned
