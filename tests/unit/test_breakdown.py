@@ -86,6 +86,7 @@ def timed(count, **means_ms):
         ([timed(400, ttft=90, queue=50)], {"network": 10, "queue": 50, "prefill": 40}),
         ([timed(400, ttft=90)], {"network": 10, "queue": None, "prefill": None, "unseen": 90}),
         ([timed(4000, ttft=20, queue=5)], {"network": None, "queue": None, "prefill": None, "unseen": 100}),
+        ([timed(400, ttft=150, queue=120)], {"network": None, "queue": None, "prefill": None, "unseen": 100}),
         ([], {"network": None, "queue": None, "prefill": None, "unseen": 100}),
     ],
 )

@@ -15,6 +15,7 @@ Times = dict[PartName, float | None]
 
 TTFT = "time_to_first_token"
 SMALL_SHARE = 0.005
+LONGER_INSIDE = 1.1
 
 
 def _inside_ms(evidence: Evidence) -> float | None:
@@ -56,7 +57,8 @@ def _between_the_pools(evidence: Evidence) -> Times:
 def _before_first_token(evidence: Evidence, total: float) -> Times:
     servers = evidence.servers
     inside = _inside_ms(evidence)
-    network = None if inside is None else max(0, total - inside)
+    inside = inside and min(inside, total)
+    network = None if inside is None else total - inside
     engines = servers.doing("prefill")
     queue = servers.wait_ms(engines)
     if queue is not None and servers.mean_ms("queue", engines) is None:
@@ -130,11 +132,17 @@ def _stage(name: Literal["first_token", "decode", "request"], title: str, total:
     return Stage(name, title, total, parts, f"{title} {number(total)} ms: {text}.")
 
 
+def _times_other_requests(evidence: Evidence) -> bool:
+    """The servers also time other clients' requests, and those that waited and then failed or were cut off."""
+    own = evidence.figure(TTFT if evidence.streamed else "request_latency")
+    return evidence.servers.has_other_traffic or (_inside_ms(evidence) or 0) > LONGER_INSIDE * own + 2
+
+
 def breakdown_of(evidence: Evidence) -> list[Stage]:
     latency = evidence.figure("request_latency")
     if latency <= 0:
         return []
-    if evidence.servers.has_other_traffic:
+    if _times_other_requests(evidence):
         before: Times = dict.fromkeys(["network", "queue", "prefill"])
         whole: Times = {**before, "decode": None}
     else:

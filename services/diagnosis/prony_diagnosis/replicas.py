@@ -86,7 +86,11 @@ def _two_speeds(evidence: Evidence) -> Finding | None:
     if jumps.max() < REPLICA_FACTOR or not mixed or not similar(requests, timed[slow], timed[~slow], INPUT, OUTPUT):
         return None
     # On one engine a stall hits every stream at once, and leaves the median gap as it was.
-    fast_gap, slow_gap = (median(requests.gaps[np.isin(requests.gap_owner, timed[group])]) for group in (~slow, slow))
+    # A very short reply may have more gaps that hold a prefill than steady ones.
+    steady = ~evidence.pauses.by_prefill if evidence.pauses else True
+    fast_gap, slow_gap = (
+        median(requests.gaps[np.isin(requests.gap_owner, timed[group]) & steady]) for group in (~slow, slow)
+    )
     if not slow_gap >= REPLICA_FACTOR * fast_gap > 0:
         return None
     text = f"Throughout the run {slow.mean():.0%} of the replies had an ITL near {number(slow_ms)} ms"
