@@ -262,6 +262,13 @@ TUNED = [
             load="--request-rate 10 --isl 64 --osl 16 --request-count 20",
         ),
     ),
+    Case("buffering-proxy", "1 s", PLAIN, load(2, 64, 32, 8, "@buffer=1")),
+    Case(
+        "uneven-routing",
+        "frontend only",
+        dynamo("", "", "", frontend=STICKY),
+        load(12, 2000, 24, 64, "--prefix-reuse 0.95 --warmup-request-count 1 --warmup-concurrency 1 @frontend"),
+    ),
     Case("incomplete", "interrupted", PLAIN, f"{TIMED} 30 @interrupt=3"),
     Case(HEALTHY, "vLLM", vllm(), load(2, 16, 12, 12, "--warmup-request-count 2")),
     Case("prefill-bound", "vLLM", vllm(), load(1, 1200, 2, 3)),
@@ -305,6 +312,7 @@ TUNED = [
 ]
 
 SGLANG = "--engine-type sglang"
+STICKIER = "--router-mode kv --router-prefill-load-scale 50 --no-router-track-prefill-tokens"
 LIMITED = "DYN_HTTP_OVERLOAD_STATUS_CODE=429 DYN_ENGINE_REQUEST_LIMIT=6 DYN_DYNAMO_REQUEST_QUEUE_LIMIT=2"
 LIGHT = "--concurrency 5 --isl 300 --osl 16 --benchmark-duration"
 SHARED_PREFIX = "--prefix-reuse 0.9 --warmup-request-count 1 --warmup-concurrency 1"
@@ -388,14 +396,20 @@ UNSEEN = [
     Case(
         "uneven-routing",
         "a batch of 6",
-        dynamo(*["--max-num-seqs 6"] * 2, frontend=STICKY),
+        dynamo(*["--max-num-seqs 6"] * 2, frontend=STICKIER),
         load(10, 1500, 32, 40, SHARED_PREFIX),
     ),
     Case(
         "uneven-routing",
-        "frontend only",
-        dynamo("", "", frontend=STICKY),
-        load(12, 3000, 24, 60, f"{SHARED_PREFIX} @frontend"),
+        "four workers, frontend only",
+        dynamo("", "", "", "", frontend=STICKIER),
+        load(14, 1200, 24, 90, f"{SHARED_PREFIX} @frontend"),
+    ),
+    Case(
+        HEALTHY,
+        "the KV router, frontend only",
+        dynamo("", "", "", frontend="--router-mode kv"),
+        load(12, 300, 24, 72, "@frontend"),
     ),
     Case(
         "overloaded",
@@ -441,7 +455,10 @@ UNSEEN = [
     Case("stalls", "1.2 s", PLAIN, f"{LIGHT} 6 @pause=1.2"),
     Case("stalls", "two workers, frontend only", TWO, f"{TIMED} 6 @pause=1 @frontend"),
     Case("buffering-proxy", "150 ms", PLAIN, load(6, 200, 64, 18, "@buffer=0.15")),
-    Case("buffering-proxy", "1 s", PLAIN, load(2, 64, 32, 8, "@buffer=1")),
+    Case("buffering-proxy", "1.5 s", PLAIN, load(3, 200, 48, 9, "@buffer=1.5 @frontend")),
+    Case(
+        "short-outputs", "frontend only", PLAIN, load(4, 64, 80, 24, """--extra-inputs '{"stop": ["er"]}' @frontend""")
+    ),
     Case("short-outputs", "two stops", PLAIN, load(6, 200, 64, 36, """--extra-inputs '{"stop": ["ed", "ly"]}'""")),
     Case("cold-start", "three times", PLAIN, f"{LIGHT} 7 @cold=0.06"),
     Case("drift", "5 at once", PLAIN, f"{LIGHT} 8 @drift=0.007"),

@@ -54,9 +54,10 @@ def _share_in_bursts(evidence: Evidence) -> float | None:
 def buffering_proxy(evidence: Evidence) -> Finding | None:
     latency = evidence.figure(LATENCY, "p50")
     tokens = evidence.figure(OUTPUT, "p50")
-    if not evidence.streamed or tokens < 8 or latency < 20:
-        return None
     requests = evidence.requests
+    # Events that all come in one read have gaps of 0, so only the records tell them from a single event.
+    if not (evidence.streamed or requests) or tokens < 8 or latency < 20:
+        return None
     if requests and len(requests.gaps) < 3 * requests.ok.sum():
         return None  # a proxy holds events back, but does not make one of them: the server did, as for a tool call
     servers = evidence.servers

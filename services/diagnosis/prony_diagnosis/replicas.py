@@ -18,6 +18,7 @@ from prony_diagnosis.evidence import (
     Evidence,
     finding,
     median,
+    quantile,
     strongest,
     without_nan,
 )
@@ -122,6 +123,12 @@ def _in_flight(evidence: Evidence, track: Track) -> float | None:
     return mean_of("in_flight", track) if running is None else running + (mean_of("waiting", track) or 0)
 
 
+def _uneven(evidence: Evidence, text: str, strength: float, pool: str = "") -> Finding:
+    step = f"Route by load{evidence.advice.hint('even_routing')}, and check that the router knows every replica."
+    title = f"The load is spread unevenly over the {f'{pool} pool' if pool else 'replicas'}"
+    return finding("uneven-routing", title, text, step, rank=(0.825, 0.84), strength=strength)
+
+
 def _uneven_among(evidence: Evidence, tracks: list[Track]) -> Finding | None:
     """Sending most requests to one replica, for the sake of its cache, does no harm until that one is crowded."""
     counted = [(track, count) for track in tracks if (count := evidence.servers.requests_at([track])) is not None]
@@ -142,21 +149,36 @@ def _uneven_among(evidence: Evidence, tracks: list[Track]) -> Finding | None:
     crowded = load >= CROWDED or (load > 1.5 and len(queued) >= MIN_SAMPLES and queued.mean() >= QUEUED_SAMPLES)
     if not crowded or load < UNEVEN_FACTOR * lightest:
         return None  # a faster replica rightly gets more requests
-    pool = evidence.servers.pool_of(busiest)
     text = f"{busiest.name} got {most:,.0f} of {total:,.0f} requests, and had {number(load)} in flight on average. "
     text += f"The least used of the {len(counted)} replicas got {least:,.0f}, and had {number(lightest)}."
-    step = f"Route by load{evidence.advice.hint('even_routing')}, and check that the router knows every replica."
-    title = f"The load is spread unevenly over the {f'{pool} pool' if pool else 'replicas'}"
-    return finding("uneven-routing", title, text, step, rank=(0.825, 0.84), strength=1 - least / most)
+    return _uneven(evidence, text, 1 - least / most, evidence.servers.pool_of(busiest))
+
+
+def _unused_workers(evidence: Evidence, gateway: Track) -> Finding | None:
+    """Dynamo's frontend counts no requests for each worker, but shows which ones ever gave a token."""
+    servers = evidence.servers
+    known = int(np.nan_to_num(quantile(evidence.timeline.during(gateway, "known_workers"), 0)))
+    if servers.disaggregated or servers.mean_of("models", gateway) != 1:
+        return None
+    own = [track for track in servers.routed if track.source == gateway.source]
+    used = sum(len(np.unique(without_nan(evidence.timeline.during(track, "last_itl")))) > 1 for track in own)
+    load = evidence.figure("effective_concurrency", "p50")
+    is_long_enough = evidence.figure("request_count") >= 2 * MIN_REQUESTS_PER_REPLICA * known
+    if not 0 < used < known or load < max(CROWDED * used, 2 * known) or not is_long_enough:
+        return None
+    text = f"The router knows {known} workers, but sent all requests to {used}, with {number(load)} in flight."
+    return _uneven(evidence, text, 1 - used / known)
 
 
 def uneven_routing(evidence: Evidence) -> Finding | None:
     servers = evidence.servers
-    return strongest(
+    counted = strongest(
         _uneven_among(evidence, servers.doing(work, tracks))
         for tracks in (servers.engines, servers.routed)
         for work in ("prefill", "decode")
     )
+    gateways = servers.reporting("known_workers", servers.gateways)
+    return counted or strongest(_unused_workers(evidence, gateway) for gateway in gateways)
 
 
 RULES = (slow_replica, uneven_routing)

@@ -21,7 +21,7 @@ from prony_records.signals import (
     track_of,
 )
 
-ADDED_UP = ("waiting", "running", "paused", "in_flight")
+ADDED_UP = ("waiting", "running", "paused", "in_flight", "known_workers", "models")
 ENGINE_LABELS = ("engine", "dp_rank")
 RANK_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank")
 POOL_LABELS = ("worker_type", "dynamo_component", "engine_type")

@@ -276,6 +276,8 @@ DYNAMO = Kind(
         **_timed("itl", "inter_token_latency_seconds"),
         # From the end of the prefill to the first token, so it includes the wait in the decode pool.
         **_timed("handover", "kv_transfer_estimated_latency_seconds"),
+        "known_workers": "worker_registered",  # only with the KV router, and of all models together
+        "models": "model_ready",
     },
     worker_label="worker_id",
     worker_signals={
