@@ -140,7 +140,7 @@ TUNED = [
         PLAIN,
         f"{MIXED} '64,64:85;8000,16:15'",
         Remedy(
-            "--max-num-batched-tokens, now 8,192", "inter_chunk_latency.p99", dynamo("--max-num-batched-tokens 512")
+            "--max-num-batched-tokens, now 8,192", "inter_chunk_latency.max", dynamo("--max-num-batched-tokens 512")
         ),
     ),
     Case(
@@ -403,7 +403,7 @@ UNSEEN = [
         "uneven-routing",
         "four workers, frontend only",
         dynamo("", "", "", "", frontend=STICKIER),
-        load(14, 1200, 24, 90, f"{SHARED_PREFIX} @frontend"),
+        load(10, 2400, 16, 70, "--prefix-reuse 0.97 --warmup-request-count 2 --warmup-concurrency 1 @frontend"),
     ),
     Case(
         HEALTHY,

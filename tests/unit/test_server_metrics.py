@@ -128,9 +128,15 @@ def test_dcgms_utilization_is_a_ratio_only_from_4_7(value, beside, percent):
 def test_a_router_gives_the_load_on_each_worker(make):
     tracks = server_tracks(captured(make))
     assert [(track.kind, track.routed, set(track.signals)) for track in tracks] == [
-        (make, True, {"in_flight", "requests"})
+        (make, True, {"healthy", "in_flight", "requests"})
     ] * 2
     assert len({track.name for track in tracks}) == 2
+
+
+def test_a_worker_that_a_router_never_used_has_a_load_of_zero():
+    known = 'smg_worker_health{worker="http://a"} 1\nsmg_worker_health{worker="http://b"} 1\n'
+    tracks = server_tracks(read(*(known + f'smg_worker_cb_outcomes_total{{worker="http://a"}} {n}\n' for n in (0, 9))))
+    assert {track.name: track.signals["requests"] for track in tracks} == {"a": [0, 9], "b": [0, 0]}
 
 
 def test_settings_among_the_metrics():

@@ -93,6 +93,10 @@ def _worker_tracks(readings: Readings, key: str) -> list[Track]:
                 track.pool = _pool(readings, members)
                 track.routed = True
                 tracks.append(track)
+    # A router has no series of the load on a worker until it has sent it a request.
+    for signal in {"requests", "in_flight"} & {signal for track in tracks for signal in track.signals}:
+        for track in (track for track in tracks if "healthy" in track.signals):
+            track.signals.setdefault(signal, [0] * len(track.time_ns))
     return tracks
 
 

@@ -324,6 +324,7 @@ SGLANG_ROUTER = Kind(
     worker_signals={
         "in_flight": "worker_requests_active running_requests",
         "requests": "processed_requests_total worker_cb_outcomes_total",
+        "healthy": "worker_health",
     },
     flags=_ROUTER_FLAGS,
 )
@@ -336,6 +337,7 @@ VLLM_ROUTER = Kind(
     worker_signals={
         "in_flight": "running_requests",
         "requests": "processed_requests_total",  # readings of the workers' /metrics through it too
+        "healthy": "worker_health",
     },
     flags=_ROUTER_FLAGS,
 )
