@@ -18,8 +18,15 @@ ENV PATH=/src/tilt/bin:$PATH
 USER 65532:65532
 ENTRYPOINT ["prony"]
 
-FROM dependencies
+# Only this stage has a compiler, for the worker's socket reader. Debian's own Python has its headers apart.
+FROM dependencies AS wheel
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev $(test -e /usr/bin/python3 && echo libpython3-dev)
 COPY . /src
-RUN pip install --no-cache-dir --no-deps /src
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels /src
+
+FROM dependencies
+COPY --from=wheel /wheels /wheels
+RUN pip install --no-cache-dir --no-deps /wheels/*.whl
 USER 65532:65532
 ENTRYPOINT ["prony"]

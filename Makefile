@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RELEASE := 491c96b
+READER := services/worker-group-manager/prony_worker/_reading.c
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 # The tests start hundreds of processes, and take twice as long if each compiles what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # uv is quicker, but only pip reads a mirror's address from pip.conf.
 install = $(BIN)/uv pip install -q -p $(BIN)/python $(1) || $(BIN)/python -m pip install -q $(1)
 
-.PHONY: demo test pytest test-cluster test-servers test-gpu lint bench proto lock nats
+.PHONY: demo test pytest test-cluster test-servers test-faults test-python-reader fuzz test-gpu lint bench proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
@@ -16,7 +18,7 @@ test:
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 pytest: .venv/.installed-dev nats
-	$(BIN)/pytest -q -n 3 --dist loadgroup
+	$(BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/integration/test_faults.py
 
 # The tests install and remove things, so the cluster must be named. IMAGE must be one that its nodes can get,
 # and RUNNER_IMAGE the profiler's, built with the stand-in for ncu. The upgrade test starts from RELEASED_CHART and
@@ -33,6 +35,23 @@ test-servers: .venv/.installed-dev nats
 	PRONY_TEST_VLLM="$(VLLM)" PRONY_TEST_OLLAMA="$(OLLAMA)" PRONY_TEST_TRANSFORMERS="$(TRANSFORMERS)" \
 		PRONY_TEST_ROUTER="$(ROUTER)" $(BIN)/pytest -q -n $(if $(VLLM)$(OLLAMA)$(TRANSFORMERS),0,2) tests/servers $(ARGS)
 
+# Processes are killed and frozen, and loads go through nginx and tinyproxy.
+test-faults: .venv/.installed-dev nats
+	$(BIN)/pytest -q -n 3 tests/integration/test_faults.py tests/gateways
+
+# `make test` reads sockets with the compiled reader, if there is one.
+test-python-reader: .venv/.installed-dev nats
+	PRONY_READER=python $(BIN)/pytest -q -n 3 --dist loadgroup tests/gateways tests/unit/test_simulation.py \
+		$(addprefix tests/integration/test_,load_path.py faults.py profile.py workloads.py)
+
+# The compiled reader under the address and undefined-behaviour sanitizers. It needs gcc.
+fuzz: .venv/.installed
+	@mkdir -p .tools/fuzz
+	gcc -g -O1 -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -shared -fPIC $(READER) \
+		-I "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" -o .tools/fuzz/_reading.so
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=.tools/fuzz \
+		$(BIN)/python tests/fuzz/fuzz_reading.py $(or $(SECONDS_TO_FUZZ),15) $(SEED)
+
 # Needs an NVIDIA GPU, nvcc, ncu and the right to read the GPU's counters.
 test-gpu: .venv/.installed-dev
 	$(BIN)/pytest -q tests/gpu
@@ -43,9 +62,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.installed .tools/aiperf/bin/aiperf nats
+bench: .venv/.installed .tools/aiperf/bin/aiperf .tools/released/bin/prony nats
 	$(BIN)/python -m compileall -q cli libs services
-	$(BIN)/python bench/compare.py --aiperf .tools/aiperf/bin/aiperf
+	$(BIN)/python bench/compare.py --aiperf .tools/aiperf/bin/aiperf --released .tools/released/bin/prony
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/capacity.py
 	$(BIN)/python bench/noise.py
@@ -70,14 +89,20 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q uv==0.13.15
 
-.venv/.installed: pyproject.toml requirements.lock | $(BIN)/uv
+.venv/.installed: pyproject.toml requirements.lock $(READER) | $(BIN)/uv
 	@$(call install,-r requirements.lock -e .)
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml requirements-dev.lock | $(BIN)/uv
+.venv/.installed-dev: pyproject.toml requirements-dev.lock $(READER) | $(BIN)/uv
 	@$(call install,-r requirements-dev.lock -e .)
 	@touch $@ .venv/.installed
 
 .tools/aiperf/bin/aiperf:
 	$(PYTHON) -m venv .tools/aiperf
 	.tools/aiperf/bin/python -m pip install -q aiperf==0.13.0
+
+.tools/released/bin/prony:
+	mkdir -p .tools/released/source
+	git archive $(RELEASE) | tar -x -C .tools/released/source
+	$(PYTHON) -m venv .tools/released
+	.tools/released/bin/python -m pip install -q -r .tools/released/source/requirements.lock .tools/released/source

@@ -15,7 +15,7 @@ if k8s_context() == 'testcluster':
     custom_build(
         'localhost/prony',
         'scripts/testcluster build $EXPECTED_REF . --target development',
-        SOURCES + ['pyproject.toml', 'requirements.lock'],
+        SOURCES + ['hatch_build.py', 'pyproject.toml', 'requirements.lock'],
         skips_local_docker=True,
         disable_push=True,
         **OPTIONS

@@ -135,7 +135,7 @@ def config_schemas():
     endpoint = own["endpoint"]["properties"]
     dataset["prompts"] = {"type": "object", "properties": dict(dataset)}
     del endpoint["apiKey"]
-    endpoint |= {"url": URL, "urls": {"type": "array", "items": URL}}
+    endpoint |= {"url": URL, "proxy": URL, "urls": {"type": "array", "items": URL}}
     endpoint["headers"] |= {"maxProperties": 100, "x-kubernetes-validations": [HEADER_RULE]}
     named_phase = {"type": "object", "properties": {"name": {"type": "string"}, **phase["properties"]}}
     own |= {

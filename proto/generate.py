@@ -10,6 +10,7 @@ from prony_common import events, messages, subjects, submitting
 from prony_common.bus import chunked_rpc
 from prony_common.refusals import Refusal
 from prony_plan.schema import Config
+from prony_records.live import LiveTotals
 from prony_triage.report import Report
 from prony_triage.snapshot import Scope
 
@@ -20,6 +21,7 @@ MSGPACK = "application/msgpack"
 PARAMETERS = {
     "namespace": "`local` for a command's own services, `default` for long-lived ones.",
     "run": "The run's id: 12 hexadecimal digits.",
+    "share": "The number of a records-manager other than the first.",
     "worker": "A worker's name.",
     "service": "A service's name, such as timing-manager.",
 }
@@ -33,7 +35,9 @@ INTERNAL = {
     "progress": (RUN.progress, JSON, [events.RunProgress], None),
     "facts": (RUN.facts, MSGPACK, get_args(messages.Fact), None),
     "orders": (RUN.orders("{worker}"), MSGPACK, get_args(messages.AnyOrder), None),
-    "records": (RUN.records, MSGPACK, [messages.BatchPart], None),
+    "records": (RUN.records(0), MSGPACK, [messages.BatchPart], None),
+    "share": (RUN.records(0) + ".{share}", MSGPACK, [messages.BatchPart], None),
+    "totals": (RUN.live_totals, MSGPACK, [LiveTotals], None),
     "samples": (RUN.samples, MSGPACK, [messages.Scrape], None),
     "explain": (RUN.explain, JSON, [], events.Finding),
     "results": (RUN.results, MSGPACK, RESULTS, None),

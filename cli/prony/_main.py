@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
+from prony._streams import open_standard_streams
 from prony_common import import_shortcuts
 from prony_common.errors import Interrupted, PronyError, UsageError, nearest, printable
 
@@ -39,7 +40,9 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     if command not in COMMANDS:
         raise UsageError(f"There is no command {command}.", nearest(command, COMMANDS, "See prony --help."))
-    status: int = import_module(f"prony.{COMMANDS[command][0]}").main(arguments[1:])
+    with import_shortcuts.importing():
+        module = import_module(f"prony.{COMMANDS[command][0]}")
+    status: int = module.main(arguments[1:])
     return status
 
 
@@ -52,8 +55,7 @@ def prepare_process() -> None:
 
 def main(*command: str) -> NoReturn:
     prepare_process()
-    # Always with a buffer: under PYTHONUNBUFFERED, Python drops the rest of a long write that the kernel cuts short.
-    sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+    open_standard_streams()
     try:
         status = _dispatch([*command, *sys.argv[1:]])
         sys.stdout.flush()

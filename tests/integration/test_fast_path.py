@@ -1,4 +1,7 @@
-"""Events that match a stream's learned shape are recorded without parsing. These tests count, and time nothing."""
+"""Events that are taken by their shape give the same reply as those that are parsed one by one, with either reader.
+
+These tests count, and time nothing.
+"""
 
 import queue
 import ssl
@@ -8,13 +11,13 @@ import pytest
 import trustme
 
 from prony_common.plan import Phase
-from prony_worker.connection import Connection
-from prony_workload.reply import Reply
+from prony_worker import engine, poller, reading
+from prony_worker.http1 import Http1Connection
+from prony_workload.endpoints import APIS
 from support.plans import make_plan, run_here
 from support.scripted import DONE, chunk, delta, event, head, serving
 
-WORDS = [f" word{number}" for number in range(40)]
-LEARNED_FROM = 2  # events that are parsed before the shape is known
+WORDS = [f" word{number}" for number in range(70)] + [' a "quote"', "\n", " é", "中", " long" * 900, " end"]
 
 # For each endpoint type: the event that carries a text, and the events that end a stream.
 STREAMS = {
@@ -34,74 +37,94 @@ STREAMS = {
 }
 
 
-@pytest.fixture
-def stream(tmp_path, monkeypatch):
-    """Runs one request over a real socket. Returns its reply, and the numbers of the events that were parsed."""
-    events_read = queue.SimpleQueue()  # how many so far, after each read
-    parsed = []
-    replies = set()
+@pytest.fixture(params=["python", "compiled"])
+def stream(request, tmp_path, monkeypatch):
+    """Runs one request over a real socket. Returns its reply, the summary, and how many reads were parsed."""
+    monkeypatch.setenv(poller.READER_VARIABLE, request.param)
+    if request.param == "compiled" and poller.chosen_reader() is reading:
+        pytest.skip("this install has no compiled reader")
+    turns = queue.SimpleQueue()
+    exchanges, parsed = [], []
 
-    def on_readable(self, now, on_readable=Connection._on_readable):
-        on_readable(self, now)
-        events_read.put(len(self._reply.stamps))
+    def turn(self, *rest, turn=poller.Poller._turn):
+        turn(self, *rest)
+        turns.put(None)
 
-    def wait_until_read(count, _connection):
-        while events_read.get(timeout=30) < count:
-            pass
+    def wait_until_read(data, connection):
+        while not turns.empty():
+            turns.get()
+        connection.sendall(data)
+        turns.get(timeout=30)
 
-    def feed(self, data, at, feed=Reply.feed):
-        if at:  # a trial of a shape has no time
-            parsed.append(data)
-            replies.add(self)
-        feed(self, data, at)
+    def parse(self, exchange, data, at, parse=Http1Connection._parse):
+        parsed.append(data)
+        parse(self, exchange, data, at)
 
-    monkeypatch.setattr(Connection, "_on_readable", on_readable)
-    monkeypatch.setattr(Reply, "feed", feed)
+    def finish(self, exchange, *rest, finish=engine.Engine.finish):
+        exchanges.append(exchange)
+        finish(self, exchange, *rest)
+
+    monkeypatch.setattr(poller.Poller, "_turn", turn)
+    monkeypatch.setattr(Http1Connection, "_parse", parse)
+    monkeypatch.setattr(engine.Engine, "finish", finish)
 
     def run(events, ending, tls=None, **endpoint):
-        # The server waits until each event has been read, so that no read holds two, however busy the machine is.
-        steps = [head("200 OK", "Transfer-Encoding: chunked")]
-        for count, each in enumerate(events, start=1):
-            steps += [chunk(each), partial(wait_until_read, count)]
-        steps.append(chunk(ending) + chunk(b""))
-        with serving(lambda _: steps, tls=tls) as server:
+        # The server waits until each event has been read, so that reads seldom hold two, however busy the machine is.
+        pieces = [head("200 OK", "Transfer-Encoding: chunked"), *map(chunk, events)]
+        with serving(lambda _: [*(partial(wait_until_read, each) for each in pieces), ending], tls=tls) as server:
             summary, _ = run_here(make_plan(server.url, Phase(concurrency=1, requests=1), **endpoint), tmp_path)
-        assert summary["ledger"]["succeeded"] == 1
-        assert summary["inter_chunk_latency"]["count"] == len(events) - 1
-        [reply] = replies
-        assert len(set(reply.stamps)) == len(events), "each event has a time of its own"
-        return reply, [number for number, each in enumerate(events) if each in parsed]
+        assert summary["client"]["reader"] == request.param
+        if isinstance(ending, bytes):
+            assert exchanges[0].received == sum(map(len, pieces)) + len(ending)
+        return exchanges[0].reply, summary, len(parsed)
 
     return run
 
 
+def ended(ending):
+    return chunk(ending) + chunk(b"")
+
+
+def facts(reply):
+    return reply.texts(), len(reply.stamps), reply.answer_event, reply.usage, reply.finish_reason, reply.failure
+
+
+def one_by_one(kind, *pieces):
+    reply = APIS[kind].reply()
+    for piece in pieces:
+        reply.feed(piece, 1)
+    return reply
+
+
 @pytest.mark.parametrize("kind", STREAMS)
-def test_only_the_first_events_of_a_stream_are_parsed(stream, kind):
+def test_most_events_skip_the_http_parser(stream, kind):
     event_of, ending = STREAMS[kind]
-    reply, parsed = stream([event_of(word) for word in WORDS], ending, type=kind)
-    assert parsed == list(range(LEARNED_FROM))
-    assert reply.texts() == ("".join(WORDS), "")
+    events = list(map(event_of, WORDS))
+    reply, summary, parsed = stream(events, ended(ending), type=kind)
+    assert parsed < 12
+    assert facts(reply) == facts(one_by_one(kind, *events, ending))
+    assert (reply.texts()[0], summary["inter_chunk_latency"]["count"]) == ("".join(WORDS), len(WORDS) - 1)
+    assert list(reply.stamps) == sorted(reply.stamps)
 
 
-def test_the_fast_path_is_also_taken_over_tls(stream):
+def test_so_they_do_over_tls(stream):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
     event_of, ending = STREAMS["chat"]
-    reply, parsed = stream([event_of(word) for word in WORDS], ending, tls=context, insecure=True)
-    assert parsed == list(range(LEARNED_FROM))
-    assert reply.texts() == ("".join(WORDS), "")
+    reply, _, parsed = stream(list(map(event_of, WORDS)), ended(ending), tls=context, insecure=True)
+    assert (reply.texts(), parsed < 12) == (("".join(WORDS), ""), True)
 
 
-def test_a_text_with_an_escape_is_parsed_and_the_next_is_not(stream):
-    event_of, ending = STREAMS["chat"]
-    words = [*WORDS[:10], ' a "quote"', *WORDS[10:20], "\n", " é", *WORDS[20:]]
-    reply, parsed = stream([event_of(word) for word in words], ending)
-    assert parsed == [*range(LEARNED_FROM), 10, 21]
-    assert reply.texts() == ("".join(words), "")
+def test_reasoning_usage_and_the_finish_among_them(stream):
+    events = [delta(reasoning=word) for word in WORDS[:40]]
+    events += [delta(usage={"completion_tokens": n}, content=word) for n, word in enumerate(WORDS, start=41)]
+    events += [delta("length", content="."), event({"choices": [], "usage": {"completion_tokens": 117}})]
+    reply, _, _ = stream(events, ended(DONE))
+    assert facts(reply) == facts(one_by_one("chat", *events, DONE))
+    assert (reply.answer_event, reply.usage[1], reply.finish_reason) == (40, 117, "length")
 
 
-def test_the_shape_is_learned_again_when_the_reasoning_ends(stream):
-    events = [delta(reasoning=word) for word in WORDS] + [delta(content=word) for word in WORDS]
-    reply, parsed = stream(events, STREAMS["chat"][1])
-    assert parsed == [*range(LEARNED_FROM), len(WORDS)]
-    assert (reply.texts(), reply.answer_event) == (("".join(WORDS), "".join(WORDS)), len(WORDS))
+def test_an_error_among_them_ends_a_stream_that_stays_open(stream):
+    events = [*map(STREAMS["chat"][0], WORDS[:5]), event({"error": {"message": "dead"}})]
+    _, summary, _ = stream(events, 60, timeout=50)
+    assert [group["error_details"]["message"] for group in summary["error_summary"]] == ["dead"]

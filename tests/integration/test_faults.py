@@ -1,6 +1,8 @@
 """One process of a real run is hit, and the run must account for every request."""
 
+import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -87,6 +89,93 @@ def test_a_run_outlives_any_other_process(start, victim):
     assert (run.process.returncode, summary["ledger"]["succeeded"]) == (0, 120)
     assert summary["is_complete"]  # whether it is also `valid` depends on how busy this machine is
     assert run.server.peak == 8
+
+
+@pytest.mark.parametrize("victim", ["prony records-manager", "prony records-manager 1"])
+def test_one_of_two_records_managers_is_killed_and_nothing_is_lost(start, victim, tmp_path):
+    run = start(flags="--concurrency 8 --records-managers 2")
+    titles = descendants(run.process.pid)
+    os.kill(next(pid for pid, title in titles.items() if title == victim), signal.SIGKILL)
+    run.finish()
+    summary = run.account()
+    assert (run.process.returncode, summary["ledger"]["succeeded"], summary["client"]["records_managers"]) == (
+        0,
+        120,
+        2,
+    )
+    assert [path.name for path in tmp_path.glob(".r*")] == []
+
+
+def test_a_process_that_stays_stopped_is_replaced(start, tmp_path):
+    run = start()
+    run.hit("records-manager", signal.SIGSTOP)
+    run.finish()
+    assert (run.process.returncode, run.account()["ledger"]["succeeded"]) == (0, 120)
+    assert "was stopped by a signal" in (tmp_path / "logs" / "prony.log").read_text()
+
+
+def test_a_bus_that_is_killed_while_it_restarts_is_started_again(start):
+    run = start()
+    killed = set()
+    while len(killed) < 3:
+        for pid, title in descendants(run.process.pid).items():
+            if "nats-server" in title and pid not in killed:
+                os.kill(pid, signal.SIGKILL)
+                killed.add(pid)
+    run.finish()
+    assert (run.process.returncode, run.account()["ledger"]["succeeded"]) == (0, 120)
+
+
+def test_a_folder_that_is_removed_gives_a_message(start, tmp_path):
+    run = start(1000, folder=tmp_path / "out")
+    (tmp_path / "out").rename(tmp_path / "gone")
+    output = run.finish()
+    assert (run.process.returncode, "was removed during the run" in output, "recover" in output) == (1, True, False)
+
+
+@pytest.mark.parametrize("one_process", [False, True])
+def test_a_hang_up_writes_partial_results(start, monkeypatch, one_process):
+    if one_process:
+        monkeypatch.setenv("PATH", "")
+    run = start(1000)
+    for _ in range(2):
+        run.process.send_signal(signal.SIGHUP)
+        time.sleep(0.01)
+    run.finish()
+    assert (run.process.returncode, run.account()["was_cancelled"]) == (130, True)
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "said"),
+    [
+        (">&-", 0, ""),
+        ("2>&-", 0, ""),
+        ("2>/dev/full", 0, ""),
+        (">/dev/full", 1, "No space left"),
+        ("2> >(exit)", 0, ""),
+    ],
+)
+def test_output_that_goes_nowhere_costs_no_results(tmp_path, redirection, status, said):
+    with serving(lambda _: good(0.4)) as server:
+        command = [*PRONY, "profile", "-u", server.url, "--request-count", "2", "--ui", "simple", "-o", "json"]
+        line = f"PATH= {shlex.join(command)} --artifact-dir {tmp_path} {redirection}"
+        done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+    assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (status, True, False)
+    assert summary_in(tmp_path)["ledger"]["succeeded"] == 2
+    if redirection.startswith("2"):
+        assert json.loads(done.stdout)["ledger"]["succeeded"] == 2
+
+
+def test_a_terminal_that_hangs_up_under_nohup_changes_nothing(tmp_path, spawn):
+    terminal, line = os.openpty()
+    with serving(lambda _: good(0.3)) as server:
+        flags = f"profile -u {server.url} --request-count 4 --artifact-dir {tmp_path}".split()
+        process = spawn(["sh", "-c", 'trap "" HUP; exec "$@"', "sh", *PRONY, *flags], stdout=line, stderr=line)
+        os.close(line)
+        until(lambda: server.requests)
+        os.close(terminal)
+        process.send_signal(signal.SIGHUP)
+        assert (process.wait(), summary_in(tmp_path)["ledger"]["succeeded"]) == (0, 4)
 
 
 def test_workers_ride_out_ten_seconds_without_the_bus(start):

@@ -9,7 +9,8 @@ import pytest
 import trustme
 
 from prony_common.plan import SECOND, Phase
-from prony_worker import connection, engine
+from prony_worker import engine
+from prony_worker.http1 import Http1Connection
 from prony_workload.tokenizer import exact_vocabulary, token_counter
 from support.plans import make_plan, run_here, word_tokenizer
 from support.scripted import (
@@ -108,12 +109,12 @@ def test_a_stalled_stream_times_out(tmp_path):
 
 
 def test_a_request_that_meets_a_closed_connection_goes_out_on_a_new_one_and_says_so(tmp_path, monkeypatch):
-    def send_once_closed(self, exchange, send=connection.Connection.send):
+    def send_once_closed(self, exchange, send=Http1Connection.send):
         if exchange.reused:
-            select.select([self._socket], [], [], 10)
+            select.select([self.link.socket], [], [], 10)
         send(self, exchange)
 
-    monkeypatch.setattr(connection.Connection, "send", send_once_closed)
+    monkeypatch.setattr(Http1Connection, "send", send_once_closed)
     with serving(lambda _: [*good(), 0.05, lambda peer: socket.close(peer.detach())]) as server:
         summary, _ = run_here(make_plan(server.url, Phase(concurrency=1, requests=3)), tmp_path)
     assert (summary["ledger"]["succeeded"], len(server.requests)) == (3, 3)
@@ -122,11 +123,11 @@ def test_a_request_that_meets_a_closed_connection_goes_out_on_a_new_one_and_says
 
 
 def test_a_busy_worker_does_not_inflate_the_time_to_first_token(tmp_path, monkeypatch):
-    def send_and_stall(self, exchange, send=connection.Connection.send):
+    def send_and_stall(self, exchange, send=Http1Connection.send):
         send(self, exchange)
-        time.sleep(1)
+        time.sleep(bool(exchange.sent))
 
-    monkeypatch.setattr(connection.Connection, "send", send_and_stall)
+    monkeypatch.setattr(Http1Connection, "send", send_and_stall)
     with serving(lambda _: good(0.05)) as server:
         summary, _ = run_here(make_plan(server.url, Phase(concurrency=1, requests=1)), tmp_path)
     assert 50 <= summary["time_to_first_token"]["max"] < 900
@@ -135,11 +136,11 @@ def test_a_busy_worker_does_not_inflate_the_time_to_first_token(tmp_path, monkey
 
 @pytest.mark.parametrize("step_s", [3600, -3600])
 def test_a_wall_clock_step_gives_no_absurd_latency(step_s, tmp_path, monkeypatch):
-    def send_and_step(self, exchange, send=connection.Connection.send):
+    def send_and_step(self, exchange, send=Http1Connection.send):
         send(self, exchange)
-        self._clock.wall_offset -= step_s * SECOND  # just as stale as a real step would leave it
+        self._pool.owner.clock.wall_offset -= step_s * SECOND  # just as stale as a real step would leave it
 
-    monkeypatch.setattr(connection.Connection, "send", send_and_step)
+    monkeypatch.setattr(Http1Connection, "send", send_and_step)
     with serving(lambda _: streamed(*spaced(EVENTS))) as server:
         summary, _ = run_here(make_plan(server.url), tmp_path)
     assert 0 < summary["request_latency"]["min"] <= summary["request_latency"]["max"] < 10_000

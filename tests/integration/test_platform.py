@@ -227,7 +227,7 @@ def test_any_beginning_of_a_logs_copy_gives_a_ledger_that_adds_up(mock, tmp_path
 
     async def copy(offset):
         data = b""
-        async with aclosing(copy_of(bus, plan.run, offset)) as pieces:
+        async with aclosing(copy_of(bus, plan.run, tmp_path / "live", offset)) as pieces:
             while b"Outcome" not in data:
                 data += await anext(pieces)
         return data

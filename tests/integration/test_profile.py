@@ -201,7 +201,7 @@ def test_a_wrong_port_certificate_flag_or_file_limit(tmp_path):
 def test_heavy_modules_are_imported_only_when_needed(mock, tmp_path):
     done = prony(f"profile -u {mock} --osl 2 --artifact-dir {tmp_path}", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "nats" in imported
+    assert "nats.aio.client" in imported
     assert imported.isdisjoint(
         {"aiohttp.client", "fastapi", "huggingface_hub", "tokenizers", "yaml", "uvicorn", "pyarrow", "jinja2", "PIL"}
     )

@@ -1,6 +1,7 @@
 """A run's results from replies with given arrival times. The real recorder and records-manager run, but no clock."""
 
 import asyncio
+from contextlib import closing
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -31,6 +32,7 @@ class Played:
     end: float = 0
     several: bool = False
     asked_input: int = 10
+    start: float = 0
 
 
 def stream(count=8, first=20, gap=5, finish="length", usage=8, text="a ", **more_usage):
@@ -43,7 +45,7 @@ def stream(count=8, first=20, gap=5, finish="length", usage=8, text="a ", **more
 
 def _record(recorder, index, played, api):
     def at(milliseconds):
-        return START_NS + round(milliseconds * MILLISECOND)
+        return START_NS + round((played.start + milliseconds) * MILLISECOND)
 
     reply = api.choices_reply() if played.several else api.reply()
     for milliseconds, data in played.pieces:
@@ -52,11 +54,9 @@ def _record(recorder, index, played, api):
         reply=reply,
         conversation=SimpleNamespace(index=index, turn=0, phase=0, destination=0, model=0, several=played.several),
         first_byte=at(played.pieces[0][0]) if played.pieces else 0,
-        wire=b"",
-        asked_input=played.asked_input,
-        asked_output=played.asked,
-        **dict.fromkeys(["due", "ready", "began", "sent", "written"], START_NS),
-        **dict.fromkeys(["reused", "reopened", "received", "doubtful"], 0),
+        request=SimpleNamespace(asked_input=played.asked_input, asked_output=played.asked),
+        **dict.fromkeys(["due", "ready", "began", "sent", "written"], at(0)),
+        **dict.fromkeys(["reused", "reopened", "bytes_sent", "received", "doubtful"], 0),
     )
     if played.cut:
         recorder.record(exchange, at(played.end), CANCELLED if played.cut.code == 499 else FAILED, played.cut)
@@ -66,24 +66,27 @@ def _record(recorder, index, played, api):
         recorder.record(exchange, end, FAILED if failure else SUCCEEDED, failure)
 
 
+def log_entries(requests, kind="chat", keep_texts=False, per_batch=3):
+    clock = SimpleNamespace(shift=SHIFT_NS, wall_offset=SHIFT_NS, uncertainty=0, steps=0)
+    yield Joined("worker")
+    yield PhaseStarted(0, START_NS + SHIFT_NS)
+    with closing(Recorder(clock, Credentials([]), [], keep_texts, trust_usage=True)) as recorder:
+        recorder.phase = 0
+        for number, first in enumerate(range(0, len(requests), per_batch)):
+            for index, played in enumerate(requests[first : first + per_batch], start=first):
+                _record(recorder, index, played, APIS[kind])
+            yield BatchPart("worker", number, 0, 1, msgspec.msgpack.encode(recorder.batch(0, False)))
+    yield Drained(1, [])
+
+
 def replay(folder, requests, kind="chat", tokenizer=None, per_batch=3, **plan_fields):
     """Returns the summary, and the records in the order of `requests`."""
     plan = make_plan("http://127.0.0.1:9", Phase(concurrency=len(requests), requests=len(requests)), type=kind)
     plan = msgspec.structs.replace(plan, **plan_fields)
-    clock = SimpleNamespace(shift=SHIFT_NS, wall_offset=SHIFT_NS, uncertainty=0, steps=0)
-    recorder = Recorder(clock, Credentials([]), keep_texts=bool(tokenizer), trust_usage=True)
 
     async def entries():
-        yield Joined("worker")
-        yield PhaseStarted(0, START_NS + SHIFT_NS)
-        for number, first in enumerate(range(0, len(requests), per_batch)):
-            for index, played in enumerate(requests[first : first + per_batch], start=first):
-                _record(recorder, index, played, APIS[kind])
-            yield BatchPart("worker", number, 0, 1, msgspec.msgpack.encode(recorder.batch(0)))
-        yield Drained(1, [])
+        for entry in log_entries(requests, kind, bool(tokenizer), per_batch):
+            yield entry
 
-    try:
-        asyncio.run(recover(StoredLog(plan, None, tokenizer, entries()), folder, "The log ended too early."))
-    finally:
-        recorder.close()
+    asyncio.run(recover(StoredLog(plan, None, tokenizer, entries()), folder, "The log ended too early."))
     return summary_in(folder), sorted(records_in(folder), key=lambda record: record["metadata"]["session_num"])

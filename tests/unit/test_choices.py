@@ -119,7 +119,7 @@ def test_a_conversation_goes_on_with_the_first_choice():
     conversation = Conversation(0, 0, turns=2, destination=0, model=0)
     requests.build(conversation)
     requests.follow(conversation, read([piece(1, "no"), piece(0, "yes", "stop"), piece(1, "", "stop")]))
-    body = json.loads(requests.build(conversation)[0].partition(b"\r\n\r\n")[2])
+    body = json.loads(requests.build(conversation).body)
     assert body["messages"][1] == {"role": "assistant", "content": "yes"}
 
 

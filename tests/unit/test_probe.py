@@ -239,7 +239,7 @@ def test_azure_gets_the_key_in_its_own_header(plan, tail):
     assert (asked.headers["api-key"], asked.body["model"]) == (KEY, "mine")
     credentials = Credentials(planned.plan.endpoint.secrets, {"PRONY_API_KEY": KEY, "PRONY_URL_QUERY": ""})
     requests = Requests(planned.plan, credentials)
-    assert f"\r\napi-key: {KEY}\r\n".encode() in requests.build(requests.begin(0, 0))[0]
+    assert requests.build(requests.begin(0, 0)).headers(requests.destinations[0])["api-key"] == KEY
     assert KEY.encode() not in msgspec.json.encode(planned.plan)
 
 

@@ -41,8 +41,7 @@ def bodies_of(name, **endpoint):
     plan = make_plan("http://127.0.0.1:9", Phase(concurrency=1), **endpoint)
     plan = msgspec.structs.replace(plan, workload=msgspec.structs.replace(plan.workload, dataset=info))
     requests = Requests(plan, Credentials([]), Dataset(packed.getvalue()))
-    wires = [requests.build(requests.begin(0, index))[0] for index in range(info.conversations)]
-    return [json.loads(wire.partition(b"\r\n\r\n")[2]) for wire in wires]
+    return [json.loads(requests.build(requests.begin(0, index)).body) for index in range(info.conversations)]
 
 
 @pytest.mark.parametrize(("name", "expected"), EXPECTED.items())

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from prony_common.records import FAILED, ROW, UNKNOWN
 from prony_records import series
 from prony_records.metrics import TOKEN_SOURCES, measure, meets
-from prony_records.summary import occupancy
+from prony_records.occupancy import occupancy
 
 MS = 1_000_000
 values = st.one_of(st.floats(-1e9, 1e9), st.floats(19.99, 20.01), st.integers(0, 3).map(float))
@@ -38,8 +38,22 @@ def test_the_live_median_is_good_to_a_thousandth():
     assert sketch.quantile(0.5) == pytest.approx(np.median(sample), rel=1e-3)
 
 
+def occupancy_of(intervals, period, room=1 << 20):
+    with tempfile.TemporaryDirectory() as folder, patch.multiple(series, HELD_VALUES=room, CHUNK_VALUES=room):
+        starts, ends = (series.SpooledValues(Path(folder, name)) for name in "ab")
+        for start, length in intervals:
+            starts.add(np.array([start], float))
+            ends.add(np.array([start + length], float))
+        return occupancy(starts, ends, period, Path(folder))
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 20)), min_size=1, max_size=30))
+def test_occupancy_is_the_same_when_taken_in_windows(intervals):
+    assert occupancy_of(intervals, (3, 50), room=8) == pytest.approx(occupancy_of(intervals, (3, 50)))
+
+
 def test_occupancy_is_weighted_by_time():
-    found = occupancy(np.array([0.0, 2.0]), np.array([4.0, 8.0]), (0, 10))
+    found = occupancy_of([(0, 4), (2, 6)], (0, 10))
     assert found == pytest.approx(
         {"avg": 1, "p50": 1, "p90": 2, "p95": 2, "p99": 2, "min": 0, "max": 2, "std": 0.4**0.5}
     )

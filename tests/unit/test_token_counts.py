@@ -32,8 +32,8 @@ def built(folder, body, **endpoint):
     plan = make_plan(**endpoint)
     plan = msgspec.structs.replace(plan, workload=msgspec.structs.replace(plan.workload, dataset=info))
     requests = Requests(plan, Credentials([]), Dataset(packed.getvalue()))
-    wire, _, asked = requests.build(requests.begin(0, 0))
-    return json.loads(wire.partition(b"\r\n\r\n")[2]), asked
+    request = requests.build(requests.begin(0, 0))
+    return json.loads(request.body), request.asked_output
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import sys
 
 from prony._benchmark_flags import read_benchmark
 from prony_common.errors import PronyError
+from prony_common.import_shortcuts import import_without, importing
 from prony_plan.checking import check
 from prony_plan.first_look import shortened_if_first_look
 
@@ -15,8 +16,10 @@ def run_and_show(command: str, arguments: list[str]) -> int:
     checked = check(benchmark)
 
     # Bad usage is refused before the slow imports, and the tables' library is not loaded before the load.
-    from prony._launch.local import run_here
-    from prony._output.observer import TerminalObserver
+    with importing():
+        import_without("structlog", "rich")
+        from prony._launch.local import run_here
+        from prony._output.observer import TerminalObserver
 
     observer = TerminalObserver.of(checked)
     try:

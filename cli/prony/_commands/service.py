@@ -116,7 +116,7 @@ def main(arguments: list[str]) -> int:
     options = _options(arguments)
     setproctitle(f"prony service {options.name}")
     site = wiring.Site(options.bus, options.log_level)
-    forker = Forker() if options.name == WORKER_GROUP_MANAGER else None
+    forker = Forker(wiring.import_forked_services) if options.name == WORKER_GROUP_MANAGER else None
 
     from prony_common.web import listen, monitoring_app, serve_http
 

@@ -29,6 +29,7 @@ from prony_scheduler.service import Scheduler
 from prony_scheduler.session import Launcher, LongLivedServices, Session
 
 OWN_BUS_LIMIT_S = 30
+KEPT_IN_MEMORY_BYTES = 2 << 20
 
 
 class LocalBus:
@@ -41,7 +42,7 @@ class LocalBus:
         if self._program:
             os.environ[TOKEN_VARIABLE] = nats_server.new_token()
         self.in_memory = not (url or self._program)
-        self.forker = Forker() if forks and not self.in_memory else None
+        self.forker = Forker(wiring.import_forked_services) if forks and not self.in_memory else None
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +55,7 @@ class LocalBus:
     async def connect(self, folder: Path, keepers: Background) -> AsyncIterator[Bus]:
         """A private server keeps its log in `folder`, and one of the `keepers` starts it again if it dies."""
         if self.in_memory:
-            yield MemoryBus()
+            yield MemoryBus(KEPT_IN_MEMORY_BYTES)
             return
         with ExitStack() as exits:
             if self._program and self.forker:
@@ -85,6 +86,7 @@ class LocalLauncher:
         self._elsewhere = elsewhere
         self._keepers = Background()
         self._worker_count = 0
+        self._records_managers = 1
 
     @asynccontextmanager
     async def start(self, folder: Path | None) -> AsyncIterator[Bus]:
@@ -119,6 +121,12 @@ class LocalLauncher:
             numbers = range(self._worker_count, plan.workers)
             self._worker_count = plan.workers
             self._keepers.start(wiring.fork_workers(self._bus.forker, self._site, numbers, self._owner))
+        if self._bus.forker and plan.records_managers > self._records_managers:
+            shares = range(self._records_managers, plan.records_managers)
+            self._records_managers = plan.records_managers
+            self._keepers.start(
+                wiring.fork_records_managers(self._bus.forker, self._site, shares, self._folder, self._owner)
+            )
 
         async def lose_a_service() -> NoReturn:
             await asyncio.shield(self._failure)

@@ -1,9 +1,13 @@
 """Joins services to a bus and to each other's processes: the one place that knows them all."""
 
 import asyncio
+import re
+import secrets
+import socket
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,15 +27,13 @@ from prony_common.service import (
     Service,
 )
 from prony_diagnosis import service as diagnosis
-from prony_records import service as records
 from prony_results import service as sidecar
 from prony_scheduler.artifacts import LOG_FILE
 from prony_scheduler.local import keep_alive
 from prony_telemetry import service as telemetry
-from prony_timing import service as timing
-from prony_worker import service as worker
 
 Work = Callable[[Service], Job]
+RECORDS, TIMING, WORKER = "prony_records.service", "prony_timing.service", "prony_worker.service"
 HOSTED = (RESULTS_SIDECAR, TELEMETRY, DIAGNOSIS)
 """In a local run these share the command's process."""
 
@@ -47,11 +49,26 @@ class Site(NamedTuple):
         configure_logs((self.folder / LOG_FILE).open("a") if self.folder else sys.stderr, self.log_level)
 
 
+def import_forked_services() -> None:
+    """A launcher does this while the command waits for the server's first answer."""
+    for module in (RECORDS, TIMING, WORKER):
+        import_module(module)
+
+
+async def _serve(module: str, service: Service, **settings: object) -> None:
+    await import_module(module).serve(service, **settings)
+
+
+def _new_worker_name() -> str:
+    host = re.sub(r"[^a-zA-Z0-9]+", "-", socket.gethostname().partition(".")[0])
+    return f"worker_{host}_{secrets.token_hex(3)}"
+
+
 def run_services(results: Path, owner: str | None) -> dict[str, Work]:
     """With an `owner`, they serve that command's runs alone."""
     return {
-        TIMING_MANAGER: partial(timing.serve, owner=owner),
-        RECORDS_MANAGER: partial(records.serve, results=results, owner=owner),
+        TIMING_MANAGER: partial(_serve, TIMING, owner=owner),
+        RECORDS_MANAGER: partial(_serve, RECORDS, results=results, owner=owner),
         RESULTS_SIDECAR: partial(sidecar.serve, results=results, owner=owner),
         TELEMETRY: partial(telemetry.serve, owner=owner),
         DIAGNOSIS: partial(diagnosis.serve, results=results, owner=owner),
@@ -66,7 +83,14 @@ def new_worker(
     replaces: tuple[str, str] | None = None,
 ) -> partial[Job]:
     return partial(
-        worker.serve, name=worker.new_name(), number=number, owner=owner, once=once, replaces=replaces, results=results
+        _serve,
+        WORKER,
+        name=_new_worker_name(),
+        number=number,
+        owner=owner,
+        once=once,
+        replaces=replaces,
+        results=results,
     )
 
 
@@ -87,6 +111,17 @@ async def _be_service(name: str, work: Work, site: Site) -> None:
 
 async def fork_service(forker: Forker, site: Site, name: str, work: Work) -> None:
     await keep_alive(forker, name, lambda _: partial(_be_service, name, work, site))
+
+
+async def fork_records_managers(forker: Forker, site: Site, shares: range, results: Path, owner: str) -> None:
+    def target(share: int, _death: str | None) -> ProcessMain:
+        return partial(
+            _be_service, RECORDS_MANAGER, partial(_serve, RECORDS, results=results, owner=owner, share=share), site
+        )
+
+    await asyncio.gather(
+        *(keep_alive(forker, f"{RECORDS_MANAGER} {share}", partial(target, share)) for share in shares)
+    )
 
 
 async def fork_workers(forker: Forker, site: Site, numbers: range, owner: str | None, once: bool = False) -> None:

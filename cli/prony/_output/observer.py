@@ -23,7 +23,7 @@ def _line(result: RunResult) -> str:
             parts.append(metric.show(value) if "/sec" in metric.unit else f"{metric.title} {metric.show(value)}")
     if result.summary["verdict"] != "valid":
         parts.append(result.summary["verdict"])
-    return ", ".join([*parts, *(finding.id for finding in result.findings[:1])])
+    return ", ".join(dict.fromkeys([*parts, *(finding.id for finding in result.findings[:1])]))
 
 
 class TerminalObserver(Observer):

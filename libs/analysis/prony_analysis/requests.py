@@ -1,6 +1,7 @@
 """A stored run's records as columns, in the order in which the requests were sent."""
 
 import math
+import random
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +36,10 @@ class _Value(Struct, gc=False):
 
 
 class _Values(Struct, gc=False):
-    value: list[float]
+    value: msgspec.Raw
+
+
+_decode_gaps = msgspec.json.Decoder(list[float]).decode
 
 
 @dataclass
@@ -52,9 +56,16 @@ class Requests:
     """Every gap between events in ms, if they were asked for, with the request that each belongs to in `gap_owner`."""
     gap_owner: NDArray[np.int64]
     whole: bool
+    gaps_every: int = 1
+    """Only one of this many requests has its gaps there."""
 
     def __len__(self) -> int:
         return len(self.start)
+
+    @property
+    def listed(self) -> NDArray[np.bool_]:
+        """The successes whose gaps were read."""
+        return self.ok if self.gaps_every == 1 else np.bincount(self.gap_owner, minlength=len(self)) > 0
 
     def known(self, tag: str) -> Floats:
         values = self.gaps if tag == GAPS else self.metrics[tag]
@@ -77,7 +88,7 @@ def _lines(file: BinaryIO, size: int, budget: int | None, count: int) -> Iterato
 
 
 def read_requests(
-    path: Path, tags: Sequence[str], budget_bytes: int | None = None, blocks: int = BLOCKS
+    path: Path, tags: Sequence[str], budget_bytes: int | None = None, blocks: int = BLOCKS, gaps_every: int = 1
 ) -> Requests | None:
     """None if the run kept no records."""
     scalars = [tag for tag in dict.fromkeys(tags) if tag != GAPS]
@@ -90,6 +101,7 @@ def read_requests(
     values = array("d")
     gaps = array("d")
     counts = array("q")
+    dice = random.Random(0)
     position = 0
     try:
         with path.open("rb") as file:
@@ -104,8 +116,10 @@ def read_requests(
                 times.extend((about.credit_issued_ns or start, start, about.request_end_ns, ok))
                 for tag in scalars:
                     values.append(math.nan if not (cell := getattr(found, tag)) or cell.value is None else cell.value)
-                own = cell.value if (cell := getattr(found, GAPS, None)) else ()
-                gaps.extend(own)
+                cell = getattr(found, GAPS, None)
+                # Replicas often take turns, so the choice follows no period.
+                own = _decode_gaps(cell.value) if cell and not dice.randrange(gaps_every) else []
+                gaps.fromlist(own)
                 counts.append(len(own))
     except FileNotFoundError:
         return None
@@ -125,4 +139,6 @@ def read_requests(
     by_owner = owners.argsort(kind="stable")
     whole = not budget_bytes or size <= budget_bytes
     ok_column = table[order, 3] > 0
-    return Requests(origin, due, starts, ends, ok_column, columns, np.array(gaps)[by_owner], owners[by_owner], whole)
+    return Requests(
+        origin, due, starts, ends, ok_column, columns, np.array(gaps)[by_owner], owners[by_owner], whole, gaps_every
+    )

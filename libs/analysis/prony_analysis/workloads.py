@@ -51,6 +51,8 @@ DEFAULTS = {
 # Settings of the endpoint that may move the figures without making it another workload, with their defaults.
 CONDITIONS = {
     "connection_reuse": "pooled",
+    "http2": "false",
+    "proxy": "none",
     "reset_kv_cache": "false",
     "server_profiler": "false",
     "timeout": "21600",

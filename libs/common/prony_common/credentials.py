@@ -10,6 +10,7 @@ from prony_common.plan import Secret, SecretPlace
 
 API_KEY = Secret("api-key", "", "PRONY_API_KEY")
 URL_QUERY = Secret("query", "", "PRONY_URL_QUERY")
+PROXY_LOGIN = Secret("proxy", "", "PRONY_PROXY_LOGIN")
 REDACTED = "<redacted>"
 # Striking out a value such as "1" or "gzip" would garble a message and protect nothing.
 SHORTEST_SECRET = 6
@@ -38,6 +39,7 @@ class Credentials:
         self.values |= {secret: environment[secret.variable] for secret in private}
         self.api_key = self._value_at("api-key")
         self.query = self._value_at("query")
+        self.proxy_login = self._value_at("proxy")
         parts = {self.values[secret] for secret in private}
         parts |= {word for value in parts for word in value.split()[1:]}  # the token of "Bearer token"
         parts |= {value for _, value in parse_qsl(self.query)}

@@ -3,10 +3,12 @@
 import struct
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
+from prony_common.archive import whole_log
 from prony_common.bus import Bus, LogGone
 from prony_common.messages import RunRegistration
 from prony_common.subjects import Subjects
@@ -15,7 +17,7 @@ REGISTRATION, DATASET, TOKENIZER, ENTRY = range(4)
 HEAD = struct.Struct("<BQ")
 
 
-async def _frames(bus: Bus, run: str) -> AsyncGenerator[tuple[int, bytes]]:
+async def _frames(bus: Bus, run: str, results: Path) -> AsyncGenerator[tuple[int, bytes]]:
     if not (registration := await bus.get(run)):
         raise LogGone(f"The run {run} is not on the bus.")
     plan = msgspec.json.decode(registration, type=RunRegistration).plan
@@ -27,15 +29,14 @@ async def _frames(bus: Bus, run: str) -> AsyncGenerator[tuple[int, bytes]]:
     ):
         if needed:
             yield kind, await bus.get_blob(name) or b""
-    async with aclosing(bus.follow(subjects.log_name, subjects.log)) as messages:
-        async for message in messages:
-            if message:
-                yield ENTRY, message.data
+    async with aclosing(whole_log(bus, subjects, results, to_the_end=False)) as entries:
+        async for data in entries:
+            yield ENTRY, data
 
 
-async def copy_of(bus: Bus, run: str, offset: int) -> AsyncGenerator[bytes]:
+async def copy_of(bus: Bus, run: str, results: Path, offset: int) -> AsyncGenerator[bytes]:
     """With all that is needed to build the results from it."""
-    async with aclosing(_frames(bus, run)) as frames:
+    async with aclosing(_frames(bus, run, results)) as frames:
         async for kind, data in frames:
             if offset < (size := HEAD.size + len(data)):
                 yield (HEAD.pack(kind, len(data)) + data)[offset:]

@@ -6,13 +6,19 @@ from msgspec import Meta, Struct
 
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE
 
-LOG_FORMAT = 1
+LOG_FORMAT = 2
 MAX_TURNS = 4096
+MAX_RECORDS_MANAGERS = 64
+WORKERS_PER_RECORDS_MANAGER = 16
 SECOND = 1_000_000_000
 MILLISECOND = 1_000_000
 
 
-SecretPlace = Literal["api-key", "header", "query", "body"]
+SecretPlace = Literal["api-key", "header", "query", "body", "proxy"]
+
+
+def records_managers_for(workers: int) -> int:
+    return min(MAX_RECORDS_MANAGERS, -(-workers // WORKERS_PER_RECORDS_MANAGER))
 
 
 class Secret(Struct, frozen=True, omit_defaults=True):
@@ -49,6 +55,10 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     ca_certificates: str | None = None
     insecure: bool = False
     use_server_token_count: bool = True
+    http2: bool = False
+    proxy: str | None = None
+    client_certificate: tuple[str, str] | None = None
+    """The paths of the certificate and of its key. Each process reads them itself, so the key is never on the bus."""
 
 
 class Length(Struct, frozen=True, omit_defaults=True):
@@ -224,6 +234,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     workload: Workload
     phases: list[Phase]
     workers: int = 1
+    records_managers: Annotated[int, Meta(ge=1, le=MAX_RECORDS_MANAGERS)] = 1
     slos: dict[str, float] = {}
     """The limits that a request must meet to count as goodput."""
     targets: list[str] = []

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from time import monotonic
 from typing import Any, NoReturn
 
 import structlog
@@ -20,8 +21,11 @@ import uvloop
 from setproctitle import setproctitle
 
 from prony_common.errors import PronyError
+from prony_common.import_shortcuts import importing
 from prony_common.observe import flush_traces
 from prony_common.service import Job, race
+
+STOPPED_LIMIT_S = 15
 
 ProcessMain = Callable[[], Job]
 """What a process runs. It is pickled, so it is a module's function or a partial of one."""
@@ -30,6 +34,8 @@ ProcessMain = Callable[[], Job]
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with code {status}"
+    if status == -signal.SIGSTOP:
+        return f"was stopped by a signal for {STOPPED_LIMIT_S} s, and was then killed"
     hint = " (by a user, or because the system ran out of memory)" if status == -signal.SIGKILL else ""
     return f"was killed by {signal.Signals(-status).name}{hint}"
 
@@ -44,7 +50,8 @@ async def until_signalled(*signals: signal.Signals) -> None:
 class Forker:
     """Create it before any event loop, thread or socket. Its processes never outlive their owner."""
 
-    def __init__(self) -> None:
+    def __init__(self, prepare: Callable[[], object] = lambda: None) -> None:
+        """The launcher calls `prepare` first. What that imports is shared by its processes, and spares their owner."""
         self._pipe, launcher_end = Pipe()
         lifeline, self._lifeline = os.pipe()
         self._exits: dict[int, asyncio.Future[tuple[int, PronyError | None]]] = {}
@@ -54,7 +61,7 @@ class Forker:
         if self.group == 0:
             self._pipe.close()
             os.close(self._lifeline)
-            _serve_forks(launcher_end, lifeline)
+            _serve_forks(launcher_end, lifeline, prepare)
         os.setpgid(self.group, self.group)  # so that the terminal's Ctrl+C does not reach the group
         launcher_end.close()
         os.close(lifeline)
@@ -99,15 +106,41 @@ class Forker:
             os.waitpid(self.group, 0)
 
 
-def _serve_forks(pipe: Connection, lifeline: int) -> NoReturn:
+class _Stopped:
+    """A child that stays stopped would hold up its run for ever, so it is killed, and its owner replaces it."""
+
+    def __init__(self) -> None:
+        self._since: dict[int, float] = {}
+        self.killed: set[int] = set()
+
+    def check(self, pids: list[int]) -> None:
+        now = monotonic()
+        self._since = {pid: self._since.get(pid, now) for pid in pids if _is_stopped(pid)}
+        for pid, since in self._since.items():
+            if now - since >= STOPPED_LIMIT_S:
+                os.kill(pid, signal.SIGKILL)
+                self.killed.add(pid)
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(AttributeError, ChildProcessError):  # macOS has no waitid before Python 3.13
+        return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+    return False
+
+
+def _serve_forks(pipe: Connection, lifeline: int, prepare: Callable[[], object]) -> NoReturn:
     os.setpgid(0, 0)
     setproctitle("prony launcher")
     for ignored in (signal.SIGINT, signal.SIGTTOU):
         signal.signal(ignored, signal.SIG_IGN)
     children: dict[Any, tuple[int, int]] = {}  # each child holds a pipe open, and writes its error there
+    stopped = _Stopped()
     try:
+        with importing():
+            prepare()
         while True:
-            readable, _, _ = select.select([pipe, *children], [], [])
+            readable, _, _ = select.select([pipe, *children], [], [], 1)
+            stopped.check([pid for _, pid in children.values()])
             for ready in readable:
                 if ready is not pipe:  # a child has ended
                     number, pid = children.pop(ready)
@@ -115,7 +148,9 @@ def _serve_forks(pipe: Connection, lifeline: int) -> NoReturn:
                     with ready, suppress(EOFError):
                         error = ready.recv()
                     _, wait_status = os.waitpid(pid, 0)
-                    pipe.send((number, os.waitstatus_to_exitcode(wait_status), error))
+                    status = -signal.SIGSTOP if pid in stopped.killed else os.waitstatus_to_exitcode(wait_status)
+                    stopped.killed.discard(pid)
+                    pipe.send((number, status, error))
                 elif command := pipe.recv():  # Forker.run
                     number, title, target = command
                     reader, writer = Pipe(duplex=False)

@@ -97,6 +97,7 @@ class Vitals(Struct, frozen=True):
     throttled_ns: int
     loop_lags_ns: list[int]
     load_gaps: list[tuple[int, int]]
+    reader: str = "python"
 
 
 class Batch(Struct, frozen=True):
@@ -118,3 +119,5 @@ class Batch(Struct, frozen=True):
     cut_off: dict[int, bytes] = {}
     choices: dict[int, list[Choice]] = {}
     speculation: dict[int, Speculation] = {}
+    phase: int | None = None
+    """The one that the worker was in, which its vitals are about."""

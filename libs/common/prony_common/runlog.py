@@ -12,7 +12,7 @@ from prony_common.observe import trace_headers
 from prony_common.plan import Plan
 from prony_common.subjects import Subjects
 
-_decode = msgpack.Decoder(AnyEntry).decode
+decode_entry = msgpack.Decoder(AnyEntry).decode
 
 
 async def registered_runs(bus: Bus) -> list[Plan]:
@@ -32,7 +32,7 @@ class RunLog:
         if isinstance(entry, Order):
             subject = self.subjects.orders(entry.worker)
         elif isinstance(entry, BatchPart):
-            subject = self.subjects.records
+            subject = self.subjects.records(entry.batch % self.plan.records_managers)
         elif isinstance(entry, Scrape):
             subject = self.subjects.samples
         elif isinstance(entry, Written | Abandoned | Finished):
@@ -45,7 +45,7 @@ class RunLog:
         """One None marks the end of the replay."""
         async with aclosing(self.bus.follow(self.subjects.log_name, subject)) as messages:
             async for message in messages:
-                yield message and _decode(message.data)
+                yield message and decode_entry(message.data)
 
     async def finished(self) -> Finished:
         """Waits until the run's results are verified, or are known not to come."""

@@ -75,9 +75,12 @@ class Subjects(NamedTuple):
     def orders(self, worker: str) -> str:
         return self._of("log", "control", "orders", worker)
 
+    def records(self, share: int) -> str:
+        return self._of("log", "records", *([str(share)] if share else []))
+
     @property
-    def records(self) -> str:
-        return self._of("log", "records")
+    def live_totals(self) -> str:
+        return self._of("totals")
 
     @property
     def samples(self) -> str:

@@ -75,3 +75,4 @@ class ControllerConfig(Struct):
     workers: int
     pods: int
     spec: Spec
+    records_managers: int = 1

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from prony_common.plan import MAX_RECORDS_MANAGERS, records_managers_for
 from prony_kube.resources import MAX_WORKERS, Spec
 
 WORKERS_PER_POD = 10
@@ -35,8 +36,17 @@ def _whole(value: object) -> int | None:
     return value if isinstance(value, int) and value > 0 else None
 
 
+def _runtime(spec: Spec) -> dict[str, Any]:
+    return given if isinstance(given := spec.benchmark.get("runtime"), dict) else {}
+
+
+def records_managers_of(spec: Spec) -> int:
+    asked = _whole(_runtime(spec).get("recordsManagers"))
+    return min(MAX_RECORDS_MANAGERS, asked or records_managers_for(size_of(spec).workers))
+
+
 def size_of(spec: Spec) -> Size:
-    runtime = given if isinstance(given := spec.benchmark.get("runtime"), dict) else {}
+    runtime = _runtime(spec)
     peak = max([1, *_loads(spec.benchmark), *_loads(spec.sweep), (spec.search and spec.search.max) or 1])
     workers = min(MAX_WORKERS, _whole(runtime.get("workers")) or math.ceil(peak / spec.connections_per_worker))
     return Size(workers, math.ceil(workers / (_whole(runtime.get("workersPerPod")) or WORKERS_PER_POD)))

@@ -7,13 +7,14 @@ import ssl
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from prony_common.credentials import API_KEY, URL_QUERY, body_secret, header_secret
-from prony_common.errors import UsageError
+from prony_common.credentials import API_KEY, PROXY_LOGIN, URL_QUERY, body_secret, header_secret
+from prony_common.errors import PronyError, UsageError
 from prony_common.plan import Endpoint, Secret, Template
 from prony_plan.azure import DEPLOYMENT
 from prony_plan.options import Options
 from prony_plan.schema import shared_fields
 from prony_plan.secrets import SECRET_FIELD, Secrets
+from prony_workload.connecting import load_client_certificate
 from prony_workload.endpoints import api_of
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -86,6 +87,30 @@ def _ca_certificates(options: Options) -> str | None:
     return certificates
 
 
+def _client_certificate(options: Options) -> tuple[str, str] | None:
+    config = options.config.endpoint
+    if not config.client_cert:
+        return None
+    name = options.name("endpoint.client_cert")
+    certificate = str(options.host.file(config.client_cert, name).absolute())
+    key = str(options.host.file(config.client_key or config.client_cert, name).absolute())
+    try:
+        load_client_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), certificate, key)
+    except PronyError as error:
+        raise UsageError(error.cause, error.fix) from None
+    return certificate, key
+
+
+def _proxy(options: Options) -> SplitResult | None:
+    if not (proxy := options.config.endpoint.proxy):
+        return None
+    name = options.name("endpoint.proxy")
+    if proxy.strip().lower().startswith(("https://", "socks")):
+        cause = f"{name}: Prony speaks only plain HTTP to a proxy. TLS to the server goes through the tunnel."
+        raise UsageError(cause, "Write it like http://proxy:3128.")
+    return split_url(proxy, name)
+
+
 def _urls(options: Options) -> list[SplitResult]:
     return [split_url(url, options.name("endpoint.urls")) for url in options.config.endpoint.urls or [""]]
 
@@ -130,6 +155,8 @@ def endpoint_secrets(options: Options, secrets: Secrets) -> list[Secret]:
     values = _header_values(options, urls[0])
     if query := "&".join(filter(None, [urls[0].query, (config.path or "").partition("?")[2]])):
         values[URL_QUERY] = quote(query, URL_SAFE)
+    if (proxy := _proxy(options)) and proxy.username is not None:
+        values[PROXY_LOGIN] = basic_login(proxy)
     for key, value in config.extra.items():
         if SECRET_FIELD.search(key) and isinstance(value, str):
             values[body_secret(key)] = value
@@ -171,6 +198,10 @@ def _check(options: Options) -> None:
     if config.ca_cert and config.insecure:
         cause = f"{name('endpoint.ca_cert')} and {name('endpoint.insecure')} contradict each other."
         raise UsageError(cause, "Keep only one.")
+    if config.client_key and not config.client_cert:
+        raise UsageError(f"{name('endpoint.client_key')} has no certificate.", "Add --client-cert FILE.")
+    if config.client_cert and all(url.scheme == "http" for url in _urls(options)):
+        raise UsageError(f"{name('endpoint.client_cert')} needs TLS.", "Write https:// in --url.")
     if config.extra.get("stream", config.streaming) != config.streaming:
         raise UsageError(f"{name('endpoint.extra')} sets `stream`.", "Use --streaming or --no-streaming for that.")
 
@@ -196,5 +227,7 @@ def plan_endpoint(options: Options, secrets: Secrets) -> Endpoint:
         legacy_max_tokens=config.use_legacy_max_tokens,
         ask_usage=config.use_server_token_count or config.per_chunk_usage,
         ca_certificates=_ca_certificates(options),
+        client_certificate=_client_certificate(options),
+        proxy=origin_of(proxy) if (proxy := _proxy(options)) else None,
     )
     return Endpoint(**fields)

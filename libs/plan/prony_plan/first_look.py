@@ -21,6 +21,10 @@ NAMES_THE_SERVER = {
     "endpoint.headers",
     "endpoint.ca_cert",
     "endpoint.insecure",
+    "endpoint.client_cert",
+    "endpoint.client_key",
+    "endpoint.http2",
+    "endpoint.proxy",
 }
 SETTINGS = [
     Setting("dataset.osl.mean", OUTPUT_TOKENS, "--osl"),

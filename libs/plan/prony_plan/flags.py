@@ -36,6 +36,7 @@ SECRET_PATHS = (
     "endpoint.api_key",
     "endpoint.headers",
     "endpoint.extra",
+    "endpoint.proxy",
     "server_metrics.urls",
     "gpu_telemetry.urls",
 )

@@ -54,8 +54,8 @@ def load_tokenizer(options: Options, model: str) -> Tokenizer:
             definition = tokenizer.find_tokenizer(
                 _tokenizer_source(options, name), asked.revision, download=named_by_user
             )
-            count = tokenizer.token_counter(definition)
-            return Tokenizer(tokenizer.exact_vocabulary(name, count), definition, count)
+            count = tokenizer.lazy_token_counter(definition)
+            return Tokenizer(tokenizer.remembered_vocabulary(name, definition, count), definition, count)
         except PronyError:
             if asked.name:
                 raise

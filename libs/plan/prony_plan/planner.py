@@ -14,7 +14,7 @@ from prony_common.bus import MAX_MESSAGE_BYTES
 from prony_common.credentials import Credentials
 from prony_common.errors import PronyError, UsageError
 from prony_common.machine import raise_descriptor_limit, usable_cores
-from prony_common.plan import DatasetInfo, Endpoint, Phase, Plan, Workload
+from prony_common.plan import DatasetInfo, Endpoint, Phase, Plan, Workload, records_managers_for
 from prony_common.subjects import LOCAL_NAMESPACE, SHARED_NAMESPACE
 from prony_plan.azure import adapted_to_azure
 from prony_plan.flags import public_command
@@ -77,6 +77,19 @@ def _local_workers(run: CheckedRun, phases: list[Phase], one_process: bool) -> i
             f"Raise it (ulimit -n {needed}), or lower {run.options.name('profiling.concurrency')}.",
         )
     return workers
+
+
+def _records_managers(run: CheckedRun, workers: int, one_process: bool) -> int:
+    launch = run.benchmark.launch
+    asked = run.config.runtime.records_managers
+    if one_process or launch.use_services:
+        if (asked or 1) > 1:
+            where = "In one process" if one_process else "With long-lived services"
+            run.note(
+                f"{where} there is one records-manager, whatever {run.options.name('runtime.records_managers')} says."
+            )
+        return 1
+    return launch.records_managers or asked or records_managers_for(workers)
 
 
 def _check_input(packed: PackedInput, endpoint: Endpoint) -> None:
@@ -157,15 +170,15 @@ class Planner:
         workload = _workload(run, probed, tokenizer, packed)
         check_lengths(run, probed, workload, dataset)
         phases = PhasePlanner(run.options, workload, dataset, run.note).phases(run.phases)
+        workers = (launch.wait_for_workers or 1) if launch.remote_workers else _local_workers(run, phases, one_process)
         plan = Plan(
             run=new_id(),
             namespace=SHARED_NAMESPACE if launch.use_services else LOCAL_NAMESPACE,
             endpoint=endpoint,
             workload=workload,
             phases=phases,
-            workers=(launch.wait_for_workers or 1)
-            if launch.remote_workers
-            else _local_workers(run, phases, one_process),
+            workers=workers,
+            records_managers=_records_managers(run, workers, one_process),
             slos=run.config.slos,
             targets=[target.text for target in run.targets],
             max_error_rate=run.config.max_error_rate,

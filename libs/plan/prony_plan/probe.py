@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from prony_common.errors import PronyError
 from prony_common.plan import Endpoint
-from prony_plan.client import SKIP, Answer, Client
+from prony_plan.client import CERTIFICATE_FIX, SKIP, WANTS_CERTIFICATE, Answer, Client
 from prony_plan.model_list import PLACEHOLDER, ModelList, list_models
 from prony_plan.settings.server import EndpointConfig
 from prony_workload.datasets.packed import Content
@@ -164,6 +164,8 @@ class Probe:
         listed = self.listed
         blames_model = _blames_model(answer)
         is_named = model.encode() in answer.body
+        if WANTS_CERTIFICATE.search(said):
+            return PronyError(said, CERTIFICATE_FIX)
         if answer.status in (401, 403) and not (blames_model and listed.lacks(model)):
             return PronyError(said, "Pass the right key with --api-key, or in PRONY_API_KEY.")
         if listed.lacks(model) and (blames_model or is_named):
@@ -244,7 +246,7 @@ def probe(
     for url in endpoint.urls:
         client = Client(endpoint, url, secrets)
         if proxy := client.ignored_proxy():
-            note(f"{proxy} is ignored: Prony connects directly, so that it measures the server.")
+            note(f"{proxy} is ignored: Prony connects directly, so that it measures the server. --proxy sets one.")
         server = Probe(endpoint, client, note, patient=config.wait_for_model_timeout > 0)
         while True:
             try:

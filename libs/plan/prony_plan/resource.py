@@ -16,6 +16,7 @@ from prony_plan.settings.launch import Launch
 from prony_plan.spellings import Setting
 
 KEY_VARIABLES = (API_KEY.variable, "AIPERF_INJECTED_API_KEY", "OPENAI_API_KEY")
+PROXY_VARIABLE = "PRONY_INJECTED_PROXY"
 INJECTED = {
     "HEADERS": ("endpoint.headers", dict[str, str], "an object of texts"),
     "ENDPOINT_URLS": ("endpoint.urls", list[str], "a list of texts"),
@@ -32,6 +33,8 @@ def _injected(environment: Mapping[str, str]) -> list[Setting]:
     found = []
     if name := next((name for name in KEY_VARIABLES if environment.get(name)), None):
         found.append(Setting("endpoint.api_key", environment[name], name))
+    if environment.get(PROXY_VARIABLE):
+        found.append(Setting("endpoint.proxy", environment[PROXY_VARIABLE], PROXY_VARIABLE))
     for suffix, (path, kind, shape) in INJECTED.items():
         if name := next((name for name in injected_variables(suffix) if environment.get(name)), None):
             try:
@@ -64,6 +67,7 @@ def benchmark_in_pod(config: ControllerConfig, bus_url: str) -> Benchmark:
         id=config.run,
         bus=bus_url,
         wait_for_workers=config.workers,
+        records_managers=config.records_managers,
         sweep_table=not config.spec.no_sweep_table,
         max_failed_runs=1 if policy.on_child_failure == "abort" else policy.max_failures,
     )

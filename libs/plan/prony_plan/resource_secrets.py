@@ -8,7 +8,7 @@ from prony_common.errors import UsageError
 from prony_kube.names import Json
 from prony_kube.resources import PodTemplate
 from prony_plan.endpoint import split_url
-from prony_plan.resource import KEY_VARIABLES, injected_variables
+from prony_plan.resource import KEY_VARIABLES, PROXY_VARIABLE, injected_variables
 from prony_plan.secrets import SECRET_FIELD
 
 
@@ -35,6 +35,9 @@ def strip_secrets(benchmark: Json, template: PodTemplate) -> None:
     if any(_has_secret(url) for url in endpoint.get("urls", []) if "{{" not in url):
         need("A URL's password or key", injected_variables("ENDPOINT_URLS"), "a JSON list of the URLs")
         del endpoint["urls"]
+    if "@" in endpoint.get("proxy", ""):
+        need("The proxy's password", [PROXY_VARIABLE], "the proxy's whole URL")
+        del endpoint["proxy"]
     others = [url for key in ("serverMetrics", "gpuTelemetry") for url in benchmark.get(key, {}).get("urls", [])]
     hidden = [
         key for key, value in endpoint.get("extra", {}).items() if SECRET_FIELD.search(key) and isinstance(value, str)

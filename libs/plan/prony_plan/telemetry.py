@@ -41,7 +41,8 @@ def _given(text: str, number: int, name: str, endpoint: Endpoint, secrets: Secre
         urls = [f"{base}/metrics", base]
     else:
         urls = [base + path for path in (METRICS_PATHS[:1] if gpus else METRICS_PATHS)]
-    return Source(urls, gpus, secrets=own or _endpoint_secrets(endpoint, base))
+    shared = _endpoint_secrets(endpoint, base)
+    return Source(urls, gpus, secrets=own + [each for each in shared if not own or each.place == "proxy"])
 
 
 def _servers(options: Options, endpoint: Endpoint, secrets: Secrets) -> list[Source]:

@@ -20,6 +20,7 @@ FILES: dict[str, tuple[str, Any]] = {
     "endpoint.extra": ("endpoint.extra.payload_template", {"payload_template": "{}"}),
     "tokenizer.name": ("tokenizer.name", None),
 }
+CLIENT_FILES = ("endpoint.client_cert", "endpoint.client_key")
 
 
 def _is_mounted(path: str, spec: Spec) -> bool:
@@ -33,6 +34,13 @@ def _is_here(path: object, spec: Spec) -> bool:
 def stand_ins(settings: list[Setting], spec: Spec) -> list[Setting]:
     """For the files that only the pods have. One that is not under a mount may still be in the user's own image."""
     found = []
+    for setting in (each for each in settings if each.path in CLIENT_FILES and each.value):
+        if not _is_mounted(str(setting.value), spec):
+            cause = "Every pod reads the client's certificate and key, so they must be in a Secret."
+            raise UsageError(
+                cause, "Add --secret-mounts SECRET:/tls --client-cert /tls/tls.crt --client-key /tls/tls.key."
+            )
+        found.append(setting._replace(value=None))
     for setting in (each for each in settings if each.path in FILES):
         file = setting.value
         if setting.path == "endpoint.extra" and isinstance(file, dict):

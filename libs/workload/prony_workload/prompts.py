@@ -1,8 +1,9 @@
 """Synthetic text. Any worker builds the same text for the same seed and number."""
 
+from array import array
 from enum import IntEnum
-from itertools import accumulate
 
+import numpy as np
 from numpy.random import default_rng
 
 from prony_common.plan import Vocabulary
@@ -31,11 +32,13 @@ class Prompts:
 
     def __init__(self, vocabulary: Vocabulary, seed: int) -> None:
         random = default_rng([seed, Purpose.WORDS])
-        self._openers: list[str] = random.permutation(vocabulary.openers).tolist()
-        self._words: list[str] = random.permutation(vocabulary.words).tolist()
-        filler = [self._words[n] for n in random.integers(len(self._words), size=FILLER_WORDS).tolist()]
-        self._filler = "".join(filler) * 2  # twice, so that a slice can wrap around
-        self._offsets = [0, *accumulate(map(len, filler * 2))]
+        self._openers = [vocabulary.openers[n] for n in random.permutation(len(vocabulary.openers)).tolist()]
+        self._words = [vocabulary.words[n] for n in random.permutation(len(vocabulary.words)).tolist()]
+        drawn = random.integers(len(self._words), size=FILLER_WORDS)
+        # Twice, so that a slice can wrap around.
+        self._filler = "".join(np.array(self._words, object)[drawn].tolist()) * 2
+        lengths = np.array([len(word) for word in self._words])[drawn]
+        self._offsets = array("q", np.concatenate([[0], lengths, lengths]).cumsum().tobytes())
 
     def text(self, number: int, tokens: int, kind: Kind = Kind.PROMPT, variant: int = 0, opens: bool = True) -> str:
         """A shorter text is a prefix of a longer one. One that `opens` a message has no leading space."""
@@ -46,7 +49,7 @@ class Prompts:
         words = self._words
         first_words = self._openers if opens else self._words
         rest, digit = divmod(number, len(first_words))
-        text = first_words[digit]
+        text: str = first_words[digit]
         choices = len(words)
         for _ in range(min(tokens, HEAD_WORDS) - 1):
             digit = (rest + 31 * digit + 7) % choices

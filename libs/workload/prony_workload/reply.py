@@ -1,14 +1,7 @@
 """Reads a reply's body: its output, when each piece of that arrived, and whether it is complete.
 
-Most of a worker's time goes here, so a piece of the body takes the cheapest of three paths that can read it:
-
-1. The connection records it without parsing, because it matches the `Shape` of the earlier events: the same bytes
-   before and after the text.
-2. It is exactly one `data: {...}` event, and goes straight to the API's JSON decoder.
-3. Anything else goes through the full parser of server-sent events, or is collected as one JSON document.
-
-All three give the same result. No shape is assumed: it is learned from an event of the stream, and accepted only if a
-fresh reply that reads it with a test text finds that text and nothing else.
+A piece of the body that is exactly one event goes straight to the API's JSON decoder. Anything else goes through the
+full parser of server-sent events, or is collected as one JSON document. Both ways give the same result.
 """
 
 import json
@@ -26,7 +19,6 @@ from prony_workload.sse import MAX_EVENT_BYTES, EventParser, EventTooLarge
 MAX_DOCUMENT_BYTES = 16 << 20
 MAX_ERROR_BYTES = 64 << 10
 NO_USAGE = (UNKNOWN,) * 4
-EVENTS_PER_ATTEMPT = 16
 COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")  # how gzip and zstd begin
 NEWLINE = ord("\n")
 CUT_SHORT = "The connection closed before the reply was complete."
@@ -37,11 +29,8 @@ ENDINGS: dict[str | None, int] = {
     **dict.fromkeys(["tool_calls", "function_call", "tool_use"], CALLED_TOOL),
 }
 
-Shape = tuple[bytes, bytes, bytearray, "array[int]"]
-"""The bytes before and after an event's text, and the buffers to which its text and its time are appended."""
-needs_escape = re.compile(rb'["\\\x00-\x1f]').search
-"""Finds a byte that ends a JSON string or is special in one. A text with such a byte must be parsed."""
-_TEXT = re.compile(rb'"(?:content|text|reasoning|reasoning_content|delta|thinking)": ?"([^"\\]+)"')
+DONE = b"data: [DONE]\n\n"
+_named_event = re.compile(rb"event: (?!error\n)[\w.]+\ndata: (?=\{)").match
 
 
 def token_count(number: float | None) -> int:
@@ -76,8 +65,6 @@ class Reply:
         "_document",
         "_events",
         "_opening",
-        "_shape",
-        "_shape_attempts",
         "answer",
         "answer_event",
         "called_tool",
@@ -106,8 +93,6 @@ class Reply:
         self.failure: Failure | None = None
         self.over = False  # the server has said that nothing follows, or has failed
         self._at_boundary = True  # nothing is buffered, so the next piece can be read alone
-        self._shape: Shape | None = None
-        self._shape_attempts = 0
         self._opening = b""  # leading blanks, which do not yet tell a stream from a document
         self._events: EventParser | None = None
         self._document: bytearray | None = None
@@ -134,62 +119,53 @@ class Reply:
         self.over = True
 
     def add_output(self, answer: str, reasoning: str, at: int) -> None:
-        if answer and not self.answer:
-            self.answer_event = len(self.stamps)
-        if answer or reasoning:
+        if answer:
+            if not self.answer:
+                self.answer_event = len(self.stamps)
             self.answer += answer.encode()
+        if reasoning:
             self.reasoning += reasoning.encode()
+        if answer or reasoning:
             self.stamps.append(at)
 
     def texts(self) -> tuple[str, str]:
         return self.answer.decode(errors="replace"), self.reasoning.decode(errors="replace")
 
-    def shape(self, piece: bytes, trailer: bytes) -> Shape | None:
-        """The shape of the stream's events, if known. `piece` is the latest one; `trailer` follows it on the wire."""
-        if not self._at_boundary or self._document is not None or self.raw_pieces is not None:
-            return None
-        # Detecting a shape is slow, and some servers' events never repeat, so try at most once in 16 events.
-        if len(self.stamps) <= 1 + self._shape_attempts * EVENTS_PER_ATTEMPT:
-            return self._shape
-        text = _TEXT.search(piece)
-        if not text:
-            return self._shape
-        before = piece[: text.start(1)]
-        after = piece[text.end(1) :]
-        if self._shape and self._shape[:2] == (before, after + trailer):
-            return self._shape
-        self._shape_attempts += 1
-        trial = type(self)()
-        trial.feed(before + b"?" + after, 0)
-        has_other_effect = not trial._at_boundary or trial.over or trial.finish_reason or trial.usage != NO_USAGE
-        has_only_the_text = trial.answer + trial.reasoning == b"?"
-        # The first answer event must be parsed, to set `answer_event`. So the output must have begun.
-        output = self.answer if trial.answer else self.reasoning
-        if has_only_the_text and not has_other_effect and output and piece.endswith(b"\n"):
-            self._shape = before, after + trailer, output, self.stamps
-        return self._shape
+    @property
+    def may_skip_parsing(self) -> bool:
+        """Whether the next events may be taken by their shape; see prony_workload.shapes."""
+        return self._at_boundary and self.raw_pieces is None
 
     def feed(self, data: bytes, at: int) -> None:
         if self.raw_pieces is not None:
             self.raw_pieces.append((at, data))
-        # Nearly every piece is exactly one `data:` line and a blank line, which needs no splitting.
-        if self._at_boundary and data[:7] == b"data: {" and data.find(NEWLINE) == len(data) - 2 and data[-1] == NEWLINE:
-            try:
-                self.read(data[6:], at)
+        if self._at_boundary:
+            # Nearly every piece is exactly one `data:` line and a blank line, which needs no splitting.
+            if data[:7] == b"data: {":
+                start = 6
+            elif data == DONE:
+                self.over = True
                 return
-            except (ValueError, RecursionError):
-                pass  # the full parser below is more lenient, and reports what it cannot read
+            else:
+                named = _named_event(data)
+                start = named.end() if named else 0
+            if start and data.find(NEWLINE, start) == len(data) - 2 and data[-1] == NEWLINE:
+                try:
+                    self.read(data[start:], at)
+                    return
+                except (ValueError, RecursionError):
+                    pass  # the full parser below is more lenient, and reports what it cannot read
         if self._events is None and self._document is None:
             data = self._opening + data
-            start = data.removeprefix(BOM_UTF8).lstrip()[:1]
-            if not start or BOM_UTF8.startswith(data):
+            first = data.removeprefix(BOM_UTF8).lstrip()[:1]
+            if not first or BOM_UTF8.startswith(data):
                 self._opening = data[:64]
                 self._at_boundary = False
                 return
             if data.startswith(COMPRESSED):
                 self.fail("CompressedReply", "The reply is compressed. Turn that off in the server or its proxy.")
                 return
-            if start in b"{[" and not self.stamps:
+            if first in b"{[" and not self.stamps:
                 self._document = bytearray()
             else:
                 self._events = EventParser()

@@ -1,16 +1,16 @@
 """Builds any request of a run from its phase and index."""
 
-import ssl
 from bisect import bisect
 from itertools import accumulate
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any
 
+from msgspec import Struct
 from msgspec.json import encode
 
 from prony_common.credentials import Credentials
 from prony_common.plan import Endpoint, Plan
 from prony_common.request_traces import request_traces
+from prony_workload.connecting import Destination, destination_of
 from prony_workload.datasets.packed import Content, Dataset
 from prony_workload.draws import Purpose, chance
 from prony_workload.endpoints import api_of
@@ -19,51 +19,6 @@ from prony_workload.reply import Reply
 from prony_workload.script import Script
 
 BATCH_OVERRIDES = ("model", "stream", "stream_options", *LIMIT_FIELDS)
-
-
-class Destination(NamedTuple):
-    """Where requests go. `path` includes the query."""
-
-    host: str
-    port: int
-    tls: bool
-    path: str
-    headers: dict[str, str]
-
-
-def destination_of(url: str, endpoint: Endpoint, credentials: Credentials) -> Destination:
-    parts = urlsplit(url)
-    headers = {
-        "Host": parts.netloc,
-        "User-Agent": "prony",
-        "Accept": "text/event-stream" if endpoint.streaming else "application/json",
-        "Accept-Encoding": "identity",
-        "Content-Type": "application/json",
-    }
-    api = api_of(endpoint)
-    headers.update(api.headers)
-    if credentials.api_key:
-        headers["Authorization"] = f"Bearer {credentials.api_key}"
-        if api.key_header:
-            headers[api.key_header] = credentials.api_key
-    for secret, value in credentials.values.items():
-        if secret.place == "header":
-            headers = {name: old for name, old in headers.items() if name.lower() != secret.name.lower()}
-            headers[secret.name] = value
-    path = parts.path + (f"?{credentials.query}" if credentials.query else "")
-    tls = parts.scheme == "https"
-    return Destination(parts.hostname or "", parts.port or (443 if tls else 80), tls, path, headers)
-
-
-def tls_context(endpoint: Endpoint) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=endpoint.ca_certificates)
-    context.set_alpn_protocols(["http/1.1"])
-    # Python 3.13 would refuse private CAs that curl and earlier Pythons accept.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if endpoint.insecure:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
 
 
 def extra_inputs(endpoint: Endpoint, credentials: Credentials) -> Json:
@@ -101,8 +56,19 @@ class Conversation:
         return self.turns - self.turn
 
 
-Request = tuple[bytes, int, int | None]
-"""Its bytes, and the input and output lengths that it asks for."""
+class Request(Struct, gc=False):
+    body: bytes
+    # The values of a destination's `own_headers`.
+    id: bytes
+    session: bytes
+    trace: bytes
+    asked_input: int
+    asked_output: int | None
+
+    def headers(self, destination: Destination) -> dict[str, str]:
+        values = (self.id, self.session, self.session, self.trace)
+        own = {name: value.decode() for name, value in zip(destination.own_headers, values, strict=True) if name}
+        return destination.headers | own | {"Content-Length": str(len(self.body))}
 
 
 class Requests:
@@ -117,30 +83,16 @@ class Requests:
         self._keeps_history = not workload.dataset or workload.dataset.history
         self._has_preamble = bool(workload.system_prompt or workload.system_tokens or workload.context_tokens)
         self._id_formats = [plan.request_id_format(phase).encode() for phase in range(len(plan.phases))]
-        self.destinations = [destination_of(url, endpoint, credentials) for url in endpoint.urls]
         self._traces = request_traces(plan.run)
-        self._heads = [self._head(destination) for destination in self.destinations]
+        self.destinations = [destination_of(url, endpoint, credentials, bool(self._traces)) for url in endpoint.urls]
         self._cumulative_weights = list(accumulate(endpoint.model_weights or []))
         limits = (self._extra.get(field) for field in LIMIT_FIELDS)
         self._fixed_limit = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), None)
         self._script.turn(plan.phases[0], 0, 0)  # fills the caches now, so that the first request is not late
 
-    def _head(self, destination: Destination) -> bytes:
-        """A %-format for a request, given its id, its session's id twice, its trace, its length and its body."""
-        unused = "%.0s"  # takes its argument and writes nothing, for a header that the user has set
-        given = {name.lower() for name in destination.headers}
-        lines = [f"POST {destination.path} HTTP/1.1"]
-        lines += [f"{name}: {value}" for name, value in destination.headers.items()]
-        head = "\r\n".join(lines).replace("%", "%%")
-        for name in ("X-Request-ID", "X-Correlation-ID", self._endpoint.session_header):
-            head += unused if name.lower() in given else f"\r\n{name.replace('%', '%%')}: %s"
-            given.add(name.lower())
-        head += "\r\ntraceparent: %s" if self._traces and "traceparent" not in given else unused
-        return f"{head}\r\nContent-Length: %d\r\n\r\n%s".encode()
-
     def begin(self, phase: int, index: int) -> Conversation:
         turns = self._script.turn_count(self._plan.phases[phase], index)
-        lap, destination = divmod(index, len(self._heads))
+        lap, destination = divmod(index, len(self.destinations))
         weights = self._cumulative_weights
         if weights:
             model = bisect(weights[:-1], weights[-1] * chance(self._plan.workload.seed, Purpose.MODEL, phase, index))
@@ -160,7 +112,7 @@ class Requests:
                 self._add_preamble(conversation, phase.first + conversation.index, content.system)
             messages = conversation.history + (content.messages or [message_of(content)])
             tokens += conversation.tokens
-            if self._keeps_history and not content.messages:
+            if conversation.turns > 1 and self._keeps_history and not content.messages:
                 conversation.history = messages
                 conversation.tokens = tokens
             body = self.api.body(self._endpoint, model, messages, content, None if self._fixed_limit else limit)
@@ -172,15 +124,12 @@ class Requests:
             if not body.keys() & LIMIT_FIELDS:  # --osl does not change such a body, so no length was asked for
                 limit = None
         conversation.several = has_several_choices(body)
-        payload = encode(body)
         id_format = self._id_formats[conversation.phase]
         session_id = id_format % (0, conversation.index)
         request_id = id_format % (conversation.turn, conversation.index) if conversation.turn else session_id
         trace = self._traces.header(conversation.phase, conversation.index, conversation.turn) if self._traces else b""
-        head = self._heads[conversation.destination]
-        wire = head % (request_id, session_id, session_id, trace, len(payload), payload)
         asked_output = (self._fixed_limit or limit) if self.api.generates else None
-        return wire, tokens, asked_output
+        return Request(encode(body), request_id, session_id, trace, tokens, asked_output)
 
     def new_reply(self, conversation: Conversation) -> Reply:
         """For the turn that was built last."""

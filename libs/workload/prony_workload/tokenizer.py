@@ -1,16 +1,25 @@
 """Finds a tokenizer, and its one-token words, from which workers build prompts of an exact length without it."""
 
+import hashlib
+import os
 import random
 import string
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+from msgspec.json import decode, encode
+from msgspec.structs import replace
+
 from prony_common.errors import PronyError
+from prony_common.files import write_atomically
 from prony_common.plan import Vocabulary
 
 FILE_NAME = "tokenizer.json"
 FIX = f"Give --tokenizer a Hugging Face name or a folder with {FILE_NAME}, or leave it out."
 FEWEST_PIECES = 20
+VOCABULARY_VERSION = 1  # of what `exact_vocabulary` gives
 
 TokenCounter = Callable[[list[str]], list[int]]
 
@@ -20,10 +29,23 @@ def find_tokenizer(name: str, revision: str | None = None, *, download: bool = T
     path = Path(name).expanduser()
     try:
         if not path.exists():
-            path = Path(_from_hub(name, revision, download))
+            path = _in_hub_cache(name, revision) or Path(_from_hub(name, revision, download))
         return (path / FILE_NAME if path.is_dir() else path).read_bytes()
     except OSError as error:
         raise PronyError(f"Cannot read the tokenizer {error.filename}: {error.strerror}.", FIX) from None
+
+
+def _in_hub_cache(name: str, revision: str | None) -> Path | None:
+    """By the cache's documented layout. The hub's own client takes longer to import than all the rest of the start."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository = Path(HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    try:
+        commit = (repository / "refs" / (revision or "main")).read_text()
+    except (OSError, ValueError):
+        return None
+    path = repository / "snapshots" / commit / FILE_NAME
+    return path if path.is_file() else None
 
 
 def _from_hub(name: str, revision: str | None, download: bool) -> str:
@@ -58,6 +80,26 @@ def token_counter(definition: bytes) -> TokenCounter:
         return [len(encoding) for encoding in encodings]
 
     return count
+
+
+def lazy_token_counter(definition: bytes) -> TokenCounter:
+    load = cache(lambda: token_counter(definition))
+    return lambda texts: load()(texts)
+
+
+def remembered_vocabulary(name: str, definition: bytes, count: TokenCounter) -> Vocabulary:
+    """It is kept in the user's cache: most runs need the tokenizer only for this, and loading that takes seconds."""
+    key = hashlib.sha256(definition)
+    key.update(encode([VOCABULARY_VERSION, common_words().openers]))
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "prony")  # noqa: PTH111
+    path = folder / f"vocabulary-{key.hexdigest()[:32]}.json"
+    with suppress(OSError, ValueError):
+        return replace(decode(path.read_bytes(), type=Vocabulary), tokenizer=name)
+    vocabulary = exact_vocabulary(name, count)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, encode(vocabulary))
+    return vocabulary
 
 
 def common_words() -> Vocabulary:

@@ -25,6 +25,8 @@ SENT_INPUT = "prompt_token_count"
 COUNTED_INPUT = "usage_prompt_tokens"
 TAGS = [TTFT, ITL, LATENCY, INPUT, OUTPUT, SENT_INPUT, COUNTED_INPUT, GAPS]
 RECORDS_BUDGET_BYTES = 16 << 20
+ENOUGH_GAPS = 50_000
+ENOUGH_REPLIES = 500
 MIN_SAMPLES = 6
 THIN_FACTOR = 0.6
 
@@ -39,7 +41,11 @@ class Evidence:
 
     @cached_property
     def requests(self) -> Requests | None:
-        return read_requests(self.run.records_path, TAGS, RECORDS_BUDGET_BYTES)
+        """The gaps of some hundred replies tell as much as all, at a small part of the time and memory."""
+        path = self.run.records_path
+        read_share = min(1, RECORDS_BUDGET_BYTES / max(1, path.stat().st_size)) if path.exists() else 1
+        plenty = min(self.figure(GAPS, "count") / ENOUGH_GAPS, self.figure("request_count") / ENOUGH_REPLIES)
+        return read_requests(path, TAGS, RECORDS_BUDGET_BYTES, gaps_every=max(1, int(read_share * plenty)))
 
     def figure(self, tag: str, statistic: str = "avg") -> float:
         return self.run.figure(tag, statistic)
@@ -61,7 +67,7 @@ class Evidence:
         requests = self.requests
         if not requests:
             return None
-        read_share = min(1, requests.ok.sum() / max(1, self.figure("request_count")))
+        read_share = min(1, requests.listed.sum() / max(1, self.figure("request_count")))
         preemptions = round((self.preemptions or 0) * read_share)
         return pauses_of(requests, requests.metrics[TTFT], requests.metrics[INPUT], preemptions)
 
@@ -79,6 +85,7 @@ class Evidence:
         values = self.requests.metrics[tag]
         if tag != ITL or not (pauses := self.pauses):
             return values
+        values = np.where(self.requests.listed, values, np.nan)
         whole = np.bincount(pauses.owners, pauses.gaps, len(values))
         stalled = np.bincount(pauses.owners, pauses.excess * pauses.by_prefill, len(values))
         return np.asarray(values * (1 - stalled / np.where(whole > 0, whole, 1)))

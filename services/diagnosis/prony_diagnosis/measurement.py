@@ -58,7 +58,7 @@ def buffering_proxy(evidence: Evidence) -> Finding | None:
     # Events that all come in one read have gaps of 0, so only the records tell them from a single event.
     if not (evidence.streamed or requests) or tokens < 8 or latency < 20:
         return None
-    if requests and len(requests.gaps) < 3 * requests.ok.sum():
+    if requests and len(requests.gaps) < 3 * requests.listed.sum():
         return None  # a proxy holds events back, but does not make one of them: the server did, as for a tool call
     servers = evidence.servers
     server_itl, server_ttft = (

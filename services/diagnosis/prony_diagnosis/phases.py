@@ -174,7 +174,7 @@ def stalls(evidence: Evidence) -> Finding | None:
         return None
     stalled = pauses.unexplained & (pauses.gaps >= np.maximum(PAUSE_MS, PAUSE_FACTOR * pauses.usual))
     count = len(np.unique(pauses.owners[stalled]))
-    replies = int(evidence.requests.ok.sum())
+    replies = int(evidence.requests.listed.sum())
     share = pauses.share(stalled)
     if count < 0.01 * replies and share < 0.02:
         return None

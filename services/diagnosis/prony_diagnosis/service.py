@@ -10,7 +10,12 @@ from prony_common.errors import PronyError
 from prony_common.files import file_names
 from prony_common.runlog import RunLog
 from prony_common.service import Service
-from prony_diagnosis.explain import explain
+
+
+def _explained(summary: Path) -> Explanation:
+    from prony_diagnosis.explain import explain  # not before the load, which would wait for it
+
+    return explain(load_run(summary))
 
 
 async def serve(service: Service, results: Path, *, owner: str | None = None) -> None:
@@ -21,7 +26,7 @@ async def serve(service: Service, results: Path, *, owner: str | None = None) ->
 
         async def answer(_: None, __: Message) -> Explanation:
             try:
-                explanation = await asyncio.to_thread(lambda: explain(load_run(summary)))
+                explanation = await asyncio.to_thread(_explained, summary)
             except PronyError as error:
                 raise PronyError(error.cause, "Give this service the records-manager's --results-dir.") from None
             for finding in explanation.findings:

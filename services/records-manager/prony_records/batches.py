@@ -6,19 +6,22 @@ from prony_common.messages import BatchPart
 
 
 class Assembler:
-    def __init__(self) -> None:
+    def __init__(self, shares: int = 1) -> None:
+        """It is given one of every `shares` batches of each worker."""
+        self._shares = shares
         self.missing = 0
         self._next: Counter[str] = Counter()
         self._parts: dict[str, dict[int, bytes]] = {}
 
     def add(self, part: BatchPart) -> bytes | None:
         """The whole batch, if this part completes one."""
-        skipped = part.batch - self._next[part.worker]
+        number = part.batch // self._shares
+        skipped = number - self._next[part.worker]
         if skipped < 0:  # a repeat
             return None
         if skipped:
             self.missing += skipped
-            self._next[part.worker] = part.batch
+            self._next[part.worker] = number
             self._parts.pop(part.worker, None)
         parts = self._parts.setdefault(part.worker, {})
         parts[part.part] = part.data

@@ -1,6 +1,6 @@
 """The main metrics for each turn, URL, model and time slice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from prony_common.catalogue import METRICS
 from prony_common.plan import SECOND, Plan
 from prony_common.records import FAILED, SUCCEEDED
 from prony_records.metrics import Measured
-from prony_records.series import Floats, SpooledValues, statistics_of
+from prony_records.series import Floats, SpooledValues, split_up
 
 Figures = dict[str, Any]
 
@@ -29,19 +29,20 @@ TAGS = (
 RATES = {"input_sequence_length": "input_token_throughput", "output_sequence_length": "output_token_throughput"}
 
 
-def _figures(name: str, values: Floats, seconds: float) -> Figures:
+def _figures(name: str, values: SpooledValues, seconds: float) -> Figures:
     """The metrics that come from one column of one group of requests."""
     figures: Figures = {}
     if name == "outcome":
-        succeeded = float((values == SUCCEEDED).sum())
-        failed = float((values == FAILED).sum())
+        succeeded, failed = (
+            float(sum((chunk == outcome).sum() for chunk in values.chunks())) for outcome in (SUCCEEDED, FAILED)
+        )
         figures["request_count"] = {"avg": succeeded}
         figures["request_throughput"] = {"avg": succeeded / seconds}
         if failed:
             figures["error_request_count"] = {"avg": failed}
     elif name == "good_request_count":
-        figures["goodput"] = {"avg": float(np.nansum(values)) / seconds}
-    elif statistics := statistics_of(values[~np.isnan(values)]):
+        figures["goodput"] = {"avg": values.sum / seconds}
+    elif statistics := values.statistics():
         figures[name] = statistics
         if name in RATES:
             figures[RATES[name]] = {"avg": statistics["sum"] / seconds}
@@ -60,6 +61,7 @@ class Breakdown:
 
     def __init__(self, plan: Plan, scratch: Path) -> None:
         self._plan = plan
+        self._scratch = scratch
         self._origin_ns = 0
         endpoint = plan.endpoint
         # For each field of a row that varies in this run: its name in the summary, and what its numbers stand for.
@@ -82,16 +84,22 @@ class Breakdown:
                 values = values - origin_ns  # a float64 cannot hold nanoseconds since the epoch exactly
             column.add(values.astype(np.float64))
 
-    def _groups(self, keys: Floats, seconds: dict[int, float] | float) -> dict[int, Figures]:
+    def merge(self, other: "Breakdown") -> None:
+        self._origin_ns = self._origin_ns or other._origin_ns
+        for name, column in self._columns.items():
+            column.merge(other._columns[name])
+
+    def _groups(
+        self, by: str, key_of: Callable[[Floats], Floats], seconds: dict[int, float] | float
+    ) -> dict[int, Figures]:
         """The metrics of the requests that share each key. Rates are over `seconds`, which may differ by key."""
-        order = keys.argsort(kind="stable")
-        distinct, starts = np.unique(keys[order], return_index=True)
-        groups: dict[int, Figures] = {int(key): {} for key in distinct}
+        groups: dict[int, Figures] = {}
         for name in ("outcome", *self._tags):
-            parts = np.split(self._columns[name].values()[order], starts[1:])
-            for (key, figures), values in zip(groups.items(), parts, strict=False):
-                period = seconds[key] if isinstance(seconds, dict) else seconds
-                figures |= _figures(name, values, period or np.inf)
+            chunks = zip(map(key_of, self._columns[by].chunks()), self._columns[name].chunks(), strict=True)
+            with split_up(chunks, self._scratch) as parts:
+                for key, values in parts.items():
+                    period = seconds[key] if isinstance(seconds, dict) else seconds
+                    groups.setdefault(key, {}).update(_figures(name, values, period or np.inf))
         return {
             key: {tag: {"unit": METRICS[tag].unit, **found} for tag, found in figures.items()}
             for key, figures in groups.items()
@@ -100,7 +108,7 @@ class Breakdown:
     def by_key(self, seconds: float) -> Figures:
         tables = {}
         for key, (title, labels) in self._keys.items():
-            groups = self._groups(self._columns[key].values(), seconds)
+            groups = self._groups(key, np.asarray, seconds)
             tables[f"by_{title}"] = [{title: labels[number], **figures} for number, figures in groups.items()]
         return tables
 
@@ -109,16 +117,16 @@ class Breakdown:
         slice_seconds = self._plan.export.slice_seconds
         if not slice_seconds or not self._columns["began"].count:
             return []
-        began = self._columns["began"].values().clip(0)
+        last_began = max(0, *(chunk.max() for chunk in self._columns["began"].chunks()))
         length = round(slice_seconds * SECOND)
-        length *= int(began.max() // (length * MAX_SLICES)) + 1
+        length *= int(last_began // (length * MAX_SLICES)) + 1
         bounds = {}
-        for number in range(int(began.max() // length) + 1):
+        for number in range(int(last_began // length) + 1):
             start = self._origin_ns + number * length
             bounds[number] = start, min(start + length, max(end_ns, start + 1))
         seconds = {number: (end - start) / SECOND for number, (start, end) in bounds.items()}
         slices = []
-        for number, figures in self._groups(began // length, seconds).items():
+        for number, figures in self._groups("began", lambda began: began.clip(0) // length, seconds).items():
             start, end = bounds[number]
             slices.append(slice_bounds(start, end, length) | figures)
         return slices

@@ -2,7 +2,9 @@
 
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import msgpack
 from msgspec.structs import astuple
@@ -10,17 +12,18 @@ from msgspec.structs import astuple
 from prony_common.events import Ledger
 from prony_common.messages import AnyEntry, BatchPart, Fact
 from prony_common.plan import Plan
-from prony_common.records import Batch
+from prony_common.records import ROW, Batch
 from prony_common.request_traces import request_traces
 from prony_common.run_state import RunState
 from prony_records import cut_off, jsonl, speculation
 from prony_records.batches import Assembler
 from prony_records.breakdown import Breakdown
 from prony_records.choices import time_each_choice
+from prony_records.drafts import Draft, Part
 from prony_records.joined import Joined, join
 from prony_records.metrics import Measured, measure, meets
 from prony_records.samples import Samples
-from prony_records.slowest import Slowest
+from prony_records.slowest import Key, Picked, Slowest
 from prony_records.spans import RequestSpans
 from prony_records.totals import PhaseTotals
 from prony_records.vitals import WorkerTotals
@@ -28,16 +31,35 @@ from prony_workload.datasets.packed import Dataset
 from prony_workload.script import Script
 from prony_workload.tokenizer import TokenCounter
 
-MAX_PENDING_BYTES = 1 << 19
+MAX_PENDING_BYTES = 1 << 18
 
 _decode_batch = msgpack.Decoder(Batch).decode
 
 
+class Fold(NamedTuple):
+    """What one records-manager made of its share. It points to files in its scratch folder."""
+
+    totals: dict[tuple[int, ...], PhaseTotals]
+    breakdown: Breakdown
+    workers: WorkerTotals
+    slowest: Slowest
+    spans: dict[str, dict[Key, Picked]] | None
+    unjudged: list[tuple[int, Joined]]
+    records: Part
+    raw: Part
+    missing_batches: int
+
+
 class Collector:
-    def __init__(self, plan: Plan, dataset: Dataset | None, scratch: Path) -> None:
+    def __init__(
+        self, plan: Plan, dataset: Dataset | None, scratch: Path, share: int = 0, shared: Path | None = None
+    ) -> None:
+        """`shared` is the folder that it has in common with the run's other records-managers, if there are any."""
         shutil.rmtree(scratch, ignore_errors=True)  # left by a records-manager that was killed
         scratch.mkdir(parents=True)
         self.plan = plan
+        self.share = share
+        self.place = 0  # in the log
         self.scratch = scratch
         self.dataset = dataset
         script = Script(plan.workload, dataset)
@@ -45,11 +67,11 @@ class Collector:
         self.measured = [number for number, phase in enumerate(plan.phases) if phase.kind == "profiling"]
         self.warmups = [number for number, phase in enumerate(plan.phases) if phase.kind == "warmup"]
         self.breakdown = Breakdown(plan, scratch)
-        self.raw = (scratch / "raw.jsonl").open("wb")
-        self.records = (scratch / "records.jsonl").open("wb")
+        self.raw = Draft((shared or scratch) / "raw.jsonl", scratch)
+        self.records = Draft((shared or scratch) / "records.jsonl", scratch)
         self._totals: dict[tuple[int, ...], PhaseTotals] = {}
         self.workers = WorkerTotals(scratch / "loop_lag")
-        self.batches = Assembler()
+        self.batches = Assembler(plan.records_managers)
         self.samples = Samples(plan.telemetry)
         self.slowest = Slowest()
         traces = request_traces(plan.run)
@@ -57,6 +79,8 @@ class Collector:
         self.count_tokens: TokenCounter | None = None
         self._pending: list[tuple[str, Batch]] = []
         self._pending_bytes = 0
+        self._latest_phase = -1  # among the records
+        self._is_handed_over = False
         self._unjudged: list[tuple[int, Joined]] = []  # each with its phase
         self.recorded = 0
 
@@ -71,11 +95,18 @@ class Collector:
                 self._pending_bytes += len(data)
 
     def _queue_batch(self, worker: str, batch: Batch) -> None:
-        if self.state.starts and self.plan.phases[len(self.state.starts) - 1].kind == "profiling":
+        phase = len(self.state.starts) - 1 if batch.phase is None else batch.phase
+        if phase >= 0 and self.plan.phases[phase].kind == "profiling":
             self.workers.add(worker, batch)
-        self.raw.writelines(batch.raw)
+        self.raw.write(self.place, batch.raw)
         if batch.rows:
-            self._pending.append((worker, batch))
+            self._latest_phase = max(self._latest_phase, int(np.frombuffer(batch.rows, ROW)["phase"].max()))
+            self._pending.append((worker, msgspec.structs.replace(batch, raw=[])))
+
+    @property
+    def knows_the_phases(self) -> bool:
+        """The facts are read apart from the records, and may lag behind them. `digest` needs each phase's start."""
+        return self._latest_phase < len(self.state.starts)
 
     @property
     def full(self) -> bool:
@@ -115,6 +146,35 @@ class Collector:
             if (in_phase & ~waiting).any():
                 self._add(phase, joined.select(in_phase & ~waiting))
 
+    def fold(self) -> Fold:
+        """For another records-manager to `merge`. The scratch folder is then no longer removed."""
+        self._is_handed_over = True
+        return Fold(
+            self._totals,
+            self.breakdown,
+            self.workers,
+            self.slowest,
+            self.spans.kept if self.spans else None,
+            self._unjudged,
+            self.records.part,
+            self.raw.part,
+            self.batches.missing,
+        )
+
+    def merge(self, fold: Fold) -> None:
+        for phases, totals in fold.totals.items():
+            self.totals(*phases).merge(totals)
+        self.breakdown.merge(fold.breakdown)
+        self.workers.merge(fold.workers)
+        self.slowest.merge(fold.slowest)
+        if self.spans and fold.spans:
+            self.spans.merge(fold.spans)
+        self._unjudged += fold.unjudged
+        self.records.others.append(fold.records)
+        self.raw.others.append(fold.raw)
+        self.batches.missing += fold.missing_batches
+        self.place = max([self.place, *fold.records.places[-1:]])
+
     def finish(self) -> None:
         """Adds the requests that the grace period cut off. Call it after the last `digest`."""
         for phase, joined in self._unjudged:
@@ -150,9 +210,10 @@ class Collector:
             self.slowest.add(measured, failures)
             self.breakdown.add(measured, self.totals(*same_kind).start_ns)
         if self.plan.export.level != "summary":
-            self.records.writelines(jsonl.lines(self.plan, phase, measured, joined.workers, failures))
+            self.records.write(self.place, jsonl.lines(self.plan, phase, measured, joined.workers, failures))
 
     def close(self) -> None:
-        for file in (self.records, self.raw):
-            file.raw.close()  # without a flush, which would fail again on a full disk
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.records.close()
+        self.raw.close()
+        if not self._is_handed_over:
+            shutil.rmtree(self.scratch, ignore_errors=True)

@@ -48,6 +48,11 @@ class Successes:
             sizes = [rows[name][succeeded].max() for name in ("asked_input", "asked_output", "events")]
             self._largest = np.maximum(self._largest, sizes)
 
+    def merge(self, other: "Successes") -> None:
+        if other.slowest_s is not None:
+            self.slowest_s = max(self.slowest_s or 0, other.slowest_s)
+            self._largest = np.maximum(self._largest, other._largest)
+
     def times_larger(self, rows: Rows, events: list[int]) -> Floats:
         """How much more work each request is than any success. Output past its limit, or without one, is no excuse."""
         sizes = np.column_stack([rows["asked_input"], rows["asked_output"], np.minimum(events, rows["asked_output"])])

@@ -2,16 +2,15 @@
 
 from prony_common.catalogue import METRICS
 from prony_common.events import RunProgress
-from prony_records.collector import Collector
+from prony_common.plan import Plan
+from prony_records.live import LiveTotals
 
 FEWEST_COMPLETED = 10
 MARGIN = 1.5  # on the expected number of requests, where that is only an estimate
 
 
-def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
-    plan = collector.plan
-    number = len(collector.state.starts) - 1
-    phase = plan.phases[number]
+def reason_to_stop(plan: Plan, shares: list[LiveTotals], now: RunProgress) -> str | None:
+    phase = plan.phases[shares[0].phase]
     completed = now.succeeded + now.failed
     limit = plan.abort_error_rate
     if phase.kind != "profiling" or completed < max(FEWEST_COMPLETED, phase.concurrency or 0):
@@ -23,13 +22,9 @@ def reason_to_stop(collector: Collector, now: RunProgress) -> str | None:
     if now.fraction_done >= 1:
         return None
     expected = phase.requests or MARGIN * completed / max(now.fraction_done, 1e-3)
-    for ceiling in plan.ceilings:
-        values = collector.totals(number)[ceiling.tag]
-        if ceiling.share is None:
-            broken = values.sum > ceiling.limit * expected
-        else:
-            over_limit = sum((chunk > ceiling.limit).sum() for chunk in values.chunks())
-            broken = over_limit > ceiling.share * expected + 2
+    for number, ceiling in enumerate(plan.ceilings):
+        reached = sum(each.toward_ceilings[number] for each in shares)
+        broken = reached > (ceiling.limit * expected if ceiling.share is None else ceiling.share * expected + 2)
         if broken:
             target = f"{ceiling.limit:g} {METRICS[ceiling.tag].unit}"
             return f"Stopped early: {ceiling.tag} can no longer meet its target of {target}."

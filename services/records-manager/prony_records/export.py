@@ -115,7 +115,7 @@ def write_results(collector: Collector, folder: Path, bus: str) -> Written:
     if plan.export.level == "raw":
         drafts[names.raw] = collector.raw
     for name, draft in drafts.items():
-        commit(draft, folder / name)
+        commit(draft.whole(), folder / name)
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, data)

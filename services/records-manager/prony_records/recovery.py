@@ -8,16 +8,15 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from prony_common import logcopy
+from prony_common.archive import whole_log
 from prony_common.messages import AnyEntry, RunRegistration, Stop, Written
 from prony_common.plan import Plan
-from prony_common.runlog import RunLog
+from prony_common.runlog import RunLog, decode_entry
 from prony_records.collector import Collector
 from prony_records.export import write_results, writing_results
 from prony_records.service import SCRATCH
 from prony_workload.datasets.packed import Dataset, fetch_dataset
 from prony_workload.tokenizer import token_counter
-
-_decode = msgspec.msgpack.Decoder(AnyEntry).decode
 
 
 class StoredLog(NamedTuple):
@@ -31,9 +30,9 @@ class StoredLog(NamedTuple):
 
 async def log_on_bus(log: RunLog, results: Path) -> StoredLog:
     async def entries() -> AsyncGenerator[AnyEntry]:
-        async with aclosing(log.follow(log.subjects.log)) as followed:
-            while entry := await anext(followed):
-                yield entry
+        async with aclosing(whole_log(log.bus, log.subjects, results, to_the_end=True)) as stored:
+            async for data in stored:
+                yield decode_entry(data)
 
     workload = log.plan.workload
     dataset = await fetch_dataset(log, results) if workload.multi_turn else None
@@ -53,9 +52,9 @@ def log_in_copy(file: BinaryIO, size: int) -> StoredLog | None:
         return None
 
     async def entries() -> AsyncGenerator[AnyEntry]:
-        yield _decode(head[logcopy.ENTRY])
+        yield decode_entry(head[logcopy.ENTRY])
         for _, data in frames:
-            yield _decode(data)
+            yield decode_entry(data)
 
     plan = msgspec.json.decode(head[logcopy.REGISTRATION], type=RunRegistration).plan
     dataset = Dataset(head[logcopy.DATASET]) if logcopy.DATASET in head else None
@@ -65,7 +64,8 @@ def log_in_copy(file: BinaryIO, size: int) -> StoredLog | None:
 async def recover(log: StoredLog, results: Path, reason: str) -> Written:
     """`reason` is given in the results, unless the log shows that the load had come to its end."""
     folder = results / log.plan.folder
-    with writing_results(folder), closing(Collector(log.plan, log.dataset, folder / SCRATCH)) as collector:
+    whole = msgspec.structs.replace(log.plan, records_managers=1)
+    with writing_results(folder), closing(Collector(whole, log.dataset, folder / SCRATCH)) as collector:
         collector.count_tokens = token_counter(log.tokenizer) if log.tokenizer else None
         async with aclosing(log.entries) as entries:
             async for entry in entries:

@@ -1,7 +1,10 @@
 """Exact statistics of any number of values in bounded memory, and a sketch for live figures."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +15,8 @@ Tally = tuple[Floats, NDArray[np.int64]]
 
 PERCENTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
 HELD_VALUES = 1 << 15
-CHUNK_VALUES = 1 << 20
+CHUNK_VALUES = 1 << 18
+SKETCH_ENTRY = np.dtype([("value", "<f4"), ("count", "<i8")])
 
 
 def ratio(numerator: Floats | float, denominator: Floats) -> Floats:
@@ -25,10 +29,13 @@ def _coarse(values: Floats) -> Floats:
     return (values.view(np.int64) & ~((1 << 42) - 1)).view(np.float64)
 
 
+def _joined(*tallies: Tally) -> Tally:
+    merged, position = np.unique(np.concatenate([values for values, _ in tallies]), return_inverse=True)
+    return merged, np.bincount(position, np.concatenate([counts for _, counts in tallies])).astype(np.int64)
+
+
 def _merged(tally: Tally, values: Floats) -> Tally:
-    distinct, counts = np.unique(values, return_counts=True)
-    merged, position = np.unique(np.concatenate([tally[0], distinct]), return_inverse=True)
-    return merged, np.bincount(position, np.concatenate([tally[1], counts])).astype(np.int64)
+    return _joined(tally, np.unique(values, return_counts=True))
 
 
 def _tally(chunks: Iterable[Floats]) -> Tally:
@@ -47,6 +54,16 @@ class Sketch:
     def add(self, values: Floats) -> None:
         self._tally = _merged(self._tally, _coarse(values))
 
+    def to_bytes(self) -> bytes:
+        return np.rec.fromarrays(self._tally, SKETCH_ENTRY).tobytes()
+
+    @classmethod
+    def of_parts(cls, parts: Iterable[bytes]) -> Self:
+        entries = np.frombuffer(b"".join(parts), SKETCH_ENTRY)
+        sketch = cls()
+        sketch._tally = _joined((entries["value"].astype(np.float64), entries["count"]))
+        return sketch
+
     def quantile(self, share: float) -> float | None:
         values, counts = self._tally
         if not len(values):
@@ -60,6 +77,8 @@ class SpooledValues:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._buffer = bytearray()
+        self._has_file = False
+        self._others: list[SpooledValues] = []
         self.count = 0
         self.sum = 0.0
 
@@ -68,17 +87,30 @@ class SpooledValues:
         self.count += len(values)
         self.sum += float(values.sum())
         if len(self._buffer) > 8 * HELD_VALUES:
+            self.spill()
+
+    def spill(self) -> None:
+        if self._buffer:
             with self._path.open("ab") as file:
                 file.write(self._buffer)
             self._buffer = bytearray()
+            self._has_file = True
+
+    def merge(self, other: "SpooledValues") -> None:
+        """The other's values stay where they are, and come after these."""
+        self._others.append(other)
+        self.count += other.count
+        self.sum += other.sum
 
     def chunks(self) -> Iterator[Floats]:
-        if len(self._buffer) < 8 * self.count:
+        if self._has_file:
             with self._path.open("rb") as file:
                 while data := file.read(8 * CHUNK_VALUES):
                     yield np.frombuffer(data)
         if self._buffer:
             yield np.frombuffer(bytes(self._buffer))
+        for other in self._others:
+            yield from other.chunks()
 
     def values(self) -> Floats:
         return np.concatenate([np.empty(0), *self.chunks()])
@@ -99,6 +131,27 @@ class SpooledValues:
 
     def statistics(self) -> dict[str, float]:
         return _statistics(self.count, self.sum, self.ranked, self.chunks())
+
+
+@contextmanager
+def split_up(chunks: Iterable[tuple[NDArray[Any], Floats]], scratch: Path) -> Iterator[dict[int, SpooledValues]]:
+    """The values under each key, in the keys' order. A chunk has a key for each of its values."""
+    groups: dict[int, SpooledValues] = {}
+    held = 0
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for keys, values in chunks:
+            if held >= CHUNK_VALUES:
+                held = 0
+                for group in groups.values():
+                    group.spill()
+            held += len(values)
+            order = keys.argsort(kind="stable")
+            distinct, starts = np.unique(keys[order], return_index=True)
+            for key, own in zip(map(int, distinct.tolist()), np.split(values[order], starts[1:]), strict=False):
+                if key not in groups:
+                    groups[key] = SpooledValues(Path(folder, str(key)))
+                groups[key].add(own[~np.isnan(own)])
+        yield dict(sorted(groups.items()))
 
 
 def _statistics(

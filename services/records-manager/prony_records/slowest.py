@@ -50,6 +50,9 @@ class Slowest:
             if len(self._heap) > SLOWEST:
                 heapq.heappop(self._heap)
 
+    def merge(self, other: "Slowest") -> None:
+        self._heap = sorted(self._heap + other._heap, key=lambda each: each[:2])[-SLOWEST:]
+
     @property
     def picked(self) -> dict[Key, Picked]:
         return {key: each for _, key, each in self._heap}

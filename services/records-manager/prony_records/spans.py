@@ -1,5 +1,6 @@
 """Spans for the sampled, the slowest and the failed requests. They come from the records, after the load."""
 
+from itertools import islice
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -23,7 +24,7 @@ class RequestSpans:
     def __init__(self, plan: Plan, traces: RequestTraces) -> None:
         self._plan = plan
         self._traces = traces
-        self._kept: dict[str, dict[Key, Picked]] = {"sampled": {}, "failed": {}}
+        self.kept: dict[str, dict[Key, Picked]] = {"sampled": {}, "failed": {}}
 
     def add(self, measured: Measured, failures: dict[int, Failure]) -> None:
         rows = measured.rows
@@ -31,9 +32,13 @@ class RequestSpans:
         sampled = (rows["index"] % (every or 1) == 0) & (rows["index"] < every * MAX_SAMPLED)
         failed = rows["outcome"] == FAILED
         for reason, chosen, limit in (("sampled", sampled, MAX_SPANS), ("failed", failed, MAX_FAILED)):
-            kept = self._kept[reason]
+            kept = self.kept[reason]
             numbers = np.flatnonzero(chosen)[: limit - len(kept)].tolist()
             kept.update(pick(measured, failures, number) for number in numbers)
+
+    def merge(self, others: dict[str, dict[Key, Picked]]) -> None:
+        for reason, limit in (("sampled", MAX_SPANS), ("failed", MAX_FAILED)):
+            self.kept[reason] = dict(islice((self.kept[reason] | others[reason]).items(), limit))
 
     def _send(self, key: Key, each: Picked, reasons: list[str]) -> None:
         row = each.row
@@ -71,7 +76,7 @@ class RequestSpans:
         span.end(max(began, row["end"]))
 
     def send(self, slowest: dict[Key, Picked]) -> None:
-        kept = self._kept | {"slowest": slowest}
+        kept = self.kept | {"slowest": slowest}
         requests = kept["sampled"] | kept["failed"] | slowest
         for key, each in requests.items():
             self._send(key, each, [reason for reason, picked in kept.items() if key in picked])

@@ -16,7 +16,8 @@ from prony_common.plan import SECOND, Phase, Plan
 from prony_common.records import SUCCEEDED
 from prony_records import cut_off, speculation, trust
 from prony_records.collector import Collector
-from prony_records.series import PERCENTILES, Floats, SpooledValues
+from prony_records.occupancy import occupancy
+from prony_records.series import PERCENTILES, SpooledValues
 from prony_records.totals import PhaseTotals
 from prony_workload.reuse import possible_reuse
 
@@ -47,25 +48,6 @@ def window(collector: Collector, *numbers: int) -> tuple[int, int]:
 
 def _seconds(collector: Collector, numbers: list[int]) -> float:
     return sum(end - start for start, end in (window(collector, number) for number in numbers)) / SECOND
-
-
-def occupancy(starts: Floats, ends: Floats, period: tuple[float, float]) -> dict[str, float]:
-    """Statistics, weighted by time, of how many intervals are open."""
-    times = np.concatenate([np.sort(starts), np.sort(ends)])
-    order = times.argsort(kind="stable")
-    levels = np.concatenate([[0], np.where(order < len(starts), 1, -1).cumsum()]).clip(0)
-    time_at = np.bincount(levels, np.diff(times[order].clip(*period), prepend=period[0], append=period[1]))
-    shares = time_at / time_at.sum()
-    level = np.arange(len(time_at))
-    mean = float(shares @ level)
-    seen = np.flatnonzero(time_at)
-    return {
-        "avg": mean,
-        **{f"p{percent}": float(np.searchsorted(shares.cumsum(), percent / 100)) for percent in (50, 90, 95, 99)},
-        "min": float(seen[0]),
-        "max": float(seen[-1]),
-        "std": float(shares @ (level - mean) ** 2) ** 0.5,
-    }
 
 
 def _error_adjusted(series: SpooledValues, errors: int) -> dict[str, float]:
@@ -122,7 +104,7 @@ def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, An
         period = start_ns - totals.start_ns, end_ns - totals.start_ns
         for tag, (opens, closes) in OCCUPANCIES.items():
             if figures["time_to_first_token"] or tag == "effective_concurrency":
-                figures[tag] = occupancy(totals[opens].values(), totals[closes].values(), period)
+                figures[tag] = occupancy(totals[opens], totals[closes], period, collector.scratch)
     figures |= {tag: {"avg": float(value)} for tag, value in scalars.items()}
     return {tag: {"unit": METRICS[tag].unit, **statistics} for tag, statistics in figures.items() if statistics}
 
@@ -134,6 +116,8 @@ def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -
     return {
         "bus": bus,
         "clock_source": "+".join(sorted({worker["clock_source"] for worker in workers})) or None,
+        "reader": "+".join(sorted({worker["reader"] for worker in workers})) or None,
+        "records_managers": collector.plan.records_managers,
         "send_lag_ms": lag.statistics(),
         "loop_lag_ms": collector.workers.loop_lag.statistics(),
         "idle_slot_share": None if phase.paced else lag.sum / ((lag.sum + totals["occupied"].sum) or 1),

@@ -97,6 +97,22 @@ class PhaseTotals:
         cancelled = joined.rows["outcome"][list(joined.cut_off)] == CANCELLED
         self.counts.update(cut_off=int(cancelled.sum()), cut_off_late=cut_off.count_misses(best, slos, cancelled))
 
+    def merge(self, other: "PhaseTotals") -> None:
+        """The sketches are left out, since only live figures use them."""
+        for name, values in other._values.items():
+            self[name].merge(values)
+        self.outcomes = [own + more for own, more in zip(self.outcomes, other.outcomes, strict=True)]
+        for failure, count in other.errors.items():
+            self.errors[self._group_of(failure)] += count
+        self.token_sources.update(other.token_sources)
+        self.counts.update(other.counts)
+        self.accepted_drafts.update(other.accepted_drafts)
+        self.first_due_ns = min(self.first_due_ns, other.first_due_ns)
+        self.first_sent_ns = min(self.first_sent_ns, other.first_sent_ns)
+        self.last_output_ns = max(self.last_output_ns, other.last_output_ns)
+        self.end_ns = max(self.end_ns, other.end_ns)
+        self.successes.merge(other.successes)
+
     def _group_of(self, failure: Failure) -> Failure:
         """Messages that differ only in their numbers and ids form one group, which shows the first of them."""
         key = failure.type, failure.code, NUMBERS.sub("", failure.message)

@@ -173,7 +173,14 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
     connecting = _figure(summary, "http_req_connecting")
     if connecting > max(1, MATERIAL_SHARE * _figure(summary, "time_to_first_token")) and succeeded > 1:
         yield f"Opening connections took {connecting:,.1f} ms per request on average. The latencies do not include it."
-    if counts["reopened"]:
+    if plan.endpoint.proxy:
+        yield f"The requests went through the proxy {plan.endpoint.proxy}, so its delays are in the figures."
+    if counts["reopened"] and plan.endpoint.http2:
+        yield (
+            f"{counts['reopened']:,} requests were sent again, because the server said that it had not begun them: "
+            "it was closing their connection, or refused their stream."
+        )
+    elif counts["reopened"]:
         yield (
             f"{counts['reopened']:,} requests were written to a connection that the server had just closed. They "
             "had not reached it, and were sent on a new connection."

@@ -27,16 +27,28 @@ class WorkerTotals:
         )
         self._gaps += [(start + batch.shift_ns, start + batch.shift_ns + length) for start, length in vitals.load_gaps]
 
+    def merge(self, other: "WorkerTotals") -> None:
+        self.loop_lag.merge(other.loop_lag)
+        for worker, vitals in other._latest.items():
+            if worker not in self._latest or vitals.clock_steps > self._latest[worker].clock_steps:
+                self._latest[worker] = vitals
+            self._meters[worker].update(other._meters[worker])
+        self._gaps += other._gaps
+
     def describe(self) -> list[dict[str, Any]]:
-        """Each share is of the time during which the worker had an assignment."""
+        """Each share is of the time during which the worker had an assignment.
+
+        The kernel books a wait only when it ends, so one that began earlier could make a share over 1.
+        """
         return [
             {
                 "worker": worker,
                 "host": vitals.host,
                 **{
-                    f"{meter}_share": self._meters[worker][meter] / max(1, self._meters[worker]["wall"])
+                    f"{meter}_share": min(1, self._meters[worker][meter] / max(1, self._meters[worker]["wall"]))
                     for meter in ("cpu", "cpu_wait", "throttled")
                 },
+                "reader": vitals.reader,
                 "clock_source": "kernel" if vitals.kernel_stamps else "user-space",
                 "clock_offset_ms": vitals.clock_offset_ns / MILLISECOND,
                 "clock_offset_uncertainty_ms": vitals.clock_uncertainty_ns / MILLISECOND,

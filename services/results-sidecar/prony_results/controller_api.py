@@ -145,7 +145,7 @@ class ControllerApi:
         async def log(run: str, offset: int = 0) -> Response:
             async def pieces() -> AsyncIterator[bytes]:
                 with suppress(BusError):
-                    async with aclosing(copy_of(self._service.bus, run, offset)) as copy:
+                    async with aclosing(copy_of(self._service.bus, run, self._results, offset)) as copy:
                         async for piece in copy:
                             yield piece
 

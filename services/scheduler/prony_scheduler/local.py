@@ -29,10 +29,19 @@ async def keep_alive(forker: Forker, title: str, target: Callable[[str | None], 
     raise PronyError(f"The {title} died {1 + MAX_RESTARTS} times; the last time it {death}.", "Its log says more.")
 
 
+def _free_bytes(folder: Path) -> int:
+    try:
+        return shutil.disk_usage(folder).free
+    except FileNotFoundError:
+        raise PronyError(f"The folder {folder} was removed during the run.", "Run it again.") from None
+    except OSError as error:
+        raise PronyError(f"The folder {folder} cannot be reached: {error.strerror}.", "Check its disk.") from None
+
+
 async def watch_disk(log: RunLog, folder: Path) -> None:
     """Stops the load while there is still room for the results."""
     stopping = None
-    while (free := shutil.disk_usage(folder).free) > FULL_DISK_BYTES:
+    while (free := _free_bytes(folder)) > FULL_DISK_BYTES:
         if free < LOW_DISK_BYTES and not stopping:
             reason = f"The disk of {folder} is nearly full, so the load was stopped. Make room and run again."
             stopping = asyncio.create_task(log.append(Stop(reason)))

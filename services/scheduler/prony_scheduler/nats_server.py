@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from prony_common.processes import describe_exit
 from prony_scheduler.local import MAX_RESTARTS
 
 START_LIMIT_S = 30
+LEAN_HEAP = {"GOGC": "40"}
 # The token comes from the environment, so that it is in no file and no command line.
 CONFIG = f'host: "127.0.0.1"\nauthorization {{ token: ${TOKEN_VARIABLE} }}\njetstream {{ store_dir: "." }}\n'
 
@@ -41,6 +43,14 @@ class NatsServer:
 
     async def start(self) -> str:
         """Returns its URL."""
+        for _ in range(1 + MAX_RESTARTS):
+            if url := await self._try_to_start():
+                return url
+        raise PronyError(f"nats-server was killed {1 + MAX_RESTARTS} times while it started.")
+
+    async def _try_to_start(self) -> str | None:
+        """None if it was killed from outside before it was ready."""
+        environment = {name: os.environ[name] for name in (TOKEN_VARIABLE, "PATH") if name in os.environ}
         try:
             self._store.mkdir(parents=True, exist_ok=True)
             (self._store / "bus.conf").write_text(CONFIG)
@@ -48,7 +58,7 @@ class NatsServer:
                 process = self._process = subprocess.Popen(
                     [self._program, "--config", "bus.conf", "--port", str(self._port), "--ports_file_dir", "."],
                     cwd=self._store,
-                    env={name: os.environ[name] for name in (TOKEN_VARIABLE, "PATH") if name in os.environ},
+                    env=environment | LEAN_HEAP,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -64,6 +74,8 @@ class NatsServer:
                     self._port = int(url.rpartition(":")[2])
                     return url
             await asyncio.sleep(0.004)
+        if process.returncode in (-signal.SIGKILL, -signal.SIGTERM):
+            return None
         said = (self._store / "bus.log").read_text(errors="replace").strip().rpartition("\n")[2]
         raise PronyError(f"{self._program} did not start: {said or 'it said nothing'}", "Prony needs 2.9 or later.")
 

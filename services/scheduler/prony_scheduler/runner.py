@@ -53,7 +53,8 @@ class Runner(ExitStack):
 
     @property
     def log_is_recoverable(self) -> bool:
-        return self._keep_log and not self._session.launcher.one_process
+        is_there = self._root is not None and (self._root / artifacts.UNFINISHED_FILE).exists()
+        return self._keep_log and is_there and not self._session.launcher.one_process
 
     def plan(self, run: CheckedRun) -> Planned:
         with self._noting_a_slow_probe():

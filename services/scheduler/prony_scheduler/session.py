@@ -27,7 +27,7 @@ from prony_common.subjects import SHARED_NAMESPACE, Subjects
 
 FIRST_ANSWER_LIMIT_S = 1.5
 INTERRUPT_LIMIT_S = 5
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Launcher(Protocol):
@@ -59,6 +59,10 @@ class LongLivedServices:
         await Background().watch()
 
 
+def _is_under_nohup() -> bool:
+    return signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+
+
 class Session:
     """It has its own event loop, which stands still between runs. The services start with the first run."""
 
@@ -67,7 +71,7 @@ class Session:
         self.launcher = launcher
         self.folder: Path | None = None
         self.interrupts = 0
-        self._stop_signals = stop_signals
+        self._stop_signals = [each for each in stop_signals if each != signal.SIGHUP or not _is_under_nohup()]
         self._loop = asyncio.Runner(loop_factory=uvloop.new_event_loop)
         self._exits = AsyncExitStack()
         self._bus: Bus | None = None
@@ -102,7 +106,9 @@ class Session:
         insisted = asyncio.Event()
         gate = Background()
 
-        def interrupt() -> None:
+        def interrupt(number: signal.Signals) -> None:
+            if number == signal.SIGHUP and self.interrupts:
+                return  # a terminal that closes sends it twice: the shell does, and then the kernel
             self.interrupts += 1
             (changed if self.interrupts == 1 else insisted).set()
 
@@ -114,7 +120,7 @@ class Session:
             async with AsyncExitStack() as exits:
                 loop = asyncio.get_running_loop()
                 for number in self._stop_signals:
-                    loop.add_signal_handler(number, interrupt)
+                    loop.add_signal_handler(number, interrupt, number)
                     exits.callback(loop.remove_signal_handler, number)
                 exits.enter_context(span("cli", "prony profile", run=plan.run))
                 bus = await self._started_bus()

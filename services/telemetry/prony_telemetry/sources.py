@@ -2,17 +2,19 @@
 
 import http.client
 import ssl
-from contextlib import closing
 from functools import cached_property
 from time import monotonic
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from prony_common.credentials import Credentials
 from prony_common.errors import PronyError
 from prony_common.plan import Endpoint, Source
 from prony_telemetry.exposition import Changes, Differ, Unreadable
 from prony_telemetry.local_gpus import LIBRARIES, read_local_gpus
-from prony_workload.requests import tls_context
+from prony_workload import single_request
+from prony_workload.connecting import Destination, proxy_of, tls_context
 
 REPLY_LIMIT_S = 5
 MAX_BODY_BYTES = 16 << 20
@@ -21,7 +23,9 @@ MAX_BODY_BYTES = 16 << 20
 class Reader:
     def __init__(self, source: Source, endpoint: Endpoint) -> None:
         self._source = source
-        self._endpoint = endpoint
+        # The load's proxy, protocol and certificate are for the load's own servers.
+        is_own = urlsplit(source.urls[0])[:2] in (urlsplit(url)[:2] for url in endpoint.urls)
+        self._endpoint = endpoint if is_own else replace(endpoint, http2=False, proxy=None, client_certificate=None)
         self.urls = list(source.urls)
         self._differ = Differ()
         self._answered = False
@@ -37,23 +41,24 @@ class Reader:
     def _get(self, url: str, accept: str) -> str:
         parts = urlsplit(url)
         credentials = Credentials(self._source.secrets)
-        headers = {"Accept": accept, "User-Agent": "prony"}
+        headers = {"Accept": accept, "User-Agent": "prony", "Host": parts.netloc}
         query = parts.query
         for secret, value in credentials.values.items():
             if secret.place == "query":
                 query = f"{query}&{value}".lstrip("&")
             elif secret.name:
+                headers = {name: old for name, old in headers.items() if name.lower() != secret.name.lower()}
                 headers[secret.name] = value
-            else:
+            elif secret.place == "api-key":
                 headers["Authorization"] = f"Bearer {value}"
-        connection = (
-            http.client.HTTPSConnection(parts.netloc, timeout=REPLY_LIMIT_S, context=self._tls)
-            if parts.scheme == "https"
-            else http.client.HTTPConnection(parts.netloc, timeout=REPLY_LIMIT_S)
-        )
-        with closing(connection):
-            connection.request("GET", f"{parts.path}?{query}".removesuffix("?"), headers=headers)
-            response = connection.getresponse()
+        is_tls = parts.scheme == "https"
+        path = f"{parts.path or '/'}?{query}".removesuffix("?")
+        port = parts.port or (443 if is_tls else 80)
+        proxy = proxy_of(self._endpoint, credentials)
+        destination = Destination(parts.hostname or "", port, is_tls, path, headers, proxy=proxy)
+        http2 = self._endpoint.http2
+        with single_request.connect(destination, self._tls if is_tls else None, http2, REPLY_LIMIT_S) as connection:
+            response = single_request.request(connection, path, headers, None, http2)
             body = bytearray()
             deadline = monotonic() + REPLY_LIMIT_S
             if response.status != 200:

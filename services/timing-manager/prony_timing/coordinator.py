@@ -36,7 +36,8 @@ NO_WORKER_TICKS = 120
 JOINING_TICKS = 2400
 STOPPING_TICKS = 4
 FIRST_SAMPLE_TICKS = 4
-# Time for the first leases to reach the workers before anything is due.
+# Time for the first leases to reach the workers before anything is due. A count of requests in a closed loop can begin
+# at any time.
 LEAD_NS = 30 * MILLISECOND
 LEAD_PER_WORKER_NS = 2 * MILLISECOND
 REPLAY_LEAD_NS = 300 * MILLISECOND  # a trace's first burst is prepared in advance
@@ -78,7 +79,8 @@ class Coordinator:
 
     def lead_ns(self, phase: int) -> int:
         """How long after its announcement a phase starts."""
-        lead = REPLAY_LEAD_NS if self.state.phases[phase].replay else LEAD_NS
+        planned = self.state.phases[phase]
+        lead = REPLAY_LEAD_NS if planned.replay else LEAD_NS if planned.paced or planned.duration else 0
         return lead + len(self.state.live) * LEAD_PER_WORKER_NS
 
     def on_heartbeat(self, heartbeat: Heartbeat) -> list[AnyEntry]:

@@ -92,6 +92,9 @@ class Pacer:
             if not self._spinning:
                 self._alarm.set(at - SPIN_NS if at < self._spin_until else at)
 
+    def next_at(self) -> int | None:
+        return self._at
+
     def adapt(self, now: int, woke_late_ns: int) -> None:
         """Turns spinning on or off."""
         elapsed = now - self._checked_at

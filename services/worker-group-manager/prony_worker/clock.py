@@ -48,11 +48,10 @@ class Clock:
                 self.steps += 1
                 self._distrust_until = monotonic_ns() + DISTRUST_AFTER_STEP_NS
 
-    def is_plausible(self, stamp: int) -> bool:
-        """Whether a timestamp that is not recent can be used. It may be missing, or the wall clock may have stepped."""
+    def is_steady(self, now: int) -> bool:
+        """Whether the wall clock has not stepped lately, so that a timestamp that is not recent can be used."""
         self.watch_for_step()
-        now = monotonic_ns()
-        return 0 < stamp <= now and now > self._distrust_until
+        return now > self._distrust_until
 
     def compare(self, asked: int, run_time: int, answered: int) -> None:
         """Takes a reading of the run's clock. The shift changes only if the quickest recent round trip rules it out."""

@@ -1,21 +1,21 @@
 """Runs a worker's assignments: sends each request when it is due, and refills a slot as soon as it is free."""
 
-import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 from time import monotonic_ns
 
 from prony_common.credentials import Credentials
 from prony_common.messages import Assigned, Claim, Drained, Lease, Revoked
-from prony_common.plan import MILLISECOND, SECOND, Plan
+from prony_common.plan import MILLISECOND, SECOND, Endpoint, Plan
 from prony_common.records import CANCELLED, FAILED, GRACE_ENDED, SUCCEEDED, TIMED_OUT, Batch, Failure
 from prony_worker.alarm import Alarm, Pacer
 from prony_worker.assignment import NEVER, Assignment
 from prony_worker.clock import Clock
-from prony_worker.connection import Address, Connection, Exchange, failure_of
+from prony_worker.http1 import Http1Connection
 from prony_worker.poller import Poller
-from prony_worker.pool import Pool
+from prony_worker.pool import Connection, Pool
 from prony_worker.recorder import Recorder
+from prony_worker.transport import Exchange, Transport
 from prony_workload.arrivals import timetable
 from prony_workload.datasets.packed import Dataset
 from prony_workload.draws import Purpose, chance
@@ -25,7 +25,7 @@ TICK_NS = 20 * MILLISECOND
 BATCH_EVERY_NS = 250 * MILLISECOND
 VITALS_EVERY_NS = 2 * SECOND
 BATCH_ROWS = 4096
-SENDS_BETWEEN_READS = 16
+BUILD_BUDGET_NS = 400_000
 LOOK_AHEAD_NS = 200 * MILLISECOND
 MAX_PREPARED = 1024
 PREPARE_BUDGET_NS = 5 * MILLISECOND
@@ -34,6 +34,14 @@ LINGER_NS = 250 * MILLISECOND  # the wait for the end of the HTTP body, after a 
 FROZEN_NS = 2 * SECOND
 RUN_STOPPED = Failure("RequestCancellationError", "The run was stopped.", 499)
 SHUT_DOWN = Failure("RequestCancellationError", "The worker was shut down.", 499)
+
+
+def _kind_of_connection(endpoint: Endpoint) -> Callable[[Pool], Connection]:
+    if not endpoint.http2:
+        return Http1Connection
+    from prony_worker.http2 import Http2Connection
+
+    return Http2Connection
 
 
 class Engine:
@@ -46,18 +54,20 @@ class Engine:
         self._dataset = dataset
         self._report = report
         self._requests = Requests(plan, credentials, dataset)
-        self._pools = [Pool(destination, plan.endpoint) for destination in self._requests.destinations]
+        self._pacer = Pacer(self._send_all_due)
+        self.poller = Poller(clock, self._pacer.next_at)
+        self._transports: list[Transport] = [
+            Pool(self, self.poller, destination, plan.endpoint, _kind_of_connection(plan.endpoint))
+            for destination in self._requests.destinations
+        ]
         self._raw = plan.export.level == "raw"
-        self._sticky = plan.endpoint.connection_reuse == "sticky-user-sessions"
         self._recorder = Recorder(
             clock,
             credentials,
+            self._requests.destinations,
             keep_texts=bool(plan.workload.vocabulary.tokenizer) and self._requests.api.generates,
             trust_usage=plan.endpoint.use_server_token_count,
         )
-        self._loop = asyncio.get_running_loop()
-        self.poller = Poller()
-        self._pacer = Pacer(self._send_all_due)
         self._ticker = Alarm(self._tick)
         self.assignments: dict[int, Assignment] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
@@ -79,6 +89,7 @@ class Engine:
                 self._recorder.restart_meters()
                 self._last_batch_at = now
                 self._schedule_tick(now)
+            self._recorder.phase = order.phase
             phase = self._plan.phases[order.phase]
             times = timetable(self._plan.workload, phase, order.phase, self._dataset)
             self.assignments[order.assignment] = Assignment(order, phase, times, self.clock.shift, now)
@@ -104,14 +115,17 @@ class Engine:
             self._send_due(assignment)
 
     def _send_due(self, assignment: Assignment) -> None:
-        for _ in range(SENDS_BETWEEN_READS):
+        """Python runs much slower just after a system call, so several requests are built before any is sent."""
+        exchanges = []
+        now = monotonic_ns()
+        until = now + BUILD_BUDGET_NS
+        while now <= self._may_send_until and now < until and (turn := assignment.take(now)):
+            exchanges.append(self._exchange(assignment, now, *turn))
             now = monotonic_ns()
-            if now > self._may_send_until:
-                return
-            turn = assignment.take(now)
-            if turn is None:
-                break
-            self._send(assignment, *turn)
+        for exchange in exchanges:
+            self._transports[exchange.conversation.destination].send(exchange)
+        if now > self._may_send_until:
+            return
         wake_at = assignment.wake_at()
         if wake_at is not None:
             self._pacer.set(wake_at)
@@ -133,9 +147,9 @@ class Engine:
                 self._prepared[phase, index] = self._begin(phase, index)
         wanted = Counter(conversation.destination for conversation, _ in self._prepared.values())
         for destination, count in wanted.items():
-            self._pools[destination].open_ahead(self, count)
+            self._transports[destination].open_ahead(count)
 
-    def _send(self, assignment: Assignment, taken: int | Conversation, due: int, ready: int) -> None:
+    def _exchange(self, assignment: Assignment, now: int, taken: int | Conversation, due: int, ready: int) -> Exchange:
         """`taken` is the index of a conversation to begin, or a conversation to continue."""
         phase = assignment.phase
         number = assignment.order.phase
@@ -145,7 +159,8 @@ class Engine:
         else:
             conversation = taken
             request = self._requests.build(conversation)
-        exchange = Exchange(assignment, conversation, request, self._requests.new_reply(conversation), due, ready)
+        reply = self._requests.new_reply(conversation)
+        exchange = Exchange(assignment, conversation, request, reply, due, ready, now)
         self.in_flight[exchange] = None
         self.sent += 1
         if self._raw:
@@ -157,15 +172,7 @@ class Engine:
             if draw < phase.cancel_share:
                 self._to_cancel.append((exchange.began + int(phase.cancel_delay * SECOND), exchange))
                 self._cancel_alarm.set(self._to_cancel[0][0])
-        connection = conversation.kept
-        conversation.kept = None
-        if not connection or connection.state == "closed":
-            connection = self._pools[conversation.destination].reuse()
-        if connection:
-            exchange.reused = True
-            connection.send(exchange)
-        else:
-            self._connect(exchange)
+        return exchange
 
     def _cancel_due(self) -> None:
         """The cancellation delay counts from when the whole request has been sent."""
@@ -174,7 +181,7 @@ class Engine:
         while self._to_cancel and self._to_cancel[0][0] <= now:
             _, exchange = self._to_cancel.popleft()
             at = exchange.written + int(exchange.assignment.phase.cancel_delay * SECOND)
-            still_sending = exchange.connection and exchange.connection.sending
+            still_sending = exchange.carrier and exchange.carrier.is_sending(exchange)
             if exchange.written and at <= now and not still_sending:
                 failure = Failure("RequestCancellationError", "Cancelled by --request-cancellation-rate.", 499)
                 self._abort(exchange, failure, CANCELLED)
@@ -189,36 +196,6 @@ class Engine:
         exchange.assignment.prefilled(at)
         self._pacer.set(at)
 
-    def _connect(self, exchange: Exchange) -> None:
-        pool = self._pools[exchange.conversation.destination]
-        exchange.addresses_tried += 1
-        try:
-            pool.connect(self).open(exchange)
-        except OSError as error:
-            self._loop.call_soon(self.unreachable, exchange, pool.addresses[0], error)
-
-    def unreachable(self, exchange: Exchange, address: Address, error: OSError) -> None:
-        pool = self._pools[exchange.conversation.destination]
-        pool.demote(address)
-        if exchange.addresses_tried < len(pool.addresses) and exchange in self.in_flight:
-            self._connect(exchange)
-        else:
-            self.finish(exchange, monotonic_ns(), failure_of(error, "connecting"))
-
-    def reopen(self, exchange: Exchange) -> None:
-        exchange.reused = False
-        exchange.reopened = True
-        exchange.sent = 0
-        exchange.written = 0
-        self._pools[exchange.conversation.destination].note_stale()
-        self._connect(exchange)
-
-    def release(self, connection: Connection, exchange: Exchange) -> None:
-        if self._sticky:
-            exchange.conversation.kept = connection
-        else:
-            self._pools[exchange.conversation.destination].release(connection, exchange.reused)
-
     def linger(self, exchange: Exchange) -> None:
         self._lingering.setdefault(exchange, monotonic_ns() + LINGER_NS)
 
@@ -227,7 +204,7 @@ class Engine:
             return
         del self.in_flight[exchange]
         self._lingering.pop(exchange, None)
-        exchange.connection = None
+        exchange.carrier = None
         self._recorder.record(exchange, at, outcome if failure else SUCCEEDED, failure)
         assignment = exchange.assignment
         conversation = exchange.conversation
@@ -240,11 +217,11 @@ class Engine:
             assignment.finish(at, conversation.remaining)
             if conversation.kept:
                 conversation.kept.close()
-        self._send_due(assignment)
+        self.poller.after_handling(self._send_all_due)
 
     def _abort(self, exchange: Exchange, failure: Failure, outcome: int = FAILED) -> None:
-        if exchange.connection:
-            exchange.connection.close()
+        if exchange.carrier:
+            exchange.carrier.cancel(exchange)
         now = monotonic_ns()
         if exchange.reply.over:  # only the end of the HTTP body is missing, so the reply itself decides
             self.finish(exchange, now, exchange.reply.end(now), outcome)
@@ -273,7 +250,7 @@ class Engine:
         self._last_batch_at = now
         spun_ns = self._pacer.spun_ns
         self._pacer.spun_ns = 0
-        self._report(self._recorder.batch(spun_ns))
+        self._report(self._recorder.batch(spun_ns, self.poller.is_compiled))
 
     def _schedule_tick(self, now: int) -> None:
         if self._stall_ended_at is None:
@@ -322,8 +299,8 @@ class Engine:
             if now >= assignment.cutoff:
                 assignment.expire()
                 self._cancel(assignment, GRACE_ENDED)
-        for pool in self._pools:
-            pool.close_idle(now)
+        for transport in self._transports:
+            transport.close_idle(now)
 
     def close(self) -> None:
         """Cancels what is in flight, and hands back the leased requests of every assignment."""
@@ -331,7 +308,7 @@ class Engine:
             assignment.revoke()
             self._cancel(assignment, SHUT_DOWN)
             self._claim_or_drain(assignment, monotonic_ns())
-        for pool in self._pools:
-            pool.close_idle(NEVER)
+        for transport in self._transports:
+            transport.close_idle(NEVER)
         for part in (self._pacer, self._ticker, self._cancel_alarm, self._recorder, self.poller):
             part.close()

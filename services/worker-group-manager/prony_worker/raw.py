@@ -4,7 +4,8 @@ import msgspec
 
 from prony_common.credentials import REDACTED, Credentials
 from prony_common.records import Failure
-from prony_worker.connection import Exchange
+from prony_worker.transport import Exchange
+from prony_workload.connecting import Destination
 from prony_workload.sse import EventParser, EventTooLarge
 
 
@@ -26,10 +27,13 @@ def _responses(exchange: Exchange, pieces: list[tuple[int, bytes]]) -> list[dict
 
 
 def raw_line(
-    exchange: Exchange, pieces: list[tuple[int, bytes]], failure: Failure | None, secrets: Credentials
+    exchange: Exchange,
+    destination: Destination,
+    pieces: list[tuple[int, bytes]],
+    failure: Failure | None,
+    secrets: Credentials,
 ) -> bytes:
-    head, _, payload = exchange.wire.partition(b"\r\n\r\n")
-    headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n")[1:])
+    headers = exchange.request.headers(destination)
     hidden = {"authorization", "x-api-key", *(secret.name.lower() for secret in secrets.values)}
     conversation = exchange.conversation
     line: dict[str, object] = {
@@ -39,7 +43,7 @@ def raw_line(
             "phase_index": conversation.phase,
             "x_request_id": headers.get("X-Request-ID"),
         },
-        "payload": msgspec.Raw(payload),
+        "payload": msgspec.Raw(exchange.request.body),
         "request_headers": {name: REDACTED if name.lower() in hidden else value for name, value in headers.items()},
         "status": exchange.status or None,
         "start_perf_ns": exchange.sent,

@@ -18,8 +18,9 @@ from prony_common.records import (
     pack_row,
 )
 from prony_worker.clock import Clock, ask_for_stamps
-from prony_worker.connection import Exchange
 from prony_worker.raw import raw_line
+from prony_worker.transport import Exchange
+from prony_workload.connecting import Destination
 from prony_workload.reply import Reply
 
 MAX_MESSAGE_CHARACTERS = 500
@@ -34,15 +35,24 @@ def _choice_of(reply: Reply) -> Choice:
 
 
 class Recorder:
-    def __init__(self, clock: Clock, credentials: Credentials, keep_texts: bool, trust_usage: bool) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        credentials: Credentials,
+        destinations: list[Destination],
+        keep_texts: bool,
+        trust_usage: bool,
+    ) -> None:
         """With `keep_texts`, a reply's text is kept for the tokenizer, unless its usage is trusted and fits it."""
         self._clock = clock
         self._credentials = credentials
+        self._destinations = destinations
         self._keep_texts = keep_texts
         self._trust_usage = trust_usage
         # The kernel starts timestamping a moment after the first socket asks for it. This socket keeps it on.
         self._stamping = socket.socket()
         self._kernel_stamps = ask_for_stamps(self._stamping)
+        self.phase: int | None = None
         self._start_batch()
         self.restart_meters()
 
@@ -83,7 +93,8 @@ class Recorder:
         self._outputs += pack_output(reply.ending, text_bytes)
         if reply.raw_pieces is not None:
             masked_failure = self._failures.get(len(self.rows))
-            self._raw.append(raw_line(exchange, reply.raw_pieces, masked_failure, self._credentials))
+            destination = self._destinations[conversation.destination]
+            self._raw.append(raw_line(exchange, destination, reply.raw_pieces, masked_failure, self._credentials))
         self.rows.append(
             pack_row(
                 conversation.index,
@@ -102,19 +113,19 @@ class Recorder:
                 exchange.written,
                 exchange.first_byte,
                 end,
-                len(exchange.wire),
+                exchange.bytes_sent,
                 exchange.received,
                 0 if failure else len(reply.stamps),
                 reply.answer_event,
                 reply.first_tokens,
                 exchange.doubtful,
-                exchange.asked_input,
-                exchange.asked_output or UNKNOWN,
+                exchange.request.asked_input,
+                exchange.request.asked_output or UNKNOWN,
                 *reply.usage,
             )
         )
 
-    def batch(self, spun_ns: int) -> Batch:
+    def batch(self, spun_ns: int, is_compiled: bool) -> Batch:
         """Time spent spinning until a send was due does not count as work."""
         before = self._last_meters
         self._last_meters = _meters()
@@ -132,6 +143,7 @@ class Recorder:
             throttled_ns=throttled,
             loop_lags_ns=self.loop_lags,
             load_gaps=self.load_gaps,
+            reader="compiled" if is_compiled else "python",
         )
         batch = Batch(
             shift_ns=clock.shift,
@@ -145,6 +157,7 @@ class Recorder:
             cut_off=self._cut_off,
             choices=self._choices,
             speculation=self._speculation,
+            phase=self.phase,
         )
         self._start_batch()
         return batch

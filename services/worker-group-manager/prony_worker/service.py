@@ -2,9 +2,6 @@
 
 import asyncio
 import gc
-import re
-import secrets
-import socket
 from contextlib import aclosing, suppress
 from pathlib import Path
 from time import monotonic, monotonic_ns
@@ -41,11 +38,6 @@ FIRST_CLOCK_READINGS = 5
 JOIN_LIMIT_S = 10
 FLUSH_LIMIT_S = 2
 MAX_BUFFERED_BYTES = 64 << 20
-
-
-def new_name() -> str:
-    host = re.sub(r"[^a-zA-Z0-9]+", "-", socket.gethostname().partition(".")[0])
-    return f"worker_{host}_{secrets.token_hex(3)}"
 
 
 async def serve(

@@ -29,7 +29,7 @@ def main() -> int:
         os.environ.update(worker_secrets(config_of_spec(config.spec, Host())))
     except UsageError:
         count = 0  # the control plane meets the same error, and reports it
-    forker = Forker()
+    forker = Forker(wiring.import_forked_services)
 
     async def work() -> int:
         over = asyncio.Event()

@@ -105,6 +105,15 @@ spec:
                             minimum: 0, maximum: 31622400, exclusiveMinimum: true}
                       caCert: {type: string}
                       insecure: {type: boolean}
+                      clientCert: {type: string}
+                      clientKey: {type: string}
+                      http2: {type: boolean}
+                      proxy:
+                        type: string
+                        not:
+                          anyOf:
+                          - {pattern: '^([a-z]+://)?[^/]*@'}
+                          - {pattern: '(?i)[?&]([^=&]*(key|token|secret|password|signature)|sig|code)='}
                       url:
                         type: string
                         not:
@@ -671,6 +680,7 @@ spec:
                       ui: {type: string, pattern: '(?i)^ *(dashboard|none|simple) *$|\{\{|^$'}
                       workers: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000}
                       workersPerPod: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 1000}
+                      recordsManagers: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 64}
                   gpuTelemetry:
                     x-kubernetes-preserve-unknown-fields: true
                     properties:

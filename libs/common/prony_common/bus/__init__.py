@@ -1,6 +1,6 @@
 """The bus: publish, subscribe, request, durable logs, a key-value store and blobs."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import IO, NamedTuple, Protocol
 
 from prony_common.errors import PronyError
@@ -15,6 +15,8 @@ class Message(NamedTuple):
     subject: str
     data: bytes
     headers: Headers
+    sequence: int = 0
+    """Its number in its log, from 1."""
 
 
 Handler = Callable[[Message], Awaitable[bytes | None]]
@@ -50,8 +52,14 @@ class Bus(Protocol):
     async def append(self, subject: str, data: bytes, unique_id: str, headers: Headers | None = None) -> None:
         """Returns once stored, waiting out an outage. A repeated id is stored once, if it comes within minutes."""
 
-    def follow(self, name: str, subject: str) -> AsyncGenerator[Message | None]:
-        """A log's messages in order, from the first on. One None marks the end of what was there already."""
+    def follow(self, name: str, subject: str, after: int = 0) -> AsyncGenerator[Message | None]:
+        """A log's messages in order. One None marks the end of what was there already."""
+
+    async def last_sequence(self, name: str, subject: str) -> int:
+        """0 if the log has no such message."""
+
+    async def discard(self, name: str, sequences: Sequence[int]) -> None:
+        """Takes these messages out of the log, if they are still in it."""
 
     async def delete_log(self, name: str) -> None: ...
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import io
+import json
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import IO, Any, Self, TypeVar
@@ -198,10 +199,10 @@ class NatsBus:
 
         await self._persist(store)
 
-    async def follow(self, name: str, subject: str) -> AsyncGenerator[Message | None]:
+    async def follow(self, name: str, subject: str, after: int = 0) -> AsyncGenerator[Message | None]:
         # The client's ordered consumers stay silent for over 10 s after a server restart. This one starts
         # anew from its own position on every reconnection, silence or missed delivery.
-        position = 0
+        position = after
         caught_up = False
         while True:
             inbox: asyncio.Queue[Msg | None] = asyncio.Queue()
@@ -215,18 +216,28 @@ class NatsBus:
                 if not waiting and not caught_up:
                     caught_up = True
                     yield None
+                # While messages are being discarded, the server's count of those to come may never reach 0.
+                end = 0 if caught_up else await self._end_of(name)
                 delivered = 0
                 while message := await self._next_delivery(inbox, delivered):
-                    delivered = delivered + 1
-                    position = message.metadata.sequence.stream
-                    yield Message(message.subject, message.data, message.headers or {})
-                    if not message.metadata.num_pending and not caught_up:
+                    is_idle = api.Header.STATUS in (message.headers or {})
+                    if not is_idle:
+                        delivered = delivered + 1
+                        position = message.metadata.sequence.stream
+                        yield Message(message.subject, message.data, message.headers or {}, position)
+                    if not caught_up and (is_idle or position >= end or not message.metadata.num_pending):
                         caught_up = True
                         yield None
             finally:
                 self._followers.discard(inbox)
                 with suppress(errors.Error):
                     await subscription.unsubscribe()
+
+    async def _end_of(self, name: str) -> int:
+        info = await self._persist(partial(self._stream.stream_info, name), absent=(js_errors.NotFoundError,))
+        if not info:
+            raise LogGone(f"The log {name} is not on the bus.")
+        return info.state.last_seq
 
     async def _consume(self, name: str, subject: str, address: str, start: int) -> int:
         config = api.ConsumerConfig(
@@ -243,7 +254,7 @@ class NatsBus:
         return (consumer.num_pending or 0) + (consumer.delivered.consumer_seq if consumer.delivered else 0)
 
     async def _next_delivery(self, inbox: asyncio.Queue[Msg | None], delivered: int) -> Msg | None:
-        """None when the consumer can no longer be trusted."""
+        """A message, or the heartbeat of a consumer that has none. None when it can no longer be trusted."""
         while True:
             try:
                 async with asyncio.timeout(2.5 * IDLE_HEARTBEAT_S):
@@ -259,6 +270,21 @@ class NatsBus:
                 await self.publish(flow_control, b"")
             if int(headers.get(api.Header.LAST_CONSUMER, delivered)) != delivered:
                 return None
+            if not flow_control:
+                return message
+
+    async def last_sequence(self, name: str, subject: str) -> int:
+        last = await self._persist(partial(self._stream.get_last_msg, name, subject), absent=(js_errors.NotFoundError,))
+        return (last and last.seq) or 0
+
+    async def discard(self, name: str, sequences: Sequence[int]) -> None:
+        # One by one: in nats-server 2.9 a purge frees no disk space, and makes slow consumers skip other messages.
+        async def remove(sequence: int) -> None:
+            request = json.dumps({"seq": sequence, "no_erase": True}).encode()
+            await self._client.request(f"{api.DEFAULT_PREFIX}.STREAM.MSG.DELETE.{name}", request, CALL_LIMIT_S)
+
+        for sequence in sequences:
+            await self._persist(partial(remove, sequence))
 
     async def delete_log(self, name: str) -> None:
         await self._persist(partial(self._stream.delete_stream, name), absent=(js_errors.NotFoundError,))

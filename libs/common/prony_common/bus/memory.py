@@ -2,11 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
 from prony_common.bus import Handler, Headers, LogGone, Message, NoAnswer
+
+MESSAGE_OVERHEAD_BYTES = 400
+KEPT_IDS = 5000
 
 
 def matches(pattern: str, subject: str) -> bool:
@@ -16,9 +19,33 @@ def matches(pattern: str, subject: str) -> bool:
 @dataclass
 class Log:
     subject: str
-    messages: list[Message] = field(default_factory=list)
-    ids: set[str] = field(default_factory=set)
+    messages: dict[int, Message] = field(default_factory=dict)  # by sequence
+    ids: dict[str, None] = field(default_factory=dict)
+    first: int = 1
+    last: int = 0
+    size: int = 0
+    positions: dict[object, int] = field(default_factory=dict)  # of those who follow it
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add(self, subject: str, data: bytes, unique_id: str, headers: Headers) -> None:
+        self.last += 1
+        self.messages[self.last] = Message(subject, data, headers, self.last)
+        self.size += len(data) + MESSAGE_OVERHEAD_BYTES
+        self.ids[unique_id] = None
+        self.wake()
+
+    def remove(self, sequence: int) -> None:
+        if message := self.messages.pop(sequence, None):
+            self.size -= len(message.data) + MESSAGE_OVERHEAD_BYTES
+
+    def shrink_to(self, size: int) -> None:
+        """Only what every follower has read goes."""
+        read = min(self.positions.values(), default=0)
+        while self.size > size and self.first <= read:
+            self.remove(self.first)
+            self.first += 1
+        if len(self.ids) > 2 * KEPT_IDS:
+            self.ids = dict.fromkeys(list(self.ids)[-KEPT_IDS:])
 
     def wake(self) -> None:
         self.changed.set()
@@ -28,7 +55,9 @@ class Log:
 class MemoryBus:
     connected = True
 
-    def __init__(self) -> None:
+    def __init__(self, kept_bytes: int | None = None) -> None:
+        """Within one process no service is restarted, so a log may forget what is older than its last `kept_bytes`."""
+        self._kept_bytes = kept_bytes
         self._handlers: list[tuple[str, Handler]] = []
         self._logs: dict[str, Log] = {}
         self._values: dict[str, bytes] = {}
@@ -62,24 +91,39 @@ class MemoryBus:
         if log is None:
             raise LogGone(f"No log takes {subject}.")
         if unique_id not in log.ids:
-            log.ids.add(unique_id)
-            log.messages.append(Message(subject, data, headers or {}))
-            log.wake()
+            log.add(subject, data, unique_id, headers or {})
+        if self._kept_bytes is not None:
+            log.shrink_to(self._kept_bytes)
 
-    async def follow(self, name: str, subject: str) -> AsyncGenerator[Message | None]:
-        position = 0
+    async def follow(self, name: str, subject: str, after: int = 0) -> AsyncGenerator[Message | None]:
+        follower = object()
+        position = after
         caught_up = False
-        while log := self._logs.get(name):
-            if position < len(log.messages):
-                position += 1
-                if matches(subject, log.messages[position - 1].subject):
-                    yield log.messages[position - 1]
-            elif not caught_up:
-                caught_up = True
-                yield None
-            else:
-                await log.changed.wait()
+        positions = self._logs[name].positions if name in self._logs else {}
+        try:
+            while log := self._logs.get(name):
+                positions[follower] = position
+                if position < log.last:
+                    position = max(position + 1, log.first)
+                    message = log.messages.get(position)
+                    if message and matches(subject, message.subject):
+                        yield message
+                elif not caught_up:
+                    caught_up = True
+                    yield None
+                else:
+                    await log.changed.wait()
+        finally:
+            positions.pop(follower, None)
         raise LogGone(f"The log {name} is not on the bus.")
+
+    async def last_sequence(self, name: str, subject: str) -> int:
+        messages = self._logs[name].messages.values() if name in self._logs else ()
+        return max((message.sequence for message in messages if message.subject == subject), default=0)
+
+    async def discard(self, name: str, sequences: Sequence[int]) -> None:
+        for sequence in sequences if name in self._logs else ():
+            self._logs[name].remove(sequence)
 
     async def delete_log(self, name: str) -> None:
         if log := self._logs.pop(name, None):

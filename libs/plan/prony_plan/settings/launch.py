@@ -14,6 +14,8 @@ class Launch(Section):
     config: str | None = None
     bus: str | None = None
     wait_for_workers: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    records_managers: int | None = None
+    """How many there are, if the caller has started them."""
     use_services: bool = False
     log_level: LogLevel = "info"
     verbose: bool = False

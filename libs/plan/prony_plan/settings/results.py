@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from prony_common.plan import MAX_RECORDS_MANAGERS, WORKERS_PER_RECORDS_MANAGER
 from prony_plan.settings.base import Flag, Section, common
 from prony_plan.values import limits, listed, names, seconds, share
 
@@ -21,6 +22,7 @@ class RuntimeConfig(Section):
     ui: Literal["dashboard", "simple", "none"] | None = None
     workers: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     workers_per_pod: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    records_managers: Annotated[int, Meta(ge=1, le=MAX_RECORDS_MANAGERS)] | None = None
 
 
 class ServerMetricsConfig(Section):
@@ -81,4 +83,10 @@ FLAGS = [
     Flag("--no-gpu-telemetry", "gpu_telemetry.enabled", False, "Do not sample GPUs. This is the default."),
     common("--ui --ui-type", "runtime.ui", "NAME", "How progress is shown. Default: dashboard on a terminal."),
     Flag("--workers-max --max-workers", "runtime.workers", "N", "The most worker processes. Default: one per core."),
+    Flag(
+        "--records-managers",
+        "runtime.records_managers",
+        "N",
+        f"Processes that work out the metrics. Default: one for every {WORKERS_PER_RECORDS_MANAGER} workers.",
+    ),
 ]

@@ -55,6 +55,10 @@ class EndpointConfig(Section):
     server_profiler: ProfilerConfig = field(default_factory=ProfilerConfig)
     ca_cert: str | None = None
     insecure: bool = False
+    client_cert: str | None = None
+    client_key: str | None = None
+    http2: bool = False
+    proxy: str | None = None
 
 
 FLAGS = [
@@ -72,6 +76,10 @@ FLAGS = [
     Flag("--request-timeout-seconds", "endpoint.timeout", "S", "The time limit for a whole request.", seconds),
     Flag("--ca-cert", "endpoint.ca_cert", "FILE", "Trust the certificates that this CA has signed."),
     Flag("--insecure", "endpoint.insecure", True, "Do not check the server's certificate."),
+    Flag("--client-cert", "endpoint.client_cert", "FILE", "Show this certificate to the server. It may hold the key."),
+    Flag("--client-key", "endpoint.client_key", "FILE", "The key of --client-cert."),
+    Flag("--http2", "endpoint.http2", True, "Speak HTTP/2, with many requests on a connection."),
+    Flag("--proxy", "endpoint.proxy", "URL", "Go through this HTTP proxy, with CONNECT. Its delay is in the figures."),
     Flag("--no-probe", "endpoint.probe", False, "Do not check the server before the load."),
     Flag("--wait-for-model-timeout", "endpoint.wait_for_model_timeout", "S", "Wait this long for the server.", seconds),
     Flag("--wait-for-model-interval", "endpoint.wait_for_model_interval", "S", "The pause between tries.", seconds),

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from prony_common.plan import Endpoint
-from prony_common.records import AT_LIMIT, CALLED_TOOL, STOPPED, Speculation
+from prony_common.records import AT_LIMIT, CALLED_TOOL, STOPPED, UNKNOWN, Speculation
 from prony_workload.datasets.packed import Content
 from prony_workload.endpoints.api import Api, Json, text_of
-from prony_workload.reply import Reply, Shape, stated_error, token_count
+from prony_workload.reply import Reply, stated_error, token_count
 
 FAILED_FINISHES = ("error", "abort")
 USAGE_AT_END = {"include_usage": True}
@@ -171,15 +171,16 @@ class OpenAiReply(Reply):
             if delta is None:
                 answer = choice.text or ""
                 reasoning = ""
-            elif delta.content and type(delta.content) is str and not delta.tool_calls:  # the usual case, inlined
-                answer = delta.content
+            elif type(delta.content) is str and not (delta.tool_calls or delta.function_call):  # the usual case
+                answer = delta.content or delta.refusal or choice.text or ""
                 reasoning = delta.reasoning_content or delta.reasoning or ""
             else:
                 answer, reasoning = _answer_and_reasoning(delta)
                 answer = answer or choice.text or ""
                 if delta.tool_calls or delta.function_call:
                     self.called_tool = True
-            self.add_output(answer, reasoning, at)
+            if answer or reasoning:
+                self.add_output(answer, reasoning, at)
             if choice.finish_reason:
                 self.finish_reason = choice.finish_reason
                 if choice.finish_reason in FAILED_FINISHES and not chunk.error:
@@ -214,8 +215,8 @@ class OpenAiReply(Reply):
         self.usage = (
             token_count(usage.prompt_tokens),
             token_count(usage.completion_tokens),
-            token_count(reasoning_tokens),
-            token_count(cache.cached_tokens if cache else None),
+            UNKNOWN if reasoning_tokens is None else token_count(reasoning_tokens),
+            token_count(cache.cached_tokens) if cache else UNKNOWN,
         )
 
 
@@ -250,9 +251,10 @@ class ChoicesReply(OpenAiReply):
         texts = [self._by_index[index].texts() for index in sorted(self._by_index)]
         return "".join(answer for answer, _ in texts), "".join(reasoning for _, reasoning in texts)
 
-    def shape(self, piece: bytes, trailer: bytes) -> Shape | None:
+    @property
+    def may_skip_parsing(self) -> bool:
         """Every event is parsed, to find its choice."""
-        return None
+        return False
 
     def read(self, payload: bytes, at: int) -> None:
         chunk = _decode(payload)

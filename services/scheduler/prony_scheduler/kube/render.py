@@ -6,9 +6,10 @@ from prony_common.bus.jetstream import TOKEN_VARIABLE
 from prony_kube import names
 from prony_kube.controller import CONTROL_PLANE, SIGNALS, SPEC_FILE, SPEC_FOLDER, WORK, ControllerConfig
 from prony_kube.names import BUS_PORT, CONTROLLER, CONTROLLER_PORT, WORKERS, Json, Kind
+from prony_kube.objects import format_quantity, quantity
 from prony_kube.pod_parts import RESTRICTED_CONTAINER
 from prony_kube.resources import Resource, Spec
-from prony_kube.sizing import size_of
+from prony_kube.sizing import records_managers_of, size_of
 from prony_scheduler.kube.settings import Settings
 
 RESTARTS = 20
@@ -53,6 +54,7 @@ class Renderer:
         self._template = spec.pod_template
         self._name = resource.children
         self._size = size_of(spec)
+        self._records_managers = records_managers_of(spec)
         own = {each.get("name") for each in spec.pod_template.env}
         self._variables = [
             {"name": name, "value": value} for name, value in (variables or {}).items() if name not in own
@@ -105,7 +107,12 @@ class Renderer:
         }
 
     def _controller_containers(self) -> list[Json]:
-        amounts = self._settings.controller_resources.get(self._spec.resource_mode, {})
+        amounts = dict(self._settings.controller_resources.get(self._spec.resource_mode, {}))
+        if self._records_managers > 1:  # they are processes of one container
+            amounts["records-manager"] = {
+                name: format_quantity(name, quantity(each) * self._records_managers)
+                for name, each in amounts.get("records-manager", {}).items()
+            }
 
         def container(name: str, command: list[str] | None = None) -> Json:
             return self._container(name, "127.0.0.1", self._resources(amounts.get(name, {})), command)
@@ -198,7 +205,13 @@ class Renderer:
         resource = self._resource
         metadata = self._metadata(self._name, self._labels())
         config = ControllerConfig(
-            resource.kind, resource.metadata.namespace, resource.metadata.name, resource.run, *self._size, self._spec
+            resource.kind,
+            resource.metadata.namespace,
+            resource.metadata.name,
+            resource.run,
+            *self._size,
+            self._spec,
+            self._records_managers,
         )
         files = {SPEC_FILE: msgspec.json.encode(config).decode(), "nats.conf": BUS_CONFIG}
         service = {
