@@ -1,29 +1,34 @@
-"""Measures what one timing-manager and one records-manager can take, from simulated workers over a real NATS.
+"""Measures what a timing-manager and a run's records-managers can take, from simulated workers over a real NATS.
 
-The service under test has the first core to itself. nats-server and the simulated workers share the second.
+The services under test have the first core to themselves. nats-server and the simulated workers share the second.
 """
 
 import asyncio
+import json
 import os
 import sys
 import tempfile
 import time
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import uvloop
 
+from prony._launch import wiring
 from prony._launch.local import LocalBus
 from prony_common import messages
+from prony_common.bus.jetstream import connected
+from prony_common.observe import configure_logs
 from prony_common.plan import Endpoint, Length, Phase, Plan, Workload
 from prony_common.records import ROW, UNKNOWN, Batch, Vitals
 from prony_common.runlog import RunLog
 from prony_common.service import Background
 from prony_workload.tokenizer import common_words
 
-SERVICE_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
+OWNER = "bench"
 WORKERS = 200
 CLAIMS_EACH = 100
 
@@ -32,7 +37,7 @@ def cpu_seconds(pid):
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 
-async def start(bus, url, folder, service, run, requests):
+async def register(bus, run, requests, managers=1):
     plan = Plan(
         run=f"{run:012x}",
         namespace="bench",
@@ -42,19 +47,34 @@ async def start(bus, url, folder, service, run, requests):
             Phase(concurrency=requests, requests=requests) if requests else Phase(concurrency=WORKERS, duration=600)
         ],
         workers=WORKERS,
+        records_managers=managers,
     )
     log = RunLog(bus, plan)
     await bus.create_log(log.subjects.log_name, log.subjects.log)
-    await bus.put(plan.run, msgspec.json.encode(messages.RunRegistration(plan, [service], {})))
-    command = [sys.executable, "-m", "prony", "service", service, "--bus", url, "--results-dir", folder]
-    process = await asyncio.create_subprocess_exec("taskset", "-c", str(SERVICE_CORE), *command, stderr=-1)
+    await bus.put(plan.run, msgspec.json.encode(messages.RunRegistration(plan, [], {}, OWNER)))
+    return log
+
+
+async def start(url, folder, *service):
+    """Returns the process once it has taken up the run, and the task that drains its log."""
+    command = ["taskset", "-c", str(SERVICE_CORE), sys.executable, __file__, url, folder, *service]
+    process = await asyncio.create_subprocess_exec(*command, stderr=-1)
     while b"took up a run" not in await process.stderr.readline():
         pass
-    return log, process, asyncio.create_task(process.stderr.read())
+    return process, asyncio.create_task(process.stderr.read())
+
+
+async def be_service(url, folder, name, share=None):
+    configure_logs(sys.stderr, "info")
+    wiring.import_forked_services()
+    work = wiring.run_services(Path(folder), OWNER)[name]
+    async with connected(url) as bus:
+        await wiring.host(name, partial(work, share=int(share)) if share else work, bus)
 
 
 async def leases(bus, url, folder):
-    log, process, _reader = await start(bus, url, folder, "timing-manager", 1, None)
+    log = await register(bus, 1, None)
+    process, _reader = await start(url, folder, "timing-manager")
 
     async def beat(name):
         heartbeat = msgspec.json.encode(messages.Heartbeat(name, True))
@@ -98,43 +118,71 @@ def batch(size, tokens):
     rows["usage_input"] = rows["asked_input"] = 512
     rows["usage_reasoning"] = rows["usage_cached"] = UNKNOWN
     vitals = Vitals("simulated", True, 0, 0, 0, 1, 0, 0, 0, [100_000] * 12, [])
-    return msgspec.msgpack.encode(Batch(time.time_ns(), rows.tobytes(), stamps.tobytes(), {}, {}, vitals))
+    return msgspec.msgpack.encode(Batch(time.time_ns(), rows.tobytes(), stamps.tobytes(), {}, {}, vitals, phase=0))
 
 
-async def records(bus, url, folder, tokens, size, batches_each):
+async def records(bus, url, folder, tokens, size, batches_each, managers):
+    """Records for each CPU second of the busiest records-manager. With a core for each, that is their rate.
+
+    The first figure is for taking them in, and the second also for merging the shares and writing the results.
+    """
     count = WORKERS * batches_each * size
     data = batch(size, tokens)
-    log, process, _reader = await start(bus, url, folder, "records-manager", tokens, count)
+    log = await register(bus, time.time_ns() % 2**48, count, managers)
+    started = [await start(url, folder, "records-manager", str(share)) for share in range(managers)]
+    processes = [process for process, _ in started]
     for fact in (messages.Joined("w0"), messages.PhaseStarted(0, time.time_ns())):
         await log.append(fact)
-    began = time.monotonic()
-    cpu = cpu_seconds(process.pid)
+    folded = asyncio.Event()
+
+    async def hear(message):
+        if json.loads(message.data)["succeeded"] == count:
+            folded.set()
+
+    def rate():
+        return count / max(cpu_seconds(process.pid) - began for process, began in zip(processes, before, strict=True))
+
+    await bus.subscribe(log.subjects.progress, hear)
+    before = [cpu_seconds(process.pid) for process in processes]
     for number in range(batches_each):
         await asyncio.gather(*(log.append(messages.BatchPart(f"w{n}", number, 0, 1, data)) for n in range(WORKERS)))
+    await folded.wait()
+    rates = [rate()]
     await log.append(messages.Drained(1, []))
     async with aclosing(log.follow(log.subjects.results)) as entries:
         await anext(entry async for entry in entries if isinstance(entry, messages.Written))
-    wall = time.monotonic() - began
-    cpu = cpu_seconds(process.pid) - cpu
-    await finish(log, process)
-    print(f"records-manager, {tokens} tokens a reply: {count / wall:,.0f} records/s and", end=" ")
-    print(f"{count * tokens / wall:,.0f} tokens/s, files included, using {cpu / wall:.0%} of its core")
+    rates.append(rate())
+    await finish(log, *processes)
+    assert json.loads(Path(folder, "profile_export_aiperf.json").read_text())["ledger"]["succeeded"] == count
+    return rates
 
 
-async def finish(log, process):
-    process.terminate()
-    await process.wait()
+async def finish(log, *processes):
+    for process in processes:
+        process.terminate()
+        await process.wait()
     await log.remove()
 
 
 async def main(local, folder):
     async with local.connect(Path(folder), Background()) as bus:
         await leases(bus, local.url, folder)
-        await records(bus, local.url, folder, tokens=2, size=1000, batches_each=3)
-        await records(bus, local.url, folder, tokens=128, size=100, batches_each=10)
+        for tokens, size, batches_each in ((2, 500, 6), (128, 100, 10)):
+            rounds = [
+                [await records(bus, local.url, folder, tokens, size, batches_each, managers) for managers in (1, 2)]
+                for _ in range(3)
+            ]
+            for when, (one, two) in zip(
+                ("during the run", "with the results"), np.median(rounds, axis=0).T, strict=True
+            ):
+                print(f"{tokens} tokens a reply, {when}: one records-manager takes {one:,.0f} records", end=" ")
+                print(f"for each second of its CPU, and two take {two:,.0f} ({two / one:.2f} times)")
 
 
-if __name__ == "__main__":
-    os.sched_setaffinity(0, {OTHER_CORE})
-    with tempfile.TemporaryDirectory() as scratch:
-        uvloop.run(main(LocalBus(None), scratch))
+if __name__ == "__main__" and sys.argv[1:]:
+    uvloop.run(be_service(*sys.argv[1:]))
+elif __name__ == "__main__":
+    SERVICE_CORE, other_core = sorted(os.sched_getaffinity(0))[:2]
+    os.sched_setaffinity(0, {other_core})
+    with tempfile.TemporaryDirectory() as scratch, LocalBus(None) as local:
+        uvloop.run(main(local, scratch))

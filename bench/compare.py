@@ -15,15 +15,26 @@ FIGURES = {
     "light": ["ttft_p50_err_ms", "ttft_p99_err_ms"],
     "medium": ["cpu_us_per_token", *ERRORS],
     "heavy": ["cpu_us_per_token", "tokens_per_s", "peak_mb", *ERRORS],
+    "varied": ["cpu_us_per_token", "tokens_per_s", "peak_mb", *ERRORS],
+    "long": ["requests_per_s", "ttft_p99_err_ms", "ttft_p99_err_with_upload_ms"],
     "rate": ["arrivals_per_s", "schedule_p99_ms"],
     "flood": ["requests_per_s"],
 }
+WITH_FLOOR = ("medium", "heavy", "varied", "flood")
+WITH_PYTHON = ("heavy", "varied", "flood")
+WITH_RELEASE = ("start", "heavy", "varied", "flood")
+RATIOS = [
+    ("heavy", "cpu_us_per_token", "C floor"),
+    ("varied", "cpu_us_per_token", "C floor"),
+    ("flood", "requests_per_s", "C floor"),
+    ("start", "start_s", "Earlier release"),
+]
 PANELS = [
-    ("CPU per token at 1,024 streams (µs): less is better", "heavy", "cpu_us_per_token"),
-    ("Tokens a second delivered, of 50,600 offered", "heavy", "tokens_per_s"),
-    ("TTFT error at p99, 1,024 streams (ms): less is better", "heavy", "ttft_p99_err_ms"),
+    ("CPU per token at 1,024 streams (µs): less is better", "varied", "cpu_us_per_token"),
+    ("Tokens a second delivered, of 50,600 offered", "varied", "tokens_per_s"),
+    ("TTFT error at p99, 1,024 streams (ms): less is better", "varied", "ttft_p99_err_ms"),
     ("Requests a second, instant replies", "flood", "requests_per_s"),
-    ("Peak memory at 1,024 streams (MB): less is better", "heavy", "peak_mb"),
+    ("Peak memory at 1,024 streams (MB): less is better", "varied", "peak_mb"),
     ("Seconds to the first request: less is better", "start", "start_s"),
 ]
 
@@ -67,23 +78,39 @@ def chart(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--aiperf", required=True, help="the aiperf command")
+    parser.add_argument("--released", help="the prony command of an earlier release")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--aiperf-runs", type=int, help="default: as many as --runs")
     options = parser.parse_args()
-    tools = {"Prony": [PRONY], "AIPerf": [options.aiperf, "--", "--no-gpu-telemetry", "--no-server-metrics"]}
+    tools = {
+        "Prony": (FIGURES, PRONY),
+        "Without a compiler": (WITH_PYTHON, f"env PRONY_READER=python {PRONY}"),
+        **({"Earlier release": (WITH_RELEASE, options.released)} if options.released else {}),
+        "AIPerf": (FIGURES, options.aiperf, "--", "--no-gpu-telemetry", "--no-server-metrics"),
+        "C floor": (WITH_FLOOR, "floor"),
+    }
     results = {}
     for scenario in FIGURES:
-        taking_part = tools | ({"C floor": ["floor"]} if scenario in ("medium", "heavy", "flood") else {})
+        reports = {name: [] for name, (scenarios, *_) in tools.items() if scenario in scenarios}
         # The tools take turns, so that a noisy minute falls on them alike.
-        rounds = [
-            {name: measure(tool, scenario, *flags) for name, (tool, *flags) in taking_part.items()}
-            for _ in range(options.runs)
-        ]
-        results[scenario] = {name: medians([each[name] for each in rounds]) for name in taking_part}
-    print("| Scenario | Metric | Prony | AIPerf | C floor |\n|---|---|--:|--:|--:|")
+        for _ in range(options.runs):
+            for name, own in reports.items():
+                _, tool, *flags = tools[name]
+                # AIPerf would need a quarter of an hour for that many.
+                scale = ["--scale", "10"] if scenario == "flood" and name != "AIPerf" else []
+                if name != "AIPerf" or len(own) < (options.aiperf_runs or options.runs):
+                    own.append(measure(tool, scenario, *scale, *flags))
+        results[scenario] = {name: medians(own) for name, own in reports.items()}
+    print(f"| Scenario | Metric | {' | '.join(tools)} |\n|---|---|{'--:|' * len(tools)}")
     for scenario, figures in FIGURES.items():
         for figure in figures:
-            cells = [shown(results[scenario].get(name, {}).get(figure)) for name in (*tools, "C floor")]
+            cells = [shown(results[scenario].get(name, {}).get(figure)) for name in tools]
             print("|", " | ".join([f"`{scenario}`", f"`{figure}`", *cells]), "|")
+    print()
+    for scenario, figure, other in RATIOS:
+        if other in tools:
+            ratio = results[scenario]["Prony"][figure] / results[scenario][other][figure]
+            print(f"`{figure}` in `{scenario}`: {ratio:.2f} times the figure of: {other}")
     (HERE.parent / "docs" / "performance.svg").write_text(chart(results))
 
 

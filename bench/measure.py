@@ -30,6 +30,8 @@ SCENARIOS = {
     "light": (50, 10, 64, 160, "--concurrency 16"),
     "medium": (50, 20, 128, 1024, "--concurrency 256"),
     "heavy": (50, 20, 128, 4096, "--concurrency 1024"),
+    "varied": (50, 20, 128, 4096, "--concurrency 1024"),
+    "long": (0, 0, 2, 2000, "--concurrency 64"),
     "rate": (20, 5, 16, 5000, "--request-rate 500 --request-rate-mode constant"),
     "flood": (0, 0, 2, 10000, "--concurrency 64"),
     "wide": (500, 500, 32, 20000, "--concurrency 10000"),
@@ -89,6 +91,8 @@ def main() -> None:
     args = parser.parse_args(own)
     ttft, itl, osl, requests, load = SCENARIOS[args.scenario]
     requests = int(requests * args.scale)
+    isl = 32000 if args.scenario == "long" else 512
+    mode = ["varied"] if args.scenario == "varied" else []
 
     tool_core, server_core = sorted(os.sched_getaffinity(0))[:2]
     cores = f"{tool_core},{server_core}" if args.both_cores else str(tool_core)
@@ -107,11 +111,11 @@ def main() -> None:
             trust = ssl.create_default_context(cafile=f"{scratch}/server.pem")
             extra = [*extra, "--ca-cert", f"{scratch}/server.pem"]
         program = build("truth_server", scratch, *(["-DTLS", "-lssl", "-lcrypto"] if args.tls else []))
-        server = subprocess.Popen([program, str(port), str(ttft), str(itl)], cwd=scratch)
+        server = subprocess.Popen([program, str(port), str(ttft), str(itl), *mode], cwd=scratch)
         try:
             line = (
                 f"{args.tool} profile --model truth --url {url}"
-                f" --endpoint-type chat --streaming --tokenizer openai-community/gpt2 --isl 512 --osl {osl}"
+                f" --endpoint-type chat --streaming --tokenizer openai-community/gpt2 --isl {isl} --osl {osl}"
                 f" --request-count {requests} {load} --ui none --artifact-dir {scratch}/out"
             )
             if args.tool == "floor":
@@ -165,11 +169,14 @@ def main() -> None:
     if summary:
         if client := summary.get("client"):
             report |= {"verdict": summary["verdict"], "doubtful_share": client["doubtful_share"]}
+            report["reader"] = client.get("reader", "python")
             report["most_streams"] = summary["effective_concurrency"]["max"]
         report["reported"] = summary["request_count"]["avg"]
         for tag, name, column in (("time_to_first_token", "ttft", 1), ("request_latency", "latency", 2)):
             for q in (50, 99):
                 report[f"{name}_p{q}_err_ms"] = summary[tag][f"p{q}"] - percentile([r[column] / 1e6 for r in truth], q)
+        with_upload = percentile([(r[1] + r[4]) / 1e6 for r in truth], 99)
+        report["ttft_p99_err_with_upload_ms"] = summary["time_to_first_token"]["p99"] - with_upload
     print(json.dumps({k: round(v, 3) if isinstance(v, float) else v for k, v in report.items()}))
 
 
