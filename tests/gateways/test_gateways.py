@@ -128,7 +128,8 @@ def test_a_wrong_setting_is_named_by_the_probe_and_by_the_load(
     flags = flags.format(address=proxy.address)
     with nginx(listen, settings) as gateway:
         refused = profile(gateway.url, flags)
-        profile(gateway.url, f"{flags} --no-probe --model m")
+        loaded = profile(gateway.url, f"{flags} --no-probe --model m")
+    assert "Read the server's log" not in loaded.stdout
     assert (refused.returncode, words in refused.stderr) == (1, True), refused.stderr
     assert errors_in(tmp_path) == {error: 12}
 
@@ -145,3 +146,11 @@ def test_a_comparison_names_the_other_way(nginx, proxy, tmp_path):
             prony(f"profile -u {gateway.url} --request-count 4 --artifact-dir {tmp_path}/{name} {flags}")
     compared = json.loads(prony(f"compare {tmp_path}/a {tmp_path}/b -o json").stdout)
     assert f"proxy none against http://{proxy.address}" in json.dumps(compared)
+
+
+def test_a_sweep_refuses_to_put_a_proxys_password_into_its_labels(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(
+        "sweep: {parameters: {endpoint.proxy: ['me:hush@127.0.0.1:9', '127.0.0.1:9']}}"
+    )
+    done = prony(f"sweep -u 127.0.0.1:9 -f {tmp_path}/sweep.yaml", cwd=tmp_path)
+    assert (done.returncode, "may be secret" in done.stderr, "hush" in done.stderr) == (2, True, False)

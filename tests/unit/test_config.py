@@ -215,6 +215,8 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("-u https://host --client-cert /no/such/file", None, "Cannot read /no/such/file"),
         ("-u https://host --client-key /dev/null", None, "Add --client-cert"),
         ("--client-cert /dev/null", None, "needs TLS"),
+        ("--proxy=", None, "not a proxy's address"),
+        ("--proxy http://me:a#b@host:3128", None, "not a proxy's address"),
         ("--proxy socks5://host:1080", None, "only plain HTTP to a proxy"),
         ("--extra-inputs {bad", None, "--extra-inputs: Expecting"),
         ("-f /no/such.yaml", None, "Cannot read"),

@@ -192,13 +192,20 @@ def _has_few_errors(point: Point) -> bool:
     return not has_too_many_errors(point.outcome)
 
 
+def _counted_from(point: Point) -> str:
+    """Waits for a slot or a connection make it longer than the request latency in the table."""
+    own = Metric("request_latency").of(point.metrics) or 0
+    return " from due time" if latency_of(point) > 1.05 * own > 0 else ""
+
+
 def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
     """Where throughput over latency peaks: past it, latency grows faster than throughput."""
     candidates = list(filter(_has_few_errors, curve)) or curve
     knee = max(candidates, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
     latency = latency_of(knee)
-    measured = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms{_offered_and_achieved(knee)}"
+    measured = f"{throughput.show(rate)} with a mean latency of {number(latency)} ms"
+    measured += _counted_from(knee) + _offered_and_achieved(knee)
     if knee is curve[-1] and latency > 2 * latency_of(curve[-2]):
         return (
             None,

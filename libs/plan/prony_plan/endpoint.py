@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
@@ -22,6 +23,7 @@ CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE---
 NAMED_TEMPLATES = {"nv-embedqa": '{"text": {{ texts|tojson }}}'}
 MAX_TEXT_BYTES = 256 << 10  # a plan is one message on the bus
 URL_FIX = "Write it like http://localhost:8000, https://host/prefix/v1 or http://[::1]:8000."
+PROXY_FIX = "Write http://[USER:PASSWORD@]HOST:PORT. In a password, write signs such as # and / as %23 and %2F."
 URL_SAFE = "/%:@!$&'()*+,;=?"
 
 
@@ -102,13 +104,18 @@ def _client_certificate(options: Options) -> tuple[str, str] | None:
 
 
 def _proxy(options: Options) -> SplitResult | None:
-    if not (proxy := options.config.endpoint.proxy):
+    proxy = options.config.endpoint.proxy
+    if proxy is None:
         return None
     name = options.name("endpoint.proxy")
     if proxy.strip().lower().startswith(("https://", "socks")):
         cause = f"{name}: Prony speaks only plain HTTP to a proxy. TLS to the server goes through the tunnel."
-        raise UsageError(cause, "Write it like http://proxy:3128.")
-    return split_url(proxy, name)
+        raise UsageError(cause, PROXY_FIX)
+    with suppress(UsageError):
+        parts = split_url(proxy, name)
+        if not (parts.path.strip("/") or parts.query or parts.fragment):
+            return parts
+    raise UsageError(f"{name} is not a proxy's address.", PROXY_FIX)
 
 
 def _urls(options: Options) -> list[SplitResult]:

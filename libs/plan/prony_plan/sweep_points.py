@@ -73,6 +73,8 @@ def is_search(raw: RawConfig) -> bool:
 
 
 def _may_be_secret(setting: Setting) -> bool:
+    if setting.path == "endpoint.proxy":
+        return "@" in str(setting.value)
     if isinstance(setting.value, dict):
         return any(SECRET_FIELD.search(key) for key in setting.value)
     return setting.path == "endpoint.urls" and bool(re.search("[@?]", str(setting.value)))

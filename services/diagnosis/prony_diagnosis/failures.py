@@ -7,6 +7,7 @@ from prony_analysis.targets import counted
 from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE, TIMED_OUT
 from prony_diagnosis.evidence import OUTPUT, Evidence, finding
+from prony_workload.connecting import NO_HTTP2
 
 Cause = Literal["rate", "overload", "request", "timeout", "server"]
 
@@ -100,6 +101,10 @@ def server_errors(evidence: Evidence) -> Finding | None:
     elif cause == "timeout":
         step = "Lower the load if they wait in a queue. If they only need longer, raise the limit that ended them "
         step += "(Prony's are --request-timeout-seconds and --benchmark-grace-period)"
+    elif cause == "server" and "proxy" in text.lower() and "proxy" in evidence.run.config.get("endpoint", {}):
+        step = "Check the proxy, and its address and login in --proxy"
+    elif NO_HTTP2.rstrip(".") in text:
+        step = "Leave out --http2"
     elif cause == "server":
         step = "Read the server's log for that error"
     else:

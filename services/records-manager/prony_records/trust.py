@@ -173,7 +173,7 @@ def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int],
     connecting = _figure(summary, "http_req_connecting")
     if connecting > max(1, MATERIAL_SHARE * _figure(summary, "time_to_first_token")) and succeeded > 1:
         yield f"Opening connections took {connecting:,.1f} ms per request on average. The latencies do not include it."
-    if plan.endpoint.proxy:
+    if plan.endpoint.proxy and ledger["succeeded"]:
         yield f"The requests went through the proxy {plan.endpoint.proxy}, so its delays are in the figures."
     if counts["reopened"] and plan.endpoint.http2:
         yield (

@@ -139,6 +139,10 @@ class Runner(ExitStack):
         blobs = self._blobs(planned, run.benchmark.launch.remote_workers)
         for text in run.notes:
             self._note_once(text)
+        if point and plan.endpoint.proxy:  # a single run's report says so
+            self._note_once(
+                f"The requests go through the proxy {plan.endpoint.proxy}, so its delays are in the figures."
+            )
 
         def switch_profiler(path: str) -> None:
             for client in _clients(run, plan):
