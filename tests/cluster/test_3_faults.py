@@ -119,6 +119,18 @@ def test_a_deleted_pod_leaves_incomplete_results_that_add_up(tenant, role, said)
     assert seen <= ledger["succeeded"] <= served() - before <= ledger["scheduled"] - ledger["unsent"]
 
 
+def test_two_records_managers_lose_nothing_when_their_container_restarts(tenant):
+    runtime = {"runtime": {"recordsManagers": 2}}
+    apply(job("shared", load={"concurrency": 2, "requests": 200}, benchmark=runtime, skipEndpointCheck=True))
+    under_load("shared")
+    terminate("shared", "records-manager")
+    assert finished("shared")["phase"] == "Completed"
+    tenant("results shared")
+    summary = summary_in(tenant.folder / "artifacts/shared")
+    assert (summary["ledger"]["succeeded"], summary["client"]["records_managers"]) == (200, 2)
+    assert summary["client"]["reader"] == "compiled"
+
+
 def test_cancel_time_out_and_deletion(tenant):
     apply(job("cancelled", load=ENDLESS), job("late", load=ENDLESS, timeoutSeconds=3600), job("deleted", load=ENDLESS))
     for name in ("cancelled", "late", "deleted"):
