@@ -125,8 +125,7 @@ def test_two_records_managers_lose_nothing_when_their_container_restarts(tenant)
     under_load("shared")
     terminate("shared", "records-manager")
     assert finished("shared")["phase"] == "Completed"
-    tenant("results shared")
-    summary = summary_in(tenant.folder / "artifacts/shared")
+    summary = results_of(tenant, "shared")
     assert (summary["ledger"]["succeeded"], summary["client"]["records_managers"]) == (200, 2)
     assert summary["client"]["reader"] == "compiled"
 

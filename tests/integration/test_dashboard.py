@@ -17,7 +17,7 @@ SCRIPT, MODEL = "<script>alert(1)</script>", "<img src=x onerror=alert(2)><b>m"
 @pytest.fixture(scope="module")
 def root(tmp_path_factory, mock):
     root = tmp_path_factory.mktemp("runs")
-    with mock_server("--step-ms", "20", "--model", MODEL) as slow:
+    with mock_server("--step-ms", "60", "--model", MODEL) as slow:
         for name, url in (("quick", mock), (SCRIPT, slow)):
             prony(
                 f"profile --url {url} --isl 20 --osl 5 --concurrency 8 --request-count 80 --artifact-dir", root / name
