@@ -7,7 +7,20 @@ from collections import Counter
 
 import pytest
 
-from prony_common.messages import Assigned, BatchPart, Claim, Dismissed, Fact, Heartbeat, Order, Revoked, Stop
+from prony_common.messages import (
+    Assigned,
+    BatchPart,
+    Claim,
+    Dismissed,
+    Drained,
+    Fact,
+    Heartbeat,
+    Joined,
+    Order,
+    PhaseStarted,
+    Revoked,
+    Stop,
+)
 from prony_common.plan import MILLISECOND, SECOND, Phase
 from prony_common.run_state import RunState
 from prony_records.batches import Assembler
@@ -290,3 +303,12 @@ def test_no_worker_holds_a_request_while_anothers_slot_is_free(latency_ms):
         [ledger] = world.run(world.measure_waste)
         assert (ledger.succeeded, ledger.lost, world.peak) == (4 * slots, 0, slots), f"seed {seed}"
         assert world.longest_waste < 8 * world.claim_delay_ms * MILLISECOND, f"seed {seed}: more than a few claims"
+
+
+@pytest.mark.parametrize(("claims_made", "still_leased"), [(1, 2), (2, 7), (None, 7)])
+def test_a_lease_that_was_on_its_way_at_a_shutdown_is_not_lost(claims_made, still_leased):
+    state = RunState([Phase(concurrency=2, requests=100)])
+    for fact in (Joined("w"), PhaseStarted(0, 0), Claim(1, 0, 5, 0)):
+        state.apply(fact)
+    state.apply(Drained(1, [], leaving=True, unanswered=claims_made))
+    assert state.leased[0] == still_leased

@@ -66,6 +66,8 @@ class Drained(Entry, rename=STORED_NAMES):
     expired: bool = False
     leaving: bool = False
     skipped: int = 0
+    unanswered: int | None = None
+    """How many claims it had made, if it ended while it waited for a lease. That lease is handed back unseen."""
 
 
 class Stop(Entry):

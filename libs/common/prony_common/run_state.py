@@ -91,6 +91,7 @@ class Assignment:
     phase: int
     shard: Shard
     claims: int = 0
+    answer: Span = (0, 0, 1)  # the lease since its last claim
 
 
 @dataclass
@@ -217,6 +218,7 @@ class RunState:
         if not assignment or claim.number != assignment.claims:  # a repeat
             return
         assignment.claims += 1
+        assignment.answer = (0, 0, 1)
         if claim.returned:
             self._take_back(assignment, claim.returned)
         revoked = assignment.shard.assignment != claim.assignment
@@ -261,7 +263,8 @@ class RunState:
         assignment = self.assignments[number]
         self.leased[assignment.phase] += self.count_requests(assignment.phase, span)
         is_last = not assignment.shard.pool.spans and self._with_spare <= {number}
-        self._order(Lease, assignment.worker, number, (span.start, span.stop, span.step), is_last)
+        assignment.answer = span.start, span.stop, span.step
+        self._order(Lease, assignment.worker, number, assignment.answer, is_last)
 
     def _take_back(self, assignment: Assignment, spans: list[Span]) -> None:
         unused = [range(*span) for span in spans]
@@ -272,7 +275,8 @@ class RunState:
         assignment = self.assignments.pop(fact.assignment, None)
         if not assignment:
             return
-        self._take_back(assignment, fact.unused)
+        unseen = [assignment.answer] if fact.unanswered == assignment.claims else []
+        self._take_back(assignment, fact.unused + unseen)
         self.leased[assignment.phase] -= fact.skipped
         if fact.expired:
             assignment.shard.expired = True

@@ -84,6 +84,7 @@ class Assignment:
         self._pace = deque([(began, 0)])  # recent times, each with the count that had finished by then
         self._claims = 0
         self._awaiting_lease = True  # the first lease comes without a claim
+        self._unanswered: int | None = None
         self._had_last_lease = False
         self._is_recalled = False
         self._finished_at_claim = 0
@@ -203,6 +204,7 @@ class Assignment:
         span = range(*lease.span)
         had_run_out = not self._leased
         self._awaiting_lease = False
+        self._unanswered = None
         self._had_last_lease = lease.last and not self._is_recalled
         self._finished_at_empty_lease = None if span else self._finished_at_claim
         if span:
@@ -302,7 +304,7 @@ class Assignment:
             return None
         skipped = self._skipped_turns + sum(conversation.remaining for _, _, conversation in self._paused)
         unused = [(span.start, span.stop, span.step) for span in self._unused()]
-        return Drained(self.order.assignment, unused, self._expired, skipped=skipped)
+        return Drained(self.order.assignment, unused, self._expired, skipped=skipped, unanswered=self._unanswered)
 
     def expire(self) -> None:
         """The phase's time is up."""
@@ -312,4 +314,6 @@ class Assignment:
     def revoke(self) -> None:
         """The shard was taken away. No lease follows that order, so an open claim is no longer awaited."""
         self.halted = True
+        if self._awaiting_lease:
+            self._unanswered = self._claims
         self._awaiting_lease = False
