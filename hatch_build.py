@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -15,7 +16,10 @@ PACKAGE = Path("services/worker-group-manager/prony_worker")
 class CompileReader(BuildHookInterface):
     def initialize(self, version, build_data):
         source = Path(self.root) / PACKAGE / "_reading.c"
-        module = source.with_name("_reading" + sysconfig.get_config_var("EXT_SUFFIX"))
+        self._scratch = tempfile.TemporaryDirectory()
+        # An editable install runs from the source folder. A wheel's build must leave that as it is.
+        folder = source.parent if version == "editable" else Path(self._scratch.name)
+        module = folder / ("_reading" + sysconfig.get_config_var("EXT_SUFFIX"))
         module.unlink(missing_ok=True)
         if sys.platform != "linux" or os.environ.get("PRONY_READER") == "python":
             return
@@ -29,3 +33,6 @@ class CompileReader(BuildHookInterface):
         if version != "editable":
             build_data.update(pure_python=False, infer_tag=True)
             build_data["force_include"][str(module)] = f"{PACKAGE.name}/{module.name}"
+
+    def finalize(self, version, build_data, artifact_path):
+        self._scratch.cleanup()
