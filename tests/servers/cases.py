@@ -114,7 +114,7 @@ TUNED = [
         "prefill-bound",
         "its pool, 2,000 tokens",
         pools([SLOW], [FAST]),
-        load(4, 2000, 32, 16),
+        load(14, 2000, 16, 28),
         Remedy("Add workers to the prefill pool", TTFT, pools([SLOW, SLOW], [FAST])),
     ),
     Case("prefill-bound", "its pool, frontend only", pools([SLOW], [FAST]), load(6, 4000, 16, 12, "@frontend")),
