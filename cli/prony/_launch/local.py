@@ -3,8 +3,8 @@
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncIterator, Collection
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -145,7 +145,8 @@ async def _check_bus(url: str) -> None:
         pass
 
 
-def run_here(checked: Checked, observer: Observer) -> Result:
+@contextmanager
+def session_here(checked: Checked) -> Iterator[Session]:
     """Only for a process of Prony's own: it forks, and changes the environment."""
     launch = checked.benchmark.launch
     os.environ.update(checked.secrets.variables)  # for the workers that are forked, and for telemetry
@@ -159,4 +160,9 @@ def run_here(checked: Checked, observer: Observer) -> Result:
             launcher = LocalLauncher(bus, launch.remote_workers, "debug" if launch.verbose else launch.log_level)
         if launch.bus:
             uvloop.run(_check_bus(launch.bus))  # before earlier results are moved aside
-        return run_benchmark(checked, Session(launcher), observer)
+        yield Session(launcher)
+
+
+def run_here(checked: Checked, observer: Observer) -> Result:
+    with session_here(checked) as session:
+        return run_benchmark(checked, session, observer)
