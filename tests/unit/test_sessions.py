@@ -115,6 +115,25 @@ def test_a_prompt_of_blocks_has_its_lengths_and_shares_exactly_its_common_blocks
         assert size == 1 or words[0][common : common + size] != words[1][common : common + size], f"seed {seed}"
 
 
+def test_a_prompt_is_the_same_whether_or_not_it_continues_an_earlier_one():
+    prompts = Prompts(common_words(), 1)
+    reused = 0
+    for seed in range(100):
+        dice = random.Random(seed)
+        size = dice.choice([1, 4, 16, 64])
+        earlier, ids, parts = None, [], []
+        for turn in range(5):
+            ids = ids[: dice.choice([len(ids), dice.randint(0, len(ids))])] + dice.choices(range(3), k=4)
+            parts = parts[: dice.choice([len(parts), dice.randint(0, len(parts))])]
+            parts += [("user", dice.choice([0, size, dice.randrange(3 * size)])) for _ in range(dice.randint(1, 2))]
+            arguments = np.array(ids), size, parts, 0, (5, turn)
+            prompt = prompts.continued(earlier, *arguments)
+            assert prompt.texts == prompts.blocks(*arguments), f"seed {seed}"
+            reused += bool(earlier and len(prompt.texts[0].split()) > 1 and prompt.texts[0] is earlier.texts[0])
+            earlier = prompt
+    assert reused > 50
+
+
 def recorded_session():
     """The main agent sends every 10 s. A subagent sends at 21 and 27 s, and the fourth turn waits for it."""
 

@@ -17,6 +17,7 @@ class Graph:
         self.steps = steps
         self.roots = [number for number, step in steps.items() if not step.waits]
         self.continued = {step.continues for step in steps.values()}
+        self.last_turns = {step.agent: number for number, step in steps.items()}
         self.followers: dict[tuple[int, bool], list[tuple[int, int]]] = defaultdict(list)
         """Who waits for a request's end or, with True, for its send; each with its delay."""
         for number, step in steps.items():

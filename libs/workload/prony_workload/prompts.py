@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import default_rng
@@ -25,6 +26,27 @@ class Kind(IntEnum):
     PREFIX = 3
     BLOCK = 4
     PASSAGE = 5
+
+
+class BlockPrompt(NamedTuple):
+    """The ids of its whole blocks, and each message's role, tokens and text."""
+
+    ids: NDArray[np.int64]
+    parts: Sequence[tuple[str, int]]
+    texts: list[str]
+
+    def repeated_by(self, ids: NDArray[np.int64], size: int, parts: Sequence[tuple[str, int]]) -> list[str]:
+        """The messages with which another prompt begins too."""
+        length = min(len(ids), len(self.ids))
+        differing = np.flatnonzero(ids[:length] != self.ids[:length])
+        room = size * int(differing[0] if len(differing) else length)
+        count = 0
+        for (_, tokens), (_, own_tokens) in zip(parts, self.parts, strict=False):
+            room -= tokens
+            if room < 0 or tokens != own_tokens:
+                break
+            count += 1
+        return self.texts[:count]
 
 
 class Prompts:
@@ -65,6 +87,23 @@ class Prompts:
             text += self._filler[begin : self._offsets[start + FILLER_WORDS]] * rounds
         return text + self._filler[begin : self._offsets[start + count]]
 
+    def continued(
+        self,
+        earlier: BlockPrompt | None,
+        ids: NDArray[np.int64],
+        size: int,
+        parts: Sequence[tuple[str, int]],
+        variant: int,
+        own: tuple[int, int],
+    ) -> BlockPrompt:
+        """The same texts as `blocks` gives. Those that an `earlier` prompt of this variant had are not built again."""
+        ids = ids[: sum(tokens for _, tokens in parts) // size]
+        texts = earlier.repeated_by(ids, size, parts) if earlier else []
+        if rest := parts[len(texts) :]:
+            first, skipped = divmod(sum(tokens for _, tokens in parts[: len(texts)]), size)
+            texts += self.blocks(ids[first:], size, [("", skipped), *rest], variant, own)[1:]
+        return BlockPrompt(ids, parts, texts)
+
     def blocks(
         self, ids: NDArray[np.int64], size: int, parts: Sequence[tuple[str, int]], variant: int, own: tuple[int, int]
     ) -> list[str]:
@@ -76,20 +115,21 @@ class Prompts:
         ends = np.cumsum([tokens for _, tokens in parts])
         total = int(ends[-1])
         known = ids[: total // size].astype(np.uint64) + np.uint64(scramble(variant))
-        others = np.arange(-(-total // size) - len(known), dtype=np.uint64)
+        others = np.arange(total // size + 1 - len(known), dtype=np.uint64)
         others += np.uint64(scramble(Kind.BLOCK, variant, *own))
         blocks = scramble_each(np.concatenate([known, others]))
         # Where each slice begins: in its block, in the prompt, and in the filler.
-        in_block = [0, *range(min(size, HEAD_WORDS), size, FILLER_WORDS)]
+        in_block = np.array([0, *range(min(size, HEAD_WORDS), size, FILLER_WORDS)])
         in_prompt = np.add.outer(np.arange(len(blocks)) * size, in_block).ravel()
-        drawn = scramble_each(np.add.outer(blocks, np.array(in_block, np.uint64)).ravel())
+        drawn = scramble_each(np.add.outer(blocks, in_block.astype(np.uint64)).ravel())
         in_filler = (drawn % np.uint64(FILLER_WORDS)).astype(np.int64)
         # A message's end cuts a slice in two.
-        cuts = np.union1d(in_prompt[in_prompt < total], ends)
-        whole = in_prompt.searchsorted(cuts[:-1], "right") - 1
-        starts = (in_filler[whole] + cuts[:-1] - in_prompt[whole]) % FILLER_WORDS
+        after = in_prompt.searchsorted(ends, "right")
+        starts = np.insert(in_filler, after, (in_filler[after - 1] + ends - in_prompt[after - 1]) % FILLER_WORDS)[:-1]
+        stops = starts + np.diff(np.insert(in_prompt, after, ends))
         offsets = np.frombuffer(self._offsets, np.int64)
         filler = self._filler
-        bounds = zip(offsets[starts].tolist(), offsets[starts + np.diff(cuts)].tolist(), strict=True)
+        bounds = zip(offsets[starts].tolist(), offsets[stops].tolist(), strict=True)
         slices = [filler[begin:end] for begin, end in bounds]
-        return ["".join(slices[first:last]) for first, last in pairwise([0, *cuts.searchsorted(ends).tolist()])]
+        borders = [0, *(after + np.arange(len(ends))).tolist()]
+        return ["".join(slices[first:last]) for first, last in pairwise(borders)]

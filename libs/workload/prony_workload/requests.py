@@ -146,7 +146,8 @@ class Requests:
         return encode(body).split(encode(MARK)), has_several_choices(body)
 
     def _turn(self, conversation: Conversation, phase: Phase) -> Turn:
-        return self._script.turn(phase, phase.first + conversation.index, conversation.turn)
+        latest = conversation.session.prompts if conversation.session else None
+        return self._script.turn(phase, phase.first + conversation.index, conversation.turn, latest)
 
     def _body(self, conversation: Conversation, phase: Phase) -> tuple[bytes, int, int | None, Media | None]:
         """With its input's length, its output's limit and its media."""

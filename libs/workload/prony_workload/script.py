@@ -16,7 +16,7 @@ from prony_workload.datasets.packed import NO_TIME, Content, Dataset
 from prony_workload.datasets.steps import decode_step
 from prony_workload.draws import BLOCK, Draws, Purpose, chance, draw, pick, scramble
 from prony_workload.graphs import Graph
-from prony_workload.prompts import Kind, Prompts
+from prony_workload.prompts import BlockPrompt, Kind, Prompts
 
 PRIMING_SPREAD_S = 10
 
@@ -173,7 +173,8 @@ class Script:
         tokens, limit = self._lengths(entry // BLOCK, turn)[entry % BLOCK]
         return self.prompts.text(entry, tokens, variant=turn), tokens, limit
 
-    def turn(self, phase: Phase, number: int, turn: int) -> Turn:
+    def turn(self, phase: Phase, number: int, turn: int, latest: dict[int, BlockPrompt] | None = None) -> Turn:
+        """`latest` keeps the last prompt of each of the session's agents. It only saves time."""
         if self.is_plain:
             text, tokens, limit = self.plain_turn(number, turn)
             return Turn(Content([text]), tokens, limit)
@@ -181,7 +182,8 @@ class Script:
         has_lengths = self._workload.osl or not self._dataset
         tokens, limit = self._lengths(entry // BLOCK, turn)[entry % BLOCK] if has_lengths else (0, None)
         if self._dataset:
-            return self._with_prefix(self._from_file(self._dataset, phase, number, turn, limit), entry, turn)
+            built = self._from_file(self._dataset, phase, number, turn, limit, {} if latest is None else latest)
+            return self._with_prefix(built, entry, turn)
         return self._with_media(self._synthetic(entry, turn, tokens, limit), entry, turn)
 
     def has_own_text(self, number: int, turn: int) -> bool:
@@ -230,7 +232,9 @@ class Script:
             media.add(built.content, self._workload, entry, turn)
         return built
 
-    def _from_file(self, dataset: Dataset, phase: Phase, number: int, turn: int, limit: int | None) -> Turn:
+    def _from_file(
+        self, dataset: Dataset, phase: Phase, number: int, turn: int, limit: int | None, latest: dict[int, BlockPrompt]
+    ) -> Turn:
         info = self._workload.dataset
         assert info
         if info.pools:
@@ -246,13 +250,19 @@ class Script:
         variant = 2 * lap + 1 if phase.kind == "warmup" and not phase.lanes else 2 * lap
         tokens = max(1, row.input_tokens)
         if info.graphs:
+            # The mark sets the plays apart, and what comes before it is shared, as it was when recorded.
             if is_for_each_conversation(self._workload.cache_bust_at):
-                variant = (
-                    0  # the mark sets the plays apart, and what comes before it is shared, as it was when recorded
-                )
-            parts = self._graph(self.entry(number)).steps[turn].parts or (("user", tokens),)
-            texts = self.prompts.blocks(dataset.hash_array(row), info.block_size, parts, variant, (number, turn))
-            content.messages = [{"role": role, "content": text} for (role, _), text in zip(parts, texts, strict=True)]
+                variant = 0
+            graph = self._graph(self.entry(number))
+            step = graph.steps[turn]
+            parts = step.parts or (("user", tokens),)
+            earlier = latest.pop(step.agent, None)
+            ids = dataset.hash_array(row)
+            prompt = self.prompts.continued(earlier, ids, info.block_size, parts, variant, (number, turn))
+            if turn != graph.last_turns[step.agent]:
+                latest[step.agent] = prompt
+            roles = (role for role, _ in parts)
+            content.messages = [{"role": role, "content": text} for role, text in zip(roles, prompt.texts, strict=True)]
             return Turn(content, tokens, limit)
         size = info.block_size
         text = self.prompts.text

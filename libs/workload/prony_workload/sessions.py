@@ -3,6 +3,7 @@
 from typing import Any
 
 from prony_workload.graphs import Graph
+from prony_workload.prompts import BlockPrompt
 
 Json = dict[str, Any]
 
@@ -40,6 +41,7 @@ class Session:
         self.graph = graph
         self.unsent = len(graph.steps)
         self.kept: dict[int, Any] = {}  # connections, by agent
+        self.prompts: dict[int, BlockPrompt] = {}  # each agent's last
         self._models = models
         self._speedup = speedup
         self._began = 0

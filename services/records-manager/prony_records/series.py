@@ -40,9 +40,13 @@ def _merged(tally: Tally, values: Floats) -> Tally:
 
 def _tally(chunks: Iterable[Floats]) -> Tally:
     tally: Tally = np.empty(0), np.empty(0, np.int64)
+    held = bytearray()
     for chunk in chunks:
-        tally = _merged(tally, chunk)
-    return tally
+        held += chunk.tobytes()
+        if len(held) > tally[0].nbytes:  # merging sorts the whole tally, so it must not happen for a few values
+            tally = _merged(tally, np.frombuffer(bytes(held)))
+            held.clear()
+    return _merged(tally, np.frombuffer(held)) if held else tally
 
 
 class Sketch:
@@ -105,7 +109,7 @@ class SpooledValues:
     def chunks(self) -> Iterator[Floats]:
         if self._has_file:
             with self._path.open("rb") as file:
-                while data := file.read(8 * CHUNK_VALUES):
+                while data := file.read(8 * HELD_VALUES):
                     yield np.frombuffer(data)
         if self._buffer:
             yield np.frombuffer(bytes(self._buffer))

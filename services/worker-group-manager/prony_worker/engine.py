@@ -29,7 +29,6 @@ from prony_workload.sessions import Conversation, Ready, Session
 TICK_NS = 20 * MILLISECOND
 BATCH_EVERY_NS = 250 * MILLISECOND
 VITALS_EVERY_NS = 2 * SECOND
-BATCH_ROWS = 4096
 BUILD_BUDGET_NS = 400_000
 LOOK_AHEAD_NS = 200 * MILLISECOND
 MAX_PREPARED = 1024
@@ -85,7 +84,6 @@ class Engine:
         self.poller = Poller(clock, self._pacer.next_at)
         self._transports = [self._transport(destination) for destination in self._requests.destinations]
         self._new_pieces = _kind_of_pieces(plan.export)
-        self._raw = plan.export.level == "raw"
         self._recorder = Recorder(
             clock,
             credentials,
@@ -104,6 +102,7 @@ class Engine:
         self._cancel_alarm = Alarm(self._cancel_due)
         self._prepared: dict[tuple[int, int], tuple[Conversation, Request | None]] = {}
         self._tick_due = 0
+        self._sent_until = 0
         self._last_batch_at = 0
         self._may_send_until = NEVER
         self._stall_ended_at: int | None = None
@@ -162,6 +161,8 @@ class Engine:
             now = monotonic_ns()
         for exchange in exchanges:
             self._transports[exchange.conversation.destination].send(exchange)
+        if exchanges:
+            self._sent_until = monotonic_ns()
         if now > self._may_send_until:
             return
         wake_at = assignment.wake_at()
@@ -348,7 +349,7 @@ class Engine:
             return
         lag = now - self._tick_due
         self._recorder.loop_lags.append(max(0, lag))
-        self._pacer.adapt(now, lag)
+        self._pacer.adapt(now, min(lag, now - self._sent_until))  # spinning does not help a worker that was busy
         stalled = lag > FROZEN_NS - TICK_NS
         if stalled:
             self._stall_ended_at = now
@@ -363,10 +364,8 @@ class Engine:
             if assignment.phase.replay:
                 self._prepare(assignment, now)
             self._claim_or_drain(assignment, now)
-        rows = len(self._recorder.rows)
-        max_rows = 1 if self._raw else BATCH_ROWS
-        interval = BATCH_EVERY_NS if rows else VITALS_EVERY_NS
-        if rows >= max_rows or now - self._last_batch_at >= interval:
+        interval = BATCH_EVERY_NS if self._recorder.rows else VITALS_EVERY_NS
+        if self._recorder.is_full or now - self._last_batch_at >= interval:
             self._send_batch(now)
 
     def _enforce_limits(self, now: int) -> None:

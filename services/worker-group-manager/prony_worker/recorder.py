@@ -28,6 +28,8 @@ from prony_workload.connecting import Destination
 from prony_workload.reply import Reply
 
 MAX_MESSAGE_CHARACTERS = 500
+BATCH_ROWS = 4096
+BATCH_STAMP_BYTES = 1 << 17  # the bus and the records-manager each need many times a batch's size
 
 
 def _meters() -> tuple[int, ...]:
@@ -79,6 +81,10 @@ class Recorder:
         self._media: dict[int, Media] = {}
         self._traces: dict[int, HttpTrace] = {}
         self._said: dict[int, Said] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._raw) or len(self.rows) >= BATCH_ROWS or len(self._stamps) >= BATCH_STAMP_BYTES
 
     def restart_meters(self) -> None:
         self._last_meters = _meters()
