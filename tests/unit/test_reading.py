@@ -40,6 +40,13 @@ def shape_of(piece):
     return shapes.find(piece, after(piece))
 
 
+def test_no_shape_is_sought_once_a_reply_has_finished():
+    shapes = Shapes()
+    finished = after(padded())
+    finished.feed(delta("stop", content="z"), 1)
+    assert [shapes.find(padded(), finished) for _ in range(3)] == [None] * 3
+
+
 SHAPE = shape_of(padded())
 ODD_EVENTS = [
     delta(reasoning="r"),

@@ -86,7 +86,7 @@ class Shapes:
 
     def find(self, event: bytes, reply: Reply) -> Shape | None:
         """The shape of the event that the reply has just read, if those that follow may be taken by it."""
-        if not reply.may_skip_parsing or len(event) > MAX_EVENT_BYTES:
+        if reply.finish_reason or not reply.may_skip_parsing or len(event) > MAX_EVENT_BYTES:
             return None
         for shape in self._known:
             if shape.pattern.fullmatch(event):

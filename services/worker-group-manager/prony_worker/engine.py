@@ -1,29 +1,25 @@
 """Runs a worker's assignments: sends each request when it is due, and refills a slot as soon as it is free."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from time import monotonic_ns
 
 from prony_common.credentials import Credentials
 from prony_common.messages import Assigned, Claim, Drained, Lease, Revoked, Sent, Stop
-from prony_common.plan import MILLISECOND, SECOND, Export, Plan
+from prony_common.plan import MILLISECOND, SECOND, Plan
 from prony_common.records import CANCELLED, FAILED, GRACE_ENDED, SUCCEEDED, TIMED_OUT, Batch, Failure
 from prony_common.scenarios import CONTEXT_OVERFLOW
 from prony_worker.alarm import Alarm, Pacer
 from prony_worker.assignment import NEVER, Assignment
+from prony_worker.canceller import Canceller
 from prony_worker.clock import Clock
-from prony_worker.http1 import Http1Connection
+from prony_worker.parts import kind_of_pieces, requests_of, transports_of
 from prony_worker.poller import Poller
-from prony_worker.pool import Connection, Pool
 from prony_worker.recorder import Recorder
-from prony_worker.transport import Exchange, Owner, Transport
-from prony_worker.video_jobs import VideoJobs
+from prony_worker.transport import Exchange
 from prony_workload.arrivals import timetable
-from prony_workload.connecting import Destination
 from prony_workload.datasets.packed import Dataset
-from prony_workload.draws import Purpose, chance
-from prony_workload.requests import Request, Requests
+from prony_workload.requests import Request
 from prony_workload.sessions import Conversation, Ready, Session
 
 TICK_NS = 20 * MILLISECOND
@@ -42,35 +38,6 @@ SHUT_DOWN = Failure("RequestCancellationError", "The worker was shut down.", 499
 Report = Claim | Drained | Sent | Stop | Batch
 
 
-def _kind_of_connection(plan: Plan) -> Callable[[Pool], Connection]:
-    if plan.export.http_trace:
-        from prony_worker.http_trace import TracedHttp1Connection, TracedHttp2Connection
-
-        return TracedHttp2Connection if plan.endpoint.http2 else TracedHttp1Connection
-    if not plan.endpoint.http2:
-        return Http1Connection
-    from prony_worker.http2 import Http2Connection
-
-    return Http2Connection
-
-
-def _kind_of_pieces(export: Export) -> Callable[[], list[tuple[int, bytes]]] | None:
-    """What keeps the pieces of a reply's body, if an export needs them."""
-    if not export.http_trace:
-        return list if export.level == "raw" else None
-    from prony_worker.http_trace import Tape
-
-    return partial(Tape, keeps_bytes=export.level == "raw")
-
-
-def _requests_of(plan: Plan, credentials: Credentials, dataset: Dataset | None) -> Requests:
-    if not plan.replies:
-        return Requests(plan, credentials, dataset)
-    from prony_workload.checked import CheckedRequests
-
-    return CheckedRequests(plan, plan.replies, credentials, dataset)
-
-
 class Engine:
     def __init__(self, plan: Plan, clock: Clock, dataset: Dataset | None, report: Callable[[Report], None]) -> None:
         credentials = Credentials(plan.endpoint.secrets)
@@ -79,11 +46,11 @@ class Engine:
         self._plan = plan
         self._dataset = dataset
         self._report = report
-        self._requests = _requests_of(plan, credentials, dataset)
+        self._requests = requests_of(plan, credentials, dataset)
         self._pacer = Pacer(self._send_all_due)
         self.poller = Poller(clock, self._pacer.next_at)
-        self._transports = [self._transport(destination) for destination in self._requests.destinations]
-        self._new_pieces = _kind_of_pieces(plan.export)
+        self._transports = transports_of(plan, self._requests, self, self.poller)
+        self._new_pieces = kind_of_pieces(plan.export)
         self._recorder = Recorder(
             clock,
             credentials,
@@ -98,8 +65,7 @@ class Engine:
         self.assignments: dict[int, Assignment] = {}
         self.in_flight: dict[Exchange, None] = {}  # oldest first
         self._lingering: dict[Exchange, int] = {}
-        self._to_cancel: deque[tuple[int, Exchange]] = deque()  # for --request-cancellation-rate, by time
-        self._cancel_alarm = Alarm(self._cancel_due)
+        self._canceller = Canceller(plan.workload.seed, self.in_flight, self._abort)
         self._prepared: dict[tuple[int, int], tuple[Conversation, Request | None]] = {}
         self._tick_due = 0
         self._sent_until = 0
@@ -108,14 +74,6 @@ class Engine:
         self._stall_ended_at: int | None = None
         self.congested = False  # too many records are waiting for the bus, so nothing more is claimed
         self.sent = 0
-
-    def _transport(self, destination: Destination) -> Transport:
-        endpoint = self._plan.endpoint
-
-        def new_pool(owner: Owner) -> Pool:
-            return Pool(owner, self.poller, destination, endpoint, _kind_of_connection(self._plan))
-
-        return VideoJobs(self, new_pool, endpoint.download_video) if self._requests.api.makes_jobs else new_pool(self)
 
     def carry_out(self, order: Assigned | Lease | Revoked) -> None:
         now = monotonic_ns()
@@ -221,10 +179,7 @@ class Engine:
         if conversation.session:
             self._hold(assignment, conversation.session.sent(conversation, now + assignment.ahead), now)
         if phase.cancel_share:
-            draw = chance(self._plan.workload.seed, Purpose.CANCEL, number, conversation.index, conversation.turn)
-            if draw < phase.cancel_share:
-                self._to_cancel.append((exchange.began + int(phase.cancel_delay * SECOND), exchange))
-                self._cancel_alarm.set(self._to_cancel[0][0])
+            self._canceller.consider(exchange)
         return exchange
 
     def _hold(self, assignment: Assignment, ready: Ready, sent: int) -> None:
@@ -254,23 +209,6 @@ class Engine:
         ready = self._requests.follow(exchange.conversation, session, reply, at + assignment.ahead)
         self._hold(assignment, ready, exchange.sent or exchange.began)
         self._leave(assignment, session, at)
-
-    def _cancel_due(self) -> None:
-        """The cancellation delay counts from when the whole request has been sent."""
-        now = monotonic_ns()
-        waiting = []
-        while self._to_cancel and self._to_cancel[0][0] <= now:
-            _, exchange = self._to_cancel.popleft()
-            at = exchange.written + int(exchange.assignment.phase.cancel_delay * SECOND)
-            still_sending = exchange.carrier and exchange.carrier.is_sending(exchange)
-            if exchange.written and at <= now and not still_sending:
-                failure = Failure("RequestCancellationError", "Cancelled by --request-cancellation-rate.", 499)
-                self._abort(exchange, failure, CANCELLED)
-            elif exchange in self.in_flight:
-                waiting.append((now + MILLISECOND, exchange))
-        self._to_cancel.extendleft(waiting)
-        if self._to_cancel:
-            self._cancel_alarm.set(self._to_cancel[0][0])
 
     def prefilled(self, exchange: Exchange, at: int) -> None:
         exchange.prefilling = False
@@ -393,5 +331,5 @@ class Engine:
             self._claim_or_drain(assignment, monotonic_ns())
         for transport in self._transports:
             transport.close_idle(NEVER)
-        for part in (self._pacer, self._ticker, self._cancel_alarm, self._recorder, self.poller):
+        for part in (self._pacer, self._ticker, self._canceller, self._recorder, self.poller):
             part.close()
