@@ -63,6 +63,7 @@ LARGER_IS_BETTER = frozenset(
     [
         *(tag for tag, metric in PER_REQUEST.items() if metric.unit == "tokens/sec/user"),
         "achieved_reuse",
+        "output_tokens_per_dollar",
         "image_throughput",
         "rtfx",
         "valid_reply",
@@ -106,6 +107,15 @@ ENERGY = {
     "energy_per_total_token": MetricInfo("Energy per Total Token", "mJ/token"),
     "energy_per_request": MetricInfo("Energy per Request", "joules/request"),
     "output_tokens_per_joule": MetricInfo("Output Tokens per Joule", "tokens/J"),
+}
+# Of the GPUs that the server uses. "Dollar" stands for the currency of the price that was given.
+COSTS = {
+    "output_tokens_per_second_per_gpu": MetricInfo("Output Tokens per GPU", "tokens/sec"),
+    "total_tokens_per_second_per_gpu": MetricInfo("Total Tokens per GPU", "tokens/sec"),
+    "output_tokens_per_joule": MetricInfo("Server Output Tokens per Joule", "tokens/J"),
+    "output_tokens_per_dollar": MetricInfo("Output Tokens per Dollar", "tokens/$"),
+    "cost_per_million_output_tokens": MetricInfo("Cost per Million Output Tokens", "$"),
+    "cost_per_million_tokens": MetricInfo("Cost per Million Tokens", "$"),
 }
 
 # These describe the conditions of a run, and are not measured by it, so the table of metrics leaves them out.
@@ -169,4 +179,5 @@ METRICS |= {
     "finished_session_count": MetricInfo("Finished Session Count", "sessions"),
     "unfinished_session_count": MetricInfo("Unfinished Session Count", "sessions"),
     "achieved_reuse": MetricInfo("Achieved Reuse", "%"),
+    **COSTS,
 }

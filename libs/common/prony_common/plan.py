@@ -373,6 +373,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     submitted: bool = False
     """It came over the bus, so nobody reads the services' logs for it."""
     replies: Replies | None = None
+    gpus: float | None = None
+    """How many the server has, if the user said so."""
+    gpu_hour_cost: float | None = None
 
     def phase_of_sessions(self, phase: int) -> int:
         """A warm-up of lanes plays the sessions of the phase after it."""

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.json import encode
 
 from prony_analysis.timeline import Track, bracket
+from prony_analysis.used_gpus import MAX_GPUS_IN_SUMMARY, sampled_gpus
 from prony_common.catalogue import ENERGY
 from prony_common.plan import SECOND
 from prony_records.gpu_signals import Device
@@ -15,7 +16,6 @@ from prony_records.series import statistics_of
 from prony_records.server_export import Figures, Period
 from prony_records.signals import COUNTER
 
-MAX_GPUS_IN_SUMMARY = 128  # the summary must fit in one message
 FEWEST_UPDATES = 3
 # signal: its name on NVIDIA's and on AMD's GPUs, the unit, and the scale to that unit
 FIELDS = {
@@ -42,7 +42,7 @@ def _fields(track: Track) -> Iterator[tuple[str, str, str, Any]]:
 
 
 def readings_jsonl(devices: list[Device]) -> Iterator[bytes]:
-    for track, index, uuid, model, host in devices:
+    for track, index, uuid, model, host, _ in devices:
         gpu = {"gpu_index": index, "gpu_uuid": uuid, "gpu_model_name": model, "hostname": host, "platform": track.kind}
         columns = {name: values.tolist() for _, name, _, values in _fields(track)}
         for row, at in enumerate(track.time_ns):
@@ -53,7 +53,7 @@ def readings_jsonl(devices: list[Device]) -> Iterator[bytes]:
 
 def by_endpoint(devices: list[Device], period: Period) -> Figures:
     endpoints: Figures = {}
-    for track, index, uuid, model, host in devices[:MAX_GPUS_IN_SUMMARY]:
+    for track, index, uuid, model, host, is_divided in devices[:MAX_GPUS_IN_SUMMARY]:
         times = np.array(track.time_ns)
         metrics = {}
         around = bracket(times, *period)
@@ -68,7 +68,7 @@ def by_endpoint(devices: list[Device], period: Period) -> Figures:
         gpus = endpoints.setdefault(track.source.split("/")[2], {"gpus": {}})["gpus"]
         gpu = {"gpu_index": index, "gpu_name": model, "gpu_uuid": uuid, "platform": track.kind, "hostname": host}
         key = uuid if f"gpu_{index}" in gpus else f"gpu_{index}"
-        gpus[key] = gpu | {"metrics": metrics}
+        gpus[key] = gpu | ({"mig": True} if is_divided else {}) | {"metrics": metrics}
     return endpoints
 
 
@@ -94,8 +94,19 @@ def joules(track: Track, period: Period) -> float | None:
     return float(np.interp(np.linspace(0, length, 4 * len(times)), seconds[known], power[known]).mean() * length)
 
 
+def _tokens_per_joule(devices: list[Device], periods: list[Period], summary: Figures) -> Figures:
+    """Without the node's idle GPUs, which AIPerf's figures count."""
+    idle = {gpu.gpu_uuid for gpu in sampled_gpus(summary) if gpu.was_busy is False}
+    used = [joules(device.track, period) for device in devices if device.uuid not in idle for period in periods]
+    outputs = summary.get("total_osl", {}).get("avg")
+    if not outputs or not used or not all(used):
+        return {}
+    tag = "output_tokens_per_joule"
+    return {tag: {"unit": ENERGY[tag].unit, "avg": outputs / sum(filter(None, used))}}
+
+
 def energy_metrics(devices: list[Device], periods: list[Period], summary: Figures) -> Figures:
-    metrics = {}
+    metrics = _tokens_per_joule(devices, periods, summary)
     for platform in {device.track.kind for device in devices}:
         tracks = [device.track for device in devices if device.track.kind == platform]
         total = sum(joules(track, period) or 0 for track in tracks for period in periods)

@@ -67,6 +67,8 @@ class Device(NamedTuple):
     uuid: str
     model: str
     host: str
+    is_divided: bool = False
+    """By MIG. Its name is then still that of the whole GPU."""
 
 
 def _combined(readings: Readings, signal: str, numbers: list[int]) -> Floats:
@@ -116,4 +118,6 @@ def gpu_devices(readings: Readings, pods: Collection[str] = ()) -> Iterator[Devi
                 index = int(number) if re.fullmatch(r"[0-9]{1,4}", number) else position
                 track = track_of(f"GPU {index} on {host or readings.host}", platform, readings, signals)
                 uuid = label_of(first, "uuid", "gpu_uuid") or f"{readings.url}#{key}"
-                yield Device(track, index, uuid, label_of(first, "modelname", "card_model"), host)
+                series = (readings.series[each] for numbers in members.values() for each in numbers)
+                is_divided = any(label_of(each, "gpu_i_id") for each in series)
+                yield Device(track, index, uuid, label_of(first, "modelname", "card_model"), host, is_divided)

@@ -255,7 +255,31 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         summary["metadata"] = submission(summary, was_cut_short=bool(state.stop))
         if reasons := summary["metadata"]["submission_invalid_reasons"]:
             summary["warnings"].append(f"This is no valid submission for its scenario: {', '.join(reasons)}.")
+    if plan.gpus:
+        _add_costs(plan, summary, plan.gpus, "as given")
     # The targets are for the whole run, not for each of its phases.
-    targets = parse_targets(plan.targets, "A target") if numbers == collector.measured else []
-    summary["outcome"] = msgspec.to_builtins(run_outcome(summary, targets, plan.max_error_rate))
+    _decide_outcome(plan, summary, plan.targets if numbers == collector.measured else [])
     return summary
+
+
+def _add_costs(plan: Plan, summary: dict[str, Any], gpus: float, source: str) -> None:
+    from prony_analysis.costs import cost_metrics
+
+    price = {"gpu_hour_cost": plan.gpu_hour_cost} if plan.gpu_hour_cost else {}
+    summary["server_gpus"] = {"gpus": gpus, "source": source, **price}
+    summary |= cost_metrics(summary, gpus, plan.gpu_hour_cost)
+
+
+def _decide_outcome(plan: Plan, summary: dict[str, Any], targets: list[str]) -> None:
+    outcome = run_outcome(summary, parse_targets(targets, "A target"), plan.max_error_rate)
+    summary["outcome"] = msgspec.to_builtins(outcome)
+
+
+def complete_with_telemetry(plan: Plan, summary: dict[str, Any]) -> None:
+    """The samples may show the number of GPUs, and they give figures that a target may limit."""
+    from prony_analysis.used_gpus import gpu_count
+
+    count = gpu_count(summary)
+    if count.gpus:
+        _add_costs(plan, summary, count.gpus, count.source)
+    _decide_outcome(plan, summary, plan.targets)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from prony_common.plan import MAX_RECORDS_MANAGERS, WORKERS_PER_RECORDS_MANAGER
-from prony_plan.settings.base import Flag, Seconds, Section, common
+from prony_plan.settings.base import Flag, Positive, Seconds, Section, common
 from prony_plan.values import limits, listed, names, seconds, share
 
 
@@ -55,6 +55,11 @@ class GpuTelemetryConfig(Section):
     urls: list[str] | None = None
     collector: Literal["dcgm", "pynvml", "amdsmi"] = "dcgm"
     mode: Literal["summary", "realtime_dashboard"] = "summary"
+
+
+class HardwareConfig(Section):
+    gpus: Positive | None = None
+    gpu_hour_cost: Positive | None = None
 
 
 TARGET_FLAGS = [
