@@ -9,6 +9,7 @@ from prony._output.chart_assets import chart_script, chart_style
 from prony._output.ncu import answer_of, comparison_rows, kernel_rows
 from prony._output.search import search_rows
 from prony._output.sweep import sweep_rows
+from prony._output.tuning import tuning_rows
 from prony_analysis import charts
 from prony_analysis.compare import Side, compare_pair, table_of
 from prony_analysis.outcomes import outcome_of
@@ -18,6 +19,7 @@ from prony_analysis.settings import load_words
 from prony_analysis.stored_sweeps import read_series
 from prony_analysis.sweeps import KEY_METRICS
 from prony_analysis.targets import number
+from prony_analysis.tuning import read_tuning
 from prony_common.errors import UsageError
 from prony_common.files import SERIES_FILE
 from prony_common.profiles import Profile
@@ -37,6 +39,9 @@ Points = dict[str, list[Run]]
 
 
 def _series(name: str, found: Points) -> Section:
+    if tuning := read_tuning(Path(name)):
+        limit = " ".join([*tuning.warnings, f"Its command: {tuning.best.command}" if tuning.best else ""])
+        return {"name": name, "outcome": tuning.outcome, "rows": tuning_rows(tuning), "charts": [], "limit": limit}
     stored = read_series(Path(name), found)
     rows = search_rows(stored.search) if stored.search else sweep_rows(stored.sweep)
     limit = explain_series(Path(name), found).answer

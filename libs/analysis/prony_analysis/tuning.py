@@ -20,6 +20,7 @@ from prony_common.outcomes import Outcome
 
 TUNING_FILE = "tuning.json"
 TUNING_FORMAT = 1
+SERVER_LOG = "server.log"
 GROWTH = 2
 TRIALS_WITH_SLOW_GROWTH = 4
 
