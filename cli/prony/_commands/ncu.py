@@ -81,6 +81,19 @@ def show_profile(name: str, profile: Profile, output: str | None, top: int = TOP
     return int(not profile.complete)
 
 
+def save_profile(profile: Profile, folder: Path) -> None:
+    with artifacts.writing_in(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        artifacts.move_aside(folder, [PROFILE_FILE], note)
+        write_atomically(folder / PROFILE_FILE, pretty_json(profile))
+    note(f"Files: {folder}")
+
+
+def add_save_flag(parser: argparse.ArgumentParser) -> None:
+    purpose = "Keep it there as profile.json, for prony serve, compare and report."
+    parser.add_argument("--artifact-dir", "--save", metavar="DIR", type=Path, help=purpose)
+
+
 def _new_folder(given: Path | None, program: str) -> Path:
     if given:
         with artifacts.writing_in(given):
@@ -180,8 +193,13 @@ def main(arguments: list[str]) -> int:
         nargs=2 if name == "compare" else 1,
         help="A .ncu-rep, ncu's CSV or text output, or a folder from prony ncu run.",
     )
+    if name == "import":
+        add_save_flag(parser)
     options = parser.read(arguments[1:])
     if name == "compare":
         return compare(options.files, options.output, options.top, options.ncu)
     path = options.files[0]
-    return show_profile(str(path), read_profile(path, options.ncu), options.output, options.top)
+    profile = read_profile(path, options.ncu)
+    if options.artifact_dir:
+        save_profile(profile, options.artifact_dir)
+    return show_profile(str(path), profile, options.output, options.top)

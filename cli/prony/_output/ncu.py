@@ -1,7 +1,8 @@
 """A kernel profile, or a comparison of two, in a terminal."""
 
-from prony._output import terminal
+from prony._output import kernels, terminal
 from prony_analysis.targets import number
+from prony_common.kernel_traces import CLASS_TITLES
 from prony_common.profiles import HEADINGS, Kernel, Profile
 from prony_profiler.compare import KernelChange, ProfileComparison, us_per_launch
 
@@ -15,6 +16,9 @@ def _time(microseconds: float | None) -> str:
 
 
 def kernel_rows(profile: Profile, limit: int, name_width: int = 52) -> list[list[str]]:
+    if profile.trace:
+        return kernels.kernel_rows(profile.trace, limit, name_width)
+
     def row(rank: int, kernel: Kernel) -> list[str]:
         name = kernel.label
         timing = [f"{kernel.launches:,}", _time(kernel.duration_us), f"{kernel.time_share:.1%}"]
@@ -28,6 +32,8 @@ def kernel_rows(profile: Profile, limit: int, name_width: int = 52) -> list[list
 
 
 def answer_of(profile: Profile) -> str:
+    if profile.trace:
+        return profile.trace.answer
     subject = "The workload" if profile.complete else "The profile is incomplete. The profiled part"
     verdict = "has an unknown class" if profile.bound_type == "unknown" else f"is {profile.bound_type}"
     return f"{subject} {verdict}. {profile.reason}"
@@ -51,6 +57,9 @@ def _facts(profile: Profile, limit: int) -> list[tuple[str, str]]:
 
 
 def print_profile(name: str, profile: Profile, limit: int) -> None:
+    if profile.trace:
+        kernels.print_trace(name, profile.trace, limit)
+        return
     counts = f"{profile.launches:,} launch(es) of {profile.kernel_count:,} kernel(s)"
     duration = f"{_time(profile.duration_us)} µs" if profile.duration_us else ""
     terminal.print_heading(" · ".join(filter(None, [name, profile.device, counts, duration])))
@@ -79,11 +88,20 @@ def comparison_rows(comparison: ProfileComparison, limit: int) -> list[list[str]
         sides = [_compared_cells(kernel) for kernel in (change.base, change.new) if kernel]
         cells = [base if base == new else f"{base} → {new}" for base, new in zip(sides[0], sides[-1], strict=True)]
         rows.append([*cells[:3], _change_cell(change), *cells[3:]])
+    return [row[:4] for row in rows] if comparison.classes else rows  # a trace has no counters
+
+
+def _class_rows(comparison: ProfileComparison) -> list[list[str]]:
+    rows = [["class", "µs before", "µs after", "change"]]
+    for name, (base, new) in comparison.classes.items():
+        rows.append([CLASS_TITLES[name], _time(base), _time(new), f"{new / base - 1:+.1%}" if base else "new"])
     return rows
 
 
 def print_comparison(title: str, comparison: ProfileComparison, limit: int) -> None:
     terminal.print_heading(title)
-    terminal.print_table(comparison_rows(comparison, limit), text_columns=(0, -1))
+    if comparison.classes:
+        terminal.print_table(_class_rows(comparison))
+    terminal.print_table(comparison_rows(comparison, limit), text_columns=(0, 6))
     terminal.print_facts(("Warning", text) for text in comparison.warnings)
     terminal.print_answer(comparison.answer)

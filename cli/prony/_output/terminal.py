@@ -70,7 +70,7 @@ def print_facts(facts: Facts) -> None:
     console = _console()
     for label, fact in facts:
         text = Text(printable(fact), STYLES.get(label) or STYLES.get(fact, ""))
-        may_be_copied = label.strip() in ("Files", "Fix")
+        may_be_copied = label.strip() in ("Files", "Fix", "Command")
         lines = [text] if may_be_copied else text.wrap(console, max(20, min(120, console.width) - 12))
         for number, line in enumerate(lines):
             console.print(Text.assemble((f"{'' if number else label:<12}", "bold"), line), soft_wrap=True)

@@ -66,6 +66,11 @@ def file_names(prefix: str | None = None) -> FileNames:
     )
 
 
+def kernel_profile_name(names: FileNames) -> str:
+    """In a folder of its own, since a folder with a profile.json is taken for a profile."""
+    return f"{names.records.removesuffix('.jsonl')}_kernels/profile.json"
+
+
 def pretty_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
@@ -83,11 +88,15 @@ def table_csv(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
+def text_of(stream: Any) -> io.TextIOWrapper:
+    """Of a stream that can `peek`. PowerShell's > writes UTF-16."""
+    encoding = "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
+    return io.TextIOWrapper(stream, encoding, "replace")
+
+
 def text_lines(stream: Any) -> Iterator[str]:
-    """Of a stream that can `peek`. A line of over 1 MiB comes in pieces. PowerShell's > writes UTF-16."""
-    text = io.TextIOWrapper(
-        stream, "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace"
-    )
+    """A line of over 1 MiB comes in pieces."""
+    text = text_of(stream)
     while line := text.readline(1 << 20):
         yield line
 

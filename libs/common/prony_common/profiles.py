@@ -1,9 +1,11 @@
 """A profile of a program's CUDA kernels, as profile.json and `-o json` have it. Public: fields are only added."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
+
+from prony_common import kernel_names
+from prony_common.kernel_traces import Trace
 
 PROFILE_FORMAT = 1
 PROFILE_FILE = "profile.json"
@@ -37,24 +39,18 @@ class Kernel(Struct, rename="camel", kw_only=True):
 
     @property
     def short_name(self) -> str:
-        """Without its namespaces, its template's arguments and its parameters."""
-        plain = self.name.removeprefix("void ").replace("<unnamed>::", "").replace("(anonymous namespace)::", "")
-        for mark in "(<[":
-            plain = plain.partition(mark)[0] or plain
-        return plain.rpartition("::")[2][:80] or self.name[:80]
+        return kernel_names.short_name(self.name)
 
     @property
     def label(self) -> str:
-        """The short name with its functor argument, since a framework's kernels share a few template names."""
-        arguments = self.name[:2000].partition(self.short_name)[2]
-        functor = re.search(r"<.*?(?<!\w)(?!unsigned|anonymous)([A-Za-z]\w{7,}+)(?!::)", arguments)
-        if functor and f"{self.short_name}<" in self.name:
-            return f"{self.short_name}<{functor[1]}>"
-        return self.short_name
+        return kernel_names.label(self.name)
 
 
 class Profile(Struct, rename="camel", kw_only=True):
-    """`shares` splits the classified launches' time by class. `kernels` may list only the longest of `kernelCount`."""
+    """`shares` splits the classified launches' time by class. `kernels` may list only the longest of `kernelCount`.
+
+    `trace` is there if it was made from a PyTorch trace, and not by ncu.
+    """
 
     format_version: int = PROFILE_FORMAT
     bound_type: Bound
@@ -69,3 +65,21 @@ class Profile(Struct, rename="camel", kw_only=True):
     problems: list[Problem]
     kernel_count: int
     kernels: list[Kernel]
+    trace: Trace | None = None
+
+
+def unreadable_profile(problem: Problem) -> Profile:
+    return Profile(
+        bound_type="unknown",
+        reason="",
+        complete=False,
+        launches=0,
+        unclassified_launches=0,
+        duration_us=None,
+        device="",
+        shares={},
+        metrics={},
+        problems=[problem],
+        kernel_count=0,
+        kernels=[],
+    )

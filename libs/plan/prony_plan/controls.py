@@ -4,9 +4,11 @@ import json
 from contextlib import suppress
 from time import monotonic, sleep
 
-from prony_common.errors import PronyError
+from prony_common.errors import NotOffered, PronyError, UsageError
 from prony_common.servers.kinds import SGLANG, VLLM
 from prony_plan.client import Answer, Client
+from prony_plan.options import Options
+from prony_plan.settings.launch import Launch
 
 NO_SUCH_ROUTE = (404, 405, 501)
 PARTLY_DONE = 206  # from SGLang's router, when only some of its workers have cleared theirs
@@ -28,6 +30,20 @@ def _post(client: Client, path: str, limit_s: float, flag: str) -> tuple[Answer,
     except ConnectionError as error:
         raise PronyError(f"{flag}: {error}") from None
     return answer, client.said(answer, path)
+
+
+def check_trace_folder(options: Options, launch: Launch) -> None:
+    profiler = options.config.endpoint.server_profiler
+    if not profiler.dir:
+        return
+    name = options.name("endpoint.server_profiler.dir")
+    by_hand = "Leave it out, and read the traces with prony kernels."
+    if options.host.restricted or launch.id:
+        raise NotOffered(f"{name} names a folder of the host, which a submission or a resource may not.", by_hand)
+    if launch.use_services:
+        raise UsageError(f"{name} needs the result folder, which with --use-services is on another machine.", by_hand)
+    if not profiler.enabled:
+        raise UsageError(f"{name} needs the server's profiler.", f"Add {PROFILER_FLAG}.")
 
 
 def switch_profiler(client: Client, path: str, limit_s: float) -> None:

@@ -36,6 +36,10 @@ class Launch(NamedTuple):
     """Over 1 on a page where ncu has averaged several launches."""
 
 
+def bounded_name(name: str) -> str:
+    return name if len(name) <= MAX_NAME else f"{name[:MAX_NAME]}… #{sha256(name.encode()).hexdigest()[:8]}"
+
+
 def class_of(values: dict[str, float]) -> Bound:
     if SM not in values or MEMORY not in values:
         return "unknown"
@@ -127,10 +131,8 @@ class ProfileBuilder:
         self._lacking = Counter[str]()
 
     def add(self, launch: Launch) -> None:
-        name = launch.kernel
+        name = bounded_name(launch.kernel)
         bound = class_of(launch.values)
-        if len(name) > MAX_NAME:
-            name = f"{name[:MAX_NAME]}… #{sha256(name.encode()).hexdigest()[:8]}"
         if name not in self._kernels and len(self._kernels) >= MAX_KERNELS:
             name = OTHER_KERNELS
         self._lacking.update(key for key in (SM, MEMORY) if key not in launch.values)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from prony_common.kernel_traces import CLASS_TITLES, KernelClass, Trace
 from prony_common.profiles import Kernel, Profile
 
 KernelPair = tuple[Kernel | None, Kernel | None]
@@ -21,6 +22,8 @@ class ProfileComparison(Struct, rename="camel"):
     change: float | None
     warnings: list[str]
     kernels: list[KernelChange]
+    classes: dict[KernelClass, tuple[float, float]] = {}
+    """For two traces: the microseconds before and after."""
 
 
 def us_per_launch(kernel: Kernel | None) -> float | None:
@@ -56,7 +59,24 @@ def _warnings(base: Profile, new: Profile) -> list[str]:
         warnings.append(f"They are from different GPUs: {base.device} and {new.device}.")
     if not (base.complete and new.complete):
         warnings.append("A profile is incomplete.")
+    if bool(base.trace) != bool(new.trace):
+        warnings.append("One is a trace and one is from ncu, which runs each kernel alone, with cold caches.")
+    if base.trace and new.trace and _steps(base.trace) != _steps(new.trace):
+        warnings.append(f"They cover different work: {_steps(base.trace)}, against {_steps(new.trace)}.")
     return warnings
+
+
+def _steps(trace: Trace) -> str:
+    counts = " and ".join(f"{each.steps:,} {name}" for name, each in trace.phases.items() if each.steps)
+    return f"{counts or 'unmarked'} step(s) on {len(trace.ranks)} GPU(s)"
+
+
+def _compare_traces(base: Trace, new: Trace, time: str) -> tuple[str, dict[KernelClass, tuple[float, float]]]:
+    classes = {name: (base.classes.get(name, 0), new.classes.get(name, 0)) for name in CLASS_TITLES}
+    moved = max(classes, key=lambda name: abs(classes[name][1] - classes[name][0]))
+    most = f", most of all in {CLASS_TITLES[moved]}" if classes[moved][0] != classes[moved][1] else ""
+    idle = f"The GPU's idle time went from {base.share(base.idle_us):.0%} to {new.share(new.idle_us):.0%}."
+    return f"{time}{most}. {idle}", {name: times for name, times in classes.items() if any(times)}
 
 
 def compare_profiles(base: Profile, new: Profile) -> ProfileComparison:
@@ -68,6 +88,9 @@ def compare_profiles(base: Profile, new: Profile) -> ProfileComparison:
         kernels.append(KernelChange(kernel.name, before, after, _change(us_per_launch(before), us_per_launch(after))))
     change = _change(base.duration_us, new.duration_us)
     time = "A profile has no durations" if change is None else f"The kernels' time changed by {change:+.1%}"
+    if base.trace and new.trace:
+        answer, by_class = _compare_traces(base.trace, new.trace, time)
+        return ProfileComparison(answer, change, _warnings(base, new), kernels, by_class)
     if base.bound_type == new.bound_type:
         classes = f"is still {new.bound_type}"
     else:

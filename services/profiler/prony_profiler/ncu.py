@@ -17,6 +17,7 @@ from prony_common.profiles import PROFILE_FILE, PROFILE_FORMAT, Problem, Profile
 from prony_kube.experiments import Profiling
 from prony_profiler.problems import NCU_MISSING, NO_KERNEL
 from prony_profiler.reader import Reader
+from prony_profiler.traces.recording import is_trace
 
 SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
 INSTALL_PATTERNS = ("usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu", "usr/local/NVIDIA-Nsight-Compute*/ncu")
@@ -110,6 +111,8 @@ def _stored(path: Path, file: IO[bytes]) -> Profile:
 
 def is_profile(path: Path) -> bool:
     """Tells a kernel profile from a benchmark's folder or summary."""
+    if is_trace(path):
+        return True
     with suppress(OSError), path.open("rb") as file:
         head = file.read(1 << 20).replace(b"\0", b"")
         return bool(re.search(rb'^NVR|^{[^{]*"boundType"|==PROF==|Kernel Name|, Context \d', head))
@@ -117,7 +120,11 @@ def is_profile(path: Path) -> bool:
 
 
 def read_profile(path: Path, ncu: str | None = None) -> Profile:
-    """Reads a .ncu-rep, a page that ncu printed, or a profile.json."""
+    """Reads a .ncu-rep, a page that ncu printed, a PyTorch trace, or a profile.json."""
+    if is_trace(path):
+        from prony_profiler.traces.reduce import profile_of, read_traces
+
+        return profile_of(read_traces([path]))
     path = path / PROFILE_FILE if path.is_dir() else path
     reader = Reader()
     try:

@@ -24,6 +24,7 @@ from prony_common.files import (
     READY_MARKER,
     SERIES_FILE,
     file_names,
+    kernel_profile_name,
     write_atomically,
 )
 from prony_common.live import WORK
@@ -125,7 +126,8 @@ def discard_work(folder: Path) -> None:
 
 
 def run_files(plan: Plan) -> list[str]:
-    return [*file_names(plan.export.prefix), *OTHER_FILES]
+    names = file_names(plan.export.prefix)
+    return [*names, kernel_profile_name(names), *OTHER_FILES]
 
 
 def series_state(folder: Path) -> SeriesState:

@@ -26,7 +26,7 @@ from prony_scheduler import additions, artifacts
 from prony_scheduler.exports.exporter import Exporter, check_installed
 from prony_scheduler.hints import SILENCE_S, refusal_hint, slow_hint
 from prony_scheduler.observer import Observer, RunResult
-from prony_scheduler.session import Session
+from prony_scheduler.session import JoinTraces, Session
 from prony_workload.datasets.packed import PACKED_NAME
 
 
@@ -60,6 +60,7 @@ class Runner(ExitStack):
 
     def plan(self, run: CheckedRun) -> Planned:
         check_installed(run.destinations)
+        controls.check_trace_folder(run.options, run.benchmark.launch)
         with self._noting_a_slow_probe():
             self._planner.probe(run)
         return self._planner.plan(run, self._session.launcher.one_process)
@@ -175,6 +176,9 @@ class Runner(ExitStack):
             additions.write_user_files(run, plan, folder, job_name)
         self._write_live_status(plan, point, None)
         self._keep_log = bool(self._root) and not point  # a point of a sweep is run again, not recovered
+        join_traces = None
+        if profiler.dir and self._session.watch_traces:
+            join_traces = self._session.watch_traces(Path(profiler.dir), profiler.timeout_seconds, self.observer.note)
         with ExitStack() as cleanup, self.observer.watching(plan) as show:
             finished = self._session.run(plan, blobs, follow, start_profiler)
         result = self._result(finished, plan, point)
@@ -183,9 +187,24 @@ class Runner(ExitStack):
             self._note_once(hint)
         if folder and run.config.artifacts.export_outputs_json:
             additions.add_outputs(plan, folder, self.observer.note)
+        if join_traces:
+            result = self._with_traces(result, plan, join_traces)
         if run.destinations:
             job = additions.export_job(run, plan, result, folder, point)
             self._session.complete(self._exporter.export(run.destinations, job, run.config.artifacts.export_timeout))
+        return result
+
+    def _with_traces(self, result: RunResult, plan: Plan, join: JoinTraces) -> RunResult:
+        """The results stand without them."""
+        try:
+            if not self.interrupted:
+                return join(result, plan)
+        except KeyboardInterrupt:
+            self._session.interrupts += 1
+        except PronyError as error:
+            self.observer.note(f"Warning: the run has no kernel profile. {error}")
+            return result
+        self.observer.note("The server's traces were not read, because of the interrupt. prony kernels reads them.")
         return result
 
     def _folder_of(self, run: CheckedRun, plan: Plan, point: str) -> Path | None:

@@ -24,10 +24,14 @@ from prony_common.refusals import decode_answer
 from prony_common.runlog import RunLog
 from prony_common.service import Background, race, wait_for_event
 from prony_common.subjects import SHARED_NAMESPACE, Subjects
+from prony_scheduler.observer import RunResult
 
 FIRST_ANSWER_LIMIT_S = 1.5
 INTERRUPT_LIMIT_S = 5
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+JoinTraces = Callable[[RunResult, Plan], RunResult]
+WatchTraces = Callable[[Path, float, Callable[[str], None]], JoinTraces]
+"""Takes the server's trace folder, a limit for waiting and a way to leave notes, before its profiler starts."""
 
 
 class Launcher(Protocol):
@@ -66,8 +70,17 @@ def _is_under_nohup() -> bool:
 class Session:
     """It has its own event loop, which stands still between runs. The services start with the first run."""
 
-    def __init__(self, launcher: Launcher, stop_signals: tuple[signal.Signals, ...] = STOP_SIGNALS) -> None:
-        """The first of the `stop_signals` ends a run with its results so far, and the second ends it at once."""
+    def __init__(
+        self,
+        launcher: Launcher,
+        stop_signals: tuple[signal.Signals, ...] = STOP_SIGNALS,
+        watch_traces: WatchTraces | None = None,
+    ) -> None:
+        """The first of the `stop_signals` ends a run with its results so far, and the second ends it at once.
+
+        Only a user's own command has `watch_traces`, so nothing that is submitted can read a folder through it.
+        """
+        self.watch_traces = watch_traces
         self.launcher = launcher
         self.folder: Path | None = None
         self.interrupts = 0

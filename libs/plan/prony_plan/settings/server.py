@@ -26,6 +26,7 @@ class ProfilerConfig(Section):
     start_path: str = "/start_profile"
     stop_path: str = "/stop_profile"
     timeout_seconds: Seconds = 600
+    dir: str | None = None
 
 
 class TemplateConfig(Section):
@@ -120,6 +121,12 @@ FLAGS = [
         seconds,
     ),
     Flag("--server-profiler", "endpoint.server_profiler.enabled", True, "Run the server's profiler while measuring."),
+    Flag(
+        "--server-profiler-dir",
+        "endpoint.server_profiler.dir",
+        "DIR",
+        "The folder in which the server writes its traces. This run's are read, and kept with it as a profile.",
+    ),
     Flag("--server-profiler-start-path", "endpoint.server_profiler.start_path", "PATH", "The route that starts it."),
     Flag("--server-profiler-stop-path", "endpoint.server_profiler.stop_path", "PATH", "The route that stops it."),
     Flag(

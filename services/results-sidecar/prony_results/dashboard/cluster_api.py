@@ -14,8 +14,8 @@ from fastapi import Path as InPath
 
 from prony_analysis.charts import Chart, kernel_charts
 from prony_analysis.runs import read_json
-from prony_common.errors import PronyError
-from prony_common.profiles import Profile
+from prony_common.errors import PronyError, printable
+from prony_common.profiles import Problem, Profile, unreadable_profile
 from prony_monitoring.logs import MAX_LINES, Level, LogQuery, LogResult, Source
 from prony_monitoring.overview import Overview
 from prony_monitoring.questions import Ask, Audit, Findings, Incidents, NamedProfile, Question
@@ -39,18 +39,35 @@ class Profiles(Page[NamedProfile]):
 
 
 class ProfileDetail(NamedProfile):
-    """`labels` are the kernels' short names."""
+    """`labels` are the kernels' short names. `ncu_command` profiles the costliest kernel of a trace."""
 
     labels: list[str]
     charts: list[Chart]
+    ncu_command: str
+
+
+def _damaged(path: Path, error: PronyError) -> Profile | None:
+    """None for the profile.json of another tool."""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(200)
+        if b'"boundType"' in head or b'{"formatVersion":1,"boundType"'.startswith(b"".join(head.split())):
+            return unreadable_profile(Problem("Damaged", error.cause.replace(str(path), path.name), error.fix))
+    return None
 
 
 def _profiles_in_folders(index: Index) -> list[NamedProfile]:
     index.freshen()
     items = []
-    for name, path in index.rows("SELECT name, profile FROM others WHERE profile NOT NULL ORDER BY name", {}):
-        with suppress(PronyError):  # other tools write a profile.json too
-            items.append(NamedProfile("", name, "", read_json(Path(os.fsdecode(path)), Profile)))
+    rows = dict(index.rows("SELECT name, profile FROM others WHERE profile NOT NULL ORDER BY name", {}))
+    for name, stored in rows.items():
+        path = Path(os.fsdecode(stored))
+        try:
+            profile: Profile | None = read_json(path, Profile)
+        except PronyError as error:
+            profile = _damaged(path, error)
+        if profile:
+            own = printable(path.resolve().parent.name)  # for the served folder itself, since no URL can end in "."
+            items.append(NamedProfile("", name or (f"{own} (this folder)" if own in rows else own), "", profile))
     return items
 
 
@@ -150,6 +167,8 @@ def add_cluster_routes(route: Routes, index: Index, access: Access, ask: Ask | N
         items = await all_profiles(namespace, gaps)
         for each in items:
             each.profile.kernels = []
+            if each.profile.trace:
+                each.profile.trace.kernels = []
         return Profiles(items[offset : offset + limit], len(items), gaps)
 
     @route("GET", "/profiles/{name:path}")
@@ -159,7 +178,11 @@ def add_cluster_routes(route: Routes, index: Index, access: Access, ask: Ask | N
             if (each.namespace, each.name) == (namespace, name):
                 kernels = each.profile.kernels
                 del kernels[MAX_KERNELS:]
+                trace = each.profile.trace
+                command = trace.ncu_command() if trace else ""
+                if trace:
+                    del trace.kernels[MAX_KERNELS:]
                 labels = [kernel.label for kernel in kernels]
                 charts = kernel_charts(each.profile, 12) if kernels else []
-                return ProfileDetail(namespace, name, each.image, each.profile, labels, charts)
+                return ProfileDetail(namespace, name, each.image, each.profile, labels, charts, command)
         raise HTTPException(424 if gaps else 404, " ".join(gaps) or "There is no such profile.")

@@ -15,7 +15,7 @@ from prony_analysis.runs import Run, load_run, summaries_in
 from prony_analysis.search import HISTORY_FILE
 from prony_analysis.stored_sweeps import by_point, read_series, stored_outcome
 from prony_common.errors import PronyError, printable
-from prony_common.files import PHASES, READY_MARKER, SERIES_FILE, SWEEP_FILE, file_names
+from prony_common.files import PHASES, READY_MARKER, SERIES_FILE, SWEEP_FILE, file_names, kernel_profile_name
 from prony_common.live import LIVE_FILE, WORK, Live, Phase, is_held, read_live
 from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 from prony_common.profiles import PROFILE_FILE
@@ -37,6 +37,8 @@ class Damage(NamedTuple):
 
 class KernelProfile(NamedTuple):
     path: Path
+    below: str = ""
+    """Its folder within that of a sweep."""
 
 
 Found = Entry | Damage | KernelProfile
@@ -140,6 +142,10 @@ def _series(
     kind: Kind = "search" if HISTORY_FILE in top.files or "search_iter_0000" in top.folders else "sweep"
     yield Entry(replace(job, kind=kind, runs=len(children)), Path(top.path), live=live)
     yield from children
+    for run in runs:
+        path = run.folder / kernel_profile_name(run.names)
+        if not job.namespace and path.is_file() and not (path.is_symlink() or path.parent.is_symlink()):
+            yield KernelProfile(path, printable(path.parent.relative_to(top.path).as_posix()))
 
 
 def _read_folder(folder: Folder, below: str, with_runs: list[Folder], running: bool) -> Iterator[Found]:

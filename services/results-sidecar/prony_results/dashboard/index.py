@@ -134,7 +134,8 @@ class Index:
             if isinstance(each, Entry):
                 self._add(key, each)
             elif isinstance(each, KernelProfile):
-                self._insert("others", [(key, *about, None, os.fsencode(each.path))])
+                name = "/".join(filter(None, [printable(location.name), each.below]))
+                self._insert("others", [(key, location.namespace, name, None, os.fsencode(each.path))])
             else:
                 self._insert("others", [(key, *about, self.without_root(each.message)[:1000], None)])
         self._stamps[location.name] = location.stamp

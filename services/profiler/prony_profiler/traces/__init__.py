@@ -1,0 +1,1 @@
+"""Reads the PyTorch profiler traces that vLLM and SGLang write."""
