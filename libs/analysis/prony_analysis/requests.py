@@ -63,6 +63,8 @@ class Requests:
     """Only one of this many requests has its gaps there."""
     timed: bool = True
     """False for imported records that do not say when each request was sent. All of them then start at 0."""
+    phase: NDArray[np.int64] | None = None
+    """Each request's place in the config's phases, or -1."""
 
     def __len__(self) -> int:
         return len(self.start)
@@ -124,6 +126,7 @@ def read_requests(
     values = array("d")
     gaps = array("d")
     counts = array("q")
+    phases = array("q")
     wants_sessions = not PER_SESSION.keys().isdisjoint(tags)
     sessions = []
     dice = random.Random(0)
@@ -141,6 +144,7 @@ def read_requests(
                 timed = timed and about.request_start_ns is not None
                 found = (ok and record.metrics) or empty
                 times.extend((about.credit_issued_ns or start, start, about.request_end_ns or start, ok))
+                phases.append(-1 if about.phase_index is None else about.phase_index)
                 if wants_sessions:
                     sessions.append((about.phase_index, about.session_num))
                 for tag in scalars:
@@ -170,6 +174,7 @@ def read_requests(
     ok_column = table[order, 3] > 0
     all_gaps = np.array(gaps)[by_owner]
     read = Requests(origin, due, starts, ends, ok_column, columns, all_gaps, owners[by_owner], whole, gaps_every, timed)
+    read.phase = np.frombuffer(phases, np.int64)[order]
     if wants_sessions:
         read.metrics |= _session_times(read, [sessions[number] for number in order.tolist()])
     return read

@@ -43,6 +43,7 @@ class Scheduler(Generic[R]):
         self.decoding = 0
         self.kv_used = 0
         self.preemptions = 0
+        self.most_prefilled = 0
         self._prefilling: deque[R] = deque()
         self._context = 0  # of the decoding requests
         self._steps = 0
@@ -70,6 +71,8 @@ class Scheduler(Generic[R]):
             prefilled, pairs = self._prefill()
             if prefilled:
                 length += costs.prefill_ms + costs.prefill_ms_per_token * prefilled + costs.prefill_ms_per_pair * pairs
+            if prefilled > self.most_prefilled:
+                self.most_prefilled = prefilled
             tokens += prefilled
             steps = 1
         else:
@@ -167,6 +170,9 @@ class Scheduler(Generic[R]):
 
 
 def overhead_ms(costs: Costs, input_tokens: int, last_step_ms: float, chance: float) -> float:
-    """What a reply is late by, outside the steps. `chance` is an exponential draw with a mean of 1."""
+    """What a reply is late by, outside the steps. An idle server has no last step.
+
+    `chance` is an exponential draw with a mean of 1.
+    """
     fixed = costs.overhead_ms + costs.overhead_ms_per_token * input_tokens
-    return fixed + costs.lag_steps * last_step_ms + costs.jitter_ms * chance
+    return fixed + (costs.lag_steps * last_step_ms if last_step_ms else costs.wake_ms) + costs.jitter_ms * chance

@@ -18,7 +18,7 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 
 
 class Costs(Struct, frozen=True, forbid_unknown_fields=True):
-    """Of one replica. The scheduler adds up those of a step. The last four delay a reply and hold up no other."""
+    """Of one replica. The scheduler adds up those of a step. The last five delay a reply and hold up no other."""
 
     step_ms: Amount = 0
     step_ms_per_request: Amount = 0
@@ -31,6 +31,7 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
     compute_from_tokens: Amount = 0
     overhead_ms: Amount = 0
     overhead_ms_per_token: Amount = 0
+    wake_ms: Amount = 0
     jitter_ms: Amount = 0
     lag_steps: Amount = 0
 
@@ -47,6 +48,7 @@ COST_TITLES = {
     "compute_from_tokens": ("A step is large from", "tokens"),
     "overhead_ms": ("Overhead of a request", "ms"),
     "overhead_ms_per_token": ("Overhead of a prompt token", "ms"),
+    "wake_ms": ("Overhead when the server is idle", "ms"),
     "jitter_ms": ("Mean random overhead", "ms"),
     "lag_steps": ("Admission lag", "steps"),
 }

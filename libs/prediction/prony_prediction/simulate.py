@@ -2,7 +2,7 @@
 
 from array import array
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import heapify, heappop, heappush
 from math import ceil, inf, nan, sqrt
 from typing import Any, Literal
@@ -49,9 +49,8 @@ class Load:
         return len(self.input_tokens)
 
     def head(self, count: int) -> "Load":
-        return Load(
-            **{name: each[:count] if isinstance(each, np.ndarray) else each for name, each in vars(self).items()}
-        )
+        cut: dict[str, Any] = {name: each[:count] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **cut)
 
 
 @dataclass
@@ -67,6 +66,8 @@ class Times:
     batch: int
     mean_batch: float
     context_tokens: int
+    prefilled: int
+    """The most prompt tokens in one step."""
     preemptions: int
     busy: float
 
@@ -238,7 +239,7 @@ def simulate(
 
 
 def _least_busy(engines: list[_Replica], turn: int) -> int:
-    in_turn = (*range(turn, len(engines)), *range(turn))
+    in_turn = [*range(turn, len(engines)), *range(turn)]
     return min(in_turn, key=lambda index: len(engines[index].running) + len(engines[index].waiting))
 
 
@@ -257,6 +258,7 @@ def _times(times: Floats, stretches: Floats, engines: list[_Replica]) -> Times:
         batch=int(batch.max(initial=0)),
         mean_batch=float(lengths @ batch / worked) if worked else 0,
         context_tokens=int((context + steps * decoding).max(initial=0)),
+        prefilled=max(engine.most_prefilled for engine in engines),
         preemptions=sum(engine.preemptions for engine in engines),
         busy=min(1, worked / passed / len(engines)) if passed > 0 else 0,
     )
