@@ -1,6 +1,5 @@
 """From a file's own rows and columns to a row for each request, under Prony's fields."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -11,22 +10,13 @@ import numpy as np
 from prony_common.errors import UsageError, nearest
 from prony_workload.datasets import conversations, hints, logs, prompt_parts, times, totals, values
 from prony_workload.datasets.account import Account, listed
-from prony_workload.datasets.contents import are_messages, role_of, structured
-from prony_workload.datasets.dates import CLOCK, DATE_ONLY
 from prony_workload.datasets.formats import BY_NAME, Format, recognise
+from prony_workload.datasets.meanings import NESTING_FIELDS, Candidates, Meanings, ends_with_an_answer
 from prony_workload.datasets.names import CONTENT_FIELDS, FIELDS, by_meaning, plain_name
 from prony_workload.datasets.source import Source
 from prony_workload.datasets.tables import PLAIN_TEXT, Block
-from prony_workload.datasets.times import first_of, unix_unit
+from prony_workload.datasets.times import first_of
 
-NESTING_FIELDS = {
-    "sharegpt": "conversations",
-    "conversation": "conversations",
-    "message-rows": "conversations",
-    "multi-turn": "turns",
-    "speed-bench": "turns",
-    "inputs-json": "payloads",
-}
 OF_A_CONVERSATION = ("timestamp", "system", "output_length")
 OF_A_REQUEST = {*FIELDS, "expected"} - {"conversations", "turns", "requests", "repeats", "end_time"}
 OF_A_POOL = {"text", "texts", "image", "images", "audio", "audios", "video", "videos", "query", "passages"}
@@ -36,37 +26,6 @@ REPLACES = {
     "messages": {*OF_A_POOL, "context", "choices", "history", "role"},
     "output_length": {"answer"},
 }
-NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
-
-Candidates = dict[str, list[str]]
-"""For each field, the columns that may hold it, the best first."""
-
-
-def _are_numbers(cells: Sequence[Any]) -> bool:
-    given = (cell for cell in cells if cell is not None)
-    return first_of(cells) is not None and all(
-        isinstance(x, int | float) or NUMBER.fullmatch(str(x)[:40]) for x in given
-    )
-
-
-def _holds_times(name: str, cells: Sequence[Any]) -> bool:
-    """A column such as `time` may also hold latencies, and `created` only a day."""
-    example = first_of(cells)
-    if example is None or plain_name(name) == "timestamp":
-        return example is not None
-    if not _are_numbers(cells):
-        return isinstance(example, str) and bool(re.search(r"\d", example)) and not DATE_ONLY.fullmatch(example)
-    try:
-        numbers = np.array([cell for cell in cells if cell is not None], np.float64)
-    except (ValueError, OverflowError):
-        return True  # reading them names the fault
-    is_clear = re.search("timestamp|arriv|start|offset", plain_name(name)) or unix_unit(numbers[0])
-    return bool(is_clear or (len(numbers) > 1 and (np.diff(numbers) >= 0).all() and "request" not in plain_name(name)))
-
-
-def _ends_with_an_answer(cell: Any) -> bool:
-    messages = structured(cell)
-    return are_messages(messages) and role_of(messages[-1]) == "assistant"
 
 
 class Columns:
@@ -80,7 +39,7 @@ class Columns:
         self.rows = 0
         self._is_first = True
         self._has_nested = False
-        self._time_column: str | None = None
+        self._meanings = Meanings(source, account, self._mapped)
         self._totals = totals.Totals(source, account)
         self._has_hinted = False
         self._elapsed_ns = 0
@@ -105,7 +64,7 @@ class Columns:
             return BY_NAME["multi-turn" if "turns" in given else "conversation"]
         if form and form.name == "mooncake" and by_meaning(block.columns).keys().isdisjoint({"timestamp", "extra"}):
             chats = chain.from_iterable(block.columns[name] for name in block.named("messages"))
-            form = BY_NAME["chat"] if any(map(_ends_with_an_answer, chats)) else form
+            form = BY_NAME["chat"] if any(map(ends_with_an_answer, chats)) else form
         stays = form and (form.name in (*NESTING_FIELDS, "log", "chat", "instruction") or not given)
         if given & {*CONTENT_FIELDS, "input_length"} or (given and not stays):
             return BY_NAME["columns"]
@@ -176,90 +135,6 @@ class Columns:
             self._account.count(f"Left out, as {column} is not {value}", place, int((~matches).sum()))
         return block.take(np.flatnonzero(matches).tolist())
 
-    def _candidates(self, block: Block, form: Format) -> Candidates:
-        found = by_meaning(name for name in block.columns if plain_name(name) not in self._mapped)
-        for column, field in form.renames:
-            if names := block.named(column):
-                found = {meaning: [name for name in each if name not in names] for meaning, each in found.items()}
-                found[field] = names + found.get(field, [])
-        self._choose_text(block, form, found)
-        self._choose_parts(block, form, found)
-        self._choose_time(block, form, found)
-        answers = [name for name in found.pop("answer", []) if not _are_numbers(block.columns[name])]
-        if self._source.reads_answers and form.name in ("instruction", "log", "chat", "single-turn"):
-            found["answer"] = answers
-        if not self._source.reshaping.closed_loop:
-            found.pop("duration", None)
-        if form.name == "log" and found.get("timestamp"):  # a log's requests do not wait for each other
-            found |= {"session_id": [], "delay": []}
-        for field, column in self._source.columns.items():
-            found[field] = block.named(column) if column else []
-        if self._source.expected:
-            found["expected"] = block.named(self._source.expected)
-        if "text" in self._source.columns and "messages" not in self._source.columns:
-            found.pop("messages", None)
-        if not self._source.reads_times:
-            found |= {"timestamp": [], "delay": [], "gap": [], "end_time": []}
-        return found
-
-    def _choose_text(self, block: Block, form: Format, found: Candidates) -> None:
-        texts = found.get("text", [])
-        questions = found.pop("question", [])
-        inputs = found.pop("input", [])
-        contexts = found.pop("context", [])
-        messages = found.pop("message", [])
-        if "text" in self._source.columns or form.name in ("sharegpt", "conversation", "message-rows"):
-            return
-        if not questions and not texts and block.named("assistant"):  # elsewhere, `user` says who asked
-            questions = block.named("user")
-        if questions and (not texts or (form.name == "instruction" and not block.named("prompt"))):
-            found["text"] = questions  # beside these, `text` is the whole example, with its answer
-            found["context"] = [*inputs, *contexts]
-        elif "input_length" in found:
-            found["text"] = texts + [name for name in questions + inputs if not _are_numbers(block.columns[name])]
-        elif not texts:
-            found["text"] = inputs or messages
-            found["context"] = contexts
-        else:
-            found["text"] = texts + questions
-            prompt = str(first_of(block.columns[texts[0]]))
-            if plain_name(texts[0]) == "prompt":  # it may hold its context already
-                found["context"] = [name for name in contexts if str(first_of(block.columns[name])) not in prompt]
-        if not any(map(found.get, CONTENT_FIELDS)) and form.name == "chat":
-            found["messages"] = block.named("contents")
-        for name in found.get("text", [])[:1]:
-            if plain_name(name) not in ("text", "textinput") and _are_numbers(block.columns[name]):
-                fix = f"Pass --input-columns 'input_length={name}', or 'text={name}'."
-                raise block.error(0, f"{name} holds only numbers, which may be lengths or prompts", fix)
-
-    def _choose_parts(self, block: Block, form: Format, found: Candidates) -> None:
-        """Choices and a history belong to a text alone."""
-        has_text = found.get("text") or self._source.columns.get("text")
-        has_more = any(found.get(field) for field in CONTENT_FIELDS if field != "text")
-        is_plain = has_text and not has_more and form.name not in ("log", "random-pool", *NESTING_FIELDS)
-        for field in prompt_parts.PARTS:
-            names = found.pop(field, [])
-            found[field] = [x for x in names if is_plain and prompt_parts.holds_part(field, block.columns[x])]
-
-    def _choose_time(self, block: Block, form: Format, found: Candidates) -> None:
-        """One column serves the whole file, as another may hold another moment or unit."""
-        names = found.get("timestamp", [])
-        if form.name in (*NESTING_FIELDS, "chat") and form.collected:  # when a chat was collected is no schedule
-            names = [name for name in names if plain_name(name) == "timestamp"]
-        days = [name for name in found.pop("date", []) if first_of(block.columns[name]) is not None]
-        for day in days[:1]:
-            clocks = [name for name in names if CLOCK.match(str(first_of(block.columns[name])))]
-            if clocks and DATE_ONLY.fullmatch(str(first_of(block.columns[day]))):
-                pairs = zip(block.columns[day], block.columns[clocks[0]], strict=True)
-                block.columns[clocks[0]] = [time and f"{date} {time}" for date, time in pairs]
-                self._account.used[day] = "the date"
-            elif not form.collected or form.name in ("log", "instruction"):
-                names = [*names, day]
-        if not self._time_column:
-            is_total = "requests" in found and "end_time" in found
-            self._time_column = next((x for x in names if is_total or _holds_times(x, block.columns[x])), None)
-        found["timestamp"] = block.named(self._time_column) if self._time_column else []
-
     def _merged(self, block: Block, field: str, names: list[str], prefix: str) -> Sequence[Any] | None:
         """Each row takes the first of these columns that it has a value in."""
         is_log = self.format == BY_NAME["log"]
@@ -293,16 +168,6 @@ class Columns:
                     replaced |= REPLACES[field]
         return chosen
 
-    def _counts(self, block: Block, form: Format, found: Candidates) -> list[str]:
-        """The columns that may say how many requests a row of lengths stands for."""
-        if not found.get("input_length") or any(map(found.get, CONTENT_FIELDS)):
-            return []
-        if self._source.columns.keys() & {"repeats", "requests"}:
-            return found.get("repeats") or found.get("requests", [])
-        is_trace = form.name not in ("log", "columns") and (found.get("timestamp") or found.get("hash_ids"))
-        names = found.get("requests", []) + ([] if is_trace else found.get("count", []))
-        return [x for x in names if first_of(block.columns[x]) is None or _are_numbers(block.columns[x][:100])]
-
     def _check_first(self, block: Block, chosen: Block, form: Format) -> None:
         """Looks in the first rows for what the file may have meant instead."""
         self._has_hinted = True
@@ -321,8 +186,8 @@ class Columns:
         block.columns["timestamp"] = [f"{each} ns" for each in elapsed.tolist()]
 
     def _single_requests(self, block: Block, form: Format) -> Iterator[Block]:
-        found = self._candidates(block, form)
-        found["requests"] = self._counts(block, form, found)
+        found = self._meanings.candidates(block, form)
+        found["requests"] = self._meanings.counts(block, form, found)
         if any(str(cell) != "1" for name in found["requests"][:1] for cell in block.columns[name]):
             fields = ("requests", "input_length", "output_length", "timestamp", "end_time")
             counted = self._select(block, {field: found.get(field, []) for field in fields})
@@ -356,16 +221,15 @@ class Columns:
         whole = block
         found: Candidates = {}
         if form.name != "message-rows":
-            found = self._candidates(block, form)
+            found = self._meanings.candidates(block, form)
             whole = self._select(block, {each: found.get(each, []) for each in (field, *OF_A_CONVERSATION)})
         turns, owners = conversations.flatten(whole, field, form.collected, self._account)
         if field == "turns":
             prefix = f"{whole.origins.get(field, field)}."
             for name in turns.columns:
                 self._account.see(prefix + name)
-            own_time, self._time_column = self._time_column, None
-            inner = self._candidates(turns, form._replace(renames=()))
-            self._time_column = own_time
+            of_turns = Meanings(self._source, self._account, self._mapped)  # they may have their own column of times
+            inner = of_turns.candidates(turns, form._replace(renames=()))
             inner["answer"] = [name for name in turns.named("answer") if name not in inner.get("expected", ())]
             turns = self._select(
                 turns, {each: inner[each] for each in inner if each in OF_A_REQUEST - {"session_id"}}, prefix
