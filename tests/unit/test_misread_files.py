@@ -1,6 +1,7 @@
 """Files that are easy to misread: totals, small times, prompts in parts, and columns that were meant."""
 
 import json
+import random
 import re
 import shlex
 
@@ -25,6 +26,13 @@ UNCLEAR = "input_tokens,output_tokens,count\n600,40,2\n"
 
 def trace(times, **fields):
     return lines(*({"timestamp": at, **(fields or {"input_length": 9})} for at in times))
+
+
+def arrivals(count, span):
+    return sorted(random.Random(count).choices(range(span), k=count))
+
+
+BLOCKS = {"input_length": 9, "hash_ids": [1]}
 
 
 def node(name, parent, role, text, rank=None):
@@ -134,10 +142,14 @@ def test_a_file_becomes_these_requests(tmp_path, name, data, requests, said):
         trace(range(0, 40, 2)),
         trace(range(0, 900, 5)),
         trace(n // 3 for n in range(4000)),
+        trace(arrivals(300, 3600)),
+        trace(arrivals(2000, 86_400)),
+        trace(arrivals(6000, 40_000)),
+        trace(arrivals(900, 3600), **BLOCKS),
         trace([0, 30, 60], input_tokens=9),
         lines({"text": "a", "delay": 1.5}),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_times_that_are_hardly_ms_need_their_unit_or_the_format(tmp_path, data):
     with pytest.raises(UsageError) as raised:
@@ -217,3 +229,19 @@ def test_a_cut_prompt_has_the_length_that_is_sent(tmp_path, text, recorded):
 def test_a_data_sets_name_for_the_user_is_not_sent(tmp_path):
     dataset, _ = planned(tmp_path, [{"role": "prompter", "text": "a"}])
     assert dataset.content(dataset.row(0, 0)).role == "user"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        trace(range(0, 5000, 10)),
+        trace(arrivals(600, 60_000)),
+        trace(arrivals(3000, 60_000)),
+        trace(arrivals(6000, 30_000), **BLOCKS),
+        trace(range(500), **BLOCKS),
+        trace([n // 9 * 2999 for n in range(900)], **BLOCKS),
+    ],
+    ids=range(6),
+)
+def test_usual_traces_in_ms_need_no_flag(tmp_path, data):
+    assert "times are in ms" in read(tmp_path, "a.jsonl", data)[1]

@@ -173,8 +173,8 @@ class Packer:
         how = self._source.reshaping
         if how.batch_sizes:
             self._add_to_pool(block, form)
-        is_stated = "hash_ids" in block.columns or (bool(self._source.format) and form.name != "log")
-        rows = self._new_rows(block, is_stated)
+        is_stated = bool(self._source.format) and form.name != "log"
+        rows = self._new_rows(block, is_stated or "hash_ids" in block.columns)
         ids = write_hashes(self._output, rows, block.columns["hash_ids"]) if "hash_ids" in block.columns else None
         kept = np.ones(len(rows), bool)
         has_prompt = ~kept

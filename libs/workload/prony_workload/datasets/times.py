@@ -22,6 +22,7 @@ from prony_workload.datasets.values import NANOSECONDS_IN, Integers
 SIZES = NANOSECONDS_IN | {"min": MINUTE, "h": HOUR}
 UNIX_SECONDS = (1.2e9, 2.5e9)  # the years 2008 to 2049
 SUSTAINED_ROWS = 5  # fewer are a burst, and no rate
+LONG_TRACE_ROWS = 100
 WITH_A_UNIT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([^\W\d_]+)\s*")
 FORMS = {0: "dates", HOUR: "minutes and seconds", DAY: "times of day", LEAP_YEAR: "dates without a year"}
 GIVE_THE_UNIT = "Pass --timestamp-unit s, ms, us, ns or d. To send the rows without times, pass --ignore-trace-delays."
@@ -60,6 +61,24 @@ def _whole(block: Block, name: str, nanoseconds: NDArray[np.float64]) -> Integer
     wrong = (nanoseconds < 0) | (nanoseconds > 9e18)
     values.refuse(block, wrong, name, block.columns[name], "a time from 0 up to about 285 years")
     return np.where(np.isnan(nanoseconds), NO_TIME, np.nan_to_num(nanoseconds).round().astype(np.int64))
+
+
+def _look_like_seconds(numbers: Integers, has_blocks: bool) -> bool:
+    """For a format whose unit is ms. Tools that write block ids know that unit, so their traces need more evidence."""
+    steps = np.diff(np.sort(numbers))
+    span = int(steps.sum())
+    gap = span / len(steps)
+    if has_blocks and (len(numbers) < LONG_TRACE_ROWS or not np.ptp(steps)):
+        return False
+    if not has_blocks and ((span < 1000 and gap < 10) or (span < 10_000 and gap < 1)):
+        return True  # as ms, a flash
+    if not (steps % 10).any():
+        return False  # a clock that counts seconds does not stop only at the tens
+    if gap < 100 and any(0 <= whole - span < 10 * gap for whole in (DAY // SECOND, 7 * DAY // SECOND)):
+        return True
+    if has_blocks:
+        return span < 10_000 and gap < 10
+    return gap < 1 or (span < 100_000 and gap < 10) or (span < 10_000 and gap < 20)
 
 
 def delays(block: Block, given_unit: str | None, account: Account, is_stated: bool = False) -> Integers:
@@ -104,12 +123,14 @@ class Times:
         self._date_order_error: UsageError | None = None
         self._unit_error: UsageError | None = None
         self._is_aiperfs = False
+        self._has_blocks = False
 
     def add(self, block: Block, usual_unit: str | None, is_stated: bool = False, is_log: bool = False) -> None:
         """`usual_unit` is the format's. `is_stated` says that the format is beyond doubt."""
         self._source = block.source
         has_own_names = all(name in (field, "text_input") for field, name in block.origins.items())
         self._is_aiperfs = block.kind in ("json", "jsonl") and has_own_names and not is_log  # its times are in ms
+        self._has_blocks |= "hash_ids" in block.columns
         example = first_of(block.columns.get(self._name, ()))
         if example is not None and self._are_dates is None:
             self._are_dates = bool(LIKE_A_DATE.search(str(example)[:100])) and not _has_a_unit(example)
@@ -161,7 +182,8 @@ class Times:
             raise block.error(row, f"{origin} is named for {named}, but holds Unix times in {by_size}", GIVE_THE_UNIT)
         if not unit:
             unknown = block.error(row, f"{origin} is a number whose unit is not known", GIVE_THE_UNIT)
-            is_usual = plain_name(origin.rpartition(".")[2]) == "timestamp" and (is_stated or numbers[row] < 1e11)
+            is_sure = is_stated or self._has_blocks or numbers[row] < 1e11
+            is_usual = plain_name(origin.rpartition(".")[2]) == "timestamp" and is_sure
             if not usual or not is_usual:
                 raise unknown
             unit = usual
@@ -240,10 +262,11 @@ class Times:
         gap = span / max(1, len(times) - 1)
         has_fractions = bool((times % SIZES["ms"]).any())
         is_dense = gap < 1 or (span < 100_000 and gap < 20) or (span < 1000 and (has_fractions or gap < 100))
-        is_a_flash = len(times) >= SUSTAINED_ROWS and ((span < 1000 and gap < 10) or (span < 10_000 and gap < 1))
-        if span and is_dense and (has_fractions or is_a_flash or not self._is_aiperfs):
+        if span and is_dense and not self._has_blocks and (has_fractions or not self._is_aiperfs):
             return True
-        if span and (is_dense or span < 1000):
+        if span and len(times) >= SUSTAINED_ROWS and _look_like_seconds(times // SIZES["ms"], self._has_blocks):
+            return True
+        if span and (is_dense or span < 1000) and not self._has_blocks:
             remark = (
                 f"In ms, the file's times span only {span / 1000:g} s. If they are seconds, pass --timestamp-unit s."
             )
