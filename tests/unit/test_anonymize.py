@@ -13,19 +13,12 @@ from prony._commands.dataset import main
 from prony_common.errors import UsageError
 from prony_workload.datasets.describe import describe
 from prony_workload.datasets.sessions import cache
+from support.chats import conversations, forks, said, words
 from support.traces import Packed, weka_trace, write_lines
 
 
 def figures_of(packed, concurrency=None):
     return describe(packed.dataset, packed.info, packed.facts, concurrency)
-
-
-def words(name, count):
-    return " ".join(f"secret{name}{number:04}" for number in range(count))
-
-
-def said(text, role="user"):
-    return {"role": role, "content": text}
 
 
 def mooncake():
@@ -41,26 +34,13 @@ def chats():
     return [{"messages": [said(words("s", 600), "system"), said(words(f"q{n}", 200))]} for n in range(8)]
 
 
-def conversations():
-    turns = [
-        [{"text": words(f"c{n}t{turn}", 300), "output_length": 100, "delay": 50} for turn in range(3)] for n in "ab"
-    ]
-    return [{"session_id": f"secret{n}", "turns": own} for n, own in enumerate(turns)]
-
-
-def forks():
-    root = {"messages": [said(words("r", 900))], "max_tokens": 100, "forks": ["secret1", "secret2"], "model": "secret"}
-    children = [{"session_id": f"secret{n}", "turns": [{"messages": [said(words(n, 50))], "delay": 7}]} for n in "12"]
-    return [{"session_id": "secret", "turns": [root]}, *children]
-
-
 @pytest.mark.parametrize(
     ("rows", "reuse"),
     [
         (mooncake(), 9 * 2048 / (12 * 2400)),
         (chats(), 7 * 600 / (8 * 800)),
-        (conversations(), (300 + 700) / (300 + 700 + 1100)),
-        (forks(), (900 + 1000) / (900 + 2 * 1050)),
+        (conversations(), (400 + 800) / (300 + 700 + 1100)),
+        (forks(), (1000 + 1000) / (900 + 2 * 1050)),
     ],
 )
 def test_the_reuse_stays_and_the_text_goes(tmp_path, rows, reuse):
@@ -73,7 +53,7 @@ def test_the_reuse_stays_and_the_text_goes(tmp_path, rows, reuse):
     assert (after.dataset.rows["delay"] == before.dataset.rows["delay"]).all()
     assert [each.step.waits for each in after.sessions[0]] == [each.step.waits for each in before.sessions[0]]
     lines = (tmp_path / "out").read_text().partition("\n")[2]
-    known = "requests input_tokens output_tokens at_ns delay_ns blocks agent waits false"
+    known = "requests input_tokens output_tokens at_ns delay_ns blocks agent waits false continues"
     assert set(re.findall("[A-Za-z_]+", lines)) <= set(known.split())
     assert max(block for session in after.sessions for each in session for block in each.ids) < 1000
     assert after.dataset.rows["at"].max() < 10**10
@@ -106,6 +86,7 @@ HEADER = {"format": "prony-trace", "version": 1, "block_size": 4, "timed": False
         ({}, {"waits": [[0, 0, False]]}, "line 2: request 0 waits for one that is not before it"),
         ({}, {"blocks": [[0, 9_000_000]]}, "more blocks than tokens"),
         ({}, {"parts": [["user", 3]]}, "do not add up"),
+        ({"history": True}, {"continues": 0}, "continues one that it does not follow"),
         ({"timed": True}, {}, "has no time"),
     ],
 )

@@ -23,21 +23,22 @@ def check_output(path: Path, source: Path) -> None:
         raise UsageError(f"{path} is the input, whose text would be lost.", "Give -o another name.")
 
 
-def _note_losses(dataset: Dataset, info: DatasetInfo, facts: FileFacts) -> None:
+def _note_losses(info: DatasetInfo, facts: FileFacts, keeps_history: bool) -> None:
     if facts.estimated:
         note("Texts are counted in words. --tokenizer counts their tokens.")
     if media := sorted(facts.kinds & {"images", "audios", "videos"}):
         note(f"The input's {' and '.join(media)} are left out.")
     if len(info.pools) > 1:
         note("Each row of the pool is a request of its own. A run of the pool would join one from each file.")
-    if info.history and info.requests > info.conversations and (dataset.rows["output_tokens"] < 0).any():
-        note("A reply whose length the input does not give is left out of its history.")
+    if info.history and info.requests > info.conversations and not keeps_history:
+        note("Some turns are whole conversations, so all are written whole, with made-up replies.")
 
 
 def anonymize(
     dataset: Dataset, info: DatasetInfo, facts: FileFacts, count_tokens: TokenCounter | None, path: Path
 ) -> None:
     blocks = Blocks(dataset, info, count_tokens)
+    keeps_history = blocks.keeps_history()
     draft_path = path.with_name(f".{path.name}.partial")
     try:
         with draft_path.open("wb") as draft:
@@ -45,13 +46,13 @@ def anonymize(
             with (
                 gzip.GzipFile("", "wb", fileobj=draft, mtime=0) if path.suffix == ".gz" else nullcontext(draft) as file
             ):
-                file.writelines(anonymous_lines(blocks, info, blocks.block_size))
+                file.writelines(anonymous_lines(blocks, info, blocks.block_size, keeps_history))
             commit(draft, path)
     except OSError as error:
         raise PronyError(f"Cannot write {path}: {error.strerror}.", "Check -o.") from None
     finally:
         with suppress(OSError):
             draft_path.unlink()
-    _note_losses(dataset, info, facts)
+    _note_losses(info, facts, keeps_history)
     size = f"{counted(info.conversations, 'session')} with {counted(info.requests, 'request')}"
     print(f"Wrote {path}: {size}. Replay it with prony profile --input-file {path}")

@@ -6,7 +6,7 @@ again because the distinct ones ran out does not.
 
 from collections.abc import Iterator
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,7 +21,8 @@ from prony_workload.prompts import Kind
 from prony_workload.script import Script
 
 MOST_BLOCKS = 500_000
-TEXT_BLOCK_BYTES = 256
+TEXT_BLOCK_BYTES = (64, 128, 256)
+PROMPT_FIELDS = ("tools", "system", "instructions", "messages", "input", "inputs", "prompt")
 PREFIX_BLOCK_TOKENS = 16
 
 
@@ -34,22 +35,38 @@ def _synthetic(workload: Workload, conversations: int, mean_tokens: float) -> fl
     return reused / conversations / mean_tokens
 
 
-def _text_of(content: Content) -> bytes:
-    payload = content.payload or {}
-    own = map(payload.get, ("system", "messages", "prompt", "input"))
-    return msgspec.json.encode([part for part in (content.system, content.messages, content.texts, *own) if part])
+def _flat(value: Any) -> bytes:
+    """In which a longer list begins with a shorter one."""
+    if isinstance(value, list):
+        return b"".join(map(_flat, value))
+    if isinstance(value, dict) and "role" in value:
+        return msgspec.json.encode(value["role"]) + _flat([value.get("content"), value.get("tool_calls")])
+    return b"" if value is None else value.encode() + b"\n" if isinstance(value, str) else msgspec.json.encode(value)
 
 
-def _blocks(dataset: Dataset, row: Row, block_size: int) -> Iterator[tuple[int, float]]:
+def prompt_bytes(content: Content) -> bytes:
+    if content.payload is not None:
+        return _flat([content.payload.get(name) for name in PROMPT_FIELDS])
+    tools = (content.extra or {}).get("tools")
+    return _flat([tools, content.system, content.messages, content.texts, content.query, content.passages])
+
+
+def _text_block_bytes(dataset: Dataset) -> int:
+    """About the 16 tokens of a server's block, and more where a large file would have too many of those."""
+    wanted = 2 * int(dataset.rows["content_size"].sum()) // MOST_BLOCKS
+    return next((size for size in TEXT_BLOCK_BYTES if size >= wanted), TEXT_BLOCK_BYTES[-1])
+
+
+def _blocks(dataset: Dataset, row: Row, block_size: int, text_bytes: int) -> Iterator[tuple[int, float]]:
     """Each block's identity and its tokens."""
     content = dataset.content(row)
     if not content or not content.says_something:
         ids = dataset.hash_ids(row)[: ceil(row.input_tokens / block_size)]
         yield from ((block, min(block_size, row.input_tokens - n * block_size)) for n, block in enumerate(ids))
         return
-    text = _text_of(content)
-    for start in range(0, len(text) - TEXT_BLOCK_BYTES + 1, TEXT_BLOCK_BYTES):
-        yield hash(text[start : start + TEXT_BLOCK_BYTES]), max(0, row.input_tokens) * TEXT_BLOCK_BYTES / len(text)
+    text = prompt_bytes(content)
+    for start in range(0, len(text) - text_bytes + 1, text_bytes):
+        yield hash(text[start : start + text_bytes]), max(0, row.input_tokens) * text_bytes / len(text)
 
 
 def _in_file(dataset: Dataset, block_size: int, entries: range) -> tuple[float, float] | None:
@@ -57,10 +74,11 @@ def _in_file(dataset: Dataset, block_size: int, entries: range) -> tuple[float, 
     seen = set[int]()
     reused = tokens = 0.0
     read = 0
+    text_bytes = _text_block_bytes(dataset)
     for entry in entries:
         row = dataset.row(entry, 0)
         prefix = 0
-        for block, size in _blocks(dataset, row, block_size):
+        for block, size in _blocks(dataset, row, block_size, text_bytes):
             prefix = hash((prefix, block))
             reused += size * (prefix in seen)
             seen.add(prefix)
@@ -104,10 +122,9 @@ class Prefixes(NamedTuple):
         return int((self.ids[:length] == other.ids[:length]).sum())
 
 
-def _text_ids(content: Content) -> NDArray[np.uint64]:
-    text = _text_of(content)
-    words = TEXT_BLOCK_BYTES // 8
-    blocks = np.frombuffer(text, np.uint64, len(text) // TEXT_BLOCK_BYTES * words).reshape(-1, words)
+def _text_ids(text: bytes, block_bytes: int) -> NDArray[np.uint64]:
+    words = block_bytes // 8
+    blocks = np.frombuffer(text, np.uint64, len(text) // block_bytes * words).reshape(-1, words)
     ids: NDArray[np.uint64] = scramble_each(blocks ^ scramble_each(np.arange(words, dtype=np.uint64))).sum(axis=1)
     return ids
 
@@ -130,6 +147,7 @@ class SharedPrefixes:
         self._script = script
         info = workload.dataset
         self._dataset = None if not info or info.pools else dataset
+        self._text_bytes = _text_block_bytes(dataset) if dataset else TEXT_BLOCK_BYTES[0]
         self._is_marked = is_for_each_conversation(workload.cache_bust_at)
 
     def of(self, number: int, turn: int, step: Step, tokens: int, model: int) -> Prefixes | None:
@@ -169,8 +187,9 @@ class SharedPrefixes:
         entries = min(info.conversations, self._workload.entries or info.conversations)
         lap = np.uint64(scramble(0 if self._is_marked and info.graphs else number // entries))
         if content.says_something:
-            ids = _text_ids(content)
-            return ids ^ lap, max(0, row.input_tokens) / (len(ids) + 0.5)  # half a block is left over, on average
+            text = prompt_bytes(content)
+            ids = _text_ids(text, self._text_bytes)
+            return ids ^ lap, max(0, row.input_tokens) * self._text_bytes / max(1, len(text))
         whole = dataset.hash_array(row)[: max(0, row.input_tokens) // info.block_size]
         return whole.astype(np.uint64) ^ lap, info.block_size
 

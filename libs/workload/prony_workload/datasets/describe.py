@@ -69,7 +69,8 @@ def describe(
             "distinct_times": 1 + int(np.count_nonzero(np.diff(times))),
         }
     figures |= session_figures(dataset, info, count_tokens, concurrency)
-    if rows["hash_count"].any() and not info.graphs:
+    has_history = info.history and len(rows) > len(dataset)
+    if rows["hash_count"].any() and not info.graphs and not has_history:
         figures |= _reuse(dataset, info.block_size)
     elif figures["cache"]:
         figures["prefix_reuse"] = figures["cache"]["best_hit_rate"]

@@ -37,6 +37,8 @@ class Header(Versioned):
     """The sessions' times are on one clock."""
     graphs: bool
     """Otherwise a session's requests are the turns of one conversation."""
+    history: bool = False
+    """Requests carry the replies that the server gives: those with `continues`, or each turn after the first."""
 
 
 class Sent(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -49,6 +51,8 @@ class Sent(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     model: Tokens | None = None
     waits: list[tuple[Number, Number, bool]] = []
     parts: list[tuple[Literal["system", "user", "assistant"], Tokens]] = []
+    continues: Number | None = None
+    """The request whose prompt and reply come before this one's `input_tokens`."""
 
 
 class Line(Struct, forbid_unknown_fields=True):
@@ -62,8 +66,8 @@ def _runs(ids: Ids) -> list[tuple[int, int]]:
     return list(zip(ids[starts].tolist(), np.diff(starts, append=len(ids)).tolist(), strict=True))
 
 
-def _sent(request: Request) -> Sent:
-    return Sent(
+def _sent(request: Request, session: Session, header: Header) -> Sent:
+    sent = Sent(
         request.input_tokens,
         None if request.output_tokens < 0 else request.output_tokens,
         None if request.at == NO_TIME else request.at,
@@ -74,12 +78,21 @@ def _sent(request: Request) -> Sent:
         [(wait.step, wait.delay_ns, wait.from_send) for wait in request.waits],
         list(request.parts),  # type: ignore[arg-type]
     )
+    if header.history and request.continues is not None:
+        earlier = session[request.continues]
+        sent.input_tokens = max(0, request.input_tokens - earlier.input_tokens - max(0, earlier.output_tokens))
+        sent.blocks = []
+        sent.continues = request.continues if header.graphs else None
+    return sent
 
 
-def anonymous_lines(sessions: Iterable[Session], info: DatasetInfo, block_size: int) -> Iterator[bytes]:
-    yield encode(Header("prony-trace", VERSION, block_size, info.timed, info.graphs)) + b"\n"
+def anonymous_lines(sessions: Iterable[Session], info: DatasetInfo, block_size: int, history: bool) -> Iterator[bytes]:
+    header = Header("prony-trace", VERSION, block_size, info.timed, info.graphs, history)
+    yield encode(header) + b"\n"
     for session in sessions:
-        yield encode(Line(list(map(_sent, session)))) + b"\n"
+        for request in (session[number] for number in {each.continues for each in session} if number is not None):
+            request.ids = request.ids[: request.input_tokens // block_size]  # without those of its reply
+        yield encode(Line([_sent(request, session, header) for request in session])) + b"\n"
 
 
 def _faults(line: Line, header: Header) -> Iterator[str]:
@@ -90,6 +103,9 @@ def _faults(line: Line, header: Header) -> Iterator[str]:
     for number, sent in enumerate(line.requests):
         if any(step >= number for step, _, _ in sent.waits):
             yield f"request {number} waits for one that is not before it"
+        is_waited_for = any(not from_send for _, _, from_send in sent.waits)
+        if sent.continues is not None and not (header.history and sent.continues < number and is_waited_for):
+            yield f"request {number} continues one that it does not follow"
         if sent.parts and sum(tokens for _, tokens in sent.parts) != sent.input_tokens:
             yield f"the parts of request {number} do not add up to its input_tokens"
         partial = 0 if header.graphs else header.block_size - 1
@@ -105,6 +121,7 @@ def _request(sent: Sent, reading: Reading, place: str) -> Request:
     if reading.graphs:
         request.agent = sent.agent
         request.model = sent.model
+        request.continues = sent.continues
         if sent.input_tokens:
             request.parts = tuple(sent.parts) or (("user", sent.input_tokens),)
         request.delay_ns = reading.delay(sent.delay_ns or 0, place)
@@ -123,6 +140,7 @@ def read_anonymous(reading: Reading) -> Iterator[Session]:
     header = first.read_as(Header, FIX)
     reading.block_size = header.block_size
     reading.graphs = header.graphs
+    reading.history = header.history
     reading.timed = header.timed and reading.source.reads_times
     reading.say(f"prompts are made from blocks of {header.block_size} tokens")
     blocks = 0

@@ -3,28 +3,28 @@
 A text takes the ids of the earlier prompt with which it shares its start, and new ones from there on. Texts are
 compared in small chunks, and each new chunk is counted once. The counts are scaled to the prompt's own length, which
 may have been recorded with another tokenizer.
+
+A reply that a later request repeats is in the server's cache, as the server wrote it. So its ids follow its prompt's.
 """
 
 import re
 from collections.abc import Iterator
-from itertools import accumulate, count
+from itertools import accumulate
 from math import ceil
-from typing import Any
 
 import numpy as np
-from msgspec.json import encode
 
 from prony_common.plan import DatasetInfo
 from prony_workload.datasets.packed import NO_TIME, Content, Dataset, Row
 from prony_workload.datasets.sessions.graph import NO_IDS, Ids, Request, Session
 from prony_workload.datasets.steps import Step, decode_step
 from prony_workload.datasets.values import MAX_TOKENS
+from prony_workload.reuse import prompt_bytes
 from prony_workload.tokenizer import TokenCounter
 
 TEXT_BLOCK_TOKENS = 16
 CHUNK_BYTES = 32
 MAX_CHUNKS = 2_000_000
-PROMPT_FIELDS = ("tools", "system", "instructions", "messages", "input", "inputs", "prompt")
 
 
 def steps_of(dataset: Dataset, info: DatasetInfo, session: int) -> list[tuple[Row, Step]]:
@@ -38,22 +38,6 @@ def steps_of(dataset: Dataset, info: DatasetInfo, session: int) -> list[tuple[Ro
         is_whole = content and (content.messages or content.payload)
         steps.append((row, Step(continues=turn - 1 if turn and info.history and not is_whole else None)))
     return steps
-
-
-def _flat(value: Any) -> bytes:
-    """In which a longer list begins with a shorter one."""
-    if isinstance(value, list):
-        return b"".join(map(_flat, value))
-    if isinstance(value, dict) and "role" in value:
-        return encode(value["role"]) + _flat([value.get("content"), value.get("tool_calls")])
-    return b"" if value is None else value.encode() + b"\n" if isinstance(value, str) else encode(value)
-
-
-def _text(content: Content, opens: bool) -> bytes:
-    if content.payload is not None:
-        return _flat([content.payload.get(name) for name in PROMPT_FIELDS])
-    tools = (content.extra or {}).get("tools") if opens else None
-    return _flat([tools, content.system, content.messages, content.texts, content.query, content.passages])
 
 
 class Blocks:
@@ -70,12 +54,12 @@ class Blocks:
         times = rows["at"][rows["at"] != NO_TIME]
         self._origin = int(times.min()) if len(times) else 0
         self.id_count = 0
+        self.prompt_blocks = 0
         self._recorded = self._distinct_ids(rows)
         self._numbers = np.full(len(self._recorded), -1)
         size = max(CHUNK_BYTES, int(rows["content_size"].sum()) // MAX_CHUNKS)
         self._chunk = re.compile(rb".{1,%d}\S{0,%d}" % (size, CHUNK_BYTES), re.DOTALL)  # it ends with a word
         self._prefixes: dict[int, tuple[Ids, float]] = {}  # a prompt that begins so, and the tokens up to there
-        self._unique = count()
 
     def _distinct_ids(self, rows: np.ndarray) -> Ids:
         with_ids = rows[rows["hash_count"] > 0]
@@ -114,35 +98,54 @@ class Blocks:
             self._prefixes[key] = ids, shared + (tokens - shared) * end / max(1, ends[-1])
         return ids
 
-    def _unknown_text(self, tokens: int) -> bytes:
-        """Stands for a reply, or for a prompt that was given as a length."""
-        return b"\0%d" % next(self._unique) + b" the" * (tokens - 1) + b"\n" if tokens > 0 else b""
+    def _own_ids(self, row: Row, is_continued: bool) -> Ids:
+        content = self._dataset.content(row) or Content()
+        if content.says_something:
+            return self._ids_of_text(prompt_bytes(content), max(0, row.input_tokens))
+        if row.hash_count:
+            return self._renumbered(row)
+        return self._extended(NO_IDS, 0, max(0, row.input_tokens)) if is_continued else NO_IDS
+
+    def _extended(self, ids: Ids, tokens: int, to_tokens: int) -> Ids:
+        """The whole blocks of `tokens`, and new ones after them."""
+        whole = ids[: tokens // self.block_size]
+        return np.concatenate([whole, self._fresh(to_tokens // self.block_size - len(whole))])
 
     def _session(self, number: int) -> Session:
         steps = steps_of(self._dataset, self._info, number)
         last_uses = {step.continues: turn for turn, (_, step) in enumerate(steps)}
-        histories: dict[int | None, tuple[bytes, int]] = {}
+        histories: dict[int, tuple[Ids, int]] = {}
         session = []
         for turn, (row, step) in enumerate(steps):
-            content = self._dataset.content(row) or Content()
-            text, tokens = histories.get(step.continues, (b"", 0))
-            if last_uses[step.continues] == turn:
-                histories.pop(step.continues, None)
-            tokens = min(tokens + max(0, row.input_tokens), MAX_TOKENS)
+            tokens = max(0, row.input_tokens)
+            if step.continues is None:
+                ids = self._own_ids(row, turn in last_uses)
+            else:
+                earlier, history = histories[step.continues]
+                if last_uses[step.continues] == turn:
+                    del histories[step.continues]
+                tokens = min(history + tokens, MAX_TOKENS)
+                ids = self._extended(earlier, history, tokens)
+            self.prompt_blocks += len(ids)
+            if turn in last_uses:
+                with_reply = min(tokens + max(0, row.output_tokens), MAX_TOKENS)
+                ids = self._extended(ids, tokens, with_reply)
+                histories[turn] = ids, with_reply
             at = row.at if row.at == NO_TIME else row.at - self._origin
-            request = Request(tokens, row.output_tokens, at, NO_IDS, None, step.agent, list(step.waits), step.delay_ns)
+            request = Request(tokens, row.output_tokens, at, ids, None, step.agent, list(step.waits), step.delay_ns)
+            request.continues = step.continues
             request.model = step.model
             request.parts = step.parts
             request.row_delay = row.delay
-            if row.hash_count and not content.says_something:
-                request.ids = self._renumbered(row)
-            elif content.says_something or text or turn in last_uses:
-                text += _text(content, not text) if content.says_something else self._unknown_text(row.input_tokens)
-                request.ids = self._ids_of_text(text, tokens)
-            if turn in last_uses:
-                histories[turn] = text + self._unknown_text(row.output_tokens), tokens + max(0, row.output_tokens)
             session.append(request)
         return session
+
+    def keeps_history(self) -> bool:
+        """Whether a trace can say which requests carry the server's own replies. In plain turns, all or none do."""
+        if not self._info.history or self._info.graphs:
+            return self._info.history
+        later = (step for number in self._sessions for _, step in steps_of(self._dataset, self._info, number)[1:])
+        return {step.continues is not None for step in later} == {True}
 
     def __iter__(self) -> Iterator[Session]:
         return map(self._session, self._sessions)

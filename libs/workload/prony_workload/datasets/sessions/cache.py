@@ -90,14 +90,14 @@ def _figures(dataset: Dataset, blocks: Blocks, concurrency: int | None) -> dict[
             needed = max(needed, int(found[-1]) * size)
     shares = (served / max(1, int(dataset.rows["input_tokens"].sum()))).tolist()
     count = int(sizes.searchsorted(needed)) + 1
-    all_blocks = int(dataset.rows["hash_count"].sum())
+    all_blocks = blocks.prompt_blocks
     return {
         "requests": len(dataset.rows),
         "block_size": size,
         "blocks": all_blocks,
         "distinct_blocks": blocks.id_count,
         "reused_blocks": reused_blocks,
-        "ideal_reuse": reused_blocks / all_blocks,
+        "ideal_reuse": reused_blocks / max(1, all_blocks),
         "concurrency": concurrency and min(concurrency, len(dataset)),
         "best_hit_rate": shares[-1],
         "tokens_for_best": needed,

@@ -119,5 +119,6 @@ def read_dag(reading: Reading) -> Iterator[Session]:
     file = DagFile(reading.documents())
     roots = file.roots(reading.source.sessions.entries)
     unfolder = _Unfolder(reading, file)
+    reading.history = True
     reading.say("a session is a conversation that no other starts, with all that it starts")
     return map(unfolder.session, roots)

@@ -129,7 +129,7 @@ def pack_sessions(
         format=name,
         conversations=sessions,
         requests=facts.rows,
-        history=name == "dag",
+        history=reading.history,
         timed=reading.timed,
         block_size=reading.block_size,
         graphs=reading.graphs,

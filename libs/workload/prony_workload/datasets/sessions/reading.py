@@ -24,6 +24,7 @@ class Reading:
     block_size: int = 64
     timed: bool = False
     graphs: bool = True
+    history: bool = False
     details: dict[str, None] = field(default_factory=dict)
     """For the line on how the input was read."""
 
