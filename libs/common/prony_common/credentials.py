@@ -6,16 +6,20 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-from prony_common.body_secrets import path_of, with_secrets
+from msgspec.structs import replace
+
+from prony_common.body_secrets import path_of, secrets_in_request, with_secrets
 from prony_common.errors import PronyError
 from prony_common.escapes import REDACTED as REDACTED
 from prony_common.escapes import SHORTEST_SECRET as SHORTEST_SECRET
 from prony_common.escapes import EscapedSecret, despite_colours
 from prony_common.masking import Masker
-from prony_common.plan import Secret, SecretPlace
+from prony_common.plan import Endpoint, Secret, SecretPlace
+from prony_common.template_secrets import MARK, unescaped, whole_template
 
 API_KEY = Secret("api-key", "", "PRONY_API_KEY")
 URL_QUERY = Secret("query", "", "PRONY_URL_QUERY")
@@ -31,13 +35,16 @@ def header_secret(name: str) -> Secret:
 
 def body_secret(name: str) -> Secret:
     words = "_".join(map(str, path_of(name)))
-    return Secret("body", name, "PRONY_EXTRA_" + re.sub(r"\W", "_", words.upper()))
+    return Secret("body", name, "PRONY_EXTRA_" + re.sub(r"\W", "_", words.upper().strip("<>")))
 
 
 def _parts(secret: Secret, value: str) -> Iterator[str]:
     """What a server may repeat of it."""
     yield value
     if secret.place == "body":
+        if MARK.fullmatch(secret.name):
+            value = unescaped(value)
+            yield from (part.strip() for part in re.split(r"\{\{.*?\}\}", value))
         masker = Masker()
         masker.learn(value)
         yield from masker.known
@@ -72,8 +79,11 @@ class Credentials:
         self.api_key = self._value_at("api-key")
         self.query = self._value_at("query")
         self.proxy_login = self._value_at("proxy")
-        self._body = {secret.name: value for secret, value in self.values.items() if secret.place == "body"}
+        in_body = {secret.name: value for secret, value in self.values.items() if secret.place == "body"}
+        self._in_template = {name: value for name, value in in_body.items() if MARK.fullmatch(name)}
+        self._body = {name: value for name, value in in_body.items() if name not in self._in_template}
         self._body_keys = {step for name in self._body for step in path_of(name)}
+        self._with_more = lru_cache(64)(self._and)
         parts = {part for secret in private for part in _parts(secret, self.values[secret])}
         hidden = {part for part in parts if len(part) >= SHORTEST_SECRET}
         sure = [self.values[secret] for secret in private if _is_surely_secret(secret)]
@@ -89,6 +99,29 @@ class Credentials:
     def fill_in(self, extra: Mapping[str, Any]) -> dict[str, Any]:
         """The plan's extra inputs, with their secrets."""
         return with_secrets(extra, self._body)
+
+    def complete(self, endpoint: Endpoint) -> Endpoint:
+        """The plan's endpoint, with the secrets of its template."""
+        if not endpoint.template or not self._in_template:
+            return endpoint
+        body = whole_template(endpoint.template.body, self._in_template)
+        return replace(endpoint, template=replace(endpoint.template, body=body))
+
+    def _and(self, found: tuple[tuple[str, str], ...]) -> "Credentials":
+        environment = {secret.variable: value for secret, value in self.values.items()}
+        more = {Secret("body", name, f"row {number}"): value for number, (name, value) in enumerate(found)}
+        environment |= {secret.variable: value for secret, value in more.items()}
+        return Credentials([*self.values, *more], environment)
+
+    def with_those_in(self, body: bytes) -> "Credentials":
+        """For what is stored of one request, whose row in a file may have brought secrets of its own."""
+        try:
+            request = json.loads(body)
+        except (ValueError, RecursionError):
+            return self
+        found = secrets_in_request(request) if isinstance(request, dict) else {}
+        unknown = tuple(item for item in found.items() if self._body.get(item[0]) != item[1])
+        return self._with_more(unknown) if unknown else self
 
     def _redact(self, text: str) -> str:
         for secret in self._hidden:

@@ -57,7 +57,8 @@ class Examiner:
         client = self._clients[number % len(self._clients)]
         [model] = random.Random(self._salt + number).choices(endpoint.models, endpoint.model_weights)
         extra = extra_inputs(endpoint, client.credentials)
-        body = canaries.body_of(self._code(number), self._settings, endpoint, model, extra)
+        whole = client.credentials.complete(endpoint)
+        body = canaries.body_of(self._code(number), self._settings, whole, model, extra)
         reply = api_of(endpoint).reply()
 
         def is_over(piece: bytes) -> bool:

@@ -48,7 +48,7 @@ class Tried(NamedTuple):
 
 def try_request(client: Client, endpoint: Endpoint, model: str, prompt: str, limit: int, read: int) -> Tried:
     """Sends a request like those of the load, and hangs up after `read` tokens."""
-    api = api_of(endpoint)
+    api = api_of(client.credentials.complete(endpoint))
     turn = Content([prompt], query="hello", passages=[prompt])
     if api.needs:
         add_sample(turn, api.needs)

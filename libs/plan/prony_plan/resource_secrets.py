@@ -1,11 +1,13 @@
 """A resource is readable by many, so no secret may be in it: the pods take each from a Secret."""
 
+import json
 import re
 from urllib.parse import parse_qsl
 
 from prony_common.body_secrets import secrets_in
 from prony_common.credentials import SECRET_HEADER, SECRET_QUERY
 from prony_common.errors import UsageError
+from prony_common.template_secrets import split_template
 from prony_kube.names import Json
 from prony_kube.resources import PodTemplate
 from prony_plan.endpoint import split_url
@@ -52,6 +54,10 @@ def strip_secrets(benchmark: Json, template: PodTemplate) -> None:
         del endpoint["proxy"]
     _refuse_export_logins(benchmark)
     others = [url for key in ("serverMetrics", "gpuTelemetry") for url in benchmark.get(key, {}).get("urls", [])]
+    templates = endpoint.get("template", {}).get("body"), endpoint.get("extra", {}).get("payload_template")
+    if any(split_template(each if isinstance(each, str) else json.dumps(each))[1] for each in templates):
+        cause = "A secret in the payload template would be stored in the resource."
+        raise UsageError(cause, "On Kubernetes, send it in a header instead.")
     hidden = list(secrets_in(endpoint.get("extra", {})))
     if hidden or any(_has_secret(url) for url in others if "{{" not in url and re.search("[@?]", url)):
         what = f"The extra input {hidden[0]}" if hidden else "A metrics URL's password or key"

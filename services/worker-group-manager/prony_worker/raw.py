@@ -40,6 +40,8 @@ def raw_line(
     failure: Failure | None,
     secrets: Credentials,
 ) -> bytes:
+    payload = as_json(exchange.request.body)
+    secrets = secrets.with_those_in(payload)
     headers = public_headers(exchange, destination, secrets)
     conversation = exchange.conversation
     line: dict[str, object] = {
@@ -49,7 +51,7 @@ def raw_line(
             "phase_index": conversation.phase,
             "x_request_id": headers.get("X-Request-ID"),
         },
-        "payload": msgspec.Raw(as_json(exchange.request.body)),
+        "payload": msgspec.Raw(payload),
         "request_headers": headers,
         "status": exchange.status or None,
         "start_perf_ns": exchange.sent,
