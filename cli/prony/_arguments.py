@@ -33,18 +33,28 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             f"prony {command}", f"prony {command} {usage}", description, formatter_class=_Help, allow_abbrev=False
         )
-        self.refused: set[str] = set()
-        """Flags that are parsed only to be refused later, with a better message."""
+        self.refused: dict[str, str] = {}
+        """Flags that are parsed only to be refused later, each with the feature that Prony lacks."""
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')}.", f"See {self.prog} --help.")
 
+    def _no_such_flags(self, unknown: list[str], arguments: list[str]) -> UsageError:
+        known = self._option_string_actions.keys() - self.refused.keys()
+        cause = f"{self.prog} has no flag {', '.join(unknown)}."
+        fixes = [nearest(unknown[0], known, f"See {self.prog} --help.")]
+        if unknown[1:] and fixes[0].endswith("?"):
+            fixes = [f"{fixes[0][:-1]} for {unknown[0]}?"]
+        flags = (word.partition("=")[0] for word in arguments)
+        if lacking := {flag: self.refused[flag] for flag in flags if flag in self.refused}:
+            listed = "; ".join(f"{feature} ({flag})" for flag, feature in lacking.items())
+            fixes.append(f"Also leave out what Prony lacks: {listed}.")
+        return UsageError(cause, " ".join(fixes))
+
     def read(self, arguments: list[str]) -> argparse.Namespace:
         parsed, rest = self.parse_known_args(arguments)
         if unknown := list(dict.fromkeys(word.partition("=")[0] for word in rest if word.startswith("-"))):
-            fix = nearest(unknown[0], self._option_string_actions.keys() - self.refused, f"See {self.prog} --help.")
-            unknown += [word for word in arguments if word in self.refused]
-            raise UsageError(f"{self.prog} has no flag {', '.join(unknown)}.", fix)
+            raise self._no_such_flags(unknown, arguments)
         if rest:  # not shown, since it may be half of an unquoted secret
             raise UsageError("A value has no flag before it.", "Add its flag, or quote a value that has spaces.")
         return parsed

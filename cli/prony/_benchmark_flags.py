@@ -47,7 +47,7 @@ def add_flag(group: argparse._ActionsContainer, flag: Flag, shown: bool = True) 
 
 
 def add_benchmark_flags(parser: Parser, command: str, show_all: bool, outputs: tuple[str, ...] = OUTPUTS) -> None:
-    parser.refused = set(LACKING_FLAGS)
+    parser.refused = {flag: lacking.feature for flag, lacking in LACKING_FLAGS.items()}
     parser.add_argument("--help-all", action="help", help="Show every flag.")
     for title, flags in flag_groups(command).items():
         group = parser.add_argument_group(title)
@@ -76,11 +76,20 @@ def refuse_pasted_flags(arguments: list[str]) -> None:
             raise UsageError("A value begins with a curly quote.", "Type it again with ' or \".")
 
 
+def _with_model_flag(arguments: list[str]) -> list[str]:
+    """Earlier releases of AIPerf take the model as the first word, with no flag."""
+    has_flag = any(word.partition("=")[0] in ("-m", "--model", "--model-names") for word in arguments)
+    is_model = arguments and re.fullmatch(r"\w[\w.-]*/[\w.-]+", arguments[0]) and not has_flag
+    if is_model and not arguments[0].endswith((".yaml", ".yml", ".json", ".jsonl", ".csv", ".txt", "/v1")):
+        return ["--model", *arguments]
+    return arguments
+
+
 def read_benchmark(command: str, arguments: list[str]) -> tuple[Benchmark, str | None]:
     """Also the form of output that was asked for."""
     refuse_pasted_flags(arguments)
     parser = Parser(command, *PURPOSES[command])
     add_benchmark_flags(parser, command, "--help-all" in arguments)
-    parsed = parser.read(arguments)
+    parsed = parser.read(_with_model_flag(arguments))
     with suggesting_a_search(arguments):
         return benchmark_from_flags(command, given_flags(parsed, flags_of(command))), parsed.output

@@ -67,3 +67,12 @@ def test_a_signal_ends_an_export_that_hangs(mock, spawn, tmp_path, number, load,
     assert process.returncode == exit_code and "Traceback" not in errors
     assert number == signal.SIGKILL or "it was interrupted. The results are kept." in errors
     assert summary_in(tmp_path / "concurrency_1" if "," in load else tmp_path)["outcome"]["status"] == "passed"
+
+
+def test_an_otlp_failure_is_said_without_the_exporters_retries(benchmark):
+    with receiving(503) as server:
+        busy = benchmark(f"--otel-url {server.address}", OTEL_EXPORTER_OTLP_TIMEOUT="3")
+    closed = benchmark(f"--otel-url {server.address}", OTEL_EXPORTER_OTLP_TIMEOUT="3")
+    assert "did not take the metrics: it answered" in busy.stderr
+    assert "did not take the metrics: Connection refused." in closed.stderr
+    assert not any(word in busy.stderr + closed.stderr for word in ("retrying", "Transient", "ConnectionPool"))

@@ -372,7 +372,7 @@ BAD_FILES = [
     ("a.json", b'{"tput_per_gpu": 1}', "InferenceX"),
     ("a.json", b'{"input_config": {}}', "need no import"),
     ("a.csv", b"a,b\n1,2", "Give the JSON file"),
-    ("a.json", b"\x80\x81", "not UTF-8"),
+    ("a.json", b"\x80\x81", "not text in UTF-8"),
     ("a.json", LINE[:-40].encode(), "cut off or damaged in line 1"),
     ("a.jsonl", f"{LINE}\n{LINE[:-40]}".encode(), "Remove the run that begins in line 2"),
     ("a.jsonl", f"{LINE}\n{{}}".encode(), "Line 2 of"),
@@ -448,3 +448,24 @@ def test_published_results_have_their_known_figures(tmp_path):
     tags = {"ttft": "time_to_first_token", "gap": "inter_chunk_latency", "tpot": "inter_token_latency"}
     for name, tag in (tags | {"e2e": "request_latency"}).items():
         assert [summary[tag][each] for each in ("avg", "p50", "p95", "p99")] == about([*known[f"{name}_ms"].values()])
+
+
+def test_a_schedule_delay_is_mapped_or_named(take):
+    lateness = take(STAGE)["credit_to_start_latency"]
+    assert lateness["avg"] == near(1000 * STAGE["load_summary"]["schedule_delay"]["mean"])
+    closed = take(STAGE | {"load_summary": STAGE["load_summary"] | {"concurrency": 4}}, name="closed")
+    assert "credit_to_start_latency" not in closed and "schedule_delay is left out" in json.dumps(closed)
+
+
+def test_summaries_alone_give_no_intervals(take, tmp_path):
+    take(PLAIN, name="a")
+    take(PLAIN, name="b")
+    assert "spread between" not in output_of("compare", tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_result_in_any_encoding(tmp_path, encoding):
+    (tmp_path / "a.json").write_text(json.dumps(PLAIN | {"model_id": "modèle"}, ensure_ascii=False), encoding)
+    assert (
+        imported(tmp_path / "out", tmp_path / "a.json")["out"]["input_config"]["models"]["items"][0]["name"] == "modèle"
+    )

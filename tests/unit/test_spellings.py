@@ -233,7 +233,51 @@ def test_an_endless_rate_is_no_rate(checked, line, slots):
 
 
 def test_every_unknown_flag_is_named(checked):
-    assert "no flag --steady, --wavy, --accuracy-verbose." in refusal(checked, "--steady 1 --accuracy-verbose --wavy")
+    assert refusal(checked, "--concurency 1 --accuracy-tasks=a --wavy") == (
+        "prony profile has no flag --concurency, --wavy. Did you mean --concurrency for --concurency? "
+        "Also leave out what Prony lacks: accuracy benchmarks (--accuracy-tasks)."
+    )
+
+
+@pytest.mark.parametrize("rate", ["600/min", "600rpm", "'600 per minute'", "36k/h", "10/s", "10QPS", "'10 req/s'"])
+def test_a_rate_may_name_its_time(checked, rate):
+    assert checked(f"--request-rate {rate}").phases[0].config.rate == 10
+
+
+@pytest.mark.parametrize("rate", ["600/fortnight", "0/min", "/min"])
+def test_a_rate_that_is_not_understood_is_refused(checked, rate):
+    assert "--request-rate" in refusal(checked, f"--request-rate {rate}")
+
+
+def test_spellings_of_other_releases(checked):
+    run = checked("org/model --input-tokens-mean 70 --input-tokens-stddev 2 --osl-mean 9")
+    assert (run.endpoint.models, run.draft.isl.mean, run.draft.isl.stddev, run.draft.osl.mean) == (
+        ["org/model"],
+        70,
+        2,
+        9,
+    )
+    for line in ("configs/run.yaml", "localhost:8000/v1", "localhost/v1", "org/model -m other"):
+        assert "no flag before it" in refusal(checked, line)
+
+
+def test_an_ignored_flag_has_its_own_reason(checked):
+    notes = " ".join(checked("--allow-dataset-wrap --tokenizer-trust-remote-code").notes)
+    assert "repeated gets new text" in notes and "no tokenizer's code" in notes and "internals" not in notes
+    assert "--isl has no effect" in " ".join(checked("--input-file /dev/null --custom-dataset-type text --isl 1").notes)
+
+
+def test_a_file_of_rates_is_read_once(tmp_path):
+    (path := tmp_path / "rates.json").write_text('[{"time_s": 0, "qps": 5}, {"time_s": 9, "qps": 7}]')
+    raw = read_benchmark("profile", ["--request-rate-series", str(path)])[0].raw
+    path.unlink()
+    assert raw.unrendered() == raw.settings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_system_prompt_in_any_encoding(checked, encoding):
+    Path("system.txt").write_bytes("Ça coûte\r\n5 €".encode(encoding))
+    assert checked("--system-prompt-file system.txt").draft.system_prompt == "Ça coûte\n5 €"
 
 
 def test_a_query_in_a_path_is_not_in_the_stored_command(checked):

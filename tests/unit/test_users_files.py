@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prony_common.errors import UsageError
-from prony_workload.datasets import layouts, tables
+from prony_workload.datasets import tables
 from support.inputs import assistant, lines, read, user
 
 T0 = "2025-03-04T10:00:00Z"
@@ -461,7 +461,7 @@ def test_any_unicode_text_comes_back_unchanged(tmp_path_factory, text, encoding)
 
 @pytest.mark.parametrize("size", range(40, 46))
 def test_the_sample_for_the_encoding_may_end_inside_a_character(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(layouts, "SAMPLE_BYTES", size)
+    monkeypatch.setattr("prony_common.text.SAMPLE_BYTES", size)
     assert read(tmp_path, "a.txt", "雨が降る\n" * 9)[0] == [(None, "雨が降る", None)] * 9
 
 

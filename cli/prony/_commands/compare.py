@@ -33,7 +33,7 @@ def _check_facts(checks: list[GateCheck]) -> Iterator[tuple[str, str]]:
 def _facts(pair: Pair, confidence: float) -> list[tuple[str, str]]:
     method = f"{confidence:.0%} for all rows together, from the spread between {pair.method}"
     return [
-        ("Intervals", method),
+        ("Intervals", method if pair.method else "none: they need a record of each request, or repeats"),
         *(("" if number else "Server", text) for number, text in enumerate(pair.server_changes)),
         *(("Warning", text) for text in pair.warnings),
         *_check_facts(pair.checks),

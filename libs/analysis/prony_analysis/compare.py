@@ -111,6 +111,13 @@ def _answer(
     return f"{gate} {figures}" if is_worse or is_better else gate
 
 
+def _method(base: Side, new: Side) -> str:
+    """What the intervals come from. It is empty if a side has only a summary."""
+    if not all(side.is_repeated or side.requests for side in (base, new)):
+        return ""
+    return " and ".join(dict.fromkeys("repeats" if side.is_repeated else "requests" for side in (base, new)))
+
+
 def compare_pair(
     base: Side,
     new: Side,
@@ -146,7 +153,7 @@ def compare_pair(
     return Pair(
         base=base.label,
         new=new.label,
-        method=" and ".join(dict.fromkeys("repeats" if side.is_repeated else "requests" for side in (base, new))),
+        method=_method(base, new),
         changes=changes,
         checks=checks,
         warnings=_warnings(base, new, metrics, survivors),

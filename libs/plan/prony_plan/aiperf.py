@@ -90,6 +90,11 @@ WITHOUT_EFFECT = {
     **dict.fromkeys(_each("runtime.", "service_run_type workers_min").split(), INTERNAL),
 }
 """Keys that change nothing that is measured, each with the end of its note."""
+FLAGS_WITHOUT_EFFECT = {
+    "--allow-dataset-wrap": WITHOUT_EFFECT["dataset.synthesis.allow_dataset_wrap"],
+    "--tokenizer-trust-remote-code": WITHOUT_EFFECT["tokenizer.trust_remote_code"],
+}
+"""The other ignored flags are INTERNAL."""
 
 
 class NotInProny(UsageError):

@@ -13,6 +13,7 @@ from prony_common.body_secrets import secrets_in, without_secrets
 from prony_common.credentials import API_KEY, PROXY_LOGIN, URL_QUERY, body_secret, header_secret
 from prony_common.errors import PronyError, UsageError
 from prony_common.plan import Endpoint, Secret, Template
+from prony_common.text import text_in
 from prony_plan.azure import DEPLOYMENT
 from prony_plan.options import Options
 from prony_plan.schema import shared_fields
@@ -69,14 +70,13 @@ def request_path(base: str, path: str) -> str:
 
 def read_text(path: Path, name: str) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_TEXT_BYTES + 1)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8")
-        raise UsageError(f"{name}: cannot read {path}: {reason}.", "Check the file.") from None
-    if len(text.encode()) > MAX_TEXT_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{name}: cannot read {path}: {error.strerror}.", "Check the file.") from None
+    if len(data) > MAX_TEXT_BYTES:
         raise UsageError(f"{name}: {path} is over {MAX_TEXT_BYTES >> 10} KiB.", "Put long texts in an --input-file.")
-    return text
+    return text_in(data, f"{name}: {path}")
 
 
 def _ca_certificates(options: Options) -> str | None:
@@ -85,7 +85,7 @@ def _ca_certificates(options: Options) -> str | None:
     name = options.name("endpoint.ca_cert")
     path = options.host.file(options.config.endpoint.ca_cert, name)
     try:
-        certificates = "\n".join(CERTIFICATE.findall(path.read_text(errors="replace")))
+        certificates = "\n".join(CERTIFICATE.findall(text_in(path.read_bytes(), f"{name}: {path}")))
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificates)
     except (ssl.SSLError, ValueError):
         raise UsageError(f"{name}: {path} holds no valid certificate.", "Give the CA's certificate as PEM.") from None

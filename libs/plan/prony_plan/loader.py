@@ -10,7 +10,7 @@ from typing import Any
 from prony_common.errors import NotOffered, UsageError
 from prony_common.masking import is_secret
 from prony_common.submitting import BenchmarkKind
-from prony_plan.aiperf import INTERNAL, LACKING_FLAGS
+from prony_plan.aiperf import FLAGS_WITHOUT_EFFECT, INTERNAL, LACKING_FLAGS
 from prony_plan.expressions import computed, names_for, render, sections_of
 from prony_plan.flags import CONFIG_FLAGS, FlagValues, refuse_contradictions
 from prony_plan.host import Host
@@ -80,23 +80,6 @@ def flag_settings(flags: FlagValues) -> list[Setting]:
     return [Setting(flag.path, LACKING_FLAGS.get(flag.name, value), flag.name) for flag, value in flags.items()]
 
 
-def _on_this_host(setting: Setting, host: Host) -> Setting:
-    """~ is the home folder, as in a shell. A file of rates is read now, so that its points can go to a cluster."""
-    path, value, name = setting
-    is_series = as_profiling(path) in ("profiling.rate_series", "warmup.rate_series")
-    value = rate_series(value) if is_series else value
-    if not isinstance(value, str) or "{{" in value:
-        return setting
-    if as_profiling(path) in FILE_PATHS and not host.restricted:
-        value = os.path.expanduser(value)  # noqa: PTH111
-    if is_series:
-        documents = load_documents(host.file(value, name), f"Check the path after {name}.")
-        value = rate_series(documents[0] if documents else [])
-        if not isinstance(value, list):
-            raise UsageError(f"{name}: the file holds no list of points.", 'Write [{"time_s": 0, "qps": 5}, …].')
-    return Setting(path, value, name)
-
-
 class RawConfig:
     """What a document and the flags say, before it is typed. A list where a number belongs still stands for a sweep."""
 
@@ -105,6 +88,7 @@ class RawConfig:
         self.host = host
         self._document = document
         self._source = source
+        self._series: dict[str, list[Any]] = {}
         self._overrides = list(overrides)
         variables = document.get("variables") if isinstance(document, dict) else None
         self.written_variables: dict[str, Any] = variables if isinstance(variables, dict) else {}
@@ -127,11 +111,32 @@ class RawConfig:
             if first_names.setdefault(path, name) != name:
                 cause = f"{self._source} sets the same thing twice, as {first_names[path]} and {name}."
                 raise UsageError(cause, "Keep only one.")
-        return Reading([_on_this_host(each, self.host) for each in settings], notes)
+        return Reading([self._on_this_host(each) for each in settings], notes)
+
+    def _on_this_host(self, setting: Setting) -> Setting:
+        """~ is the home folder, as in a shell. A file of rates is read now, so that its points can go to a cluster."""
+        path, value, name = setting
+        is_series = as_profiling(path) in ("profiling.rate_series", "warmup.rate_series")
+        value = rate_series(value) if is_series else value
+        if not isinstance(value, str) or "{{" in value:
+            return setting
+        if as_profiling(path) in FILE_PATHS and not self.host.restricted:
+            value = os.path.expanduser(value)  # noqa: PTH111
+        return Setting(path, self._points_in(value, name) if is_series else value, name)
+
+    def _points_in(self, file: str, name: str) -> list[Any]:
+        """Read once: every point of a sweep gets the same rates, and a pipe can be read only once."""
+        if file not in self._series:
+            documents = load_documents(self.host.file(file, name), f"Check the path after {name}.")
+            points = rate_series(documents[0] if documents else [])
+            if not isinstance(points, list):
+                raise UsageError(f"{name}: the file holds no list of points.", 'Write [{"time_s": 0, "qps": 5}, …].')
+            self._series[file] = points
+        return self._series[file]
 
     def unrendered(self) -> list[Setting]:
         """With each {{ expression }} left as it is."""
-        return [_on_this_host(each, self.host) for each in read_settings(self._document, self._overrides).settings]
+        return [self._on_this_host(each) for each in read_settings(self._document, self._overrides).settings]
 
     def sections(self, *prefixes: str) -> Config:
         """Only some of the settings, so that lists elsewhere do no harm."""
@@ -140,7 +145,7 @@ class RawConfig:
     def options(self, overrides: Sequence[Setting] = ()) -> Options:
         """An override whose path begins with `variables.` changes one of the document's variables."""
         changed = {path.partition(".")[2]: value for path, value, _ in overrides if path.startswith("variables.")}
-        others = [_on_this_host(each, self.host) for each in overrides if not each.path.startswith("variables.")]
+        others = [self._on_this_host(each) for each in overrides if not each.path.startswith("variables.")]
         variables = self._computed(changed) if changed else self.variables
         options = options_of([*(self._read(variables).settings if changed else self.settings), *others], self.host)
         options.variables = variables
@@ -169,7 +174,7 @@ def split_flags(flags: FlagValues) -> tuple[FlagValues, Launch, list[str]]:
     of_launch = [each for each in flag_settings(flags) if each.path.startswith("launch.")]
     relative = [each._replace(path=each.path.removeprefix("launch.")) for each in of_launch]
     launch = typed_section(relative, Launch, "launch.")[0]
-    notes = [f"{flag.name} {INTERNAL}" for flag in flags if not flag.path]
+    notes = [f"{flag.name} {FLAGS_WITHOUT_EFFECT.get(flag.name, INTERNAL)}" for flag in flags if not flag.path]
     of_config = {flag: value for flag, value in flags.items() if flag.path and not flag.path.startswith("launch.")}
     return of_config, launch, notes
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from prony_common.errors import UsageError
 from prony_plan.flags import CONFIG_FLAGS, flag_name
 from prony_plan.host import Host
+from prony_plan.pace import rate_of
 from prony_plan.presets import with_preset
 from prony_plan.scenario import apply_scenario
 from prony_plan.schema import CHOICES, FIELDS, PHASE_KINDS, Config
@@ -159,9 +160,8 @@ def _drop_idle_settings(phase: PhaseOptions, notes: list[str]) -> None:
         config.rate = config.smoothness = None
         config.type = "concurrency"
         notes.append(f"{phase.name('rate')} is inf, so this runs at a concurrency of {config.concurrency:,}.")
-    has_pace = config.rate or config.user_rate or config.rate_series
     has_pattern = config.type in ("poisson", "constant", "gamma") and phase.name("type").startswith("--")
-    if config.kind == "profiling" and has_pattern and not has_pace:
+    if config.kind == "profiling" and has_pattern and not rate_of(config):
         notes.append(f"The arrival pattern {config.type} has no effect without --request-rate.")
         config.type = None
     lanes = [name for key, name in phase.names.items() if key.startswith(("trajectory_", "burst_", "agentic_"))]

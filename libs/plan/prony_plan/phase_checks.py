@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from prony_common.errors import UsageError
 from prony_plan.options import Options, PhaseOptions
+from prony_plan.pace import is_paced, rate_of, series_of, wants_replay
 from prony_plan.settings.base import MAX_REQUESTS
 from prony_plan.settings.load import PhaseConfig
 
@@ -13,21 +14,6 @@ SMOOTHNESS = {"poisson": 1.0, "constant": None, "gamma": 1.0}
 
 def has_end(config: PhaseConfig) -> bool:
     return bool(config.requests or config.sessions or config.duration)
-
-
-def wants_replay(config: PhaseConfig) -> bool:
-    offsets = config.start_offset is not None or config.end_offset is not None or config.auto_offset
-    return bool(config.fixed_schedule or config.type == "fixed_schedule" or offsets)
-
-
-def series_of(config: PhaseConfig) -> list[tuple[float, float]]:
-    points = config.rate_series if isinstance(config.rate_series, list) else []
-    return [(point.time_s, point.qps) for point in points]
-
-
-def rate_of(config: PhaseConfig) -> float | None:
-    """The highest, if it changes."""
-    return config.rate or config.user_rate or max((rate for _, rate in series_of(config)), default=None)
 
 
 def latest_start(config: PhaseConfig, default: float) -> float:
@@ -79,10 +65,9 @@ def _problems(phase: PhaseOptions) -> Iterator[tuple[str, str]]:
         yield f"{name('cancellation.delay')} needs a rate.", f"Add {name('cancellation.rate')}."
     if (config.trajectory_start_min_ratio or 0) > latest_start(config, 1):
         yield f"{name('trajectory_start_min_ratio')} is above the highest ratio.", "Swap them."
-    is_paced = rate_of(config) or wants_replay(config)
-    if is_paced and config.timing_mode == "agentic_replay":
+    if is_paced(config) and config.timing_mode == "agentic_replay":
         yield f"{name('timing_mode')} takes a concurrency.", "Leave out the rate or the fixed schedule."
-    if is_paced and "system_idle_gap_cap_seconds" in phase.names:
+    if is_paced(config) and "system_idle_gap_cap_seconds" in phase.names:
         yield f"{name('system_idle_gap_cap_seconds')} takes a concurrency.", "Leave out the rate or the fixed schedule."
     if config.requests == 0:
         yield f"{name('requests')}: expected a whole number of at least 1.", "Correct that value."

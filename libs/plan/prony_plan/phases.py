@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from prony_common.errors import UsageError
 from prony_common.plan import MILLISECOND, SECOND, Lanes, Phase, Replay, Workload
 from prony_plan.options import Options, PhaseOptions
-from prony_plan.phase_checks import SMOOTHNESS, has_end, latest_start, rate_of, series_of, wants_replay
+from prony_plan.pace import rate_of, series_of, wants_replay
+from prony_plan.phase_checks import SMOOTHNESS, has_end, latest_start
 from prony_plan.schema import shared_fields
 from prony_plan.settings.base import MAX_REQUESTS
 from prony_plan.settings.load import PhaseConfig

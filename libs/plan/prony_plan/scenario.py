@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from prony_common.errors import UsageError
+from prony_plan.pace import is_paced
 
 if TYPE_CHECKING:
     from prony_plan.options import Options
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 DEFAULT_DURATION_S = 1800
 SHORTEST_DURATION_S = 900
 IDLE_CAP_S = 10
-CACHE_BUST = "first_turn_prefix"
+CACHE_BUST: Final = "first_turn_prefix"
 PINNED_CORPUS = re.compile(r"semianalysis_cc_traces_weka_(with_subagents(_060[258]26)?|06(13|15|21)26)(_256k)?")
 PINNED_REPOSITORY = "semianalysisai/cc-traces-weka-062126"
 REFUSED = ("ignore_trace_delays", "inter_turn_delay_cap_seconds", "trace_idle_gap_cap_seconds", "synthesis.max_isl")
@@ -24,13 +25,11 @@ def _impose(options: "Options", phase: "PhaseConfig") -> None:
     config = options.config
     config.endpoint.extra = {"ignore_eos": True} | config.endpoint.extra
     if "dataset.cache_bust.target" not in options.names:
-        config.dataset.cache_bust.target = "first_turn_prefix"
+        config.dataset.cache_bust.target = CACHE_BUST
     phase.duration = phase.duration or DEFAULT_DURATION_S
     if phase.system_idle_gap_cap_seconds is None:
         phase.system_idle_gap_cap_seconds = IDLE_CAP_S
-    if not (
-        phase.rate or phase.user_rate or phase.rate_series or phase.fixed_schedule or phase.type == "fixed_schedule"
-    ):
+    if not is_paced(phase):
         phase.timing_mode = "agentic_replay"
 
 

@@ -23,6 +23,9 @@ NO_PACE = 10_000_000
 """The highest rate, which stands for inf."""
 DECIMAL = r"(?:\d{1,15}(?:\.\d{0,30})?|\.\d{1,30})"
 TIME_PART = re.compile(rf"({DECIMAL}) ?([a-zµ]+) ?")
+RATE = re.compile(
+    rf"(?P<number>{DECIMAL}k?) ?(?:[rq]p(?P<letter>[smh])|(?:req|requests?|r)? ?(?:/|per ) ?(?P<unit>[a-z]+))"
+)
 NUMBER = re.compile(r"-?((0|[1-9]\d{0,17})(\.\d+)?|\.\d+)([eE][+-]?\d{1,2})?")
 # A word of --extra-inputs may hold several fields. The // of a URL starts none.
 FIELD = re.compile(r"[\s,]*([\w.-]+):(?!//)")
@@ -62,7 +65,14 @@ def count(value: Any) -> Any:
 
 
 def request_rate(value: Any) -> Any:
-    return NO_PACE if str(value).strip().lower() in ("inf", "infinity") else count(value)
+    """For a second, unless it names another time, as in 600/min and 600 rpm."""
+    text = str(value).strip().lower()
+    if text in ("inf", "infinity"):
+        return NO_PACE
+    match = RATE.fullmatch(text)
+    if not match or (unit := match["unit"] or match["letter"]) not in SECONDS_IN:
+        return count(value)
+    return float(count(match["number"])) / SECONDS_IN[unit]
 
 
 def tokens(value: Any) -> Any:

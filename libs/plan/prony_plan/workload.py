@@ -67,7 +67,7 @@ def _problems(options: Options, endpoint: Endpoint) -> Iterator[tuple[str, str]]
     for one, other in (
         (given("path"), given("records", "dataset")),
         (source, options.first_given("subagents.")),
-        (source, given(*SYNTHETIC_ONLY)),
+        (source, given(*(key for key in SYNTHETIC_ONLY if key != "isl" or not config.format))),
         (source, given("type") if config.type == "synthetic" else None),
         (given("sequence_distribution"), given("isl", "osl", "random_range_ratio")),
         (given("random_range_ratio"), given("isl.stddev", "osl.stddev")),
@@ -131,6 +131,8 @@ def draft_workload(options: Options, endpoint: Endpoint) -> Workload:
     if problem := next(_problems(options, endpoint), None):
         raise UsageError(*problem)
     config = options.config.dataset
+    if options.has_input_file and (isl := options.first_given("dataset.isl.")):  # scripts for earlier AIPerf have both
+        options.notes.append(f"{isl} has no effect: the prompts come from the input file.")
     prefixes = config.prefix_prompts
 
     def length(

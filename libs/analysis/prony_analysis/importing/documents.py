@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from prony_common.errors import PronyError
+from prony_common.text import text_in
 
 MAX_BYTES = 1 << 30
 MAX_YAML_BYTES = 64 << 20
@@ -39,13 +40,9 @@ def _text(path: Path, limit: int) -> str:
             data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(limit + 1)
         if len(data) > limit:
             raise too_large
-        return data.decode("utf-8-sig")
+        return text_in(data, str(path))
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise PronyError(f"{path} is cut off or damaged: it cannot be unpacked.", "Copy it again.") from None
-    except UnicodeDecodeError:
-        raise PronyError(
-            f"{path} is not UTF-8 text.", "Give the JSON file that the tool saved, or save it as UTF-8."
-        ) from None
     except OSError as error:
         raise PronyError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
 

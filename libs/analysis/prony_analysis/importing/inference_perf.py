@@ -33,6 +33,7 @@ from prony_common.records import Failure
 TOOL = "inference-perf"
 FILE_NAME = re.compile(r"(?P<prefix>.*?)(?:summary|per_request|stage_(?P<stage>\d{1,9}))_lifecycle_metrics\b")
 POOLED = "The file pools all stages, so its load is not known. The stage files have each load apart."
+LATENESS = "credit_to_start_latency"
 DATA_PARTS = ("input_distribution", "output_distribution", "shared_prefix")
 
 
@@ -186,6 +187,11 @@ def read_summary(document: Json) -> Result:
         errors=_errors(summary.failures),
         figures=_figures(successes),
     )
+    # Both are the time from when a request was due to when it was sent. With a concurrency, all are due at once.
+    if not offered.get("concurrency") and asked_rate:
+        result.figures[LATENESS] = statistics(offered.get("schedule_delay"), 1000)
+    elif "schedule_delay" in offered:
+        result.notes.append("schedule_delay is left out: without one rate, it need not be the client's lateness.")
     if result.figures[TTFT]:
         result.endpoint["streaming"] = True
         if ITL not in result.figures:
@@ -231,7 +237,7 @@ def _share_out(every: Result, runs: list[Result]) -> bool:
         run.requests = share
         run.files += every.files
         if any(each.first is not None for each in share):
-            run.figures = {}
+            run.figures = {tag: figure for tag, figure in run.figures.items() if tag == LATENESS}
             run.notes = [POOLED] if POOLED in run.notes else []
     return True
 

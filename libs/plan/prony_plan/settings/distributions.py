@@ -25,7 +25,7 @@ class Point(Section, forbid_unknown_fields=True):
 def length_flags(stems: str, path: str, help: str, short: str = "") -> list[Flag]:
     """The flags for a mean and for its standard deviation."""
     means = [*short.split(), *(f"{stem}-mean" for stem in stems.split())]
-    deviations = [f"{stem}-stddev" for stem in (*short.split(), *stems.split())]
+    deviations = [f"{stem}-stddev" for stem in dict.fromkeys([*short.split(), *stems.split()])]
     return [
         Flag(" ".join(means), f"{path}.mean", "N", help, common=bool(short)),
         Flag(" ".join(deviations), f"{path}.stddev", "N", f"The standard deviation of {means[0]}."),

@@ -41,10 +41,13 @@ class TokenizerConfig(Section):
 
 FLAGS = [
     *length_flags(
-        "--synthetic-input-tokens --prompt-input-tokens", "dataset.isl", "Tokens in a prompt. Default: 550.", "--isl"
+        "--synthetic-input-tokens --prompt-input-tokens --input-tokens --isl",
+        "dataset.isl",
+        "Tokens in a prompt. Default: 550.",
+        "--isl",
     ),
     *length_flags(
-        "--output-tokens --prompt-output-tokens",
+        "--output-tokens --prompt-output-tokens --osl",
         "dataset.osl",
         "The most tokens in a reply. Default: no limit, or 64 if only the server is named.",
         "--osl",

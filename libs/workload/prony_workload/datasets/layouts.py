@@ -2,24 +2,23 @@
 
 import csv
 import gzip
-import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from prony_common.errors import UsageError
+from prony_common.text import decoded
 from prony_workload.datasets import hints, tables
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.tables import NO_SEPARATOR, Block
 
 TITLE_LINES = 30
-SAMPLE_BYTES = 16 << 20
 SEPARATORS = ",;\t|"
-ENCODINGS = {"utf_8": "", "utf_16": " in UTF-16", "cp1252": " in Windows-1252"}
+IN_ENCODING = {"utf_8_sig": "", "utf_16": " in UTF-16", "cp1252": " in Windows-1252"}
 TABLE_SUFFIXES = {".csv", ".tsv"}
 JSON_SUFFIXES = {".jsonl", ".json", ".ndjson"}
 PROSE_SUFFIXES = {".txt", ".md", ".text"}
@@ -47,20 +46,6 @@ class Header(NamedTuple):
     columns: int
     line: int
     separator: str
-
-
-def decoded(file: IO[bytes], source: str) -> tuple[TextIO, str]:
-    from charset_normalizer import from_bytes
-
-    sample = file.read(SAMPLE_BYTES)
-    file.seek(0)
-    if len(sample) == SAMPLE_BYTES:  # end it between two characters
-        sample = sample[: max(map(sample.rfind, (b"\n", b" ", b",")))]
-    # No text is too untidy to be a prompt, so the encoding is chosen by which one fits, with a sample of one character.
-    match = from_bytes(sample, 1, 1, threshold=10, cp_isolation=list(ENCODINGS), preemptive_behaviour=False).best()
-    if match is None:
-        raise UsageError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
-    return io.TextIOWrapper(file, match.encoding.replace("utf_8", "utf_8_sig")), ENCODINGS[match.encoding]
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
@@ -183,13 +168,13 @@ def read_blocks(
             account.layout = "Parquet" if magic.startswith(b"PAR1") else "Arrow"
             yield from tables.arrow_table(source, file, account.layout)
             return
-        text, encoding = decoded(file, source)
+        text = decoded(file, source)
         if plain:
             layout, blocks = "one prompt a line", tables.plain_text(source, tables.lines_of(text, source))
         else:
             suffixes = {suffix.lower() for suffix in Path(source).suffixes}
             layout, blocks = _text_blocks(source, text, suffixes, known_columns, account)
-        account.layout = layout + encoding
-        if encoding == ENCODINGS["cp1252"]:
+        account.layout = layout + IN_ENCODING[text.encoding]
+        if text.encoding == "cp1252":
             account.remarks.append("The file is not UTF-8. Unless its language is West European, save it as UTF-8.")
         yield from blocks

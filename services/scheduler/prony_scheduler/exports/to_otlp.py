@@ -12,7 +12,7 @@ from opentelemetry.sdk.metrics import export as otel
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from prony_common.errors import PronyError
+from prony_common.errors import PronyError, printable
 from prony_plan.endpoint import basic_login, origin_of
 from prony_plan.settings.exports import OtelConfig as Config
 from prony_scheduler.exports.job import Job
@@ -93,6 +93,22 @@ def _timing(series: Series, step: int, gen_ai: dict[str, str]) -> Iterator[otel.
         yield otel.Metric(f"aiperf.timing.{name}", "", unit, otel.Sum(each, CUMULATIVE, is_counter))
 
 
+def _root_cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(getattr(error, "strerror", None) or error)
+
+
+def _reason(records: list[logging.LogRecord]) -> str:
+    """From the values in the exporter's log. Its sentences speak of its retries and its connection pool."""
+    values = [value for record in records[:1] for value in record.args or ()]
+    if errors := [value for value in values if isinstance(value, Exception)]:
+        return printable(_root_cause(errors[0])[:200]).rstrip(". ")
+    if answer := [str(value) for value in values if isinstance(value, int | str) and value != "metrics"]:
+        return f"it answered {printable(' '.join(answer)[:200]).rstrip('. ')}"
+    return "it did not answer in time"
+
+
 def export(config: Config, job: Job) -> str:
     series = Series(job.path(job.records), config.stream_metrics_enabled)
     if not series.times:
@@ -102,7 +118,9 @@ def export(config: Config, job: Job) -> str:
     headers = None if url.username is None else {"Authorization": basic_login(url)}
     exporter = OTLPMetricExporter(f"{address}?{url.query}" if url.query else address, headers=headers)
     log = BufferingHandler(10_000)  # the exporter gives its reasons only to its log
-    logging.getLogger("opentelemetry.exporter").addHandler(log)
+    logger = logging.getLogger("opentelemetry.exporter")
+    logger.addHandler(log)
+    logger.propagate = False
     resource = _resource(config, job)
     gen_ai = _gen_ai_attributes(config, job)
     for step in range(len(series.times)):
@@ -113,6 +131,5 @@ def export(config: Config, job: Job) -> str:
         scope = otel.ScopeMetrics(InstrumentationScope("aiperf.records"), metrics, "")
         data = otel.MetricsData([otel.ResourceMetrics(resource, [scope], "")])
         if exporter.export(data) != otel.MetricExportResult.SUCCESS:
-            reason = log.buffer[0].getMessage() if log.buffer else "no reason was given"
-            raise PronyError(f"{address} did not take the metrics: {reason}")
+            raise PronyError(f"{address} did not take the metrics: {_reason(log.buffer)}.")
     return f"{len(metrics)} metrics at {len(series.times)} moments, to {address}"

@@ -9,8 +9,9 @@ from typing import IO, Any, NamedTuple, TextIO, TypeVar
 import msgspec
 
 from prony_common.errors import UsageError
+from prony_common.text import decoded
 from prony_workload.datasets.account import Account
-from prony_workload.datasets.layouts import decoded, opened
+from prony_workload.datasets.layouts import IN_ENCODING, opened
 
 MAX_CHARACTERS = 2 << 30
 PARQUET = b"PAR1"
@@ -54,7 +55,8 @@ def _is_comment(line: str) -> bool:
     return line.startswith(("#", "//", "```"))
 
 
-def _text_documents(text: TextIO, name: str, encoding: str, account: Account) -> Iterator[Document]:
+def _text_documents(text: TextIO, name: str, account: Account) -> Iterator[Document]:
+    encoding = IN_ENCODING[text.encoding]
     lines = enumerate(iter(lambda: _within_limit(text.readline(MAX_CHARACTERS), name), ""), start=1)
     filled = ((number, line) for number, line in lines if not line.isspace() and not _is_comment(line))
     for number, line in filled:
@@ -93,5 +95,4 @@ def documents(path: Path, name: str, account: Account) -> Iterator[Document]:
             account.layout = "Parquet"
             yield from _parquet_rows(file, name)
         else:
-            text, encoding = decoded(file, name)
-            yield from _text_documents(text, name, encoding, account)
+            yield from _text_documents(decoded(file, name), name, account)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prony_common.errors import UsageError
+from prony_common.text import decoded
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.layouts import opened
 from prony_workload.datasets.sessions.documents import PARQUET, documents
@@ -64,7 +65,9 @@ def format_of(path: Path) -> str | None:
         with opened(path, str(path)) as file:
             if file.peek(4)[:4] == PARQUET:
                 return "weka" if _is_weka_table(path) else None
-            head = file.read(HEAD_BYTES).replace(b"\0", b"").decode("ascii", "ignore")  # the keys are ASCII
+            text = decoded(file, str(path), HEAD_BYTES)
+            text.reconfigure(errors="replace")  # only the keys matter here
+            head = text.read(HEAD_BYTES)
         if not re.search(r"^[ \t]*[\[{]", head[:4096], re.MULTILINE):
             return None
         if _has_all(head, CONVERSATIONS) and (BRANCHES.search(head) or _is_dag(path, str(path))):
