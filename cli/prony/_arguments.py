@@ -33,22 +33,21 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             f"prony {command}", f"prony {command} {usage}", description, formatter_class=_Help, allow_abbrev=False
         )
-        self.refused: dict[str, str] = {}
-        """Flags that are parsed only to be refused later, each with the feature that Prony lacks."""
+        self.refused: set[str] = set()
+        """Flags that are parsed only to be refused later, with a better message."""
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')}.", f"See {self.prog} --help.")
 
     def _no_such_flags(self, unknown: list[str], arguments: list[str]) -> UsageError:
-        known = self._option_string_actions.keys() - self.refused.keys()
+        known = self._option_string_actions.keys() - self.refused
         cause = f"{self.prog} has no flag {', '.join(unknown)}."
         fixes = [nearest(unknown[0], known, f"See {self.prog} --help.")]
         if unknown[1:] and fixes[0].endswith("?"):
             fixes = [f"{fixes[0][:-1]} for {unknown[0]}?"]
         flags = (word.partition("=")[0] for word in arguments)
-        if lacking := {flag: self.refused[flag] for flag in flags if flag in self.refused}:
-            listed = "; ".join(f"{feature} ({flag})" for flag, feature in lacking.items())
-            fixes.append(f"Also leave out what Prony lacks: {listed}.")
+        if lacking := dict.fromkeys(flag for flag in flags if flag in self.refused):
+            fixes.append(f"Also leave out {', '.join(lacking)}, which Prony lacks.")
         return UsageError(cause, " ".join(fixes))
 
     def read(self, arguments: list[str]) -> argparse.Namespace:

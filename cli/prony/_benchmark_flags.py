@@ -47,7 +47,7 @@ def add_flag(group: argparse._ActionsContainer, flag: Flag, shown: bool = True) 
 
 
 def add_benchmark_flags(parser: Parser, command: str, show_all: bool, outputs: tuple[str, ...] = OUTPUTS) -> None:
-    parser.refused = {flag: lacking.feature for flag, lacking in LACKING_FLAGS.items()}
+    parser.refused = set(LACKING_FLAGS)
     parser.add_argument("--help-all", action="help", help="Show every flag.")
     for title, flags in flag_groups(command).items():
         group = parser.add_argument_group(title)

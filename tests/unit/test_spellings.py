@@ -235,7 +235,7 @@ def test_an_endless_rate_is_no_rate(checked, line, slots):
 def test_every_unknown_flag_is_named(checked):
     assert refusal(checked, "--concurency 1 --accuracy-tasks=a --wavy") == (
         "prony profile has no flag --concurency, --wavy. Did you mean --concurrency for --concurency? "
-        "Also leave out what Prony lacks: accuracy benchmarks (--accuracy-tasks)."
+        "Also leave out --accuracy-tasks, which Prony lacks."
     )
 
 
