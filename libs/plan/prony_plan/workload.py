@@ -131,7 +131,7 @@ def draft_workload(options: Options, endpoint: Endpoint) -> Workload:
     if problem := next(_problems(options, endpoint), None):
         raise UsageError(*problem)
     config = options.config.dataset
-    if options.has_input_file and (unused := options.first_given("dataset.isl.")):  # scripts for earlier AIPerf have both
+    if options.has_input_file and (unused := options.first_given("dataset.isl.")):
         options.notes.append(f"{unused} has no effect: the prompts come from the input file.")
     prefixes = config.prefix_prompts
 
