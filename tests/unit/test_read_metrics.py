@@ -77,6 +77,7 @@ def test_a_histogram_is_exported_with_what_it_gained():
 def test_a_gpu_counts_once_however_many_mig_instances_or_pods_it_has():
     divided, shared = gpu_devices(read("dcgm"))
     assert (divided.number, divided.uuid, divided.model, divided.host) == (0, "GPU-aaaa", "NVIDIA A30", "gpu-1")
+    assert (divided.is_divided, shared.is_divided) == (True, False)
     assert latest(divided.track) == pytest.approx(
         {"power_w": 120.5, "memory_used_gb": 10_000 * GB_PER_MIB, "temperature_c": 58}
     )

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from prony._output import terminal
 from prony._output.replies import reply_facts
+from prony_analysis.costs import price
 from prony_analysis.runs import Summary
 from prony_analysis.servers import deployment_in_words
 from prony_analysis.targets import counted
-from prony_common.catalogue import GPU_PLATFORMS
+from prony_common.catalogue import COSTS, GPU_PLATFORMS
 from prony_common.files import file_names
 from prony_common.findings import Finding
 from prony_common.outcomes import Outcome
@@ -168,6 +169,34 @@ def _rates(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Energy", f"{energy}, at {mean(f'{platform}_average_gpu_power')} W"
 
 
+def cost_facts(costs: dict[str, float], gpus: str = "") -> list[tuple[str, str]]:
+    """`costs` are by the metrics' tags, and `gpus` says on how many."""
+
+    def shown(words: dict[str, str]) -> str:
+        return ", ".join(f"{price(costs[tag])} {text}" for tag, text in words.items() if tag in costs)
+
+    rates = {"output_tokens_per_second_per_gpu": "output tokens/s", "total_tokens_per_second_per_gpu": "with the input"}
+    if "output_tokens_per_second_per_gpu" not in costs:
+        rates = {"total_tokens_per_second_per_gpu": "input tokens/s"}
+    prices = {
+        "cost_per_million_output_tokens": "per million output tokens",
+        "cost_per_million_tokens": "per million input and output tokens",
+        "output_tokens_per_dollar": "output tokens per dollar",
+    }
+    facts = {
+        "Per GPU": shown(rates) and shown(rates) + gpus,
+        "Per joule": shown({"output_tokens_per_joule": "output tokens"}),
+        "Cost": shown(prices),
+    }
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def _costs(summary: Summary) -> list[tuple[str, str]]:
+    used = summary.get("server_gpus")
+    gpus = f", on {used['gpus']:g} GPU{'' if used['gpus'] == 1 else 's'} ({used['source']})" if used else ""
+    return cost_facts({tag: summary[tag]["avg"] for tag in COSTS if tag in summary}, gpus)
+
+
 def _requests(summary: Summary) -> Iterator[tuple[str, str]]:
     ledger = dict(summary["ledger"])
     scheduled = ledger.pop("scheduled")
@@ -221,6 +250,7 @@ def _token_sources(summary: Summary) -> str:
 def _facts(summary: Summary, outcome: Outcome) -> list[tuple[str, str]]:
     facts = [
         *_rates(summary),
+        *_costs(summary),
         *_requests(summary),
         *reply_facts(summary, outcome),
         *_sessions(summary),

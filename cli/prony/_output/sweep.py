@@ -2,12 +2,13 @@
 
 from prony._output import terminal
 from prony._output.cancelled import WAITED_IN_VAIN, waited_in_vain
+from prony_analysis.costs import price
 from prony_analysis.outcomes import outcome_of_point
 from prony_analysis.sweeps import KEY_METRICS, OFFERED_RATE, Point, Sweep, describe, margin_key
 from prony_analysis.targets import Metric, number
 from prony_common.outcomes import Outcome
 
-DROPPED_FIRST = ("latency p50", "ITL p50", "TTFT p50", "latency p99")  # on a narrow screen
+DROPPED_FIRST = ("latency p50", "ITL p50", "TTFT p50", "latency p99", "tokens/s/user")  # on a narrow screen
 
 
 def _cell(metric: Metric, point: Point) -> str:
@@ -15,7 +16,8 @@ def _cell(metric: Metric, point: Point) -> str:
     if value is None:
         return ""
     margin = point.margins.get(margin_key(metric))
-    return number(value) if margin is None else f"{number(value)} ±{margin:.0%}"
+    shown = price(value) if metric.unit == "$" else number(value)
+    return shown if margin is None else f"{shown} ±{margin:.0%}"
 
 
 def _marks(point: Point, sweep: Sweep) -> str:
@@ -56,6 +58,8 @@ def _facts(sweep: Sweep, outcome: Outcome) -> list[tuple[str, str]]:
     units = "latencies in ms"
     if any(point.margins for point in sweep.points):
         units += f"; ± is a {sweep.confidence:.0%} confidence interval"
+    if any(KEY_METRICS["cost/M tokens"].of(point.metrics) for point in sweep.points):
+        units += "; the cost is of a million output tokens"
     facts = [("Units", units)]
     if len(sweep.points) > 1 and sweep.pareto_front:
         facts.append(("Pareto", "; ".join(outcome.answer.labels[label] for label in sweep.pareto_front)))

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from prony_analysis.efficiency import Efficiency, PointEfficiency
 from prony_common.findings import Finding
 from prony_common.stages import Stage
 
@@ -30,3 +31,10 @@ class Explanation(Struct):
     points: list[ExplainedPoint] = []
     source: str = ""
     """The tool and the file that an imported result came from."""
+    efficiency: Efficiency | None = None
+    """Only where it was asked for. For a sweep or a search, it is that of the point with the highest throughput."""
+    efficiency_by_point: list[PointEfficiency] = []
+    kernels: str = ""
+    """What the server's trace shows, if the run has one."""
+    ncu_command: str = ""
+    """It profiles the trace's costliest kernel."""

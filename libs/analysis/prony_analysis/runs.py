@@ -153,7 +153,10 @@ def _is_summary(document: object) -> bool:
 
 def load_run(path: Path) -> Run:
     """From a summary file."""
-    if not _is_summary(summary := read_json(path, Summary)):
+    summary = read_json(path, Summary)
+    if summary.get("predicted"):
+        raise PronyError(f"{path} is a prediction, not a measurement.", "Give the folder of a run that was measured.")
+    if not _is_summary(summary):
         raise PronyError(f"{path} is not a run's summary.", GIVE_A_RUN)
     if isinstance(version := summary.get("prony_format_version"), int) and version > SUMMARY_FORMAT:
         raise newer_prony(path)

@@ -33,6 +33,9 @@ KEY_METRICS = {
     "latency p50": Metric("request_latency", "p50"),
     "latency p99": Metric("request_latency", "p99"),
     "failed %": Metric("request_error_rate"),
+    "tokens/s/GPU": Metric("output_tokens_per_second_per_gpu"),
+    "tokens/J": Metric("output_tokens_per_joule"),
+    "cost/M tokens": Metric("cost_per_million_output_tokens"),
 }
 
 

@@ -7,6 +7,7 @@ from prony_common.catalogue import PER_REQUEST
 from prony_common.errors import UsageError
 from prony_common.files import MLFLOW_FILE, OUTPUTS_FILE
 from prony_common.plan import Export
+from prony_plan.controls import check_trace_folder
 from prony_plan.endpoint import plan_endpoint
 from prony_plan.exports import Destination, destinations_of
 from prony_plan.inputs import check_inputs_are_offered
@@ -108,6 +109,7 @@ class CheckedRun:
         self.export = _export(options, _level(options, self.destinations))
         self.user_files = UserFiles(options, self.export.prefix)
         _check_additions(benchmark, options, self.destinations)
+        check_trace_folder(options, benchmark.launch)
         self.draft = draft_workload(options, self.endpoint)
         self.replies = plan_replies(options, self.endpoint, self.draft, self.targets)
         check_inputs_are_offered(options)

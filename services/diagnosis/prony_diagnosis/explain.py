@@ -16,6 +16,7 @@ from prony_diagnosis import (
     capacity,
     failures,
     gpus,
+    kernels,
     measurement,
     phases,
     replicas,
@@ -25,7 +26,7 @@ from prony_diagnosis import (
 )
 from prony_diagnosis.evidence import LATENCY, MIN_SAMPLES, Evidence, as_thin
 
-MODULES = (failures, capacity, phases, caching, sessions, variation, replicas, gpus, measurement, surroundings)
+MODULES = (failures, capacity, phases, caching, sessions, variation, replicas, gpus, kernels, measurement, surroundings)
 RULES = [rule for module in MODULES for rule in module.RULES]
 MIN_REQUESTS = 30
 NO_CAUSE = "The file shows too little to name a cause, or to rule one out."
@@ -43,6 +44,7 @@ SYMPTOMS = {
     "server-restarted": ("slow-replica", "uneven-routing", *SESSION_CAUSES),
     "server-scaled": ("uneven-routing",),
     "input-truncated": ("prefix-cache-missed", *SESSION_CAUSES),
+    kernels.SLOW_RANK: (kernels.WAITS_FOR_COMMUNICATION,),
     **dict.fromkeys(SESSION_CAUSES, ("prefix-cache-missed",)),
 }
 
@@ -171,5 +173,13 @@ def explain(run: Run, *, stopped_on_purpose: bool = False) -> Explanation:
     found = sorted(filter(None, (rule(evidence) for rule in rules)), key=lambda finding: -finding.score)
     findings = _consistent(found)
     breakdown = evidence.breakdown
-    caveats = [*_caveats(evidence, findings), *_few_requests(evidence)]
-    return Explanation(findings, caveats, _answer(findings, breakdown), breakdown, _server_words(run))
+    caveats = [*_caveats(evidence, findings), *kernels.caveats(run), *_few_requests(evidence)]
+    return Explanation(
+        findings,
+        caveats,
+        _answer(findings, breakdown),
+        breakdown,
+        _server_words(run),
+        kernels=kernels.in_words(run),
+        ncu_command=kernels.ncu_command(run),
+    )

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from prony_analysis import sweeps
 from prony_analysis.explanation import ExplainedPoint, Explanation
-from prony_analysis.runs import Run
+from prony_analysis.runs import Run, find_runs
 from prony_analysis.search import stopped_early
 from prony_analysis.stored_sweeps import Points, StoredSeries, read_series
 from prony_analysis.targets import number
+from prony_analysis.tuning import Tuning, best_of, read_tuning
+from prony_common.errors import PronyError
 from prony_common.stages import PART_TITLES
 from prony_diagnosis.breakdown import times_in
 from prony_diagnosis.evidence import LATENCY
@@ -75,12 +77,12 @@ def _of_sweep(stored: StoredSeries, found: Points) -> Iterator[list[Choice]]:
         yield [choice("At the quickest point", quickest), choice("At the slowest", slowest)]
 
 
-def _middle(runs: list[Run]) -> Run:
+def middle_run(runs: list[Run]) -> Run:
     return sorted(runs, key=lambda run: run.figure(LATENCY))[len(runs) // 2]
 
 
 def _explained(choice: Choice) -> Explanation:
-    run = _middle(choice.runs)
+    run = middle_run(choice.runs)
     return explain(run, stopped_on_purpose=bool(choice.failure) and stopped_early(run.summary))
 
 
@@ -109,7 +111,21 @@ def _growth(lower: Explanation, higher: Explanation) -> str:
     return ""
 
 
+def _of_tuning(path: Path, tuning: Tuning, found: Points) -> Explanation:
+    """By the search of its best setting, because the runs of different servers are on no one curve."""
+    searched = {run.folder.parent for runs in found.values() for run in runs} - {path}
+    tried = [each for each in tuning.settings if path / each.folder in searched]
+    if not tried:
+        raise PronyError(f"{path} holds no search of its tuning.", "Give the folder of one run.")
+    setting = best_of(tried) or tried[0]
+    explained = explain_series(path / setting.folder, find_runs(path / setting.folder))
+    explained.answer = f"{tuning.sentence} With {setting.label}: {explained.answer}"
+    return explained
+
+
 def explain_series(path: Path, found: Points) -> Explanation:
+    if tuning := read_tuning(path):
+        return _of_tuning(path, tuning, found)
     stored = read_series(path, found)
     groups = [group for group in (_of_search if stored.search else _of_sweep)(stored, found) if group]
     if not groups:
@@ -122,14 +138,14 @@ def explain_series(path: Path, found: Points) -> Explanation:
     for group in groups:
         explained = list(map(_explained, group))
         for choice, each in zip(group, explained, strict=True):
-            folder = str(_middle(choice.runs).folder)
+            folder = str(middle_run(choice.runs).folder)
             points.append(
                 ExplainedPoint(choice.place, choice.label, folder, each.findings, each.breakdown, each.answer)
             )
             caveats |= dict.fromkeys(each.caveats)
             sentences.append(_sentence(choice, each, alone=len(group) == 1))
         # A trial that was stopped has only its quickest requests.
-        if len(group) > 1 and not stopped_early(_middle(group[-1].runs).summary):
+        if len(group) > 1 and not stopped_early(middle_run(group[-1].runs).summary):
             sentences.append(_growth(*explained))
         limits.append(explained[-1])
     if stored.outcome.status == "interrupted":
