@@ -11,8 +11,10 @@ from prony_analysis import search
 from prony_analysis.requests import Requests
 from prony_analysis.search import Range, Trial
 from prony_analysis.targets import parse_targets
-from prony_common.errors import UsageError
+from prony_common.errors import NotOffered, UsageError
 from prony_plan.checking import check
+from prony_plan.host import Host
+from prony_plan.loader import benchmark_from_document
 
 RATES = Range("rate", 10, 0.1, 100_000, True)
 
@@ -116,3 +118,26 @@ def test_a_growing_queue_is_told_from_a_steady_one(share, least, most):
 def test_bad_usage(line, said):
     with pytest.raises(UsageError, match=said):
         check(read_benchmark("search", line.split())[0])
+
+
+@given(st.floats(1, 5000), st.floats(1, 50_000), st.sampled_from(["rate", "concurrency"]))
+def test_a_prediction_costs_a_few_trials_at_most_and_never_changes_the_answer(capacity, predicted, over):
+    def outcome(load):
+        return "passed" if load <= capacity else "failed"
+
+    space = RATES._replace(over=over, least=0.1 if over == "rate" else 1)
+    found = explore(space._replace(predicted=predicted), outcome)
+    assert min(capacity / 1.07, capacity - (over != "rate")) <= found.answer <= capacity
+    assert (found.confirmed, found.limit) == (True, "server")
+    assert len(explore(space._replace(predicted=capacity), outcome).trials) <= 4
+
+
+def test_small_steps_from_a_prediction_are_not_taken_for_saturation():
+    space = Range("concurrency", 8, 1, 65_536, limits_waiting=False, predicted=100)
+    assert explore(space, lambda load: "passed" if load <= 1000 else "failed").answer > 1000 / 1.07
+
+
+def test_a_submitted_search_reads_only_a_model_that_is_offered(tmp_path):
+    document = {"slo": ["ttft.p99<1s"], "search": {"like": "/etc/hostname"}}
+    with pytest.raises(NotOffered):
+        check(benchmark_from_document(document, host=Host({}, (tmp_path,))))

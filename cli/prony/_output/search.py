@@ -1,7 +1,7 @@
 """The screen that ends a search."""
 
 from prony._output import terminal
-from prony_analysis.search import Search
+from prony_analysis.search import Expected, Search
 from prony_analysis.targets import number
 from prony_common.checks import Check, pass_or_fail
 from prony_common.outcomes import Outcome
@@ -17,8 +17,22 @@ def search_rows(found: Search) -> list[list[str]]:
     return rows
 
 
+def _beside_prediction(found: Search, prediction: Expected) -> str:
+    if not prediction.load:
+        return f"nothing, as {prediction.why_not}"
+    unit = " req/s" if found.over == "rate" else ""
+    if not found.answer:
+        return f"{number(prediction.load)}{unit}, which the trials did not confirm"
+    error = (
+        f" (the model is off by {prediction.load / found.answer - 1:+.0%})" if found.limit == "server" else " or more"
+    )
+    return f"{number(prediction.load)}{unit}; measured: {number(found.answer)}{error}"
+
+
 def _facts(found: Search, outcome: Outcome) -> list[tuple[str, str]]:
     facts = [("Targets", ", ".join(found.targets))]
+    if found.prediction:
+        facts.append(("Predicted", _beside_prediction(found, found.prediction)))
     if per_gpu := found.output_tokens_per_second_per_gpu:
         facts.append(("Per GPU", f"{number(per_gpu)} output tokens/s"))
     if found.cost_per_million_output_tokens and found.cost_per_million_tokens:

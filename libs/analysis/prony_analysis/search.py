@@ -20,6 +20,7 @@ SEARCH_FORMAT = 1
 GROWTH = 4
 PRECISION = 1.06
 MOST_TRIALS = 20
+STEPS_FROM_PREDICTION = (1.05, 1.11, 1.5)
 BACKLOG_SHARE = 0.03
 LATE_MS = 100
 IDLE_SHARE = 0.05
@@ -56,6 +57,13 @@ class Trial(Struct, kw_only=True):
         return PurePath(self.folder).name
 
 
+class Expected(Struct):
+    """A model's prediction of the answer. It is no measurement, and only says where to begin."""
+
+    load: float | None = None
+    why_not: str = ""
+
+
 class Search(Struct, kw_only=True):
     """`answer` is None if nothing passed. `limit` is what ended the search: server, client, max or saturation; or
     `stopped` if it did not finish.
@@ -77,6 +85,7 @@ class Search(Struct, kw_only=True):
     cost_per_million_tokens: float | None = None
     counts_sessions: bool = False
     """The concurrency is of sessions that have several requests."""
+    prediction: Expected | None = None
 
 
 def backlog_growth(requests: Requests) -> float:
@@ -180,6 +189,12 @@ class Range(NamedTuple):
     limits_waiting: bool
     """Whether a target would ever notice a queue."""
     counts_sessions: bool = False
+    predicted: float | None = None
+
+    @property
+    def most_trials(self) -> int:
+        """The trials near a prediction are extra, so that a wrong one cannot cut the search short."""
+        return MOST_TRIALS + (len(STEPS_FROM_PREDICTION) + 1 if self.predicted else 0)
 
     def rounded(self, load: float) -> float:
         return min(self.most, max(self.least, round(load) if self.over == "concurrency" else float(f"{load:.3g}")))
@@ -196,11 +211,31 @@ def bracket(trials: list[Trial]) -> tuple[Trial | None, Trial | None]:
 
 def saturated(trials: list[Trial], space: Range) -> bool:
     """More concurrency would only queue, and no target would ever object."""
+    if space.predicted:  # its small steps say nothing of that
+        trials = trials[len(STEPS_FROM_PREDICTION) :]
     rates = [rate for _, rate in sorted({trial.load: trial.requests_per_second for trial in trials}.items())]
     return space.over == "concurrency" and not space.limits_waiting and len(rates) > 2 and rates[-1] < 1.1 * rates[-2]
 
 
+def _near_prediction(trials: list[Trial], space: Range) -> float | None:
+    """Begins just below it, and takes growing steps until the answer lies between two trials. None once it is wrong."""
+    if not space.predicted or len(trials) > len(STEPS_FROM_PREDICTION):
+        return None
+    if not trials:
+        return space.predicted / math.sqrt(PRECISION)
+    low, high = bracket(trials)
+    step = STEPS_FROM_PREDICTION[len(trials) - 1]
+    is_whole = space.over == "concurrency"
+    if low and not high:
+        return max(math.floor(low.load * step), low.load + 1) if is_whole else low.load * step
+    if high and not low and not (high.overloaded and trials[1:]):
+        return min(math.ceil(high.load / step), high.load - 1) if is_whole else high.load / step
+    return None
+
+
 def _explore(trials: list[Trial], space: Range) -> float | None:
+    if near := _near_prediction(trials, space):
+        return near
     low, high = bracket(trials)
     if not high:
         if not low:
@@ -224,9 +259,9 @@ def next_load(trials: list[Trial], space: Range) -> float | None:
     """None when the search is over. Its last trial repeats the answer."""
     tried = [trial.load for trial in trials]
     low = bracket(trials)[0]
-    if len(trials) < MOST_TRIALS - 1 and (guess := _explore(trials, space)) and space.rounded(guess) not in tried:
+    if len(trials) < space.most_trials - 1 and (guess := _explore(trials, space)) and space.rounded(guess) not in tried:
         return space.rounded(guess)
-    return low.load if low and tried.count(low.load) < 2 and len(trials) < MOST_TRIALS else None
+    return low.load if low and tried.count(low.load) < 2 and len(trials) < space.most_trials else None
 
 
 def _limit(trials: list[Trial], space: Range) -> str:

@@ -70,6 +70,10 @@ class CheckedSearch:
             raise UsageError("--min is above --max.", "Swap them.")
         if search.over == "concurrency" and any(bound % 1 for bound in (search.min, search.max) if bound):
             raise UsageError("A concurrency is a whole number.", "Correct --min or --max.")
+        if search.replicas and not search.like:
+            raise UsageError("--like-replicas needs a model.", "Add --like FILE.")
+        if search.like:
+            raw.host.file(search.like, "--like")
 
     @staticmethod
     def _check_targets(targets: list[Target]) -> None:

@@ -90,14 +90,14 @@ def _most_varied_first(observed: list[Observation]) -> list[Observation]:
 
 def utilisation_of(seen: Observation, model: ServerModel) -> float:
     capacity = seen.replicas * max_throughput(model, seen.load, seen.limits)
-    return min(1e6, max(seen.offered or 0, seen.typical.throughput) / capacity)
+    return min(1e6, float(max(seen.offered or 0, seen.typical.throughput) / capacity))
 
 
 def _check(refiner: Refiner, seen: Observation, costs: Floats) -> Check:
     limits = refiner.best.limits
     found = seen.figures(refiner.simulate(seen, costs, limits))
     keys = [key for key in CHECKED if key in seen.measured and found.get(key, 0) > 0]
-    errors = {key: round(min(1e6, max(-0.9999, found[key] / seen.measured[key] - 1)), 4) for key in keys}
+    errors = {key: round(min(1e6, max(-0.9999, float(found[key] / seen.measured[key]) - 1)), 4) for key in keys}
     return Check(seen.name, round(utilisation_of(seen, model_with(refiner.best.costs, limits)), 3), errors)
 
 

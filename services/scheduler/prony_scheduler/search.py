@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from prony_analysis import search
 from prony_analysis.outcomes import outcome_of, search_outcome, trial_label
 from prony_analysis.requests import read_requests
-from prony_analysis.search import HISTORY_FILE, Range, Search, Trial
+from prony_analysis.search import HISTORY_FILE, Expected, Range, Search, Trial
+from prony_analysis.servers import described_servers
 from prony_analysis.sweeps import SeriesState
 from prony_analysis.targets import ERRORS, Metric, Target
 from prony_common.catalogue import PER_REQUEST
@@ -77,7 +78,15 @@ class Searcher:
         self._limits_reuse = any(target.metric.tag == "achieved_reuse" for target in checked.targets)
         limits_waiting = any(target.metric.tag in search.WAITING_TAGS for target in checked.targets)
         self._range = Range(self._over, 1, 1, checked.search.max or HIGHEST_LOAD[self._over], limits_waiting)
-        state = SeriesState(entries=[HISTORY_FILE, *map(_folder_of, range(search.MOST_TRIALS + 2))])
+        self._idle_trial: Trial | None = None
+        self._replicas = checked.search.replicas or len(checked.first.endpoint.urls)
+        self._prediction: Expected | None = None
+        if checked.search.like:
+            from prony_prediction.search_start import model_of
+
+            self._model = model_of(checked)
+        most_runs = self._range._replace(predicted=1 if checked.search.like else None).most_trials + 2
+        state = SeriesState(entries=[HISTORY_FILE, *map(_folder_of, range(most_runs))])
         self._series = SeriesFolder(runner, checked.first, ["search", self._over], state, resume=False)
 
     def _length(self, load: float) -> dict[str, float]:
@@ -157,6 +166,10 @@ class Searcher:
             raise PronyError(f"A trial is incomplete. {' '.join(summary['verdict_reasons'])}", "Run the search again.")
         requests = read_requests(Path(result.folder, file_names(run.export.prefix).records), [])
         trial = search.judge(load, summary, requests, run.targets, result.folder)
+        if not load and not self._checked.search.replicas:
+            self._replicas = max(
+                [self._replicas, *(int(each.get("workers", 1)) for each in described_servers(summary))]
+            )
         if session_ms := Metric("session_duration").of(summary):
             self._session_seconds[load] = session_ms / 1000
         if not summary["ledger"]["succeeded"] and summary["error_summary"]:
@@ -177,7 +190,23 @@ class Searcher:
             if trial.outcome == "failed" or not trial.latency_seconds:
                 return replace(trial, outcome="failed")
         self._idle_latency_s = trial.latency_seconds
+        self._idle_trial = trial
         return None
+
+    def _predicted_load(self) -> float | None:
+        checked = self._checked
+        if not checked.search.like or not self._idle_trial:
+            return None
+        from prony_prediction.search_start import expected_answer
+
+        planned = self._runner.plan(checked.first)
+        found = self._prediction = expected_answer(self._model, checked, planned, self._idle_trial, self._replicas)
+        if found.load:
+            load = trial_label(replace(self._idle_trial, load=found.load), self._over)
+            self._runner.observer.note(f"The model predicts {load}, so the search begins there.")
+        else:
+            self._runner.observer.note(f"The search does without the model: {found.why_not}.")
+        return found.load
 
     def _first_range(self) -> Range:
         one_in_flight = 1 / self._idle_latency_s if self._over == "rate" else 1
@@ -185,7 +214,8 @@ class Searcher:
         if not least:
             least = max(0.001, one_in_flight / 16) if self._over == "rate" else 1
             least = float(f"{min(least, self._range.most):.3g}")
-        return self._range._replace(start=min(FIRST_IN_FLIGHT * one_in_flight, 1000), least=least)
+        start = min(FIRST_IN_FLIGHT * one_in_flight, 1000)
+        return self._range._replace(start=start, least=least, predicted=self._predicted_load())
 
     def _explore(self) -> None:
         if failed := self._try_idle_server():
@@ -198,6 +228,7 @@ class Searcher:
 
     def _conclude(self, stopped: bool) -> Search:
         found = search.conclude(self._trials, self._range, self._checked.targets, str(self._series.root), stopped)
+        found.prediction = self._prediction
         found.outcome = search_outcome(found)
         return found
 

@@ -42,6 +42,8 @@ class SearchConfig(Section):
     max: Positive | None = None
     gpus: Positive | None = None
     gpu_hour_cost: Positive | None = None
+    like: str | None = None
+    replicas: Annotated[int, Meta(ge=1, le=10_000)] | None = None
 
 
 SWEEP_FLAGS = [
@@ -110,6 +112,8 @@ SWEEP_FLAGS = [
     ),
 ]
 SEARCH_FLAGS = [
+    common("--like", "search.like", "FILE", "A model from prony fit. The search begins at the load that it predicts."),
+    Flag("--like-replicas", "search.replicas", "N", "The replicas behind --url. Default: what the server says, or 1."),
     common("--over", "search.over", "LOAD", "The kind of load whose highest value is searched for."),
     common("--min", "search.min", "N", "The lowest load to try."),
     common("--max", "search.max", "N", "The highest load to try."),

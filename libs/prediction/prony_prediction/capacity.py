@@ -1,0 +1,141 @@
+"""The highest load that meets targets, and the fewest replicas that do. Each try is a simulation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import ceil, floor, inf, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from prony_analysis.targets import Target
+from prony_prediction.simulate import LARGEST_BATCH, Load, max_throughput, simulate
+from prony_prediction.summary import SESSION_TAGS, TOTAL_TAGS, Figures, summary_of
+from prony_prediction.traffic import Deployment, Traffic
+
+PRECISION = 1.01
+HIGHEST_USE = 0.99
+"""A queue that is fed at exactly the rate at which it is served still grows without end."""
+LOWEST_USE = 0.001
+MOST_REPLICAS = 10_000
+MOST_CONCURRENCY = 65_536
+MOST_SIMULATED_REPLICAS = 16
+
+
+class Goal(NamedTuple):
+    targets: list[Target]
+    goodput: dict[str, float] = {}
+
+    def missed(self, summary: Figures) -> str | None:
+        """What the first missed target's figure is."""
+        return next((check.detail for target in self.targets if not (check := target.check(summary)).passed), None)
+
+
+def simulated(deployment: Deployment, traffic: Traffic, load: Load, goodput: dict[str, float]) -> Figures:
+    times = simulate(deployment.model, load, deployment.replicas, deployment.limits, routing=deployment.routing)
+    return summary_of(load, times, goodput, traffic.has_whole_sessions and load.after is not None)
+
+
+def most_requests_per_second(deployment: Deployment, load: Load) -> float:
+    return deployment.replicas * max_throughput(deployment.model, load, deployment.limits)
+
+
+def offered_rate(traffic: Traffic, load: Load) -> float | None:
+    """The mean, in requests a second. None for a load that waits for the server."""
+    phase = traffic.phase
+    if phase.concurrency or phase.users or load.arrivals is None:
+        return None
+    if phase.rate and not phase.rate_series:
+        return phase.rate
+    seconds = float(np.ptp(load.arrivals))
+    return (len(load) - 1) / seconds if seconds else None
+
+
+def missed_when_idle(deployment: Deployment, traffic: Traffic, goal: Goal) -> str | None:
+    """No load is lighter than one request at a time, so no number of replicas does better."""
+    targets = [each for each in goal.targets if each.metric.distributed and each.metric.tag not in SESSION_TAGS]
+    summary = simulated(deployment, traffic, traffic.sample(deployment), {})
+    return Goal(targets).missed(summary)
+
+
+def _holds(deployment: Deployment, traffic: Traffic, goal: Goal) -> bool:
+    """A steady load must hold for ever, so its own length does not count."""
+    if traffic.is_steady:
+        phase = traffic.phase
+        replicas = deployment.replicas
+        is_total = any(each.metric.tag in TOTAL_TAGS for each in goal.targets)
+        if replicas > MOST_SIMULATED_REPLICAS and not (phase.concurrency or phase.users or is_total):
+            # Each of many replicas fares as one of a few with the same share of the load.
+            deployment = replace(deployment, replicas=MOST_SIMULATED_REPLICAS)
+            traffic = traffic.without_end(rate=(phase.rate or 0) * MOST_SIMULATED_REPLICAS / replicas)
+        traffic = traffic.without_end()
+    return not goal.missed(simulated(deployment, traffic, traffic.load(deployment), goal.goodput))
+
+
+def _highest_rate(deployment: Deployment, traffic: Traffic, goal: Goal) -> float | None:
+    def at(rate: float) -> Traffic:
+        return traffic.without_end(rate=rate, concurrency=None)
+
+    most = most_requests_per_second(deployment, traffic.sample(deployment))
+    high = HIGHEST_USE * most_requests_per_second(deployment, at(most / 2).load(deployment))
+    low = high
+    while not _holds(deployment, at(low), goal):
+        high = low
+        low /= 2 if low > most / 8 else 4
+        if low < LOWEST_USE * most:
+            return None
+    while high > PRECISION * low:
+        middle = sqrt(low * high)
+        low, high = (middle, high) if _holds(deployment, at(middle), goal) else (low, middle)
+    return low
+
+
+def _last_true(is_true: Callable[[int], bool], known: int, most: int) -> int:
+    """`is_true` holds up to some number, and for `known`. Large numbers are found to within PRECISION."""
+    low, high, step = known, None, 1
+    while low < most and (high is None or high > max(low + 1, PRECISION * low)):
+        middle = min(most, low + step) if high is None else (low + high) // 2
+        step = max(2 * step, low // 4)
+        low, high = (middle, high) if is_true(middle) else (low, middle)
+    return low
+
+
+def _highest_concurrency(deployment: Deployment, traffic: Traffic, goal: Goal) -> float | None:
+    def holds(concurrency: int) -> bool:
+        return _holds(deployment, traffic.without_end(rate=None, concurrency=concurrency), goal)
+
+    batch = deployment.model.limits(deployment.limits).max_batch or LARGEST_BATCH
+    waits = any(each.metric.tag.startswith(("time_to", "request_lat", "session", "effective")) for each in goal.targets)
+    most = (
+        MOST_CONCURRENCY
+        if waits or traffic.phase.multi_turn
+        else min(MOST_CONCURRENCY, 2 * batch * deployment.replicas)
+    )
+    found = _last_true(holds, 0, most)
+    return inf if found == most else found or None
+
+
+def capacity(deployment: Deployment, traffic: Traffic, goal: Goal, over: str) -> float | None:
+    """None if no load meets the targets, and inf for a concurrency that no target limits."""
+    if missed_when_idle(deployment, traffic, goal):
+        return None
+    return (_highest_rate if over == "rate" else _highest_concurrency)(deployment, traffic, goal)
+
+
+def replicas_needed(deployment: Deployment, traffic: Traffic, goal: Goal) -> int | None:
+    """None if no number up to MOST_REPLICAS meets the targets."""
+    if missed_when_idle(deployment, traffic, goal):
+        return None
+    one = replace(deployment, replicas=1)
+    load = (traffic.without_end() if traffic.is_steady else traffic).load(replace(one, replicas=MOST_REPLICAS))
+    # The cache of so many replicas serves all that it can, so no smaller number can keep up with the rate.
+    rate = offered_rate(traffic, load) if traffic.is_steady else None
+    too_few = floor((rate or 0) / (HIGHEST_USE * most_requests_per_second(one, load)))
+    most = min(MOST_REPLICAS, len(load), ceil(4 * (traffic.phase.concurrency or MOST_REPLICAS)))
+
+    def misses(replicas: int) -> bool:
+        return not _holds(replace(deployment, replicas=replicas), traffic, goal)
+
+    found = _last_true(misses, too_few, most)
+    if found >= most:
+        return None
+    return next(replicas for replicas in range(found + 1, most + 1) if replicas == most or not misses(replicas))
