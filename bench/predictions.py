@@ -87,6 +87,7 @@ def bench_serve_result(inputs, outputs, ttfts, latencies, seconds, **more) -> di
         "total_output_tokens": sum(outputs),
         "request_throughput": len(inputs) / seconds,
         "mean_ttft_ms": 1000 * float(np.mean(ttfts)),
+        "median_ttft_ms": 1000 * float(np.median(ttfts)),
         "input_lens": inputs,
         "output_lens": outputs,
         "ttfts": ttfts,

@@ -152,6 +152,7 @@ def prior_for(observed: list[Observation], steps: list[Steps]) -> Prior:
         "prefill_ms_per_pair": (token / 40_000, min(most, step / 20) / 20_000),
         "compute_ms_per_token": (token / 4, token),
         "compute_from_tokens": (LARGE_STEP, LARGE_STEP / 2),
+        "chunk_tokens_per_request": (0.7, 0.5),
         "overhead_ms": (ttft / 10, ttft / 2),
         "overhead_ms_per_token": (min(0.001, most / 10), min(0.004, most / 2)),
         "wake_ms": (0, ttft / 10),

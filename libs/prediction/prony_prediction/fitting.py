@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import replace
-from math import log
+from math import log, log1p
 
 import numpy as np
 from msgspec import structs
@@ -14,11 +14,20 @@ from prony_analysis.timeline import Floats
 from prony_common.errors import PronyError, printable
 from prony_prediction.first_costs import as_costs
 from prony_prediction.least_squares import Prior, solve, weights
-from prony_prediction.measurements import failed_share, observe, replicas_of, server_limits
+from prony_prediction.measurements import failed_share, observe, replicas_of, server_limits, template_tokens
 from prony_prediction.observations import MEAN_GAP, Observation
 from prony_prediction.refining import Refiner, model_with, used
-from prony_prediction.server_model import LIMIT_FLAGS, LIMIT_TITLES, Check, Limit, Limits, ServerModel, Span
-from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, max_throughput
+from prony_prediction.server_model import (
+    ASSUMED_CHUNK,
+    LIMIT_FLAGS,
+    LIMIT_TITLES,
+    Check,
+    Limit,
+    Limits,
+    ServerModel,
+    Span,
+)
+from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, Times, max_throughput
 
 MOST_RUNS = 2000
 MOST_FITTED = 24
@@ -28,6 +37,7 @@ FEWEST_SIMULATED = 250
 ALTERNATIVES = 8
 MANY_FAILED = 0.05
 SATURATED = 0.85
+ODD = 0.3
 CHECKED = (
     *(f"{tag}.{statistic}" for tag in (TTFT, ITL, LATENCY) for statistic in ("avg", "p50", "p95", "p99")),
     MEAN_GAP,
@@ -93,11 +103,28 @@ def utilisation_of(seen: Observation, model: ServerModel) -> float:
     return min(1e6, float(max(seen.offered or 0, seen.typical.throughput) / capacity))
 
 
+def _errors(seen: Observation, times: Times) -> dict[str, float]:
+    found = seen.figures(times)
+    keys = [key for key in CHECKED if key in seen.measured and found.get(key, 0) > 0]
+    return {key: round(min(1e6, max(-0.9999, float(found[key] / seen.measured[key]) - 1)), 4) for key in keys}
+
+
+def _misses(refiner: Refiner, notes: list[str]) -> dict[str, float]:
+    errors = [_errors(seen, times) for seen, times in zip(refiner.observed, refiner.best.times, strict=True)]
+    odd = [
+        seen.name
+        for seen, own in zip(refiner.observed, errors, strict=True)
+        if abs(log1p(own.get(MEAN_GAP) or own.get(f"{ITL}.avg") or own.get(f"{LATENCY}.avg", 0))) > ODD
+    ]
+    if odd:
+        notes.append(f"The model does not explain {_listed(odd)}. Did the server change, or have other traffic?")
+    sizes = {key: [abs(own[key]) for own in errors if key in own] for key in CHECKED}
+    return {key: round(float(np.quantile(each, 0.75)), 4) for key, each in sizes.items() if each}
+
+
 def _check(refiner: Refiner, seen: Observation, costs: Floats) -> Check:
     limits = refiner.best.limits
-    found = seen.figures(refiner.simulate(seen, costs, limits))
-    keys = [key for key in CHECKED if key in seen.measured and found.get(key, 0) > 0]
-    errors = {key: round(min(1e6, max(-0.9999, float(found[key] / seen.measured[key]) - 1)), 4) for key in keys}
+    errors = _errors(seen, refiner.simulate(seen, costs, limits))
     return Check(seen.name, round(utilisation_of(seen, model_with(refiner.best.costs, limits)), 3), errors)
 
 
@@ -154,6 +181,8 @@ def _limits(refiner: Refiner, flags: Limits, notes: list[str]) -> dict[str, Limi
         else:
             value = getattr(refiner.best.limits, name)
             found[name] = Limit(value, "data" if value else "unknown", at_least)
+    if found["prefill_chunk"].source == "unknown":
+        notes.append(f"The prefill chunk is not known, so {ASSUMED_CHUNK:,} tokens is assumed.")
     if found["max_batch"].source == "data" and found["kv_tokens"].source == "unknown":
         notes.append("A full KV cache can look like a batch limit. Give --max-batch and --kv-tokens if you know them.")
     return found
@@ -169,6 +198,7 @@ def _span(refiner: Refiner, saturated: bool) -> Span:
         max(each.batch for each in times),
         max(each.context_tokens for each in times),
         saturated,
+        round(float(outputs.mean())),
     )
 
 
@@ -233,12 +263,15 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         max_batch=found["max_batch"],
         prefill_chunk=found["prefill_chunk"],
         kv_tokens=found["kv_tokens"],
+        template_tokens=template_tokens(runs),
+        replicas=max(each.replicas for each in wholes),
         runs=len(runs) - len(unusable),
         requests=sum(each.requests for each in wholes),
         data=list(dict.fromkeys(each.data for each in wholes)),
         span=_span(refiner, max(utilisations) >= SATURATED),
         held_out=("parts" if are_halves else "runs") if checks else "nothing",
         checks=checks,
+        misses=_misses(refiner, notes),
         alternatives=[as_costs(each) for each in _alternatives(refiner, rng)],
         notes=notes,
     )

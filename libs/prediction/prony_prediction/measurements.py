@@ -33,6 +33,11 @@ class _Records:
     def ok(self) -> Mask:
         return np.asarray((self.values[LATENCY] > 0) & (self.values[INPUT] > 0) & (self.values[OUTPUT] > 0))
 
+    @property
+    def empty(self) -> Mask:
+        """Successes without output, which some tools time as 0. The server did prefill them."""
+        return np.asarray((self.values[INPUT] > 0) & ~self.ok)
+
     def only(self, which: Mask) -> "_Records":
         values = {tag: each[which] for tag, each in self.values.items()}
         return _Records(self.start[which], self.end[which], values, self.gaps)
@@ -43,7 +48,10 @@ class _Records:
     @property
     def has_token_times(self) -> bool:
         """Gaps between events say how long steps take only if an event is a token."""
-        return bool(len(self.gaps)) and abs(len(self.gaps) / max(1, np.nansum(self.values[OUTPUT] - 1)) - 1) < 0.05
+        return (
+            bool(len(self.gaps))
+            and abs(len(self.gaps) / max(1, np.nansum(np.maximum(0, self.values[OUTPUT] - 1))) - 1) < 0.05
+        )
 
     def figures(self, which: Mask) -> dict[str, float]:
         found = statistics(GAPS, self.gaps) if self.has_token_times else {}
@@ -67,6 +75,16 @@ def replicas_of(run: Run) -> int:
     seen += [int(each.get("workers", 0)) for each in described_servers(run.summary)]
     pods = int(deployment_in_words(run.summary).get("pods", 0))
     return min(4096, max(1, len(urls) if isinstance(urls, list) else 1, max(seen) or pods))
+
+
+def template_tokens(runs: list[Run]) -> int:
+    added = [
+        run.figure(INPUT) - asked - run.figure(CACHED, "p5")
+        for run in runs
+        if (asked := run.figure("prompt_token_count"))
+    ]
+    # The least, since a client's count of tokens can differ from the server's by a share of the prompt.
+    return round(min(10_000, max(0, min(added, key=abs, default=0))))
 
 
 def _summary_figures(run: Run) -> dict[str, float]:
@@ -115,7 +133,9 @@ def _with_the_work_of_failures(records: _Records) -> tuple[_Records, Mask]:
     # One that outlasted most others was probably longer than they were.
     usual[OUTPUT] = np.minimum(tokens, np.maximum(usual[OUTPUT], np.quantile(usual[OUTPUT], 0.75)))
     filled = records.values | {tag: np.where(ok, records.values[tag], each) for tag, each in usual.items()}
-    worked = ok | (tokens >= 1)
+    filled[INPUT] = np.where(records.empty, records.values[INPUT], filled[INPUT])
+    filled[OUTPUT] = np.maximum(1, filled[OUTPUT])
+    worked = ok | records.empty | (tokens >= 1)
     return replace(records, values=filled).only(worked), ok[worked]
 
 
@@ -170,32 +190,27 @@ def _rebuilt(
     run: Run, records: _Records | None, whole: bool, name: str, budget: int, rng: np.random.Generator
 ) -> list[Observation]:
     measured = _summary_figures(run)
+    requests = round(run.figure("request_count"))
     lengths = None
     if records:
-        records = records.only(records.ok)
-        lengths = (records.values[INPUT], records.values[OUTPUT], records.values[CACHED])
-    requests = round(run.figure("request_count"))
-    if records and whole:
-        # Some tools count a reply without output as a success, in no time.
-        share = len(records.start) / max(1, requests)
-        measured = records.figures(records.ok) | {THROUGHPUT: measured.get(THROUGHPUT, 0) * min(1, share)}
-        requests = len(records.start)
-    else:
-        share = 1
-    typical = typical_of(measured, float(lengths[1].mean()) if lengths else run.figure(OUTPUT))
-    if not typical or typical.throughput <= 0 or requests < 1 or min(run.figure(INPUT), run.figure(OUTPUT)) <= 0:
+        records = records.only(records.ok | records.empty)
+        lengths = (records.values[INPUT], np.fmax(1, records.values[OUTPUT]), records.values[CACHED])
+        if whole and THROUGHPUT in measured:
+            measured = records.figures(records.ok) | {THROUGHPUT: measured[THROUGHPUT]}
+    typical = typical_of(measured, float(records.values[OUTPUT][records.ok].mean()) if records else run.figure(OUTPUT))
+    if not typical or requests < 1 or not (lengths or min(run.figure(INPUT), run.figure(OUTPUT)) > 0):
         return []
     phase = dict(run.phases[0]) if len(run.phases) == 1 else {}
     if rate := number_in(phase, "rate"):
-        phase["rate"] = rate * min(1, share) * (1 - min(0.99, failed_share(run)))
+        phase["rate"] = rate * (1 - min(0.99, failed_share(run)))
     found = rebuild(run, phase, name, measured, typical, requests, lengths, budget, rng)
     if records:
         found.data = "token times" if records.has_token_times else "records"
         size = len(found.load)
-        if whole and size <= requests:
-            values = {
-                tag: np.where(found.counted, each[:size], np.nan) for tag, each in records.latencies(records.ok).items()
-            }
+        found.timeless = np.resize(records.empty, size)
+        if whole and size <= len(records.start):
+            values = records.latencies(records.ok)
+            values = {tag: np.where(found.counted, each[:size], np.nan) for tag, each in values.items()}
             found.groups = _grouped(found.load, values, in_time=not found.is_excerpt and found.typical.may_queue)
     return [found]
 

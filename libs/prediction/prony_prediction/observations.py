@@ -96,15 +96,18 @@ class Observation:
     """The load is a steady stretch that stands for a longer run."""
     times: tuple[Floats, Floats] | None = None
     """When each request got its first and its last token, in seconds, if the records say so."""
+    timeless: Mask | None = None
+    """Requests that count towards the throughput, but whose latencies were not measured."""
     groups: list[Groups] = field(default_factory=list)
     replicas: int = 1
     limits: Limits = field(default_factory=Limits)
 
     def figures(self, times: Times) -> dict[str, float]:
         """Of a simulation, taken in the way that the measured ones were."""
-        values = {tag: each[self.counted] for tag, each in latencies(self.load, times).items()}
+        timed = self.counted if self.timeless is None else self.counted & ~self.timeless
+        values = {tag: each[timed] for tag, each in latencies(self.load, times).items()}
         found = gap_figures(times) if f"{GAPS}.p50" in self.measured else {}
-        found |= request_figures(values, self.load.output_tokens[self.counted])
+        found |= request_figures(values, self.load.output_tokens[timed])
         if (done := self.counted & times.done).any():
             found[THROUGHPUT] = self._throughput(times, done)
         return found

@@ -48,10 +48,10 @@ def _lengths(run: Run, tag: str, count: int, rng: np.random.Generator) -> Floats
     mean = run.figure(tag)
     places = {"min": 0, **{f"p{each}": each for each in (1, 5, 10, 25, 50, 75, 90, 95, 99)}, "max": 100}
     known = {place / 100: value for name, place in places.items() if (value := run.figure(tag, name))}
-    # Steps of the golden ratio cover the range evenly in any stretch. The shuffle then removes their pattern.
-    shares = (rng.random() + 0.6180339887 * np.arange(count)) % 1
-    for start in range(0, count, 32):
-        rng.shuffle(shares[start : start + 32])
+    # Each block covers the range evenly, so that chance moves the figures of a short run less.
+    block = min(32, max(1, round(run.figure("request_count"))))
+    blocks = rng.permuted(np.tile(np.arange(block), (ceil(count / block), 1)), axis=1)
+    shares = ((blocks + (0.5 + 0.618 * np.arange(len(blocks)))[:, None] % 1) / block).ravel()[:count]
     if known and min(known) <= 0.1 and max(known) >= 0.9:
         lengths = np.interp(shares, list(known), list(known.values()))
         low = lengths.min()
@@ -130,6 +130,10 @@ def rebuild(
         inputs, outputs, cached = (np.resize(each, count) for each in lengths)
     else:
         inputs, outputs = _lengths(run, INPUT, count, rng), _lengths(run, OUTPUT, count, rng)
+        if is_cut_off and not is_excerpt:
+            # The summary is of the requests that ended in time, and the long ones did so less often.
+            chances = np.maximum(0.01, 1 - typical.latency / 1000 * outputs / outputs.mean() / seconds)
+            outputs = np.round(outputs * outputs.mean() / np.average(outputs, weights=chances))
         cached = inputs * cached_share(run)
     arrivals = _arrivals(run, phase, rate, count, rng) if rate and not (is_excerpt and overloaded and cap) else None
     load = Load(inputs, outputs, arrivals, concurrency, cached)

@@ -10,10 +10,10 @@ from prony_analysis.timeline import Floats
 from prony_prediction.first_costs import STEP_COSTS, as_costs, first_costs, steps_of
 from prony_prediction.least_squares import loss, solve
 from prony_prediction.observations import Observation
-from prony_prediction.server_model import LIMIT_TITLES, Limit, Limits, ServerModel
+from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_TITLES, Limit, Limits, ServerModel
 from prony_prediction.simulate import Times, simulate
 
-CHUNKS = [2**power for power in range(7, 15)]
+CHUNKS = [2**power for power in (7, 8, 9, 10, 11, 12, 14, 15, 17)]
 ROUND_SIZES = sorted({round(2**power * each) for power in range(15) for each in (1, 1.25, 1.5, 1.75)} | {100, 200, 500})
 EVIDENCE = 8
 """By how much a limit must lower the loss to be believed."""
@@ -62,8 +62,9 @@ class Refiner:
         changed = [name for name in LIMIT_TITLES if getattr(limits, name) != getattr(best.limits, name)]
         for index, (seen, times) in enumerate(zip(self.observed, best.times, strict=True)):
             for name in changed:
-                smallest = min(getattr(each, name) or np.inf for each in (limits, best.limits))
-                if not getattr(seen.limits, name) and used(times)[name] >= 0.8 * smallest:
+                unknown = ASSUMED_CHUNK if name == "prefill_chunk" else np.inf
+                smallest = min(getattr(each, name) or unknown for each in (limits, best.limits))
+                if not getattr(seen.limits, name) and used(times)[name] >= 0.6 * smallest:
                     trial.times[index] = self.simulate(seen, best.costs, limits)
                     trial.misses[index] = seen.misses(trial.times[index])
                     break

@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from math import log2
 from typing import Generic, TypeVar
 
-from prony_prediction.server_model import Costs, Limits
+from prony_prediction.server_model import ASSUMED_CHUNK, Costs, Limits
 
 NO_LIMIT = 1 << 60
 
@@ -35,7 +35,7 @@ class Scheduler(Generic[R]):
     def __init__(self, costs: Costs, limits: Limits) -> None:
         self.costs = costs
         self._max_batch = limits.max_batch or NO_LIMIT
-        self._chunk = limits.prefill_chunk or NO_LIMIT
+        self._chunk = limits.prefill_chunk or ASSUMED_CHUNK
         self._kv_tokens = limits.kv_tokens or NO_LIMIT
         self.waiting: deque[R] = deque()
         self.running: dict[R, None] = {}  # in the order of admission
@@ -156,7 +156,7 @@ class Scheduler(Generic[R]):
     def _prefill(self) -> tuple[int, float]:
         """The prompt tokens of this step, and the pairs of tokens that attend to each other."""
         prefilling = self._prefilling
-        budget = self._chunk
+        budget = whole = max(1, self._chunk - int(min(1, self.costs.chunk_tokens_per_request) * self.decoding))
         pairs = 0.0
         while prefilling and budget:
             request = prefilling[0]
@@ -166,7 +166,7 @@ class Scheduler(Generic[R]):
             request.to_prefill -= tokens
             if not request.to_prefill:
                 self.starting.append(prefilling.popleft())
-        return self._chunk - budget, pairs
+        return whole - budget, pairs
 
 
 def overhead_ms(costs: Costs, input_tokens: int, last_step_ms: float, chance: float) -> float:

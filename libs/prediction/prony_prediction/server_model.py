@@ -12,6 +12,8 @@ from prony_common.files import pretty_json, write_atomically
 
 MODEL_FORMAT = 1
 MAX_MODEL_BYTES = 4 << 20
+ASSUMED_CHUNK = 8192
+"""Stands for an unknown prefill chunk. Every server has one, and vLLM's and SGLang's are this on a large GPU."""
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Size = Annotated[int, Meta(ge=1, le=10**12)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
@@ -29,6 +31,7 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
     prefill_ms_per_pair: Amount = 0
     compute_ms_per_token: Amount = 0
     compute_from_tokens: Amount = 0
+    chunk_tokens_per_request: Amount = 0
     overhead_ms: Amount = 0
     overhead_ms_per_token: Amount = 0
     wake_ms: Amount = 0
@@ -46,6 +49,7 @@ COST_TITLES = {
     "prefill_ms_per_pair": ("Each pair of tokens in prefill attention", "ms"),
     "compute_ms_per_token": ("Each token of a large step", "ms"),
     "compute_from_tokens": ("A step is large from", "tokens"),
+    "chunk_tokens_per_request": ("Each decoding request takes of the chunk", "tokens"),
     "overhead_ms": ("Overhead of a request", "ms"),
     "overhead_ms_per_token": ("Overhead of a prompt token", "ms"),
     "wake_ms": ("Overhead when the server is idle", "ms"),
@@ -63,7 +67,7 @@ class Limits(Struct, frozen=True):
 
 
 class Limit(Struct, frozen=True):
-    """An unknown limit is simulated as no limit. `at_least` is how much of it the data was seen to use."""
+    """An unknown batch or KV limit is simulated as none. `at_least` is how much of it the data was seen to use."""
 
     value: Size | None = None
     source: Literal["server", "data", "flag", "unknown"] = "unknown"
@@ -78,6 +82,7 @@ class Span(Struct, frozen=True):
     batch: Count = 0
     context_tokens: Count = 0
     saturated: bool = False
+    usual_output_tokens: Count = 0
 
 
 class Check(Struct, frozen=True):
@@ -96,12 +101,18 @@ class ServerModel(Struct, frozen=True, kw_only=True):
     max_batch: Limit = Limit()
     prefill_chunk: Limit = Limit()
     kv_tokens: Limit = Limit()
+    template_tokens: Count = 0
+    """What the server adds to a prompt and has to prefill."""
+    replicas: Size = 1
+    """How many served the runs."""
     runs: Count = 0
     requests: Count = 0
     data: list[Literal["token times", "records", "summaries"]] = []
     span: Span = Span()
     held_out: Literal["runs", "parts", "nothing"] = "nothing"
     checks: list[Check] = []
+    misses: dict[str, Amount] = {}
+    """How far the model is from the loads that it was fitted to: the size of error that 3 in 4 of them stay within."""
     alternatives: Annotated[list[Costs], Meta(max_length=64)] = []
     """Other costs that explain the data about as well. They part ways where there was no data."""
     notes: list[str] = []

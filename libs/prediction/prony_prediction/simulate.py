@@ -239,8 +239,9 @@ def simulate(
 
 
 def _least_busy(engines: list[_Replica], turn: int) -> int:
-    in_turn = [*range(turn, len(engines)), *range(turn)]
-    return min(in_turn, key=lambda index: len(engines[index].running) + len(engines[index].waiting))
+    """Of equals, the next in turn."""
+    held = [len(engine.running) + len(engine.waiting) for engine in engines[turn:] + engines[:turn]]
+    return (turn + held.index(min(held))) % len(engines)
 
 
 def _times(times: Floats, stretches: Floats, engines: list[_Replica]) -> Times:

@@ -11,7 +11,7 @@ from math import exp, hypot, log1p
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from prony_prediction.server_model import LIMIT_FLAGS, LIMIT_TITLES, Costs, Limit, Limits, ServerModel
+from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_FLAGS, LIMIT_TITLES, Costs, Limit, Limits, ServerModel
 from prony_prediction.simulate import (
     GAPS,
     ITL,
@@ -35,6 +35,9 @@ LEAST_SPEED_DOUBT = 0.04
 UNTESTED = 3
 MARGIN = 1.25
 MOST_SIMULATED = 4000
+MANY_CHECKS = 10
+SMALL_LIMITS = {"max_batch": 64, "kv_tokens": 32_768}
+"""Few servers on a GPU have less."""
 GOOD = {
     f"{ITL}.p50": (0.05, "inter-token latency"),
     f"{GAPS}.avg": (0.05, "time between tokens"),
@@ -42,7 +45,7 @@ GOOD = {
     f"{TTFT}.p50": (0.10, "time to first token"),
     THROUGHPUT: (0.10, "throughput"),
 }
-"""The median errors of a good fit. At twice these it is poor."""
+"""The median errors of a good fit."""
 LEAST_ERRORS = {TTFT: 0.08, ITL: 0.03, GAPS: 0.04, LATENCY: 0.03}
 TAILS = {"p90": 1.5, "p95": 2, "p99": 3}
 NEAREST_STATISTIC = {"max": "p99", "p75": "p50", "p25": "p50", "p10": "p50", "p5": "p50", "p1": "p50", "min": "p50"}
@@ -74,13 +77,23 @@ def _usual_error(errors: list[float]) -> float:
 
 
 def poor_fit(model: ServerModel) -> str | None:
+    """With few loads, each is far from the others and hard to predict from them. That alone is no poor fit."""
+    unseen = []
+    seen = []
+    for key, (good, words) in GOOD.items():
+        error = float(np.median(np.abs(_held_out_errors(model, key) or [0])))
+        miss = model.misses.get(key, 0)
+        if error > (2 if miss > good or len(model.checks) >= MANY_CHECKS else 5) * good:
+            unseen.append(f"the {words} by {error:.0%}")
+        elif miss > 4 * good:
+            seen.append(f"the {words} by {miss:.0%}")
+    if unseen:
+        return f"The fit is poor: on load that it was not fitted to, it missed {' and '.join(unseen)}."
+    if seen:
+        return f"The fit is poor: even on load that it was fitted to, it missed {' and '.join(seen)}."
     if not model.checks:
         return "The model was not tested, because its data has only one load. Fit it to runs with different loads."
-    missed = []
-    for key, (good, words) in GOOD.items():
-        if (errors := _held_out_errors(model, key)) and (error := float(np.median(np.abs(errors)))) > 2 * good:
-            missed.append(f"the {words} by {error:.0%}")
-    return f"The fit is poor: on load that it was not fitted to, it missed {' and '.join(missed)}." if missed else None
+    return None
 
 
 def _speed_doubt(model: ServerModel) -> float:
@@ -97,9 +110,10 @@ def _scaled(model: ServerModel, factor: float) -> ServerModel:
 
 
 def _at_seen_limits(model: ServerModel) -> ServerModel:
-    """An unknown batch limit or KV cache may be only a little larger than what the data used."""
-    unknown = {name: limit for name in ("max_batch", "kv_tokens") if not (limit := getattr(model, name)).value}
-    return replace(model, **{name: Limit(round(MARGIN * each.at_least) or None) for name, each in unknown.items()})
+    """An unknown batch limit or KV cache may be not much larger than what the data used."""
+    limits = {name: getattr(model, name) for name in SMALL_LIMITS}
+    sizes = {name: max(SMALL_LIMITS[name], round(1.5 * each.at_least)) for name, each in limits.items()}
+    return replace(model, **{name: Limit(sizes[name]) for name, each in limits.items() if not each.value})
 
 
 def _with(model: ServerModel, costs: Costs) -> ServerModel:
@@ -156,10 +170,9 @@ def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilis
             found.append(
                 f"{words.format(reached)}, and the data had {seen:,}.{'' if getattr(limits, name) else unknown}"
             )
-    if not limits.prefill_chunk and times.prefilled > 2 * max(model.prefill_chunk.at_least, 256):
-        found.append(
-            f"A step prefills {times.prefilled:,} tokens. The prefill chunk is not known: give --prefill-chunk."
-        )
+    if not limits.prefill_chunk and times.prefilled > 2 * max(model.prefill_chunk.at_least, 1024):
+        assumed = f"The prefill chunk is not known, and {ASSUMED_CHUNK:,} is assumed: give --prefill-chunk."
+        found.append(f"A step prefills up to {times.prefilled:,} tokens, more than any in the data. {assumed}")
     if utilisation > NEAR_SATURATION and not span.saturated:
         found.append("The load is near the server's capacity or above it, and no run in the data was.")
     if limits.kv_tokens and (longest := int((load.input_tokens + load.output_tokens).max())) > limits.kv_tokens:
@@ -168,8 +181,15 @@ def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilis
 
 
 def assess(
-    model: ServerModel, load: Load, replicas: int = 1, limits: Limits | None = None, *, routing: Routing = "round_robin"
+    model: ServerModel,
+    load: Load,
+    replicas: int = 1,
+    limits: Limits | None = None,
+    *,
+    routing: Routing = "round_robin",
+    whole: Times | None = None,
 ) -> Trust:
+    """Only the beginning of a long load is simulated here. `whole` is the simulation of all of it, if there is one."""
     part = load.head(max(MOST_SIMULATED, 4 * (load.concurrency or 0), min(500 * replicas, 5 * MOST_SIMULATED)))
     others = variants(model)
     times = simulate(model, part, replicas, limits, routing=routing)
@@ -186,4 +206,6 @@ def assess(
     if load.arrivals is not None and not load.concurrency and load.after is None and (span := np.ptp(load.arrivals)):
         utilisation = (len(load) - 1) / float(span) / (replicas * capacity)
     reached = utilisation or middle.get(THROUGHPUT, 0) / (replicas * capacity)
-    return Trust(factors, utilisation, _beyond(model, load, times, model.limits(limits), reached), poor_fit(model))
+    return Trust(
+        factors, utilisation, _beyond(model, load, whole or times, model.limits(limits), reached), poor_fit(model)
+    )

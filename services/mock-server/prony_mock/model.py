@@ -1,6 +1,7 @@
 """Runs the batcher in real time, and keeps vLLM's metrics."""
 
 import asyncio
+import random
 from collections.abc import AsyncGenerator
 from time import monotonic
 
@@ -8,6 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from prony_mock.batcher import Batcher, Sequence
 from prony_mock.settings import Settings
+from prony_prediction.scheduler import overhead_ms
+from prony_prediction.server_model import Costs
 
 BUCKET_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 COUNTERS = ("prompt_tokens", "generation_tokens", "request_success")
@@ -20,8 +23,10 @@ HISTOGRAMS = ("time_to_first_token", "inter_token_latency", "request_queue_time"
 
 
 class Model:
-    def __init__(self, settings: Settings) -> None:
-        batcher = Batcher(settings)
+    def __init__(self, settings: Settings, like: Costs | None = None) -> None:
+        batcher = Batcher(settings, like)
+        self._rng = random.Random(settings.seed)
+        self._step_ms = 0.0  # of the step under way; 0 while idle
         self.batcher = batcher
         self._listeners: dict[Sequence, asyncio.Queue[None]] = {}
         self._queued_at: dict[Sequence, float] = {}
@@ -51,11 +56,13 @@ class Model:
         clock = monotonic()
         while True:
             if not batcher.waiting and not batcher.running:
+                self._step_ms = 0
                 self._work.clear()
                 await self._work.wait()
                 clock = monotonic()
             before = {name: getattr(batcher, attribute) for name, attribute in BATCHER_COUNTERS.items()}
             seconds, served = batcher.step()
+            self._step_ms = 1000 * seconds
             for name, attribute in BATCHER_COUNTERS.items():
                 self._counters[name].inc(getattr(batcher, attribute) - before[name])
             for sequence in (*batcher.running, *served):
@@ -70,10 +77,12 @@ class Model:
 
     async def generate(self, sequence: Sequence) -> AsyncGenerator[int]:
         """Yields the number of each token when it is ready."""
+        began = previous = monotonic()
+        if late := overhead_ms(self.batcher.costs, len(sequence.prompt), self._step_ms, self._rng.expovariate(1)):
+            await asyncio.sleep(late / 1000)
         tokens: asyncio.Queue[None] = asyncio.Queue()
         self._listeners[sequence] = tokens
-        began = previous = monotonic()
-        self._queued_at[sequence] = began
+        self._queued_at[sequence] = monotonic()
         self.batcher.waiting.append(sequence)
         self._work.set()
         try:

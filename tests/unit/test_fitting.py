@@ -1,0 +1,171 @@
+import json
+import os
+from collections import deque
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from prony._commands.import_ import import_files
+from prony_common.errors import PronyError
+from prony_mock.batcher import Batcher, Sequence
+from prony_mock.settings import Settings
+from prony_prediction.fitting import fit, read_loads
+from prony_prediction.least_squares import non_negative
+from prony_prediction.measurements import template_tokens
+from prony_prediction.server_model import Check, Costs, Limit, Limits, ServerModel, Span, load_model, save_model
+from prony_prediction.simulate import Load, figures, max_throughput, simulate
+from prony_prediction.trust import assess, poor_fit
+
+PUBLIC = Path(os.environ.get("PRONY_SERVING_DATA", Path(__file__).parents[3] / "shared" / "serving-data"))
+TRUTH = ServerModel(
+    costs=Costs(step_ms=12, step_ms_per_request=0.5, step_ms_per_context_token=0.0005, prefill_ms_per_token=0.08),
+    max_batch=Limit(8, "flag"),
+    prefill_chunk=Limit(2048, "flag"),
+)
+ITL, TTFT, LATENCY = "inter_token_latency.p50", "time_to_first_token.p50", "request_latency.p50"
+NUMBERS = count()
+
+
+def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1):
+    """What vllm bench serve would write of a mock server with TRUTH's costs."""
+    rng = np.random.default_rng(prompt)
+    settings = Settings(max_batch=8, step_ms=12, step_ms_per_request=0.5, prefill_ms_per_token=0.08)
+    batcher = Batcher(settings, TRUTH.costs)
+    inputs, outputs = rng.integers(prompt * 0.9, prompt * 1.1, requests), rng.integers(10, 30, requests)
+    sequences = [Sequence([str(number)] * inputs[number], int(outputs[number])) for number in range(requests)]
+    coming = deque((number / rate if rate else 0, each) for number, each in enumerate(sequences))
+    times = {}
+    now = 0
+    while coming or batcher.running or batcher.waiting:
+        if not batcher.running and not batcher.waiting:
+            now = max(now, coming[0][0])
+        while coming and coming[0][0] <= now and len(batcher.running) + len(batcher.waiting) < (concurrency or 999):
+            due, sequence = coming.popleft()
+            times[sequence] = [due if rate else now]
+            batcher.waiting.append(sequence)
+        seconds, given = batcher.step()
+        now += seconds * slowdown
+        for sequence in given:
+            times[sequence].append(now)
+    return {
+        "model_id": "org/llm",
+        "completed": requests,
+        "duration": now,
+        "total_input_tokens": int(inputs.sum()),
+        "total_output_tokens": int(outputs.sum()),
+        "request_rate": rate or "inf",
+        "burstiness": None,
+        "max_concurrency": concurrency,
+        "input_lens": inputs.tolist(),
+        "output_lens": outputs.tolist(),
+        "start_times": [100 + each[0] for each in times.values()],
+        "ttfts": [each[1] - each[0] for each in times.values()],
+        "itls": [np.diff(each[1:]).tolist() for each in times.values()],
+    }
+
+
+def stored(folder, result, kind="token times"):
+    if kind in ("records", "untimed"):
+        result = result | {"itls": [[sum(each)] for each in result["itls"]]}
+    if kind == "untimed":
+        result = result | {"start_times": []}
+    (path := folder / f"{next(NUMBERS)}.json").write_text(json.dumps(result))
+    (run,) = import_files([path], path.with_suffix(""))
+    if "rate" in run.phases[0]:
+        run.phases[0]["type"] = "constant"
+    if kind == "summaries":
+        run.records_path.unlink()
+    return run
+
+
+@pytest.fixture(scope="module")
+def results():
+    return [
+        served(50, concurrency=1, requests=8),
+        served(900, concurrency=2, requests=12),
+        served(200, concurrency=16),
+        served(400, rate=6),
+    ]
+
+
+@pytest.mark.parametrize("kind", ["token times", "records", "untimed", "summaries"])
+def test_a_fit_finds_a_known_server_again(tmp_path, results, kind):
+    model = fit([stored(tmp_path, each, kind) for each in results])
+    assert model.data == ["records" if kind == "untimed" else kind]
+    assert (model.max_batch.value, model.max_batch.source, model.kv_tokens.source) == (8, "data", "unknown")
+    assert (model.name, model.held_out, len(model.checks), poor_fit(model)) == ("org/llm", "runs", 4, None)
+    save_model(model, tmp_path / "model.json")
+    assert load_model(tmp_path / "model.json") == model
+    rng = np.random.default_rng(0)
+    load = Load(rng.integers(200, 700, 200), rng.integers(20, 40, 200), rng.exponential(1 / 5, 200).cumsum())
+    found, truth = (figures(load, simulate(each, load)) for each in (model, TRUTH))
+    for key, tolerance in ((ITL, 0.05), (LATENCY, 0.05), (TTFT, 0.1)):
+        assert found[key] == pytest.approx(truth[key], rel=tolerance), key
+    assert max_throughput(model, load) == pytest.approx(max_throughput(TRUTH, load), rel=0.1)
+
+
+def test_one_run_is_tested_in_halves_if_it_can_be_and_the_fit_is_seeded(tmp_path, results):
+    model = fit([stored(tmp_path, results[3])], Limits(8))
+    assert (model.held_out, len(model.checks), model.max_batch.source) == ("parts", 2, "flag")
+    summary = stored(tmp_path, results[0], "summaries")
+    assert "was not tested" in poor_fit(untested := fit([summary]))
+    assert untested == fit([summary, summary])
+
+
+def test_runs_of_a_server_that_changed_give_a_poor_fit(tmp_path):
+    slowdowns = {1: 1, 2: 2.5, 3: 1, 4: 2.5}
+    runs = [stored(tmp_path, served(50, None, each, 8, slowdown)) for each, slowdown in slowdowns.items()]
+    model = fit(runs)
+    assert poor_fit(model).startswith("The fit is poor")
+    assert any(note.startswith("The model does not explain") for note in model.notes)
+
+
+def test_runs_that_cannot_be_fitted_are_refused(tmp_path, results):
+    with pytest.raises(PronyError, match="different models: org/llm and other"):
+        fit([stored(tmp_path, results[0]), stored(tmp_path, results[0] | {"model_id": "other"})])
+    with pytest.raises(PronyError, match="nothing to fit"):
+        fit([stored(tmp_path, results[0] | {"completed": 0, "errors": ["refused"] * 8})])
+
+
+def test_a_run_says_its_limits_and_replicas_and_a_flag_wins(tmp_path, results):
+    run = stored(tmp_path, results[0])
+    run.summary["servers"] = [{"kind": "vllm", "batch_requests": 64, "kv_cache_tokens": 9000, "workers": 2}]
+    ((seen, *_),), _ = read_loads([run], Limits(kv_tokens=500), None, np.random.default_rng(0))
+    assert (seen.limits, seen.replicas) == (Limits(64, None, 500), 2)
+    run.summary["prompt_token_count"] = {"avg": run.figure("input_sequence_length") - 30}
+    assert template_tokens([run]) == 30
+
+
+def test_the_range_widens_near_saturation_and_what_is_beyond_the_data_is_marked():
+    checks = [Check("a", 0.3, {ITL: 0.01, TTFT: 0.02, LATENCY: 0.01})]
+    model = replace(TRUTH, checks=checks, span=Span((100, 300), (10, 30), 8, 3000, saturated=False))
+    rng = np.random.default_rng(0)
+    load = Load(np.full(600, 200), rng.integers(10, 30, 600))
+    gaps = rng.exponential(1 / max_throughput(model, load), 600)
+    calm, full = (assess(model, Load(load.input_tokens, load.output_tokens, gaps.cumsum() / each)) for each in (0.3, 1))
+    assert (calm.utilisation, calm.beyond, calm.poor) == (pytest.approx(0.3, rel=0.1), [], None)
+    assert full.factors[TTFT][1] > 1.15 * calm.factors[TTFT][1] > 1.15
+    assert full.beyond == ["The load is near the server's capacity or above it, and no run in the data was."]
+    long = assess(model, Load(np.full(5, 4000), np.full(5, 20), concurrency=1))
+    assert long.beyond[0] == "Prompts reach 4,000 tokens, and the data had 100 to 300."
+
+
+def test_non_negative_least_squares_meets_the_conditions_of_a_minimum():
+    for rng in map(np.random.default_rng, range(30)):
+        matrix = rng.normal(size=(20, 8)) * 10.0 ** rng.integers(-5, 5, 8)
+        wanted = rng.normal(size=20)
+        found = non_negative(matrix, wanted)
+        pull = matrix.T @ (wanted - matrix @ found) / np.linalg.norm(matrix, axis=0)
+        assert found.min() >= 0
+        assert np.where(found > 0, abs(pull), pull).max() < 1e-6
+
+
+@pytest.mark.skipif(not PUBLIC.is_dir(), reason="PRONY_SERVING_DATA does not name the public measurements")
+def test_a_real_gpus_capacity_with_another_batch_limit(tmp_path):
+    stages = [PUBLIC / f"measurements/h100-llama8b/seqs128/stage_{each}_lifecycle_metrics.json" for each in (1, 3, 5)]
+    model = fit(import_files(stages, tmp_path), Limits(128, 8192, 400_000))
+    load = Load(np.full(100, 204), np.full(100, 62))
+    assert [max_throughput(model, load, Limits(each)) for each in (128, 192)] == pytest.approx([102, 113], rel=0.07)
