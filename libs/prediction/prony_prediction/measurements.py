@@ -165,7 +165,7 @@ def _replayed(records: _Records, phase: dict[str, Any], name: str, budget: int) 
         load = replace(load, arrivals=np.minimum(start, filled), concurrency=peak)
     elif number_in(phase, "concurrency") == peak:
         load = replace(load, concurrency=peak)
-    is_open = not is_closed and start[-1] > 0
+    is_open = not is_closed and start[-1] > 0 and phase.get("type") not in ("concurrency", "all at once")
     first = start + values[TTFT] / 1000
     earlier = np.arange(len(start)) < len(start) / 2
     found = []
