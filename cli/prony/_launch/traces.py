@@ -6,20 +6,18 @@ from pathlib import Path
 from prony_analysis.runs import load_run
 from prony_common.files import file_names, kernel_profile_name, pretty_json, write_atomically
 from prony_common.plan import Plan
+from prony_diagnosis.explain import explain
+from prony_profiler.traces.capture import Capture
+from prony_profiler.traces.reduce import profile_of
 from prony_scheduler import artifacts
 from prony_scheduler.observer import RunResult
 from prony_scheduler.session import JoinTraces
 
 
 def watch_traces(traces: Path, limit_s: float, note: Callable[[str], None]) -> JoinTraces:
-    from prony_profiler.traces.capture import Capture  # few runs need it, and it would delay every start
-
     capture = Capture(traces)
 
     def join(result: RunResult, plan: Plan) -> RunResult:
-        from prony_diagnosis.explain import explain
-        from prony_profiler.traces.reduce import profile_of
-
         note(f"Reading the server's traces in {traces}.")
         trace = capture.read(limit_s)
         folder = Path(result.folder)

@@ -36,8 +36,8 @@ class Launch(NamedTuple):
     """Over 1 on a page where ncu has averaged several launches."""
 
 
-def bounded_name(name: str) -> str:
-    return name if len(name) <= MAX_NAME else f"{name[:MAX_NAME]}… #{sha256(name.encode()).hexdigest()[:8]}"
+def bounded_name(name: str, limit: int = MAX_NAME) -> str:
+    return name if len(name) <= limit else f"{name[:limit]}… #{sha256(name.encode()).hexdigest()[:8]}"
 
 
 def class_of(values: dict[str, float]) -> Bound:

@@ -1,6 +1,7 @@
 """Tells a kernel's class from its name."""
 
 import re
+from functools import lru_cache
 
 from prony_common.kernel_names import split_name
 from prony_common.kernel_traces import KernelClass
@@ -25,7 +26,7 @@ _RULES: list[tuple[KernelClass, str]] = [
     (
         "attention",
         r"attention|attn|fmha|(?<![a-z])(mha|mla|xqa|mqa|gdn|kda)(?![a-z])|flash_?(fwd|mla)|^flash::|sdpa|paged_kv"
-        r"|batch_(prefill|decode)|single_(prefill|decode)|merge_states?|(^|::)_?pa_|reduce_segments"
+        r"|(batch|single)_(prefill|decode)|with_kv_cache|merge_states?|(^|::)_?pa_|reduce_segments"
         r"|^_fwd_(grouped_)?kernel(_stage\d|_alibi|_unified)?$"
         # Linear attention and state-space layers stand in its place.
         r"|delta_rule|selective_(scan|state)|causal_conv1d|^_?chunk_\w*(fwd|cumsum)|state_passing|recompute_w_u",
@@ -55,6 +56,7 @@ def _match(text: str) -> KernelClass:
     return next((name for name, pattern in _PATTERNS if pattern.search(words) or pattern.search(lower)), "other")
 
 
+@lru_cache(maxsize=4096)
 def class_of(name: str) -> KernelClass:
     """Parameters and most template arguments are not looked at: they name types, not the work."""
     function, arguments = split_name(name)

@@ -16,6 +16,7 @@ from prony_profiler.classify import MAX_KERNELS, OTHER_KERNELS, bounded_name
 from prony_profiler.traces.stream import CutOff, Event, Malformed, TraceStream
 
 MAX_KEPT = 30_000_000
+MAX_NAME = 10_000
 MAX_GPUS = 1024
 MAX_MICROSECONDS = 4e15  # so that a difference fits 64 bits as nanoseconds
 PHASES = ("prefill", "decode", "mixed", "unmarked")
@@ -58,7 +59,7 @@ class Spans:
         if not (abs(start) < MAX_MICROSECONDS and 0 <= duration < MAX_MICROSECONDS / 1000):
             raise ValueError
         correlation = event.args.correlation if event.args else None
-        self.correlations.append(correlation if isinstance(correlation, int) else -1)
+        self.correlations.append(-1 if correlation is None else int(correlation))
         self.starts.append(start)
         self.durations.append(duration)
         self.tags.append(tag)
@@ -122,7 +123,7 @@ class Recording:
         self._kept += 1
 
     def _kernel(self, event: Event) -> None:
-        name = bounded_name(str(event.name))
+        name = bounded_name(str(event.name), MAX_NAME)
         if name not in self.names:
             # JSON can spell half a character, which no output could write.
             name = OTHER_KERNELS if len(self.names) >= MAX_KERNELS else name.encode(errors="replace").decode()
@@ -145,7 +146,7 @@ class Recording:
     def add(self, events: list[Event]) -> None:
         readers = self._readers
         for event in events:
-            if event.cat in readers and event.ph == "X":
+            if event.cat in readers:
                 try:
                     readers[event.cat](event)
                 except (TypeError, ValueError, OverflowError, AttributeError):

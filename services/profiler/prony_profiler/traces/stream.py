@@ -30,7 +30,6 @@ class Arguments(msgspec.Struct, gc=False):
 
 class Event(msgspec.Struct, gc=False):
     cat: str | None = None
-    ph: Any = "X"
     name: Any = ""
     pid: Any = None
     ts: Any = None

@@ -17,7 +17,7 @@ const states = (profile) => [
 const listing = (view) => view.part(() => ["profiles", { offset: view.query.offset, limit: PAGE }], ({ items, total, not_checked }) => [
   card("", items.length ? table([
     ["Name", ({ name, namespace, image }) => [link(`#/profiles/${encodeURIComponent(name)}${search({ namespace })}`, name), h("small", [namespace, image].filter(Boolean).join(" · "))], "name"],
-    ["Class", ({ profile }) => states(profile)], ["GPU", ({ profile }) => profile.device], ["Kernels", ({ profile }) => number(profile.kernelCount), "number"],
+    ["Class", ({ profile }) => states(profile)], ["GPU", ({ profile }) => profile.device], ["Kernels", ({ profile }) => number(profile.kernelCount || null), "number"],
     ["Time", ({ profile }) => time(profile.durationUs), "number"], ...metricColumns(({ profile }) => profile.metrics),
   ], items) : empty("No profiles yet", h("code", view.about.has_namespaces ? "prony kube experiment --help" : "prony ncu run -- PROGRAM"), h("code", "prony kernels TRACE --artifact-dir DIR")), view.pager(total, PAGE)),
   unchecked(not_checked),
@@ -64,7 +64,7 @@ const measured = ({ profile, labels, charts }) => [
 function detail(found) {
   const { name, namespace, image, profile } = found;
   return [
-    heading(name, [namespace, image, profile.device, count(profile.kernelCount, "kernel"), `${number(profile.launches)} launched`, profile.durationUs && time(profile.durationUs)].filter(Boolean).join(" · "), states(profile)),
+    heading(name, [namespace, image, profile.device, profile.launches && `${count(profile.kernelCount, "kernel")} · ${number(profile.launches)} launched`, profile.durationUs && time(profile.durationUs)].filter(Boolean).join(" · "), states(profile)),
     profile.reason && notice("busy", h("p.answer", profile.reason)),
     profile.problems.map((each) => notice("warn", each.message, each.fix)),
     profile.trace ? traced(found) : measured(found),
