@@ -88,7 +88,7 @@ def table_csv(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def text_of(stream: Any) -> io.TextIOWrapper:
+def decoded(stream: Any) -> io.TextIOWrapper:
     """Of a stream that can `peek`. PowerShell's > writes UTF-16."""
     encoding = "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
     return io.TextIOWrapper(stream, encoding, "replace")
@@ -96,7 +96,7 @@ def text_of(stream: Any) -> io.TextIOWrapper:
 
 def text_lines(stream: Any) -> Iterator[str]:
     """A line of over 1 MiB comes in pieces."""
-    text = text_of(stream)
+    text = decoded(stream)
     while line := text.readline(1 << 20):
         yield line
 

@@ -1,14 +1,19 @@
 """The routes that control a server between runs: they clear its prefix cache, and start and stop its profiler."""
 
+from __future__ import annotations
+
 import json
 from contextlib import suppress
 from time import monotonic, sleep
+from typing import TYPE_CHECKING
 
 from prony_common.errors import NotOffered, PronyError, UsageError
 from prony_common.servers.kinds import SGLANG, VLLM
-from prony_plan.client import Answer, Client
 from prony_plan.options import Options
 from prony_plan.settings.launch import Launch
+
+if TYPE_CHECKING:  # a config is checked before the slow imports
+    from prony_plan.client import Answer, Client
 
 NO_SUCH_ROUTE = (404, 405, 501)
 PARTLY_DONE = 206  # from SGLang's router, when only some of its workers have cleared theirs

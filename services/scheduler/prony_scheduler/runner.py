@@ -60,7 +60,6 @@ class Runner(ExitStack):
 
     def plan(self, run: CheckedRun) -> Planned:
         check_installed(run.destinations)
-        controls.check_trace_folder(run.options, run.benchmark.launch)
         with self._noting_a_slow_probe():
             self._planner.probe(run)
         return self._planner.plan(run, self._session.launcher.one_process)
