@@ -62,7 +62,7 @@ def held(spawn):
 
 def test_it_outlives_bad_servers_names_the_best_and_keeps_the_secrets():
     secrets = ["hf_secret_one", "Key-2222", "tiny3"]
-    serve = f"HF_TOKEN={secrets[0]} {SERVE} --api-key {secrets[1]} --hf-token={secrets[2]} '{{\"a\": \"{{mode}} b\"}}'"
+    serve = f'HF_TOKEN={secrets[0]} {SERVE} --api-key {secrets[1]} --hf-token={secrets[2]} \'{{"a": "{{mode}} b"}}\''
     done = tune("--serve", serve, "--vary", "mode=weak,crashes,dies,loading", "--gpus", 2, "--gpu-hour-cost", 3)
     tuning = stored()
     assert done.returncode == tuning["outcome"]["exit_code"] == 0
@@ -87,7 +87,7 @@ def test_it_outlives_bad_servers_names_the_best_and_keeps_the_secrets():
     assert prony("report out").returncode == 0
     assert "The best is mode=loading" in Path("out/report.html").read_text()
     with serving("out") as url:
-        jobs = until(lambda: json.loads(fetch(f"{url}api/v1/jobs", TOKEN))["jobs"])
+        jobs = until(lambda: json.loads(fetch(f"{url}api/v1/jobs", TOKEN))["items"])
     assert {job["name"] for job in jobs if job["kind"] == "search"} >= {"mode_weak", "mode_loading"}
     assert "sweep" not in {job["kind"] for job in jobs}
 

@@ -15,6 +15,7 @@ from prony._tuning.commands import CommandSecrets, Template
 from prony._tuning.keeping import LOG_BACKLOG_BYTES, _Output
 from prony._tuning.readiness import Sighting
 from prony_analysis import search, tuning
+from prony_analysis import tuning_steps as steps
 from prony_analysis.search import Range, Trial
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import conclude
@@ -30,24 +31,25 @@ from support.processes import ROOT
 SLO = ["--slo", "ttft<1s"]
 
 
-def tuned(capacities, over="rate", full_grid=False, gpus=None, most=100_000):
-    """Against servers that hold exactly these loads. Also the number of trials."""
+def tuned(capacities, over="rate", full_grid=False, gpus=None, most=100_000, later=None):
+    """Against servers that hold exactly these loads, or the `later` ones at a second start. Also the trials' time."""
     values = [str(2 << place) for place in range(len(capacities))]
     counts = gpus or [None] * len(values)
     grid = [Candidate(values={"n": n}, folder=n, command="", gpus=g) for n, g in zip(values, counts, strict=True)]
     found = Tuning(over=over, targets=[], varied={"n": values}, full_grid=full_grid, settings=grid)
     space = Range(over, 8, 1 if over == "concurrency" else 0.1, most, True)
-    count = 0
-    while setting := tuning.next_setting(found):
-        bar = tuning.bar_for(setting, found)
+    seconds = 0
+    while setting := steps.next_setting(found):
+        capacity = (later if later and setting.folder in found.order else capacities)[values.index(setting.folder)]
+        approach = steps.approach_to(setting, found)
         trials = []
-        while load := tuning.next_load(trials, space, bar) if bar else search.next_load(trials, space):
-            holds = load <= capacities[values.index(setting.folder)]
-            trials.append(Trial(load=load, outcome="passed" if holds else "failed", reason="it is slow"))
-        tuning.take_search(setting, search.conclude(trials, space, [], ""), bar is not None)
-        count += len(trials)
+        while load := steps.next_load(trials, space, approach):
+            seconds += 5 if steps.is_short(trials, approach, load) else 10
+            trials.append(Trial(load=load, outcome="passed" if load <= capacity else "failed", reason="it is slow"))
+        steps.take_search(found, setting, search.conclude(trials, space, [], ""), approach)
+        found.order.append(setting.folder)
     conclude(found)
-    return found, count
+    return found, seconds
 
 
 @given(
@@ -68,14 +70,23 @@ def test_every_interval_is_true_and_the_true_best_is_named_or_tied(servers, over
 
 
 @settings(max_examples=60)
-@given(st.floats(5, 1000), st.integers(0, 7), st.floats(1.3, 2))
-def test_with_one_peak_it_has_the_full_grids_winner_for_half_the_trials(top, peak, factor):
-    capacities = [top / factor ** abs(place - peak) for place in range(8)]
+@given(st.floats(5, 1000), st.integers(0, 5), st.floats(1.3, 2))
+def test_with_one_peak_it_has_the_full_grids_winner_for_half_the_time(top, peak, factor):
+    capacities = [top / factor ** abs(place - peak) for place in range(6)]
     (quick, few), (full, many) = tuned(capacities), tuned(capacities, full_grid=True)
     assert quick.best.values == full.best.values == {"n": str(2 << peak)}
     assert not quick.tied
-    assert few <= 0.55 * many
+    assert few <= 0.5 * many
     assert "dropped" not in {each.status for each in full.settings}
+
+
+@given(st.lists(st.tuples(st.floats(1, 300), st.floats(0, 1.5)), min_size=2, max_size=6))
+def test_a_leader_that_does_worse_at_its_second_start_leaves_no_setting_wrongly_dropped(servers):
+    found, _ = tuned([first for first, _ in servers], later=[first * factor for first, factor in servers])
+    dropped = [each for each in found.settings if each.status == "dropped" and found.order.count(each.folder) < 3]
+    assert all(each.fails_at < found.best.capacity for each in dropped)
+    assert found.finished
+    assert not {"rough", "untried"} & {each.status for each in found.settings}
 
 
 def test_it_says_when_settings_are_tied_at_the_edge_capped_or_all_too_slow():
@@ -219,13 +230,17 @@ def test_commands_come_from_the_users_file_but_not_from_a_resource(tmp_path):
     asked = _read(["-f", str(path), "--vary", "n=4"])[0]
     assert ([each.command for each in asked.settings], asked.ready_timeout) == (["echo 8000 4 '{x}'"], 120)
     resource = {"apiVersion": "prony.dev/v1alpha1", "kind": "BenchmarkJob"}
-    for place in ({"tune": section, "spec": {}}, {"spec": {"tune": section}}, {"spec": {"benchmark": {"tune": section}}}):
+    for place in (
+        {"tune": section, "spec": {}},
+        {"spec": {"tune": section}},
+        {"spec": {"benchmark": {"tune": section}}},
+    ):
         path.write_text(yaml.safe_dump(resource | place))
         with pytest.raises(UsageError, match="tune"):
             _read(["-f", str(path), *SLO])
 
 
-@pytest.mark.parametrize(("key", "within"), product(["serve", "set", "reset"], ["", "tune", "search", "launch"]))
+@pytest.mark.parametrize(("key", "within"), [*product(["serve", "set", "reset"], ["", "tune", "search", "launch"])])
 def test_a_submission_and_a_resource_cannot_carry_a_command(key, within):
     plain = {"endpoint": {"urls": ["http://localhost:1"]}}
     config = plain | ({within: {key: "touch x"}} if within else {key: "touch x"})

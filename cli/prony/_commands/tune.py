@@ -5,7 +5,7 @@ from typing import Any
 
 from prony._arguments import Parser
 from prony._benchmark_flags import OUTPUTS, add_flag, given_flags, refuse_pasted_flags
-from prony._tuning.request import READY_TIMEOUT_S, SETTLE_S, Request
+from prony._tuning.request import GPUS, READY_TIMEOUT_S, SETTLE_S, Request
 from prony_common.errors import UsageError
 from prony_common.import_shortcuts import import_without, importing
 from prony_plan.aiperf import LACKING_FLAGS
@@ -39,7 +39,7 @@ NO_RESUME = common("--no-resume", "launch.resume", False, "Start an interrupted 
 def _search_flags() -> dict[str, list[Flag]]:
     groups = flag_groups("search")
     groups["running"] = [NO_RESUME, *groups["running"]]
-    return {title: [flag for flag in flags if flag.path != "search.gpus"] for title, flags in groups.items()}
+    return {title: [flag for flag in flags if flag != GPUS] for title, flags in groups.items()}
 
 
 def _by_name(words: list[str]) -> dict[str, str]:

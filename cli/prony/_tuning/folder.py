@@ -57,10 +57,10 @@ class TuningFolder(ExitStack):
             cause = f"{self.root} holds an unfinished tuning with other settings, targets or input."
             fix = "Run its own command to resume it. Or add --no-resume, or choose another --artifact-dir."
             raise UsageError(cause, fix)
-        done = {each.folder: each for each in earlier.settings if each.is_done}
+        done = {each.folder: each for each in earlier.settings if each.has_result}
         self.tuning.settings = [done.get(each.folder, each) for each in self.tuning.settings]
         self.tuning.order = [folder for folder in earlier.order if folder in done]
-        progress = f"{len(done)} of its {len(self.tuning.settings)} settings are done"
+        progress = f"{len(done)} of its {len(self.tuning.settings)} settings have been tried"
         note(f"Resuming the tuning in {self.root}: {progress}. --no-resume starts it again.")
 
     def claim(self, resume: bool) -> None:
@@ -74,7 +74,7 @@ class TuningFolder(ExitStack):
                 if resume:
                     raise PronyError(error.cause, "Add --no-resume, or choose another --artifact-dir.") from None
                 earlier = None
-            if resume and earlier and not earlier.finished and any(each.is_done for each in earlier.settings):
+            if resume and earlier and not earlier.finished and any(each.has_result for each in earlier.settings):
                 self._resume(earlier)
                 return
             # The file may have been edited, so only the names that are really in this folder are taken from it.

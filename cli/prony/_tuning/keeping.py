@@ -24,7 +24,7 @@ from prony._tuning.commands import Command
 from prony_common.processes import describe_exit
 
 POLL_S = 0.05
-GRACE_S = 10
+GRACE_S = 5
 KILL_LIMIT_S = 30
 LOG_PIECE_BYTES = 256 << 10
 LOG_BACKLOG_BYTES = 4 << 20

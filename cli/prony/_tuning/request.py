@@ -17,7 +17,7 @@ from prony_analysis.tuning import Candidate, Tuning
 from prony_common.errors import UsageError, nearest
 from prony_common.masking import mask
 from prony_plan.checking import check
-from prony_plan.flags import FlagValues
+from prony_plan.flags import CONFIG_FLAGS, FlagValues
 from prony_plan.host import Host
 from prony_plan.loader import Benchmark, RawConfig, flag_settings, read_document, split_flags
 from prony_plan.search import CheckedSearch
@@ -32,6 +32,7 @@ SETTLE_S = 15
 PORT = "port"
 USUAL_PORT = 8000
 COMMAND = "prony tune"
+GPUS = next(flag for flag in CONFIG_FLAGS if flag.name == "--gpus")
 Seconds = Annotated[float, Meta(ge=0, le=1e6)]
 
 
@@ -226,10 +227,10 @@ class Request:
             urls = self._urls or ["http://127.0.0.1:{port}"]
             overrides["endpoint.urls"] = [url.replace("{port}", str(port)) for url in urls]
         if setting.gpus:
-            overrides["search.gpus"] = setting.gpus
+            overrides[GPUS.path] = setting.gpus
         if root:
             overrides["artifacts.dir"] = str(root / setting.folder)
-        names = {"endpoint.urls": "--url", "search.gpus": "--gpus"}
+        names = {"endpoint.urls": "--url", GPUS.path: GPUS.name}
         raw = self._raw([Setting(path, value, names.get(path, COMMAND)) for path, value in overrides.items()])
         checked = check(Benchmark(raw, self.launch, "search", self._flags, self._notes))
         assert isinstance(checked, CheckedSearch)
@@ -247,6 +248,7 @@ class Request:
             [config.subagents, config.scenario, config.replies, run.draft.system_prompt],
             [phase.config for phase in run.phases],
             run.export,
+            [each.value for each in run.benchmark.raw.settings if each.path.endswith((".gpus", ".gpu_hour_cost"))],
             _input_digest(Path(config.dataset.path)) if config.dataset.path else [],
         ]
         return hashlib.sha256(encode(asked)).hexdigest()

@@ -18,7 +18,7 @@ from prony._tuning import process_tree
 from prony._tuning.readiness import await_answer, check_still_answers
 from prony_analysis.outcomes import trial_label
 from prony_analysis.search import Search, Trial
-from prony_analysis.tuning import Bar
+from prony_analysis.tuning_steps import Approach
 from prony_common.errors import PronyError
 from prony_common.observe import flush_traces
 from prony_plan.search import CheckedSearch
@@ -40,16 +40,18 @@ class _Observer(TerminalObserver):
         self._pipe.send(("trial", trial))
 
 
-def _search(checked: CheckedSearch, bar: Bar | None, pipe: Connection) -> Search:
+def _search(checked: CheckedSearch, approach: Approach, quick_until: float, pipe: Connection) -> Search:
     await_answer(checked.first, lambda cause: pipe.send(("waiting", cause)))
     pipe.send(("ready", None))
+    if time.monotonic() > quick_until:  # a second start would cost more than a pause can save
+        approach = approach._replace(may_pause=False)
     with session_here(checked) as session, Runner(session, _Observer(checked, pipe)) as runner:
-        found = SettingSearcher(checked, runner, bar).run()
+        found = SettingSearcher(checked, runner, approach).run()
     check_still_answers(checked.first)
     return found
 
 
-def _main(checked: CheckedSearch, bar: Bar | None, pipe: Connection, lifeline: int) -> NoReturn:
+def _main(checked: CheckedSearch, approach: Approach, quick_until: float, pipe: Connection, lifeline: int) -> NoReturn:
     try:
         os.setpgid(0, 0)  # its owner passes on a Ctrl+C, which would otherwise count twice
         setproctitle("prony search")
@@ -60,7 +62,7 @@ def _main(checked: CheckedSearch, bar: Bar | None, pipe: Connection, lifeline: i
         os.dup2(lifeline, 0)
         when_stdin_closes(lambda: os._exit(1))
         try:
-            pipe.send(("found", _search(checked, bar, pipe)))
+            pipe.send(("found", _search(checked, approach, quick_until, pipe)))
         except PronyError as error:
             pipe.send(("error", (type(error), error.cause, error.fix)))
     except (KeyboardInterrupt, BrokenPipeError):
@@ -73,12 +75,16 @@ def _main(checked: CheckedSearch, bar: Bar | None, pipe: Connection, lifeline: i
 
 
 class SearchProcess:
-    """It waits until the server answers, and then searches. `in_fork` closes what it must not hold."""
+    """It waits until the server answers, and then searches. A server that answers after `quick_until` is not paused.
+
+    `in_fork` closes what the process must not hold.
+    """
 
     def __init__(
         self,
         checked: CheckedSearch,
-        bar: Bar | None,
+        approach: Approach,
+        quick_until: float,
         mask: Callable[[str], str],
         note_once: Callable[[str], None],
         in_fork: Callable[[], None],
@@ -99,7 +105,7 @@ class SearchProcess:
             os.close(self._lifeline)
             self._pipe.close()
             in_fork()
-            _main(checked, bar, writer, lifeline)
+            _main(checked, approach, quick_until, writer, lifeline)
         writer.close()
         os.close(lifeline)
 

@@ -16,10 +16,11 @@ from prony._tuning.keeping import Reset
 from prony._tuning.readiness import RestartWatch
 from prony._tuning.request import USUAL_PORT, Request
 from prony._tuning.searching import SearchProcess
-from prony_analysis import tuning as rules
+from prony_analysis import tuning_steps as steps
 from prony_analysis.search import Search, bracket
-from prony_analysis.tuning import Bar, Candidate
+from prony_analysis.tuning import Candidate
 from prony_analysis.tuning_outcome import capacity_words, conclude
+from prony_analysis.tuning_steps import Approach
 from prony_common.errors import Interrupted, PronyError
 from prony_common.outcomes import outcome_of_error
 from prony_common.processes import describe_exit
@@ -30,6 +31,7 @@ from prony_scheduler.session import STOP_SIGNALS
 POLL_S = 0.25
 WATCH_EVERY_S = 2
 SAY_WAITING_S = 30
+QUICK_START_S = 30
 RESUME = "Run the same command to resume it."
 NO_RESTART = "no restart was seen after --set, so the earlier setting may have been measured."
 
@@ -80,7 +82,8 @@ class Tuner:
         if failure := self._keeper.start(command, log):
             raise SettingFailed(f"The server {failure}.")
 
-    def _set(self, commands: list[Command], checked: CheckedSearch, log: Path, deadline: float) -> RestartWatch:
+    def _set(self, commands: list[Command], checked: CheckedSearch, log: Path) -> RestartWatch:
+        deadline = monotonic() + self._request.ready_timeout
         watch = RestartWatch(checked.first)
         for command in commands:
             if failure := self._keeper.start(command, log):
@@ -133,9 +136,12 @@ class Tuner:
                 if watch.look(is_loaded=not process.is_over):
                     raise OldServerMeasured
 
-    def _search(self, checked: CheckedSearch, bar: Bar | None, deadline: float, watch: RestartWatch | None) -> Search:
+    def _search(self, checked: CheckedSearch, approach: Approach, began: float, watch: RestartWatch | None) -> Search:
         """With a `watch`, the server may still be the old one."""
-        process = SearchProcess(checked, bar, self._mask, self._note_once, self._close_in_fork)
+        deadline = monotonic() + self._request.ready_timeout
+        process = SearchProcess(
+            checked, approach, began + QUICK_START_S, self._mask, self._note_once, self._close_in_fork
+        )
         try:
             self._await_ready(process, deadline)
             self._await_end(process, watch)
@@ -156,29 +162,29 @@ class Tuner:
         port = readiness.free_port() if request.chooses_port else USUAL_PORT
         checked = request.search_for(setting, port, self._folder.root)
         commands = request.commands(setting.values, port)
-        bar = rules.bar_for(setting, self._tuning)
-        deadline = monotonic() + request.ready_timeout
+        approach = steps.approach_to(setting, self._tuning)
+        began = monotonic()
         watch = None
         if request.serve:
             self._serve(commands[0], checked, log)
         else:
-            watch = self._set(commands, checked, log, deadline)
-            deadline += request.config.settle
+            watch = self._set(commands, checked, log)
             watch = None if watch.look() else watch
         try:
-            found = self._search(checked, bar, deadline, watch)
-            if watch and request.config.settle:
-                setting.warning = NO_RESTART
+            found = self._search(checked, approach, began, watch)
         except OldServerMeasured:
             note("    The server has restarted only now, so the search begins again.")
-            found = self._search(checked, bar, monotonic() + request.ready_timeout, None)
-        rules.take_search(setting, found, had_bar=bar is not None)
+            found = self._search(checked, approach, began, None)
+            watch = None
+        setting.warning = NO_RESTART if watch and request.config.settle else ""
+        steps.take_search(self._tuning, setting, found, approach)
         setting.reason = self._mask(setting.reason)
 
     def _try(self, setting: Candidate) -> None:
         tuning = self._tuning
-        tuning.order.append(setting.folder)
-        note(f"[{len(tuning.order)}/{len(tuning.settings)}] {setting.label}")
+        tried = sum(each.status != "untried" for each in tuning.settings)
+        place = f"{tried + 1}/{len(tuning.settings)}" if setting.status == "untried" else "again"
+        note(f"[{place}] {setting.label}")
         log = self._folder.new_log(setting)
         began = monotonic()
         try:
@@ -186,14 +192,17 @@ class Tuner:
         except SettingFailed as failure:
             setting.status = "failed"
             setting.reason = str(failure)
+            setting.fails_at = None
+            steps.forget_capacity(setting)
+        tuning.order.append(setting.folder)
         if self._request.serve:
             self._keeper.end_all()
         else:
             self._keeper.end_command()
-        setting.server_seconds = round(monotonic() - began, 1)
+        setting.server_seconds = round(setting.server_seconds + monotonic() - began, 1)
         if setting.status == "failed":
             setting.log_tail = tail_of(log)
-        note(f"    {setting.status}: {capacity_words(setting) if setting.is_done else setting.reason}")
+        note(f"    {setting.status}: {capacity_words(setting) if setting.has_result else setting.reason}")
         for line in setting.log_tail:
             note(f"    | {line}")
 
@@ -203,7 +212,7 @@ class Tuner:
         while True:
             conclude(self._tuning)
             self._folder.save()
-            if not (setting := rules.next_setting(self._tuning)):
+            if not (setting := steps.next_setting(self._tuning)):
                 return
             self._check_not_stopped()
             self._try(setting)

@@ -1,19 +1,12 @@
-"""Tuning: which setting of a server is tried next, at which loads, and which is the best.
-
-A setting's capacity lies between the highest load that passed and the lowest that failed. Only the first setting needs
-a search from nothing. Each later one is first tried just below the best capacity so far, and dropped if it fails
-there. Then it is tried where the best one failed, and only if it passes there too is its search finished.
-"""
+"""A tuning: the settings of a server, what is known of each one's capacity, and which is the best."""
 
 import math
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
-from prony_analysis import search
 from prony_analysis.runs import newer_prony, read_json
-from prony_analysis.search import PRECISION, Range, Search, Trial, bracket
 from prony_common.checks import Check
 from prony_common.files import SERIES_FILE
 from prony_common.outcomes import Outcome
@@ -21,23 +14,21 @@ from prony_common.outcomes import Outcome
 TUNING_FILE = "tuning.json"
 TUNING_FORMAT = 1
 SERVER_LOG = "server.log"
-GROWTH = 2
-TRIALS_WITH_SLOW_GROWTH = 4
 
 
 class Candidate(Struct, kw_only=True):
     """One value of each varied name. `folder` is within the tuning's, and `command` has its secrets masked.
 
     `measured`: it holds `capacity`, and not `fails_at`, which is None if the server's limit was not reached.
-    `dropped`: it does not hold `fails_at`, and no lower load was tried. `missed`: no load meets the targets.
-    `failed`: the server did not start or did not last.
+    `rough`: the same from a few short trials, in a tuning that has not ended. `dropped`: it does not hold `fails_at`,
+    and another does. `missed`: no load meets the targets. `failed`: the server did not start or did not last.
     """
 
     values: dict[str, str]
     folder: str
     command: str
     gpus: float | None = None
-    status: Literal["untried", "measured", "dropped", "missed", "failed"] = "untried"
+    status: Literal["untried", "rough", "measured", "dropped", "missed", "failed"] = "untried"
     capacity: float | None = None
     fails_at: float | None = None
     confirmed: bool = False
@@ -57,7 +48,7 @@ class Candidate(Struct, kw_only=True):
         return ", ".join(f"{name}={value}" for name, value in self.values.items())
 
     @property
-    def is_done(self) -> bool:
+    def has_result(self) -> bool:
         return self.status not in ("untried", "failed")
 
     @property
@@ -110,98 +101,12 @@ def best_of(settings: list[Candidate]) -> Candidate | None:
     return max(measured, key=lambda each: (each.score, each.confirmed), default=None)
 
 
+def may_match(setting: Candidate, best: Candidate, over: str) -> bool:
+    """Whether its interval reaches the best one's."""
+    step = 1 if over == "concurrency" else 0
+    return ((setting.fails_at or math.inf) - step) / (setting.gpus or 1) >= best.score
+
+
 def tied_with(best: Candidate, tuning: Tuning) -> list[Candidate]:
-    """Those whose interval reaches the best one's."""
-
-    def highest_score(setting: Candidate) -> float:
-        if setting.fails_at is None:
-            return math.inf
-        step = 1 if tuning.over == "concurrency" else 0
-        return (setting.fails_at - step) / (setting.gpus or 1)
-
     others = [each for each in tuning.settings if each.status == "measured" and each.folder != best.folder]
-    return [each for each in others if highest_score(each) >= best.score]
-
-
-def next_setting(tuning: Tuning) -> Candidate | None:
-    """The sooner the best is found, the more are dropped. So: the highest values, the middle, then near the best."""
-    axes = {name: in_rising_order(values) or values for name, values in tuning.varied.items()}
-
-    def place(setting: Candidate) -> list[float]:
-        return [values.index(setting.values[name]) for name, values in axes.items()]
-
-    untried = [each for each in tuning.settings if each.status == "untried"]
-    best = best_of(tuning.settings)
-    goal: list[float] = [len(values) - 1 for values in axes.values()]
-    if best and sum(each.is_done for each in tuning.settings) > 1:
-        goal = place(best)
-    elif len(untried) < len(tuning.settings):
-        goal = [highest / 2 for highest in goal]
-    return min(untried, key=lambda each: math.dist(place(each), goal), default=None)
-
-
-class Bar(NamedTuple):
-    """The best interval so far, for as many GPUs as the next setting has."""
-
-    capacity: float
-    fails_at: float | None
-
-
-def bar_for(setting: Candidate, tuning: Tuning) -> Bar | None:
-    best = best_of(tuning.settings)
-    if tuning.full_grid or not best or not best.capacity:
-        return None
-    scale = (setting.gpus or 1) / (best.gpus or 1)
-    return Bar(best.capacity * scale, best.fails_at and best.fails_at * scale)
-
-
-def is_dropped(trials: list[Trial]) -> bool:
-    """Of a search that began at a bar."""
-    return len(trials) == 1 and trials[0].load > 0 and trials[0].outcome == "failed"
-
-
-def next_load(trials: list[Trial], space: Range, bar: Bar) -> float | None:
-    """None when the setting is known to be worse than the best, or no better, or when its search is over."""
-    is_whole = space.over == "concurrency"
-    if not trials:
-        # A step lower, because a setting as good as the best would often fail at the best one's very limit.
-        load = bar.capacity / PRECISION
-        return space.rounded(min(round(load), math.floor(bar.capacity)) if is_whole else load)
-    if is_dropped(trials):
-        return None
-    low, high = bracket(trials)
-    if low and bar.fails_at:
-        beyond = space.rounded(math.floor(bar.fails_at) if is_whole else bar.fails_at)
-        if len(trials) == 1 and beyond > low.load:
-            return beyond
-        if len(trials) == 2 and high and high.load == beyond and low.load < bar.capacity:
-            return None
-    usual = search.next_load(trials, space)
-    if usual and low and not high and len(trials) < TRIALS_WITH_SLOW_GROWTH:
-        return min(usual, space.rounded(GROWTH * low.load))  # neighbouring settings are seldom far apart
-    return usual
-
-
-def take_search(setting: Candidate, found: Search, had_bar: bool) -> None:
-    low, high = bracket(found.trials)
-    if low:
-        setting.status = "measured"
-    elif high and high.outcome == "client":
-        setting.status = "failed"  # nothing is known of the server
-    else:
-        setting.status = "dropped" if had_bar and is_dropped(found.trials) else "missed"
-    setting.capacity = found.answer
-    setting.confirmed = found.confirmed
-    if high and high.outcome == "failed":
-        setting.fails_at = high.load or None
-    if high:
-        setting.reason = f"at {high.load:g}, {high.reason}" if high.load else f"even one at a time, {high.reason}"
-    else:
-        setting.reason = "--max was reached" if found.limit == "max" else "throughput has stopped rising"
-    if deciding := low or high:
-        setting.targets = deciding.targets
-        setting.failed_share = deciding.failed_share
-    setting.output_tokens_per_second = found.output_tokens_per_second
-    setting.output_tokens_per_second_per_gpu = found.output_tokens_per_second_per_gpu
-    setting.cost_per_million_output_tokens = found.cost_per_million_output_tokens
-    setting.cost_per_million_tokens = found.cost_per_million_tokens
+    return [each for each in others if may_match(each, best, tuning.over)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from prony_analysis.outcomes import LOAD_AXES
 from prony_analysis.targets import counted, number
 from prony_analysis.tuning import Candidate, Tuning, best_of, in_rising_order, tied_with
+from prony_analysis.tuning_steps import next_setting
 from prony_common.checks import Check
 from prony_common.outcomes import EXIT_CODES, Answer, Axis, Outcome, OutcomeStatus, ended_as
 
@@ -75,16 +76,14 @@ def _without_best(failed: list[Candidate], tuning: Tuning) -> tuple[OutcomeStatu
 
 
 def _unfinished_sentence(tuning: Tuning) -> str:
-    done = sum(each.is_done for each in tuning.settings)
-    sentence = f"The tuning did not finish: {done} of {counted(len(tuning.settings), 'setting')} done."
-    best = best_of(tuning.settings)
-    return f"{sentence} The best so far is {best.label}." if best else sentence
+    tried = sum(each.status != "untried" for each in tuning.settings)
+    return f"The tuning did not finish, with {tried:,} of {counted(len(tuning.settings), 'setting')} tried."
 
 
 def conclude(tuning: Tuning, ending: Outcome | None = None) -> None:
-    """`ending` is what ended it badly. That leaves the answer standing if every setting had been tried."""
+    """`ending` is what ended it badly. That leaves the answer standing if nothing was left to try."""
     failed = [each for each in tuning.settings if each.status == "failed"]
-    tuning.finished = all(each.status != "untried" for each in tuning.settings)
+    tuning.finished = next_setting(tuning) is None
     best = best_of(tuning.settings) if tuning.finished else None
     tied = tied_with(best, tuning) if best else []
     status: OutcomeStatus
