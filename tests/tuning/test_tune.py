@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 
 from prony._tuning.readiness import free_port
-from support.processes import PRONY, ROOT, TOKEN, descendants, fetch, prony, serving, title_of, until
+from support.processes import ROOT, TOKEN, descendants, fetch, prony, serving, title_of, until
 
 SERVER = shlex.join([sys.executable, "-S", str(ROOT / "tests/support/tunable_server.py")])
 SERVE = f"{SERVER} {{port}} {{mode}}"
 SEARCH = "--slo request_latency<100s --over concurrency --max 1 --request-count 1 --isl 4 --osl 8 --artifact-dir out"
+TUNE = [sys.executable, "-P", str(ROOT / "tests/support/prony_on_a_busy_machine.py"), "tune", *SEARCH.split()]
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +36,10 @@ def alive():
     return [pid for pid in map(int, lines("pids")) if title_of(pid)]
 
 
-def tune(*arguments, **options):
-    return prony(f"tune {SEARCH}", *arguments, **options)
+def tune(*arguments):
+    done = subprocess.run([*TUNE, *map(str, arguments)], capture_output=True, text=True, check=False)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
 
 
 def stored():
@@ -53,7 +56,7 @@ def held(spawn):
 
     def start(mode, *arguments):
         Path(f"hold-{mode}").touch()
-        process = spawn([*PRONY, "tune", *SEARCH.split(), *arguments], start_new_session=True)
+        process = spawn([*TUNE, *arguments], start_new_session=True)
         until(lambda: mode in lines("loaded"), 90)
         return process
 
@@ -104,7 +107,7 @@ def test_a_server_that_hangs_at_its_start_is_ended():
 
 
 def test_no_setting_meets_the_targets_and_a_closed_pipe_loses_nothing(spawn):
-    command = [*PRONY, "tune", *SEARCH.split(), "--serve", SERVE, "--vary", "mode=weak", "--reset", "touch was-reset"]
+    command = [*TUNE, "--serve", SERVE, "--vary", "mode=weak", "--reset", "touch was-reset"]
     process = spawn(command)
     process.stdout.close()
     process.stderr.close()
