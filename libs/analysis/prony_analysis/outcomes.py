@@ -83,7 +83,7 @@ def _why_none_succeeded(summary: Summary) -> str:
     if errors := summary.get("error_summary"):
         return str(errors[0]["error_details"].get("message", ""))
     if Metric("request_latency", "max").with_cut_off(summary):
-        return "The grace period ended before any reply did. Raise --benchmark-grace-period, or lower --osl."
+        return "The grace period ended before any reply did. Raise --benchmark-grace-period, or shorten the replies."
     return ""
 
 

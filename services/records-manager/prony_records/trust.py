@@ -23,6 +23,7 @@ LAG_FLOOR_MS = 2
 BUSY_SHARE = 0.8
 STARVED_SHARE = 0.1
 MATERIAL_SHARE = 0.1
+SHORTER = "ask for shorter replies (--osl, or an input file's lengths), or use prompts that ask for long answers"
 IGNORE_EOS = "Add --extra-inputs ignore_eos:true."
 OLD_DYNAMO = """Dynamo before 1.3 needs '{"nvext": {"ignore_eos": true}}'."""
 FIXES_FOR_SHORT_REPLIES = {
@@ -30,7 +31,7 @@ FIXES_FOR_SHORT_REPLIES = {
     "nvidia": f"{IGNORE_EOS} {OLD_DYNAMO}",
     **dict.fromkeys(
         ["library", "openai", "system", "huggingface_generate"],
-        "This server has no option to force longer replies: lower --osl, or use prompts that ask for long answers.",
+        f"This server has no option to force longer replies: {SHORTER}.",
     ),
 }
 DEFAULT_FIX_FOR_SHORT_REPLIES = "On vLLM, SGLang, TensorRT-LLM and llama.cpp, add --extra-inputs ignore_eos:true."
@@ -148,7 +149,7 @@ def fix_for_short_replies(plan: Plan) -> str:
         return FIXES_FOR_SHORT_REPLIES.get(plan.server or plan.endpoint.type, DEFAULT_FIX_FOR_SHORT_REPLIES)
     if plan.server == "nvidia" and "nvext" not in extra:
         return f"The server did not honour ignore_eos. {OLD_DYNAMO}"
-    return "The server did not honour ignore_eos: lower --osl, or use prompts that ask for long answers."
+    return f"The server did not honour ignore_eos: {SHORTER}."
 
 
 def warnings(plan: Plan, phase: Phase, summary: Figures, counts: dict[str, int], limited: bool) -> Iterator[str]:
