@@ -104,6 +104,8 @@ def test_a_growing_queue_is_told_from_a_steady_one(share, least, most):
         ("--slo throughput>5", "easier with more load"),
         ("--slo ttft<1 --no-streaming", "only a stream has"),
         ("--slo ttft<1 --gpu-hour-cost 2", "--gpus"),
+        ("--slo cost<1", "needs a price"),
+        ("--slo cost<1 --gpus 1 --gpu-hour-cost 2", "easier with more load"),
         ("--slo ttft<1 --isl 1,2", "no lists"),
         (
             "--search-recipe max-concurrency-under-sla --ttft-sla-ms=200",

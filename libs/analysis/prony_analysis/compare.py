@@ -20,7 +20,7 @@ from prony_common.errors import UsageError
 __all__ = ["Change", "Comparison", "Pair", "Side", "compare_folders", "compare_pair", "rows_of", "table_of"]
 
 THE_GATE = "The gate"
-SERVER_FIGURES = ("server_queue_time", "prefix_cache_hit_rate")
+SERVER_FIGURES = ("server_queue_time", "prefix_cache_hit_rate", "output_tokens_per_joule")
 
 
 class Condition(Struct):

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from prony_analysis.costs import costs
 from prony_analysis.requests import Requests
 from prony_analysis.runs import Summary
 from prony_analysis.targets import ERRORS, Metric, Target, counted, number
@@ -319,8 +320,7 @@ def conclude(trials: list[Trial], space: Range, targets: list[Target], folder: s
 
 def add_costs(search: Search, gpus: float, gpu_hour_cost: float | None) -> None:
     if (low := bracket(search.trials)[0]) and low.output_tokens_per_second:
-        search.output_tokens_per_second_per_gpu = low.output_tokens_per_second / gpus
-        if gpu_hour_cost:
-            per_million_seconds = 1e6 * gpus * gpu_hour_cost / 3600
-            search.cost_per_million_output_tokens = per_million_seconds / low.output_tokens_per_second
-            search.cost_per_million_tokens = per_million_seconds / low.total_tokens_per_second
+        found = costs(low.output_tokens_per_second, low.total_tokens_per_second, gpus, gpu_hour_cost)
+        search.output_tokens_per_second_per_gpu = found.get("output_tokens_per_second_per_gpu")
+        search.cost_per_million_output_tokens = found.get("cost_per_million_output_tokens")
+        search.cost_per_million_tokens = found.get("cost_per_million_tokens")

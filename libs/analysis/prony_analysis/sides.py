@@ -21,6 +21,8 @@ COMPARED = (
     Metric("session_wait", "p50"),
     Metric("request_throughput"),
     Metric("output_token_throughput"),
+    Metric("output_tokens_per_second_per_gpu"),
+    Metric("output_tokens_per_dollar"),
     ERRORS,
     VALID,
 )
@@ -28,6 +30,8 @@ COMPARED = (
 RATES = {
     "request_throughput": None,
     "output_token_throughput": "output_sequence_length",
+    "output_tokens_per_second_per_gpu": "output_sequence_length",
+    "output_tokens_per_dollar": "output_sequence_length",
     "input_token_throughput": "input_sequence_length",
     "goodput": "good_request_count",
 }

@@ -25,6 +25,10 @@ SHORT_NAMES = {
     "errors": ("request_error_rate", "error rate"),
     "session": ("session_duration", "session duration"),
     "reuse": ("achieved_reuse", "achieved reuse"),
+    "tokens_per_gpu": ("output_tokens_per_second_per_gpu", "token throughput per GPU"),
+    "tokens_per_joule": ("output_tokens_per_joule", "output per joule"),
+    "tokens_per_dollar": ("output_tokens_per_dollar", "output per dollar"),
+    "cost": ("cost_per_million_output_tokens", "cost of a million output tokens"),
 }
 PERCENTILES = tuple(f"p{percent}" for percent in (1, 5, 10, 25, 50, 75, 90, 95, 99))
 STATISTICS = {"mean": "avg", "median": "p50"} | {name: name for name in ("avg", "min", "max", *PERCENTILES)}
@@ -92,6 +96,8 @@ class Metric(NamedTuple):
         return least if least is not None and least > (self.of(summary) or 0) else None
 
     def show(self, value: float) -> str:
+        if self.unit == "$":
+            return f"{value:.3g}" if abs(value) < 1 else number(value)
         return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
 
 
@@ -138,7 +144,7 @@ class Target(NamedTuple):
         """False also for a figure, such as a length, that is neither better nor worse when it is larger."""
         if self.metric.larger_is_better:
             return self.operator.startswith(">")
-        return self.operator.startswith("<") and (self.metric.unit == "ms" or self.metric == ERRORS)
+        return self.operator.startswith("<") and (self.metric.unit in ("ms", "$") or self.metric == ERRORS)
 
     def check(self, summary: dict[str, Any]) -> Check:
         metric = self.metric

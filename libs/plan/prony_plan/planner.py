@@ -211,6 +211,8 @@ class Planner:
             server=probed.owner,
             notes=run.notes,
             replies=self._idle_server.completed(run, endpoint),
+            gpus=run.hardware.gpus,
+            gpu_hour_cost=run.hardware.gpu_hour_cost,
         )
         if (size := len(encode(plan))) > MAX_MESSAGE_BYTES:
             cause = f"The run's settings take {size:,} bytes, and at most {MAX_MESSAGE_BYTES:,} fit into a message."

@@ -102,7 +102,7 @@ def _check_kind(kind: str | None, raw: RawConfig, flags_alone: RawConfig, file: 
 def _check_search_flags(raw: RawConfig) -> None:
     given = {each.path for each in raw.settings if each.path.startswith("search.")}
     if given and given.isdisjoint(["search.over", "search.enabled"]):
-        cause = "--min, --max, --gpus and --gpu-hour-cost belong to a search."
+        cause = "--min and --max belong to a search."
         raise UsageError(cause, "Add --over rate or --over concurrency.")
 
 

@@ -3,7 +3,7 @@
 import re
 
 from prony_analysis.targets import Target, parse_targets
-from prony_common.catalogue import PER_REQUEST
+from prony_common.catalogue import COSTS, PER_REQUEST
 from prony_common.errors import UsageError
 from prony_common.files import MLFLOW_FILE, OUTPUTS_FILE
 from prony_common.plan import Export
@@ -17,6 +17,7 @@ from prony_plan.phase_checks import checked_phases
 from prony_plan.replies import plan_replies
 from prony_plan.secrets import Secrets
 from prony_plan.settings.exports import OtelConfig
+from prony_plan.settings.results import HardwareConfig
 from prony_plan.telemetry import plan_telemetry
 from prony_plan.user_files import UserFiles
 from prony_plan.validation import one_of
@@ -92,6 +93,19 @@ def targets_of(options: Options) -> list[Target]:
     return targets
 
 
+def _hardware(options: Options, targets: list[Target]) -> HardwareConfig:
+    """The first release had these two keys under `search`."""
+    config = options.config
+    gpus = config.hardware.gpus or config.search.gpus
+    price = config.hardware.gpu_hour_cost or config.search.gpu_hour_cost
+    if price and not gpus:
+        raise UsageError("--gpu-hour-cost needs the number of GPUs.", "Add --gpus N.")
+    for target in targets:
+        if not price and target.metric.tag in COSTS and "$" in target.metric.unit:
+            raise UsageError(f"{target.text} needs a price.", "Add --gpus N and --gpu-hour-cost PRICE.")
+    return HardwareConfig(gpus=gpus, gpu_hour_cost=price)
+
+
 class CheckedRun:
     """Making one refuses bad usage at once: before the slow imports, and before any server is contacted."""
 
@@ -102,6 +116,7 @@ class CheckedRun:
         self.secrets = secrets
         self.endpoint = plan_endpoint(options, secrets)
         self.targets = targets_of(options)
+        self.hardware = _hardware(options, self.targets)
         self._check_limits()
         self.telemetry = plan_telemetry(options, self.endpoint, secrets)
         self.phases = checked_phases(options)

@@ -12,7 +12,13 @@ from prony_plan.settings.launch import Launch
 from prony_plan.settings.load import PhaseConfig, PhaseKind
 from prony_plan.settings.prompts import TokenizerConfig
 from prony_plan.settings.replies import RepliesConfig
-from prony_plan.settings.results import ArtifactsConfig, GpuTelemetryConfig, RuntimeConfig, ServerMetricsConfig
+from prony_plan.settings.results import (
+    ArtifactsConfig,
+    GpuTelemetryConfig,
+    HardwareConfig,
+    RuntimeConfig,
+    ServerMetricsConfig,
+)
 from prony_plan.settings.series import RepeatsConfig, SearchConfig, SweepConfig
 from prony_plan.settings.server import EndpointConfig
 from prony_plan.settings.sessions import Preset, Scenario, SubagentsConfig
@@ -47,6 +53,7 @@ class Config(Section):
     scenario: Scenario | None = None
     unsafe_override: bool = False
     replies: RepliesConfig = field(default_factory=RepliesConfig)
+    hardware: HardwareConfig = field(default_factory=HardwareConfig)
 
 
 def is_section(kind: Any) -> bool:

@@ -36,6 +36,8 @@ class CheckedSearch:
         # This run is only checked. Its rate is high, so that a request is due even within a short duration.
         load = {"rate": 1000} if self.search.over == "rate" else {"concurrency": 1}
         self.first = CheckedRun(benchmark, benchmark.raw.options(self._overrides(load)), secrets)
+        self.search.gpus = self.first.hardware.gpus
+        self.search.gpu_hour_cost = self.first.hardware.gpu_hour_cost
         self._check_targets(self.first.targets)
         measured = [phase.config for phase in self.first.phases if phase.config.kind == "profiling"]
         if measured[1:] or self.first.export.level == "summary":
@@ -64,8 +66,6 @@ class CheckedSearch:
         if rival := _rival_load(raw.settings, search.over):
             cause = f"{rival} is given, but the search is over the {search.over}."
             raise UsageError(cause, "Bound it with --min and --max, or change --over.")
-        if search.gpu_hour_cost and not search.gpus:
-            raise UsageError("--gpu-hour-cost needs the number of GPUs.", "Add --gpus N.")
         if search.min and search.max and search.min > search.max:
             raise UsageError("--min is above --max.", "Swap them.")
         if search.over == "concurrency" and any(bound % 1 for bound in (search.min, search.max) if bound):
@@ -81,7 +81,8 @@ class CheckedSearch:
             raise UsageError("A search needs targets.", "Add --slo 'ttft.p99<500ms,itl.p95<40ms'.")
         for target in targets:
             is_a_share = target.metric.unit == "ratio" or target.metric.tag == "achieved_reuse"
-            if target.operator.startswith(">") and not target.metric.distributed and not is_a_share:
+            eases = "<" if target.metric.unit == "$" else ">"
+            if target.operator.startswith(eases) and not target.metric.distributed and not is_a_share:
                 cause = f"{target.text} gets easier with more load."
                 raise UsageError(cause, "Limit a latency, a user's speed or the error rate.")
 

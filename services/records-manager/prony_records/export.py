@@ -14,7 +14,7 @@ from prony_common.messages import Written
 from prony_common.plan import Plan
 from prony_records.collector import Collector
 from prony_records.series import PERCENTILES
-from prony_records.summary import summarize, windows
+from prony_records.summary import complete_with_telemetry, summarize, windows
 from prony_records.telemetry import telemetry_files
 
 Summary = dict[str, Any]
@@ -32,7 +32,7 @@ def summary_csv(summary: Summary) -> str:
         figures = summary[tag]
         title = title if unit == "requests" else f"{title} ({unit})"
         if figures.keys() == {"unit", "avg"}:
-            scalars.append([title, f"{figures['avg']:.2f}"])
+            scalars.append([title, format(figures["avg"], ".6g" if unit == "$" else ".2f")])
         else:
             distributions.append([title, *(f"{figures[name]:.2f}" if name in figures else "" for name in COLUMNS)])
     text = io.StringIO()
@@ -77,7 +77,9 @@ def _phase_files(plan: Plan, summaries: dict[int, Summary]) -> Files:
 
 
 def _telemetry(collector: Collector, summary: Summary, _: FileNames) -> Files:
-    return telemetry_files(collector.plan, collector.samples, windows(collector, collector.measured), summary)
+    files = telemetry_files(collector.plan, collector.samples, windows(collector, collector.measured), summary)
+    complete_with_telemetry(collector.plan, summary)
+    return files
 
 
 def _time_slices(collector: Collector, _: Summary, names: FileNames) -> Files:

@@ -112,6 +112,10 @@ FLAGS = [
         "Sample GPUs through exporters' URLs, pynvml or amdsmi. With no value: localhost:9400 and 9401.",
         listed,
     ),
+    common("--gpus", "hardware.gpus", "N", "The number of the server's GPUs, to report tokens per GPU."),
+    common(
+        "--gpu-hour-cost", "hardware.gpu_hour_cost", "PRICE", "One GPU's price per hour, to report the cost of tokens."
+    ),
     Flag("--no-gpu-telemetry", "gpu_telemetry.enabled", False, "Do not sample GPUs. This is the default."),
     common("--ui --ui-type", "runtime.ui", "NAME", "How progress is shown. Default: dashboard on a terminal."),
     Flag("--workers-max --max-workers", "runtime.workers", "N", "The most worker processes. Default: one per core."),

@@ -117,8 +117,4 @@ SEARCH_FLAGS = [
     common("--over", "search.over", "LOAD", "The kind of load whose highest value is searched for."),
     common("--min", "search.min", "N", "The lowest load to try."),
     common("--max", "search.max", "N", "The highest load to try."),
-    common("--gpus", "search.gpus", "N", "The number of the server's GPUs, to report tokens per GPU."),
-    common(
-        "--gpu-hour-cost", "search.gpu_hour_cost", "PRICE", "One GPU's price per hour, to report the cost of tokens."
-    ),
 ]
