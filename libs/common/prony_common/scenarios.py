@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 CONTEXT_OVERFLOW = re.compile(
-    r"context.(length|size|window)|maximum (context|model length)|max.model.len|(input|prompt).{0,40}too (long|large)",
+    r"context.(length|size|window)|maximum (context|model length|allowed (length|token))|max\w*.(model.|seq.)?len"
+    r"|(input|prompt).{0,40}too (long|large)|(less|fewer) than \d+ tokens|tokens.{0,40}must be <= \d+",
     re.I,
 )
 MOST_OVERFLOW_SHARE = 0.01

@@ -257,8 +257,8 @@ class Script:
             step = graph.steps[turn]
             parts = step.parts or (("user", tokens),)
             earlier = latest.pop(step.agent, None)
-            ids = dataset.hash_array(row)
-            prompt = self.prompts.continued(earlier, ids, info.block_size, parts, variant, (number, turn))
+            recorded = dataset.hash_array(row)
+            prompt = self.prompts.continued(earlier, recorded, info.block_size, parts, variant, (number, turn))
             if turn != graph.last_turns[step.agent]:
                 latest[step.agent] = prompt
             roles = (role for role, _ in parts)

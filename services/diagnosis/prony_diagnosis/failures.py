@@ -6,13 +6,13 @@ from typing import Any, Literal
 from prony_analysis.targets import counted
 from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE, TIMED_OUT
+from prony_common.scenarios import CONTEXT_OVERFLOW
 from prony_diagnosis.evidence import OUTPUT, Evidence, finding
 from prony_workload.connecting import NO_HTTP2
 
 Cause = Literal["rate", "overload", "request", "timeout", "server"]
 
 OVERLOAD_WORDS = re.compile(r"overload|busy|capacity|queue is full|too many|pending requests", re.I)
-CONTEXT_WORDS = re.compile(r"context|too long|max\w*[ _](model[ _])?len", re.I)
 
 
 def incomplete(evidence: Evidence) -> Finding | None:
@@ -96,7 +96,7 @@ def server_errors(evidence: Evidence) -> Finding | None:
     share, text, cause = failures
     context = evidence.servers.amount("context_tokens")
     too_long = context and evidence.figure("error_isl", "p50") + evidence.figure(OUTPUT, "p50") > context
-    if too_long or (cause == "request" and CONTEXT_WORDS.search(text)):
+    if too_long or (cause == "request" and CONTEXT_OVERFLOW.search(text)):
         step = f"Send shorter requests, or raise the context length{evidence.advice.hint('context_tokens')}"
     elif cause == "timeout":
         step = "Lower the load if they wait in a queue. If they only need longer, raise the limit that ended them "

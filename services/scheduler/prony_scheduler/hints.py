@@ -1,7 +1,5 @@
 """Names the flag to change when a run's requests are too long or have no limit, while it runs and after it."""
 
-import re
-
 from prony_analysis.runs import Summary
 from prony_common.events import RunProgress
 from prony_common.scenarios import CONTEXT_OVERFLOW
@@ -13,10 +11,6 @@ SILENCE_S = 10
 LONG_RUN_S = 60
 LONG_REPLY_S = 5
 ADD_LIMIT = "Add --osl, such as --osl 128."
-TOO_LONG = re.compile(
-    rf"{CONTEXT_OVERFLOW.pattern}|maximum allowed (length|token)|(less|fewer) than \d+ tokens|must be <= \d+",
-    re.I,
-)
 
 
 def slow_hint(now: RunProgress, run: CheckedRun, is_unlimited: bool) -> str | None:
@@ -41,7 +35,7 @@ def refusal_hint(summary: Summary, run: CheckedRun, is_unlimited: bool) -> str |
     if not groups:
         return None
     message = groups[0]["error_details"]["message"]
-    if TOO_LONG.search(message):
+    if CONTEXT_OVERFLOW.search(message):
         if run.options.has_input_file:
             return "Requests of the file are too long for the model. prony dataset inspect shows their lengths."
         flags = length_flags(run, with_reply=not is_unlimited and run.draft.osl is not None)
