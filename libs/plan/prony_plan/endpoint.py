@@ -13,6 +13,7 @@ from prony_common.body_secrets import secrets_in, without_secrets
 from prony_common.credentials import API_KEY, PROXY_LOGIN, URL_QUERY, body_secret, header_secret
 from prony_common.errors import PronyError, UsageError
 from prony_common.plan import Endpoint, Secret, Template
+from prony_common.template_secrets import split_template
 from prony_common.text import text_in
 from prony_plan.azure import DEPLOYMENT
 from prony_plan.options import Options
@@ -265,6 +266,10 @@ def plan_endpoint(options: Options, secrets: Secrets) -> Endpoint:
     extra = ({"stream": True} if asks_for_events else {}) | config.extra
     path = (config.path or (streaming and api.stream_path) or api.path).partition("?")[0]
     own_secrets = endpoint_secrets(options, secrets)
+    if template:
+        public, hidden = split_template(template.body)
+        template = Template(public, template.response_field)
+        own_secrets += [secrets.keep(body_secret(mark), value) for mark, value in hidden.items()]
     fields = shared_fields(config, Endpoint)
     fields.update(
         urls=[origin_of(url) + quote(request_path(url.path, path), URL_SAFE) for url in _urls(options)],

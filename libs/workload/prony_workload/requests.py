@@ -72,7 +72,7 @@ class Request(Struct, gc=False):
 class Requests:
     def __init__(self, plan: Plan, credentials: Credentials, dataset: Dataset | None = None) -> None:
         workload = plan.workload
-        endpoint = plan.endpoint
+        endpoint = credentials.complete(plan.endpoint)
         self._plan = plan
         self._endpoint = endpoint
         self.api = api_of(endpoint)

@@ -25,6 +25,7 @@ from prony_worker.clock import Clock, ask_for_stamps
 from prony_worker.raw import raw_line
 from prony_worker.transport import Exchange
 from prony_workload.connecting import Destination
+from prony_workload.forms import as_json
 from prony_workload.reply import Reply
 
 MAX_MESSAGE_CHARACTERS = 500
@@ -94,7 +95,10 @@ class Recorder:
         conversation = exchange.conversation
         text_bytes = len(reply.answer) + len(reply.reasoning)
         if failure:
-            message = self._credentials.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
+            secrets = self._credentials
+            if exchange.received:  # the server may repeat a secret that the request's row brought
+                secrets = secrets.with_those_in(as_json(exchange.request.body))
+            message = secrets.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
             message = message.encode(errors="replace").decode()  # a lone surrogate cannot be stored
             self._failures[len(self.rows)] = Failure(failure.type, message, failure.code)
             if failure is GRACE_ENDED or failure.type == TIMED_OUT:
