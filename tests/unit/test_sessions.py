@@ -173,6 +173,31 @@ def test_a_lane_is_primed_and_resumed_at_its_instant():
     assert seconds(replace(main, lanes=Lanes(2, 0.625, 0.625, True)), 0) == {4: 0, 5: 3, 6: 0}
 
 
+def test_a_warm_up_may_play_further_requests_of_each_lane():
+    start = "--concurrency 1 --trajectory-start-min-ratio 0.375 --trajectory-start-max-ratio 0.375"
+    for ahead, warmed, measured in [(2, [1, 2, 3], [4, 5, 6]), (99, [1, 2, 3, 4, 5], [6])]:
+        plan, dataset = scenario(f"{start} --warmup-requests-per-lane {ahead}")
+        warmup, main = (Script(plan.workload, dataset).graph(phase, 0).steps for phase in plan.phases)
+        assert (list(warmup), list(main), plan.phases[0].requests) == (warmed, measured, len(warmed))
+        assert (warmup[2].waits, warmup[3].waits, warmup[2].delay_ns) == ((Wait(1),), (Wait(2),), 0)
+    requests = Requests(plan, Credentials([]), dataset)
+    assert requests.build(requests.begin(0, 0)).asked_output == 1
+
+
+def test_agentx_has_its_own_defaults_and_keeps_the_rules():
+    line = "--scenario agentx --public-dataset semianalysis_cc_traces_weka_062126 --concurrency 2"
+    run = checked(f"{line} --warmup-requests-per-lane 3")
+    config = run.phases[0].config
+    assert (config.duration, config.warmup_requests_per_lane, config.trajectory_start_min_ratio) == (3600, 3, 0.25)
+    assert (run.draft.seed, run.config.dataset.trace_idle_gap_cap_seconds, run.config.unsafe_override) == (
+        42,
+        300,
+        False,
+    )
+    with pytest.raises(UsageError, match="at least 900 s"):
+        checked(f"{line} --benchmark-duration 60")
+
+
 def test_a_play_keeps_its_mark_and_its_id_from_the_warm_up_and_no_other_has_them():
     plan, dataset = scenario("--concurrency 2 --trajectory-start-min-ratio 0.9 --trajectory-start-max-ratio 0.9")
     requests = Requests(plan, Credentials([]), dataset)

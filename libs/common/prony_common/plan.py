@@ -256,6 +256,8 @@ class Lanes(Struct, frozen=True):
     earliest: float
     latest: float
     at_once: bool = False
+    ahead: int = 0
+    """The warm-up also plays this many requests after the instant, and the session goes on after those."""
 
 
 class Phase(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from prony_plan.flags import CONFIG_FLAGS, flag_name
 from prony_plan.host import Host
 from prony_plan.pace import rate_of
 from prony_plan.presets import with_preset
-from prony_plan.scenario import apply_scenario
+from prony_plan.scenario import apply_scenario, with_agentx_defaults
 from prony_plan.schema import CHOICES, FIELDS, PHASE_KINDS, Config
 from prony_plan.settings import launch
 from prony_plan.settings.base import Flag
@@ -164,7 +164,8 @@ def _drop_idle_settings(phase: PhaseOptions, notes: list[str]) -> None:
     if config.kind == "profiling" and has_pattern and not rate_of(config):
         notes.append(f"The arrival pattern {config.type} has no effect without --request-rate.")
         config.type = None
-    lanes = [name for key, name in phase.names.items() if key.startswith(("trajectory_", "burst_", "agentic_"))]
+    of_lanes = ("trajectory_", "burst_", "agentic_", "warmup_requests_per_lane")
+    lanes = [name for key, name in phase.names.items() if key.startswith(of_lanes)]
     if lanes and config.timing_mode != "agentic_replay":
         notes.append(f"{lanes[0]} has no effect without --scenario.")
     if config.kind == "profiling" and config.prefill_ramp.duration and not config.prefill_concurrency:
@@ -174,6 +175,9 @@ def _drop_idle_settings(phase: PhaseOptions, notes: list[str]) -> None:
 
 def options_of(settings: list[Setting], host: Host) -> Options:
     config, names = typed_section(outside_phases(settings), Config)
+    if config.scenario == "agentx":
+        settings = with_agentx_defaults(settings)
+        config, names = typed_section(outside_phases(settings), Config)
     if config.workload:
         config, names = typed_section(with_preset(config.workload, outside_phases(settings)), Config)
     options = Options(config, names, _phases(settings), host, list(_notes(settings)))

@@ -97,7 +97,9 @@ class PhasePlanner:
             earliest = config.trajectory_start_min_ratio
         latest = latest_start(config, max(earliest, latest))
         count = min(config.concurrency or 1, config.sessions or MAX_REQUESTS)
-        return Lanes(count, min(earliest, latest), latest, config.burst_phase_starts)
+        return Lanes(
+            count, min(earliest, latest), latest, config.burst_phase_starts, config.warmup_requests_per_lane or 0
+        )
 
     def _priming(self, main: Phase, config: PhaseConfig) -> Phase:
         assert main.lanes
@@ -117,6 +119,8 @@ class PhasePlanner:
         grace = config.agentic_warmup_grace_period
         if grace is None or grace >= ENDLESS_S:
             return phase
+        if main.lanes.ahead:  # these are sent as replies come, so the whole time is open to them
+            return replace(phase, duration=priming_spread_s(phase) + 1 + grace, grace=0)
         return replace(phase, duration=priming_spread_s(phase) + 1, grace=grace)
 
     def _replays(self, config: PhaseConfig) -> bool:

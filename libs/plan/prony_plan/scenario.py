@@ -1,4 +1,4 @@
-"""The rules of --scenario inferencex-agentx-mvp, as AIPerf 0.13.0 has them."""
+"""The rules of --scenario inferencex-agentx-mvp, as AIPerf 0.13.0 has them, and of agentx-harness's agentx."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 from prony_common.errors import UsageError
 from prony_plan.pace import is_paced
+from prony_plan.spellings import Setting, as_profiling, settings_in
 
 if TYPE_CHECKING:
     from prony_plan.options import Options
@@ -18,6 +19,24 @@ CACHE_BUST: Final = "first_turn_prefix"
 PINNED_CORPUS = re.compile(r"semianalysis_cc_traces_weka_(with_subagents(_060[258]26)?|06(13|15|21)26)(_256k)?")
 PINNED_REPOSITORY = "semianalysisai/cc-traces-weka-062126"
 REFUSED = ("ignore_trace_delays", "inter_turn_delay_cap_seconds", "trace_idle_gap_cap_seconds", "synthesis.max_isl")
+AGENTX = {
+    "benchmark_duration": 3600,
+    "trajectory_start_min_ratio": 0.25,
+    "trajectory_start_max_ratio": 0.75,
+    "random_seed": 42,
+    "failed_request_threshold": 0.1,
+    "warmup_requests_per_lane": 10,
+    "agentic_warmup_grace_period": 1800,
+    "trace_idle_gap_cap_seconds": 300,
+    "num_dataset_entries": 393,
+    "slice_duration": 1,
+}
+
+
+def with_agentx_defaults(settings: list[Setting]) -> list[Setting]:
+    given = {as_profiling(each.path) for each in settings}
+    defaults = (each._replace(name="--scenario agentx") for each in settings_in(AGENTX) if each.path not in given)
+    return [*defaults, *settings]
 
 
 def _impose(options: "Options", phase: "PhaseConfig") -> None:
@@ -52,6 +71,8 @@ def _broken_rules(options: "Options", phase: "PhaseConfig") -> Iterator[str]:
     if phase.system_idle_gap_cap_seconds != IDLE_CAP_S:
         yield f"--system-idle-gap-cap-seconds {IDLE_CAP_S}"
     for key in REFUSED:
+        if key == "trace_idle_gap_cap_seconds" and phase.warmup_requests_per_lane:
+            continue  # only agentx-harness has that warm-up, and its rules allow this cap
         if (name := options.names.get(f"dataset.{key}")) and getattr(dataset, key, None) is not False:
             yield f"no {name}"
 

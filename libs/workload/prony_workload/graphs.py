@@ -82,3 +82,17 @@ def priming(steps: Steps, times: list[int], instant: int, spread_ns: int) -> Gra
             for number in sorted(last[agent] for agent in going_on & last.keys())
         }
     )
+
+
+def hurried(primers: Graph, following: Steps) -> Graph:
+    """The primers, and the requests that follow them with no pauses. Each still waits for its agent's last."""
+    steps: Steps = {}
+    last: dict[int, int] = {}
+    for number, step in sorted((primers.steps | following).items()):
+        if number in following:
+            awaited = {wait.step for wait in step.waits} | {last.get(step.agent)}
+            waits = tuple(Wait(each) for each in steps if each in awaited)
+            step = replace(step, waits=waits, continues=None, delay_ns=0)
+        steps[number] = step
+        last[step.agent] = number
+    return Graph(steps)

@@ -105,9 +105,12 @@ class Script:
         times = [self._dataset.row(entry, turn).at for turn in steps]
         share = lanes.earliest + (lanes.latest - lanes.earliest) * chance(self._seed, Purpose.INSTANT, number)
         instant = min(times) + int(share * (max(times) - min(times)))
+        later = sorted(time for time in times if time >= instant)
+        start = later[min(lanes.ahead, len(later) - 1)] if lanes.ahead else instant
         if phase.kind == "warmup":
-            return graphs.priming(steps, times, instant, round(priming_spread_s(phase) * SECOND))
-        return graphs.resumed(steps, times, instant, lanes.at_once)
+            primers = graphs.priming(steps, times, instant, round(priming_spread_s(phase) * SECOND))
+            return graphs.hurried(primers, {n: step for n, step in steps.items() if instant <= times[n] < start})
+        return graphs.resumed(steps, times, start, lanes.at_once)
 
     def graph(self, phase: Phase, index: int) -> Graph:
         turns = self.turn_count(phase, index)
@@ -242,6 +245,8 @@ class Script:
         row = dataset.row(self.entry(number), turn)
         if row.output_tokens >= 0:
             limit = max(1, row.output_tokens)
+        if phase.lanes and phase.kind == "warmup":  # only its prompt has to reach the cache
+            limit = 1
         content = dataset.content(row) or Content()
         if content.says_something:
             return Turn(content, row.input_tokens, limit)

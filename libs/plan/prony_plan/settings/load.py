@@ -56,6 +56,7 @@ class PhaseConfig(Section):
     burst_phase_starts: bool = False
     agentic_warmup_grace_period: Annotated[float, Meta(ge=0)] | None = None
     system_idle_gap_cap_seconds: Amount | None = None
+    warmup_requests_per_lane: Annotated[int, Meta(ge=1, le=10_000)] | None = None
 
 
 FLAGS = [

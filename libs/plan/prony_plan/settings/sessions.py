@@ -9,7 +9,7 @@ from prony_plan.settings.distributions import LengthConfig, length_flags
 from prony_plan.values import seconds
 
 Preset = Literal["chat", "rag", "agent", "code", "summarize"]
-Scenario = Literal["inferencex-agentx-mvp"]
+Scenario = Literal["inferencex-agentx-mvp", "agentx"]
 
 
 class SubagentsConfig(Section):
@@ -39,6 +39,12 @@ FLAGS = [
         "S",
         "How long a scenario's warm-up waits for its replies. Default: no limit.",
         seconds,
+    ),
+    Flag(
+        "--warmup-requests-per-lane",
+        "profiling.warmup_requests_per_lane",
+        "N",
+        "A scenario's warm-up also plays this many further requests of each of the first sessions.",
     ),
     Flag(
         "--system-idle-gap-cap-seconds",
