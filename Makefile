@@ -46,7 +46,7 @@ test-faults: .venv/.installed-dev nats
 
 # Each kind of load and endpoint, media, tools and checked replies.
 test-workloads: .venv/.installed-dev nats
-	$(BIN)/pytest -q -n 3 tests/integration/test_workloads.py tests/media tests/replies
+	$(BIN)/pytest -q -n 3 tests/integration/test_workloads.py tests/media tests/replies tests/kernels
 
 # The extras have an environment of their own, and so has MLflow's server: the client must do with mlflow-skinny.
 test-exports: $(EXPORT_TOOLS)/client/.installed $(EXPORT_TOOLS)/server/.installed nats

@@ -26,7 +26,7 @@ from prony_scheduler.benchmarks import Result, run_benchmark
 from prony_scheduler.local import watch_disk
 from prony_scheduler.observer import Observer
 from prony_scheduler.service import Scheduler
-from prony_scheduler.session import Launcher, LongLivedServices, Session
+from prony_scheduler.session import Launcher, LongLivedServices, Session, WatchTraces
 from prony_telemetry.surveying import Survey
 
 OWN_BUS_LIMIT_S = 30
@@ -140,6 +140,14 @@ class LocalLauncher:
             await race(scheduler.serve(Subjects(plan.namespace, plan.run)), lose_a_service())
 
 
+def _trace_watcher(checked: Checked) -> WatchTraces | None:
+    if not any(run.config.endpoint.server_profiler.dir for run in checked.runs):
+        return None
+    from prony._launch.traces import watch_traces  # few runs need it, and it would delay every start
+
+    return watch_traces
+
+
 async def _check_bus(url: str) -> None:
     async with connected(url):
         pass
@@ -160,7 +168,7 @@ def session_here(checked: Checked) -> Iterator[Session]:
             launcher = LocalLauncher(bus, launch.remote_workers, "debug" if launch.verbose else launch.log_level)
         if launch.bus:
             uvloop.run(_check_bus(launch.bus))  # before earlier results are moved aside
-        yield Session(launcher)
+        yield Session(launcher, watch_traces=_trace_watcher(checked))
 
 
 def run_here(checked: Checked, observer: Observer) -> Result:

@@ -16,6 +16,7 @@ from prony_analysis.requests import Requests
 from prony_analysis.sweeps import OFFERED_RATE, Point, describe, speed_metric, throughput_metric
 from prony_analysis.targets import Metric
 from prony_analysis.timeline import Floats, Timeline, Track
+from prony_common.kernel_traces import CLASS_TITLES
 from prony_common.plan import SECOND
 from prony_common.profiles import Kernel, Profile
 
@@ -259,14 +260,14 @@ def changes(pair: Pair) -> Chart:
     )
 
 
-def _kernel_bars(bound: str, kernels: dict[str, Kernel]) -> Trace:
+def _kernel_bars(name: str, colour: str, kernels: dict[str, Kernel]) -> Trace:
     return {
         "type": "bar",
         "orientation": "h",
-        "name": bound,
+        "name": name,
         "x": [100 * kernel.time_share for kernel in kernels.values()],
         "y": list(kernels),
-        "marker": {"color": BOUND_COLOURS[bound]},
+        "marker": {"color": colour},
     }
 
 
@@ -289,11 +290,16 @@ def kernel_charts(profile: Profile, most: int) -> list[Chart]:
     kernels = {f"{rank} {escape(kernel.label[:44])}": kernel for rank, kernel in enumerate(profile.kernels[:most], 1)}
     bars = []
     dots = []
-    for bound in BOUND_COLOURS:
+    if profile.trace:
+        classes = dict(zip(kernels, (each.kernel_class for each in profile.trace.kernels), strict=False))
+        for (key, title), colour in zip(CLASS_TITLES.items(), (*COLOURS[:5], COLOURS[7]), strict=True):
+            if own := {name: kernel for name, kernel in kernels.items() if classes.get(name) == key}:
+                bars.append(_kernel_bars(title, colour, own))
+    for bound in () if profile.trace else BOUND_COLOURS:
         own = {name: kernel for name, kernel in kernels.items() if kernel.bound_type == bound}
         if not own:
             continue
-        bars.append(_kernel_bars(bound, own))
+        bars.append(_kernel_bars(bound, BOUND_COLOURS[bound], own))
         if bound != "unknown":
             dots.append(_kernel_dots(bound, own))
     time = _chart(

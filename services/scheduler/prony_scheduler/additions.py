@@ -5,7 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from prony_common.errors import PronyError
-from prony_common.files import OUTPUTS_FILE, PHASE_MANIFEST, PHASES, REPORT_FILE, file_names, write_atomically
+from prony_common.files import (
+    OUTPUTS_FILE,
+    PHASE_MANIFEST,
+    PHASES,
+    REPORT_FILE,
+    file_names,
+    kernel_profile_name,
+    write_atomically,
+)
 from prony_common.plan import Plan
 from prony_plan.run import CheckedRun
 from prony_plan.user_files import RunNames
@@ -53,7 +61,7 @@ def export_job(run: CheckedRun, plan: Plan, result: RunResult, folder: Path | No
     """Files are chosen by name, since the folder may also hold the user's own."""
     names = file_names(plan.export.prefix)
     of_phases = [f"{PHASES}/{phase.title}/{name}" for phase in plan.phases for name in (names.summary, names.table)]
-    own = [*names, PHASE_MANIFEST, *of_phases, OUTPUTS_FILE, *run.user_files.paths]
+    own = [*names, kernel_profile_name(names), PHASE_MANIFEST, *of_phases, OUTPUTS_FILE, *run.user_files.paths]
     return Job(
         summary=result.summary,
         folder=str(folder.absolute()) if folder else None,

@@ -106,6 +106,7 @@ spec:
                           stopPath: {type: string}
                           timeoutSeconds: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                             minimum: 0, maximum: 31622400, exclusiveMinimum: true}
+                          dir: {type: string}
                       caCert: {type: string}
                       insecure: {type: boolean}
                       clientCert: {type: string}
@@ -955,7 +956,7 @@ spec:
                           points:
                             type: array
                             items: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                  scenario: {type: string, pattern: '(?i)^ *(inferencex[-_]agentx[-_]mvp) *$|\{\{|^$'}
+                  scenario: {type: string, pattern: '(?i)^ *(agentx|inferencex[-_]agentx[-_]mvp) *$|\{\{|^$'}
                   unsafeOverride: {type: boolean}
                   replies:
                     type: object
@@ -1010,6 +1011,13 @@ spec:
                         minimum: 0, maximum: 1}
                       canaryBaseline: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 10, maximum: 100000}
                       expected: {type: string}
+                  hardware:
+                    type: object
+                    properties:
+                      gpus: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
+                        minimum: 0, maximum: 1000000000.0, exclusiveMinimum: true}
+                      gpuHourCost: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
+                        minimum: 0, maximum: 1000000000.0, exclusiveMinimum: true}
                   model: {type: string}
                   datasets:
                     type: array
@@ -1760,6 +1768,7 @@ spec:
                         minimum: 0}
                       systemIdleGapCapSeconds: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                         minimum: 0, maximum: 10000000}
+                      warmupRequestsPerLane: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000}
                   profiling:
                     type: object
                     properties:
@@ -1826,6 +1835,7 @@ spec:
                         minimum: 0}
                       systemIdleGapCapSeconds: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                         minimum: 0, maximum: 10000000}
+                      warmupRequestsPerLane: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000}
                   phases:
                     type: array
                     maxItems: 200
@@ -1896,6 +1906,7 @@ spec:
                           minimum: 0}
                         systemIdleGapCapSeconds: {x-kubernetes-preserve-unknown-fields: true, pattern: '\{\{|^([0-9.]+ ?(ms|s|m|h|d|%)|inf)$',
                           minimum: 0, maximum: 10000000}
+                        warmupRequestsPerLane: {x-kubernetes-int-or-string: true, pattern: '\{\{', minimum: 1, maximum: 10000}
                 description: What prony profile --config takes, in camelCase.
               image: {type: string, minLength: 1, maxLength: 512, description: The chart's by default.}
               imagePullPolicy:
