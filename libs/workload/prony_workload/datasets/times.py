@@ -65,7 +65,7 @@ def _whole(block: Block, name: str, nanoseconds: NDArray[np.float64]) -> Integer
 
 def _look_like_seconds(numbers: Integers, has_blocks: bool) -> bool:
     """For a format whose unit is ms. Tools that write block ids know that unit, so their traces need more evidence."""
-    steps: Integers = np.diff(np.sort(numbers))
+    steps = np.diff(np.sort(numbers)).astype(np.int64)
     span = int(steps.sum())
     gap = span / len(steps)
     if has_blocks and (len(numbers) < LONG_TRACE_ROWS or not np.ptp(steps)):
