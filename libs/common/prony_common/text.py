@@ -1,7 +1,8 @@
 """The one place where the bytes of a user's file become text."""
 
 import io
-from typing import IO
+import json
+from typing import IO, Any
 
 from prony_common.errors import UsageError
 
@@ -23,6 +24,11 @@ def decoded(file: IO[bytes], source: str, sample_bytes: int | None = None) -> io
     if match is None:
         raise UsageError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
     return io.TextIOWrapper(file, match.encoding.replace("utf_8", "utf_8_sig"))
+
+
+def decoded_log(stream: Any) -> io.TextIOWrapper:
+    """Of a program's output, in a stream that can `peek`. Bytes that are damaged do not stop it."""
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(3)[:3]), "replace")
 
 
 def text_in(data: bytes, source: str) -> str:
