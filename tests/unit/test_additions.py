@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 import yaml
 
+from prony._benchmark_flags import read_benchmark
 from prony._output.observer import TerminalObserver
 from prony._output.plot import plot_if_asked
 from prony._output.sweep import sweep_rows
@@ -17,8 +18,10 @@ from prony_common.findings import Finding
 from prony_common.plan import SECOND
 from prony_kube.resources import PodTemplate
 from prony_plan.checking import check
+from prony_plan.host import Host
 from prony_plan.keywords import flags_from_keywords
 from prony_plan.loader import benchmark_from_document, benchmark_from_flags
+from prony_plan.resource_draft import draft_resource
 from prony_plan.resource_secrets import strip_secrets
 from prony_plan.submission import Offer, Submission, check_submission
 from prony_plan.user_files import RunNames
@@ -179,6 +182,7 @@ def test_a_submitted_benchmark_cannot_export(config):
         {"mlflow": {"trackingUri": "http://ada:hunter22@host"}},
         {"otel": {"metricsUrl": "host?team=hunter22"}},
         {"endpoint": {"extra": {"a": [{"hf_token": "hunter22"}]}}},
+        {"endpoint": {"template": {"body": '{"prompt": {{ text|tojson }}, "api_key": "k"}'}}},
     ],
 )
 def test_a_resource_holds_no_login(benchmark):
@@ -250,3 +254,11 @@ def test_a_points_line_and_row_tell_of_cancelled_requests_and_name_the_verdict_o
     points = [point_of("a", {"rate": 5}, {"a": each}, []) for each in (summary, waited)]
     rows = sweep_rows(Sweep(folder="", points=points, knees=[], pareto_front=[], answer=""))
     assert ["cancelled" in row[-1] for row in rows[1:]] == [False, True]
+
+
+def test_a_resource_names_no_folder_for_traces(tmp_path):
+    flags = read_benchmark("profile", ["--url", URL, "--server-profiler", "--server-profiler-dir", str(tmp_path)])[
+        0
+    ].flags
+    with pytest.raises(UsageError, match="a resource may not"):
+        draft_resource(None, "", flags, lambda _: {}, Host())

@@ -469,3 +469,8 @@ def test_a_result_in_any_encoding(tmp_path, encoding):
     assert (
         imported(tmp_path / "out", tmp_path / "a.json")["out"]["input_config"]["models"]["items"][0]["name"] == "modèle"
     )
+
+
+def test_means_without_medians_are_not_taken_for_whole_replies(take):
+    kept = without(PLAIN, *(name for name in PLAIN if "_itl_" in name or name.startswith(("median", "p50"))))
+    assert take(kept)["time_to_first_token"]["avg"] == near(PLAIN["mean_ttft_ms"])

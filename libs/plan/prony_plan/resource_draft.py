@@ -141,6 +141,9 @@ def draft_resource(document: Any, file: str, flags: FlagValues, deploy: Deploy, 
     _check_kind(kind, raw, RawConfig(host, overrides=overrides), file)
     checked = check(Benchmark(RawConfig(host, config, file, [*overrides, *stand_ins(raw.settings, spec)]), notes=notes))
     first = checked.runs[0]
+    if any(run.config.endpoint.server_profiler.dir for run in checked.runs):
+        cause = "--server-profiler-dir names a folder of the host, which a resource may not."
+        raise UsageError(cause, "Leave it out, and read the traces with prony kernels.")
     is_job = isinstance(checked, CheckedRun)
     if is_job and (stray := next((key for key in SWEEP_ONLY if key in deployment), None)):
         raise UsageError(f"spec.{stray} belongs to a BenchmarkSweep.", "Leave it out.")

@@ -168,7 +168,8 @@ def _started(document: Json, seconds: float | None) -> float | None:
 def _leave_out_unstreamed(result: Result) -> None:
     """Without a stream, SGLang gives the whole latency as the time to the first token."""
     figures = result.figures
-    is_whole_reply = TTFT in figures and figures[TTFT].get("p50") == figures.get(LATENCY, {}).get("p50")
+    median = figures.get(TTFT, {}).get("p50")
+    is_whole_reply = median is not None and median == figures.get(LATENCY, {}).get("p50")
     if is_whole_reply and GAPS not in figures and figures.get(OUTPUT, {}).get("avg", 0) > 1:
         result.endpoint["streaming"] = False
         result.figures = {tag: each for tag, each in figures.items() if tag not in (TTFT, ITL)}
