@@ -63,6 +63,11 @@ def test_findings_from_samples_and_figures(tmp_path, servers, gpus, summary, fou
     assert not any("nan" in finding.evidence for finding in findings)
 
 
+def test_a_missing_route_is_not_blamed_on_the_requests(tmp_path):
+    [finding] = prony.load(store_run(tmp_path, **failing(404))).findings()
+    assert "Check the path in --url" in str(finding)
+
+
 def test_a_queue_that_the_requests_were_not_in_is_not_their_cause(tmp_path):
     waits = {"queue_count": [30 * n for n in RISING], "queue_seconds": [900 * n for n in RISING]}
     timeline = sampled([{"waiting": 12, "running": 4} | waits])

@@ -9,6 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from prony_common.text import decoded_log
+
 SUMMARY_FORMAT = 1
 READY_MARKER = ".aiperf_results_ready.json"
 SERIES_FILE = "series_state.json"
@@ -88,15 +90,9 @@ def table_csv(rows: Iterable[Iterable[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def decoded(stream: Any) -> io.TextIOWrapper:
-    """Of a stream that can `peek`. PowerShell's > writes UTF-16."""
-    encoding = "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
-    return io.TextIOWrapper(stream, encoding, "replace")
-
-
 def text_lines(stream: Any) -> Iterator[str]:
     """A line of over 1 MiB comes in pieces."""
-    text = decoded(stream)
+    text = decoded_log(stream)
     while line := text.readline(1 << 20):
         yield line
 

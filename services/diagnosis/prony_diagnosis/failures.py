@@ -105,6 +105,9 @@ def server_errors(evidence: Evidence) -> Finding | None:
         step = "Check the proxy, and its address and login in --proxy"
     elif NO_HTTP2.rstrip(".") in text:
         step = "Leave out --http2"
+    elif re.search(r"most often: 40[45]\b", text):
+        step = "Check the path in --url, and --endpoint-type; --endpoint PATH replaces the type's path"
+        step = "Pass --model with a name that the server lists" if "model" in text.lower() else step
     elif cause == "server":
         step = "Read the server's log for that error"
     else:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from prony_common.errors import UsageError
-from prony_common.files import decoded
+from prony_common.text import decoded_log
 from prony_profiler.classify import MAX_KERNELS, OTHER_KERNELS, bounded_name
 from prony_profiler.traces.stream import CutOff, Event, Malformed, TraceStream
 
@@ -192,7 +192,7 @@ def read_recording(path: Path) -> Recording:
     try:
         with _opened(path) as file:
             _refuse_other_formats(path, file.peek(4096))
-            return record(decoded(file))
+            return record(decoded_log(file))
     except (CutOff, EOFError):
         raise UsageError(f"{path} is cut off.", WRITE_IT_AGAIN) from None
     except Malformed as error:
