@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from prony_common.errors import UsageError
 from prony_common.plan import Endpoint
-from prony_plan.inputs import notes_on_use, pack_dataset
 from prony_plan.keywords import flags_from_keywords
 from prony_plan.loader import benchmark_from_flags
+from prony_plan.packing import notes_on_use, pack_dataset
 from prony_workload.datasets.packed import Dataset
 from support.inputs import assistant, lines, read, user
 

@@ -15,9 +15,10 @@ from prony_common.errors import NotOffered, UsageError
 from prony_plan.checking import check, worker_secrets
 from prony_plan.flags import CONFIG_FLAGS, flags_of
 from prony_plan.host import Host
-from prony_plan.inputs import load_tokenizer, pack_dataset
+from prony_plan.inputs import load_tokenizer
 from prony_plan.keywords import flags_from_keywords
 from prony_plan.loader import benchmark_from_document, benchmark_from_flags
+from prony_plan.packing import pack_dataset
 from prony_plan.planner import Planner
 from prony_plan.schema import CHOICES
 from prony_plan.submission import Offer, Submission, check_submission

@@ -10,7 +10,7 @@ import pytest
 from prony._benchmark_flags import read_benchmark
 from prony._commands.dataset import main
 from prony_common.errors import UsageError
-from prony_plan.inputs import pack_dataset
+from prony_plan.packing import pack_dataset
 from prony_workload.datasets import hub
 from prony_workload.datasets.describe import describe
 from prony_workload.datasets.sessions import graph

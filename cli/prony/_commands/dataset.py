@@ -11,8 +11,8 @@ from prony._commands.dataset_anonymize import anonymize, check_output
 from prony._output.notes import note
 from prony_common.errors import UsageError, printable
 from prony_common.files import pretty_json
-from prony_plan.inputs import pack_dataset
 from prony_plan.loader import benchmark_from_flags
+from prony_plan.packing import pack_dataset
 from prony_plan.settings.workload import READING_FLAGS
 from prony_workload.datasets.account import counted
 from prony_workload.datasets.describe import describe

@@ -5,7 +5,7 @@ import secrets
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from prony_plan.azure import adapted_to_azure
 from prony_plan.flags import public_command
 from prony_plan.idle_server import IdleServer
 from prony_plan.input_config import input_config
-from prony_plan.inputs import Pipes, Tokenizer, load_tokenizer, notes_on_use, pack_dataset, packing_key
+from prony_plan.inputs import Pipes, Tokenizer, load_tokenizer
 from prony_plan.lengths import check_lengths, has_no_output_limit
 from prony_plan.media import check_media, try_media
 from prony_plan.phases import PhasePlanner
@@ -28,11 +28,13 @@ from prony_plan.probe import Probed, probe
 from prony_plan.run import CheckedRun
 from prony_plan.settings.base import MAX_REQUESTS
 from prony_plan.workload import given_seed
-from prony_workload.datasets.loader import FileFacts
 from prony_workload.datasets.packed import Dataset
 from prony_workload.endpoints import api_of
 from prony_workload.requests import Requests
 from prony_workload.tokenizer import note_on
+
+if TYPE_CHECKING:
+    from prony_workload.datasets.loader import FileFacts
 
 SPARE_DESCRIPTORS = 48
 ONE_PROCESS = (
@@ -46,7 +48,7 @@ class PackedInput:
     key: bytes
     path: Path
     info: DatasetInfo
-    facts: FileFacts
+    facts: "FileFacts"
     notes: list[str]
 
     def move_to(self, path: Path) -> None:
@@ -107,6 +109,8 @@ def _check_input(packed: PackedInput, endpoint: Endpoint) -> None:
 def _workload(run: CheckedRun, probed: Probed, tokenizer: Tokenizer, packed: PackedInput | None) -> Workload:
     workload = replace(run.draft, vocabulary=tokenizer.vocabulary, dataset=packed and packed.info)
     if packed:
+        from prony_plan.packing import notes_on_use
+
         _check_input(packed, probed.endpoint)
         if (column := run.config.replies.expected) and "expected" not in packed.facts.kinds:
             cause = f"{run.options.name('replies.expected')}: no request has an answer in the column {column[:80]}."
@@ -159,6 +163,8 @@ class Planner:
         return probed
 
     def _pack(self, run: CheckedRun, tokenizer_key: bytes) -> PackedInput:
+        from prony_plan.packing import pack_dataset, packing_key
+
         key = packing_key(run.options) + tokenizer_key
         if not self._packed or self._packed.key != key:
             path = self._scratch / "dataset"

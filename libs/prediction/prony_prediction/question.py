@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from prony_analysis.targets import Target
 from prony_common.errors import UsageError
 from prony_common.plan import Endpoint, Workload
-from prony_plan.inputs import Pipes, load_tokenizer, notes_on_use, pack_dataset
+from prony_plan.inputs import Pipes, load_tokenizer
 from prony_plan.loader import Benchmark
 from prony_plan.options import typed_section
+from prony_plan.packing import notes_on_use, pack_dataset
 from prony_plan.phase_checks import has_end
 from prony_plan.phases import PhasePlanner
 from prony_plan.run import CheckedRun
