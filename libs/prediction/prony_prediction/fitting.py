@@ -32,8 +32,8 @@ from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, Times, max
 MOST_RUNS = 2000
 MOST_FITTED = 24
 MOST_CHECKED_BESIDES = 24
-REQUESTS_SIMULATED = 4000
-FEWEST_SIMULATED = 250
+REQUESTS_SIMULATED = 3000
+FEWEST_SIMULATED = 300
 ALTERNATIVES = 8
 MANY_FAILED = 0.05
 SATURATED = 0.85
@@ -43,6 +43,7 @@ CHECKED = (
     MEAN_GAP,
     THROUGHPUT,
 )
+LOAD_KEYS = {"type", "rate", "concurrency"}
 SAME_SERVER = ("kind", "version", "model", "tensor_parallel", "pipeline_parallel", "kv_cache_type")
 
 
@@ -70,6 +71,13 @@ def _notes_on(runs: list[Run], names: list[str]) -> list[str]:
             notes.append(f"The runs are of different servers ({listed}), and one model cannot be true of them all.")
     if failing := [name for run, name in zip(runs, names, strict=True) if failed_share(run) > MANY_FAILED]:
         notes.append(f"Over {MANY_FAILED:.0%} of the requests failed in {_listed(failing)}. A model knows no failures.")
+    untimed = [
+        (run, name) for run, name in zip(runs, names, strict=True) if run.source and run.source.records != "timed"
+    ]
+    if unsaid := [name for run, name in untimed if not any(each.keys() & LOAD_KEYS for each in run.phases)]:
+        notes.append(
+            f"The load is not known for {_listed(unsaid)}. It is taken as steady, which pooled stages are not."
+        )
     if any(Servers(run.timeline, run.summary).disaggregated for run in runs):
         notes.append("Prefill and decode ran on different workers. The model has one kind of replica, which does both.")
     return notes
@@ -183,8 +191,10 @@ def _limits(refiner: Refiner, flags: Limits, notes: list[str]) -> dict[str, Limi
             found[name] = Limit(value, "data" if value else "unknown", at_least)
     if found["prefill_chunk"].source == "unknown":
         notes.append(f"The prefill chunk is not known, so {ASSUMED_CHUNK:,} tokens is assumed.")
-    if found["max_batch"].source == "data" and found["kv_tokens"].source == "unknown":
-        notes.append("A full KV cache can look like a batch limit. Give --max-batch and --kv-tokens if you know them.")
+    if {found["max_batch"].source, found["kv_tokens"].source} == {"data", "unknown"}:
+        notes.append(
+            "A full batch and a full KV cache can look alike. Give --max-batch and --kv-tokens if you know them."
+        )
     return found
 
 
@@ -206,7 +216,7 @@ def read_loads(
     runs: list[Run], limits: Limits, replicas: int | None, rng: np.random.Generator
 ) -> tuple[list[list[Observation]], list[str]]:
     """Each load, followed by its halves if it has some; and the names of the runs that cannot be used."""
-    budget = max(FEWEST_SIMULATED, REQUESTS_SIMULATED // len(runs) // 2)
+    budget = max(FEWEST_SIMULATED, REQUESTS_SIMULATED // len(runs))
     loads = []
     unusable = []
     for run, name in zip(runs, _names(runs), strict=True):
@@ -238,7 +248,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
     if unusable:
         notes.append(f"Left out, with {lacking}: {_listed(unusable)}.")
     wholes = [whole for whole, *_ in loads]
-    if not any(f"{TTFT}.p50" in each.measured or f"{TTFT}.avg" in each.measured for each in wholes):
+    if not any(each.is_streamed for each in wholes):
         notes.append(
             "No reply was streamed, so the time to the first token was not measured and its prediction is a guess."
         )

@@ -90,10 +90,14 @@ def template_tokens(runs: list[Run]) -> int:
 def _summary_figures(run: Run) -> dict[str, float]:
     found = {key: value for key in TOLERANCES if (value := run.figure(*key.split("."))) > 0}
     gap = found.pop(MEAN_GAP, 0)
-    decoding = found.get(f"{LATENCY}.avg", 0) - found.get(f"{TTFT}.avg", np.inf)
-    if decoding > 0 and run.figure(OUTPUT) > 1:
+    latency = found.get(f"{LATENCY}.avg", 0)
+    short_wait = wait if (wait := found.get(f"{TTFT}.p50", np.inf)) < latency / 30 else np.inf
+    if (decoding := latency - found.get(f"{TTFT}.avg", short_wait)) > 0 and run.figure(OUTPUT) > 1:
+        # A median wait stands in for the mean only where it is small. A long tail can still hide behind it.
         found[MEAN_GAP] = decoding / (run.figure(OUTPUT) - 1)
-    if not 0.9 * gap < (found.get(MEAN_GAP) or found.get(f"{ITL}.avg", 0)) < 1.1 * gap:
+    per_token = found.get(MEAN_GAP) or found.get(f"{ITL}.avg", 0)
+    is_event_a_token = 0.9 * gap < per_token < 1.1 * gap if gap else found.get(f"{GAPS}.p50", 0) < 1.1 * per_token
+    if not is_event_a_token:
         found = {key: value for key, value in found.items() if key == MEAN_GAP or not key.startswith(GAPS)}
     return found
 

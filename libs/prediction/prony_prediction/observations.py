@@ -102,6 +102,14 @@ class Observation:
     replicas: int = 1
     limits: Limits = field(default_factory=Limits)
 
+    @property
+    def is_streamed(self) -> bool:
+        return any(key.startswith(TTFT) for key in self.measured)
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.offered and self.typical.throughput < 0.8 * self.offered)
+
     def figures(self, times: Times) -> dict[str, float]:
         """Of a simulation, taken in the way that the measured ones were."""
         timed = self.counted if self.timeless is None else self.counted & ~self.timeless

@@ -9,11 +9,11 @@ import numpy as np
 from prony_analysis.runs import Run
 from prony_analysis.timeline import Floats
 from prony_prediction.observations import Observation, Typical
-from prony_prediction.simulate import ITL, LATENCY, TTFT, Load
+from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, Load
 
 INPUT = "input_sequence_length"
 OUTPUT = "output_sequence_length"
-EXCERPT_WAVES = 6
+EXCERPT_WAVES = 7
 MOST_REQUESTS = 20_000
 KEPT_UP = 0.93
 LEVEL_QUEUE = 0.72
@@ -43,11 +43,24 @@ def _spread(run: Run, tag: str) -> float:
     return 1 if latency > 1.2 * run.figure(LATENCY, "p50") > 0 else 0.2
 
 
+def _random_range(run: Run, tag: str) -> dict[float, float]:
+    """The ends of the `random` data set's lengths. They reach up to the length in SGLang, and lie around it in vLLM."""
+    for dataset in run.config.get("datasets", []):
+        length = number_in(dataset, "random_input_len" if tag == INPUT else "random_output_len")
+        if length and (mean := run.figure(tag)):
+            ratio = (number_in(dataset, "random_range_ratio") or 0) % 1
+            reach = min(mean, length - mean if mean < 0.97 * length else ratio * length)
+            return {0: mean - reach, 1: mean + reach}
+    return {}
+
+
 def _lengths(run: Run, tag: str, count: int, rng: np.random.Generator) -> Floats:
     """They follow the summary's percentiles, and have its mean."""
     mean = run.figure(tag)
     places = {"min": 0, **{f"p{each}": each for each in (1, 5, 10, 25, 50, 75, 90, 95, 99)}, "max": 100}
     known = {place / 100: value for name, place in places.items() if (value := run.figure(tag, name))}
+    if len(known) < 2:
+        known = _random_range(run, tag)
     # Each block covers the range evenly, so that chance moves the figures of a short run less.
     block = min(32, max(1, round(run.figure("request_count"))))
     blocks = rng.permuted(np.tile(np.arange(block), (ceil(count / block), 1)), axis=1)
@@ -141,10 +154,15 @@ def rebuild(
     if is_excerpt:
         edge = min(count // 3, 2 * in_flight)
         counted[:edge] = counted[count - edge :] = False
+        if rate and arrivals is not None and count > 2 * edge + 1:  # so that the part that counts has the run's rate
+            arrivals *= (count - 2 * edge - 1) / rate / max(1e-9, np.ptp(arrivals[counted]))
         if not concurrency and (grows or not rate):  # the wait then depends on the run's length
             measured = {key: value for key, value in measured.items() if not key.startswith((TTFT, LATENCY))}
     elif is_cut_off:
         load.cutoff = seconds
+    if rate and not typical.may_queue and seconds > 1.5 * (requests / rate + 3 * typical.latency / 1000):
+        # The run went on after its last request, so its throughput says nothing of the server.
+        measured = {key: value for key, value in measured.items() if key != THROUGHPUT}
     if not lengths and len(set(outputs.tolist())) > 1 and not run.figure(OUTPUT, "max"):
         # The spread of the lengths is a guess, and so is all that depends on it.
         measured = {key: each for key, each in measured.items() if key not in (f"{LATENCY}.p95", f"{ITL}.p95")}

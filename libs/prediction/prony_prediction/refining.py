@@ -1,7 +1,7 @@
 """Moves the costs and the unknown limits until simulations of the measured loads give the measured figures."""
 
 from dataclasses import dataclass
-from itertools import chain
+from math import ceil
 
 import numpy as np
 from msgspec.structs import replace
@@ -104,25 +104,26 @@ class Refiner:
 
     def _candidates(self) -> list[dict[str, int | None]]:
         """Where requests queued, the batch or the cache was about as full as it can be."""
-        batches: set[int] = set()
-        contexts: set[int] = set()
-        queued = [each for each in self.observed if each.typical.may_queue]
-        fullest = [(float(steps.batch.max()), float(steps.context.max())) for steps in map(steps_of, queued)]
-        for batch, _ in sorted(fullest)[-1:] + sorted(fullest)[:1]:
-            batches |= {size for size in ROUND_SIZES if 0.85 * batch <= size <= 1.7 * batch + 1}
-        for context in sorted(context for _, context in fullest)[-1:]:
-            contexts |= {round(context * each) for each in (0.6, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2)}
+        steps = [steps_of(each) for each in self.observed]
+        batch = max(float(each.batch.max()) for each in steps)
+        context = max(float(each.context.max()) for each in steps)
+        batches = [size for size in ROUND_SIZES if 0.85 * batch <= size <= 1.7 * batch + 1]
+        contexts = [ceil(context * each) for each in (0.6, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2)]
+        if not any(each.is_streamed for each in self.observed):  # a wait then looks like slow decoding
+            batches = [size for size in ROUND_SIZES if size <= batch]
+        elif not any(each.typical.may_queue or each.is_behind for each in self.observed):
+            batches = contexts = []
         return [
-            *({"max_batch": size, "kv_tokens": None} for size in sorted(batches)),
-            *({"kv_tokens": size, "max_batch": None} for size in sorted(contexts)),
-            *({"max_batch": size} for size in (*sorted(batches), None)),
-            *({"kv_tokens": size} for size in (*sorted(contexts), None)),
+            *({"max_batch": size, "kv_tokens": None} for size in batches),
+            *({"kv_tokens": size, "max_batch": None} for size in contexts),
+            *({"max_batch": size} for size in (*batches, None)),
+            *({"kv_tokens": size} for size in (*contexts, None)),
             *({"prefill_chunk": size} for size in (*CHUNKS, None)),
         ]
 
     def _nearby(self) -> list[dict[str, int | None]]:
         batch, cache = self.best.limits.max_batch, self.best.limits.kv_tokens
-        batches = [size for size in ROUND_SIZES if batch and 0.75 * batch <= size <= 1.34 * batch]
+        batches = [size for size in ROUND_SIZES if batch and 0.85 * batch <= size <= 1.34 * batch]
         caches = [round(cache * each) for each in (0.92, 0.97, 1.03, 1.08)] if cache else []
         return [*({"max_batch": size} for size in batches), *({"kv_tokens": size} for size in caches)]
 
@@ -146,7 +147,7 @@ class Refiner:
             gain = self._step(-1 if number % 2 else 1)
             idle = idle + 1 if gain < 0.02 else 0
             if number in (1, 4) or idle == 2:
-                if self._try_limits(list(chain(candidates, self._nearby()))):
+                if self._try_limits(candidates + self._nearby()):
                     self._try_limits(self._nearby())
                 elif idle >= 2:
                     break
