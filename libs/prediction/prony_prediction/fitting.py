@@ -30,10 +30,12 @@ from prony_prediction.server_model import (
 from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, Times, max_throughput
 
 MOST_RUNS = 2000
+FEWEST_FITTED = 4
 MOST_FITTED = 24
 MOST_CHECKED_BESIDES = 24
 REQUESTS_SIMULATED = 3000
 FEWEST_SIMULATED = 300
+MOST_SIMULATED = 16_000
 ALTERNATIVES = 8
 MANY_FAILED = 0.05
 SATURATED = 0.85
@@ -255,7 +257,9 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
     varied = _most_varied_first(wholes)
     places = np.array([_place(each) for each in varied])
     are_halves = bool(are_repeats(places, places[0]).all()) and len(loads[0]) == 3
-    refiner = Refiner(varied[:MOST_FITTED], seed)
+    sizes = np.cumsum([len(each.load) for each in varied[:MOST_FITTED]])
+    count = max(FEWEST_FITTED, int(sizes.searchsorted(MOST_SIMULATED, "right")))
+    refiner = Refiner(varied[:count], seed)
     refiner.refine()
     fitted = model_with(refiner.best.costs, refiner.best.limits)
     tester = refiner
@@ -263,7 +267,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         tester = Refiner([replace(half, limits=fitted.limits(half.limits)) for half in loads[0][1:]], seed)
         tester.refine()
     checks = _held_out(tester, are_halves)
-    checks += [_check(refiner, each, refiner.best.costs) for each in varied[MOST_FITTED:]]
+    checks += [_check(refiner, each, refiner.best.costs) for each in varied[count:]]
     utilisations = [each.utilisation or 0 for each in checks] or [utilisation_of(each, fitted) for each in varied]
     found = _limits(refiner, flags, notes)
     return ServerModel(

@@ -10,7 +10,7 @@ from prony_analysis.runs import Run
 from prony_analysis.servers import Servers, deployment_in_words, described_servers
 from prony_analysis.timeline import Floats, Mask
 from prony_prediction.observations import MEAN_GAP, TOLERANCES, Groups, Observation, request_figures, typical_of
-from prony_prediction.rebuilt_loads import EXCERPT_WAVES, INPUT, OUTPUT, cached_share, number_in, rebuild
+from prony_prediction.rebuilt_loads import EXCERPT_WAVES, INPUT, MOST_REQUESTS, OUTPUT, cached_share, number_in, rebuild
 from prony_prediction.server_model import Limits
 from prony_prediction.simulate import GAPS, ITL, LATENCY, THROUGHPUT, TTFT, Load, statistics
 
@@ -151,8 +151,11 @@ def _replayed(records: _Records, phase: dict[str, Any], name: str, budget: int) 
     end = records.end - records.start[0]
     in_flight = np.arange(1, len(start) + 1) - np.sort(end).searchsorted(start, "right")
     peak = max(1, int(in_flight.max()))
-    if len(start) > 1.5 * (size := max(budget, EXCERPT_WAVES * peak)) and counted[end <= start[size]].sum() > peak:
-        counted = (counted & (end <= start[size]))[:size]
+    size = min(MOST_REQUESTS, max(budget, EXCERPT_WAVES * peak))
+    # Only the beginning of a long run is simulated. It counts until the server turns to the requests that are left out.
+    turned = np.fmax(start, start + (records.values[TTFT] - np.nan_to_num(records.values[ITL])) / 1000)[size:]
+    if len(start) > 1.5 * size and (undisturbed := (counted & (end <= turned.min()))[:size]).sum() > size / 8:
+        counted = undisturbed
         share = np.nansum(records.values[OUTPUT][:size] - 1) / max(1, np.nansum(records.values[OUTPUT] - 1))
         records = replace(records, gaps=records.gaps[: round(len(records.gaps) * share)])
         records = records.only(np.arange(len(start)) < size)

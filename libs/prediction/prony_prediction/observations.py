@@ -144,7 +144,7 @@ class Observation:
     def tolerances(self) -> Floats:
         """For each of the misses. Other requests than the measured ones differ from them by chance too."""
         chance = SPREAD_OF_A_REQUEST / np.sqrt(min(self.requests, self.counted.sum()))
-        share = {LATENCY: 1, TTFT: 1} if self.data == "summaries" else {}
+        share = {LATENCY: 1, TTFT: 1} if self.data == "summaries" else {TTFT: 1}
         whole = [np.hypot(TOLERANCES[key], chance * share.get(key.partition(".")[0], 0.3)) for key in self._fitted]
         parts = [np.full(len(each.measured), GROUP_TOLERANCES[each.tag]) for each in self.groups]
         return np.concatenate([whole, *parts])

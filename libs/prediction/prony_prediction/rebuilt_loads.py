@@ -14,7 +14,7 @@ from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, Load
 INPUT = "input_sequence_length"
 OUTPUT = "output_sequence_length"
 EXCERPT_WAVES = 7
-MOST_REQUESTS = 20_000
+MOST_REQUESTS = 8000
 KEPT_UP = 0.93
 LEVEL_QUEUE = 0.72
 """The median wait over its 95th percentile. It is 0.53 in a queue that grows all the time."""
