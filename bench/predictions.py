@@ -23,8 +23,8 @@ from prony_analysis.runs import Run, find_runs
 from prony_prediction.fitting import fit, read_loads, utilisation_of
 from prony_prediction.observations import MEAN_GAP
 from prony_prediction.server_model import LIMIT_TITLES, Limits
-from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, simulate
-from prony_prediction.trust import NEAR_SATURATION, assess, poor_fit
+from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, figures, simulate
+from prony_prediction.trust import NEAR_SATURATION, poor_fit, range_factors
 
 COLUMNS = {"ITL": f"{ITL}.p50", "Latency": f"{LATENCY}.p50", "TTFT p50": f"{TTFT}.p50", "TTFT p95": f"{TTFT}.p95"}
 NONE = Limits()
@@ -226,23 +226,25 @@ def predictions(split: Split, show_rows: bool) -> list[dict]:
         print(" ".join(f"{name}={getattr(model.costs, name):.3g}" for name in model.costs.__struct_fields__))
         print(*(getattr(model, name) for name in LIMIT_TITLES), poor_fit(model) or "")
     loads, _ = read_loads(split.tested, split.tested_limits or split.limits, None, np.random.default_rng(1))
+    remark = " (called untested)" if not model.checks else " (called poor)" if poor_fit(model) else ""
     rows = []
     for run, parts in zip(split.tested, loads, strict=True):
         seen = parts[-1] if split.second_half_only else parts[0]
-        found = seen.figures(simulate(model, seen.load, limits=seen.limits))
-        trust = assess(model, seen.load, limits=seen.limits)
+        times = simulate(model, seen.load, limits=seen.limits)
+        found = seen.figures(times)
+        factors = range_factors(model, seen.load, figures(seen.load, times), 1, seen.limits, "round_robin")
         capacity = split.capacities.get(run.folder)
         share = max(seen.offered or 0, seen.typical.throughput) / capacity if capacity else utilisation_of(seen, model)
-        row = {"near": share >= NEAR_SATURATION, "errors": {}, "held": [], "poor": bool(trust.poor)}
+        row = {"near": share >= NEAR_SATURATION, "errors": {}, "held": [], "widths": [], "remark": remark}
         keys = {title: key if key in seen.measured or title != "ITL" else MEAN_GAP for title, key in COLUMNS.items()}
         if capacity and seen.typical.may_queue and share > 0.97 and (seen.offered or np.inf) > 1.1 * capacity:
             keys["Capacity"] = THROUGHPUT
         for title, key in keys.items():
             if key in seen.measured and key in found:
-                low, high = trust.range(*key.split("."), found[key]) or (0, 0)
+                low, high = (found[key] * each for each in factors[key])
                 row["errors"][title] = found[key] / seen.measured[key] - 1
                 row["held"].append(low <= seen.measured[key] <= high)
-                row.setdefault("widths", []).append(high / max(low, 1e-9))
+                row["widths"].append(high / max(low, 1e-9))
         rows.append(row)
         if show_rows:
             errors = "  ".join(f"{title} {error:+6.1%}" for title, error in row["errors"].items())
@@ -252,12 +254,12 @@ def predictions(split: Split, show_rows: bool) -> list[dict]:
 
 
 def table_line(name: str, rows: list[dict]) -> str:
-    cells = [name + (" (called poor)" if all(row["poor"] for row in rows) else ""), str(len(rows))]
+    cells = [name + rows[0]["remark"], str(len(rows))]
     for title in (*COLUMNS, "Capacity"):
         errors = [abs(row["errors"][title]) for row in rows if title in row["errors"]]
         cells.append(f"{np.median(errors):.1%}" if errors else "")
     cells.append(f"{np.mean([each for row in rows for each in row['held']]):.0%}")
-    cells.append(f"{np.median([each for row in rows for each in row.get('widths', [])]):.2f}")
+    cells.append(f"{np.median([each for row in rows for each in row['widths']]):.2f}")
     return "| " + " | ".join(cells) + " |"
 
 

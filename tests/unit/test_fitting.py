@@ -128,6 +128,8 @@ def test_runs_that_cannot_be_fitted_are_refused(tmp_path, results):
         fit([stored(tmp_path, results[0]), stored(tmp_path, results[0] | {"model_id": "other"})])
     with pytest.raises(PronyError, match="nothing to fit"):
         fit([stored(tmp_path, results[0] | {"completed": 0, "errors": ["refused"] * 8})])
+    with pytest.raises(PronyError, match="at most 10,000,000 each"):
+        fit([stored(tmp_path, results[0] | {"input_lens": [10**12] * 8, "total_input_tokens": 8 * 10**12})])
 
 
 def test_a_run_says_its_limits_and_replicas_and_a_flag_wins(tmp_path, results):

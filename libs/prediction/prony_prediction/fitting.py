@@ -14,7 +14,14 @@ from prony_analysis.timeline import Floats
 from prony_common.errors import PronyError, printable
 from prony_prediction.first_costs import as_costs
 from prony_prediction.least_squares import Prior, solve, weights
-from prony_prediction.measurements import failed_share, observe, replicas_of, server_limits, template_tokens
+from prony_prediction.measurements import (
+    MOST_TOKENS,
+    failed_share,
+    observe,
+    replicas_of,
+    server_limits,
+    template_tokens,
+)
 from prony_prediction.observations import MEAN_GAP, Observation
 from prony_prediction.refining import Refiner, model_with, used
 from prony_prediction.server_model import (
@@ -241,7 +248,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
     flags = limits or Limits()
     rng = np.random.default_rng(seed)
     loads, unusable = read_loads(runs, flags, replicas, rng)
-    lacking = "no successful request with a latency and its input and output tokens"
+    lacking = f"no successful request with a latency and its input and output tokens (at most {MOST_TOKENS:,} each)"
     if not loads:
         raise PronyError(
             f"There is nothing to fit: {_listed(unusable)} had {lacking}.", "Give runs that generate text."

@@ -17,6 +17,7 @@ from prony_prediction.simulate import GAPS, ITL, LATENCY, THROUGHPUT, TTFT, Load
 CACHED = "usage_prompt_cache_read_tokens"
 RECORDS_BYTES = 96 << 20
 FEWEST_IN_A_GROUP = 8
+MOST_TOKENS = 10_000_000
 SETTINGS = {"max_batch": "batch_requests", "prefill_chunk": "batch_tokens", "kv_tokens": "kv_cache_tokens"}
 
 
@@ -207,6 +208,8 @@ def _rebuilt(
     typical = typical_of(measured, float(records.values[OUTPUT][records.ok].mean()) if records else run.figure(OUTPUT))
     if not typical or requests < 1 or not (lengths or min(run.figure(INPUT), run.figure(OUTPUT)) > 0):
         return []
+    if not lengths and max(run.figure(tag, each) for tag in (INPUT, OUTPUT) for each in ("avg", "max")) > MOST_TOKENS:
+        return []
     phase = dict(run.phases[0]) if len(run.phases) == 1 else {}
     if rate := number_in(phase, "rate"):
         phase["rate"] = rate * (1 - min(0.99, failed_share(run)))
@@ -240,6 +243,8 @@ def observe(run: Run, name: str, budget: int, rng: np.random.Generator) -> list[
         )
         if np.isnan(values[ITL]).all():
             values[ITL] = (values[LATENCY] - values[TTFT]) / np.where(values[OUTPUT] > 1, values[OUTPUT] - 1, np.nan)
+        for tag in (INPUT, OUTPUT):
+            values[tag] = np.where(values[tag] > MOST_TOKENS, np.nan, values[tag])
         records = _Records(read.start, read.end, values, read.gaps)
     if not read or not records or not records.ok.any():
         return [found] if (found := _rebuilt(run, None, False, name, budget, rng)) else []

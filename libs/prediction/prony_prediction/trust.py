@@ -173,11 +173,25 @@ def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilis
     if not limits.prefill_chunk and times.prefilled > 2 * max(model.prefill_chunk.at_least, 1024):
         assumed = f"The prefill chunk is not known, and {ASSUMED_CHUNK:,} is assumed: give --prefill-chunk."
         found.append(f"A step prefills up to {times.prefilled:,} tokens, more than any in the data. {assumed}")
+    if model.misses and not any(key.startswith(TTFT) for key in model.misses):
+        found.append("The data has no time to the first token, so that figure is a guess.")
     if utilisation > NEAR_SATURATION and not span.saturated:
         found.append("The load is near the server's capacity or above it, and no run in the data was.")
     if limits.kv_tokens and (longest := int((load.input_tokens + load.output_tokens).max())) > limits.kv_tokens:
         found.append(f"A request of {longest:,} tokens does not fit in the KV cache. A real server would refuse it.")
     return found
+
+
+def range_factors(
+    model: ServerModel, load: Load, middle: dict[str, float], replicas: int, limits: Limits | None, routing: Routing
+) -> dict[str, tuple[float, float]]:
+    """`middle` has the model's own figures for the load."""
+    theirs = [figures(load, simulate(each, load, replicas, limits, routing=routing)) for each in variants(model)]
+    return {
+        key: _factors(_error(model, key), value, [each.get(key, value) for each in theirs])
+        for key, value in middle.items()
+        if value > 0
+    }
 
 
 def assess(
@@ -191,17 +205,11 @@ def assess(
 ) -> Trust:
     """Only the beginning of a long load is simulated here. `whole` is the simulation of all of it, if there is one."""
     part = load.head(max(MOST_SIMULATED, 4 * (load.concurrency or 0), min(500 * replicas, 5 * MOST_SIMULATED)))
-    others = variants(model)
     times = simulate(model, part, replicas, limits, routing=routing)
     middle = figures(part, times)
-    theirs = [figures(part, simulate(each, part, replicas, limits, routing=routing)) for each in others]
-    factors = {
-        key: _factors(_error(model, key), value, [each.get(key, value) for each in theirs])
-        for key, value in middle.items()
-        if value > 0
-    }
+    factors = range_factors(model, part, middle, replicas, limits, routing)
     capacity = max_throughput(model, load, limits)
-    factors[CAPACITY] = _factors(0.03, capacity, [max_throughput(each, load, limits) for each in others[:6]])
+    factors[CAPACITY] = _factors(0.03, capacity, [max_throughput(each, load, limits) for each in variants(model)[:6]])
     utilisation = None
     if load.arrivals is not None and not load.concurrency and load.after is None and (span := np.ptp(load.arrivals)):
         utilisation = (len(load) - 1) / float(span) / (replicas * capacity)
