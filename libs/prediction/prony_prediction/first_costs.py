@@ -157,7 +157,7 @@ def prior_for(observed: list[Observation], steps: list[Steps]) -> Prior:
         "overhead_ms_per_token": (min(0.001, most / 10), min(0.004, most / 2)),
         "wake_ms": (0, ttft / 10),
         "jitter_ms": (0, ttft / 10),
-        "lag_steps": (0.2, 0.6),
+        "lag_steps": (0.35, 0.35),
     }
     return Prior(*np.array([table[name] for name in NAMES]).T)
 

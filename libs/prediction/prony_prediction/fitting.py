@@ -37,12 +37,12 @@ from prony_prediction.server_model import (
 from prony_prediction.simulate import ITL, LATENCY, THROUGHPUT, TTFT, Times, max_throughput
 
 MOST_RUNS = 2000
-FEWEST_FITTED = 4
 MOST_FITTED = 24
 MOST_CHECKED_BESIDES = 24
 REQUESTS_SIMULATED = 3000
 FEWEST_SIMULATED = 300
-MOST_SIMULATED = 16_000
+MOST_SIMULATED = 12_000
+LARGE_LOAD = 1000
 ALTERNATIVES = 8
 MANY_FAILED = 0.05
 SATURATED = 0.85
@@ -113,6 +113,18 @@ def _most_varied_first(observed: list[Observation]) -> list[Observation]:
         distances[order] = -1
         order.append(int(distances.argmax()))
     return [observed[index] for index in order]
+
+
+def _affordable(observed: list[Observation]) -> list[Observation]:
+    """Large loads are left out once their requests add up to too many. They are still used to test the model."""
+    chosen = []
+    spent = 0
+    for seen in observed:
+        size = min(len(seen.load), seen.requests + (seen.load.concurrency or 0))
+        if size <= LARGE_LOAD or spent < MOST_SIMULATED:
+            chosen.append(seen)
+            spent += size
+    return chosen
 
 
 def utilisation_of(seen: Observation, model: ServerModel) -> float:
@@ -264,9 +276,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
     varied = _most_varied_first(wholes)
     places = np.array([_place(each) for each in varied])
     are_halves = bool(are_repeats(places, places[0]).all()) and len(loads[0]) == 3
-    sizes = np.cumsum([len(each.load) for each in varied[:MOST_FITTED]])
-    count = max(FEWEST_FITTED, int(sizes.searchsorted(MOST_SIMULATED, "right")))
-    refiner = Refiner(varied[:count], seed)
+    refiner = Refiner(_affordable(varied[:MOST_FITTED]), seed)
     refiner.refine()
     fitted = model_with(refiner.best.costs, refiner.best.limits)
     tester = refiner
@@ -274,7 +284,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         tester = Refiner([replace(half, limits=fitted.limits(half.limits)) for half in loads[0][1:]], seed)
         tester.refine()
     checks = _held_out(tester, are_halves)
-    checks += [_check(refiner, each, refiner.best.costs) for each in varied[count:]]
+    checks += [_check(refiner, each, refiner.best.costs) for each in varied if each not in refiner.observed]
     utilisations = [each.utilisation or 0 for each in checks] or [utilisation_of(each, fitted) for each in varied]
     found = _limits(refiner, flags, notes)
     return ServerModel(

@@ -15,6 +15,7 @@ from prony_prediction.simulate import Times, simulate
 
 CHUNKS = [2**power for power in (7, 8, 9, 10, 11, 12, 14, 15, 17)]
 ROUND_SIZES = sorted({round(2**power * each) for power in range(15) for each in (1, 1.25, 1.5, 1.75)} | {100, 200, 500})
+SMALLEST_USUAL_CHUNK = 512
 EVIDENCE = 8
 """By how much a limit must lower the loss to be believed."""
 SPEED_NOISE = 0.02
@@ -39,6 +40,7 @@ class Refiner:
     def __init__(self, observed: list[Observation], seed: int) -> None:
         self.observed = observed
         self._seed = seed
+        self._reach = 0.95 * max(_most_in_flight(each) for each in observed)
         costs, self.prior, self._nudges = first_costs(observed)
         self._least = np.concatenate([each.tolerances() for each in observed])
         self.tolerances = self._least
@@ -113,17 +115,21 @@ class Refiner:
             batches = [size for size in ROUND_SIZES if size <= batch]
         elif not any(each.typical.may_queue or each.is_behind for each in self.observed):
             batches = contexts = []
+        # A limit that the client's own keeps out of reach, or a tiny chunk that no prompt fills, would only fit noise.
+        batches = [size for size in batches if size < self._reach]
+        longest = max(each.load.input_tokens.max() for each in self.observed)
+        chunks = [size for size in CHUNKS if size >= SMALLEST_USUAL_CHUNK or size < longest]
         return [
             *({"max_batch": size, "kv_tokens": None} for size in batches),
             *({"kv_tokens": size, "max_batch": None} for size in contexts),
             *({"max_batch": size} for size in (*batches, None)),
             *({"kv_tokens": size} for size in (*contexts, None)),
-            *({"prefill_chunk": size} for size in (*CHUNKS, None)),
+            *({"prefill_chunk": size} for size in (*chunks, None)),
         ]
 
     def _nearby(self) -> list[dict[str, int | None]]:
         batch, cache = self.best.limits.max_batch, self.best.limits.kv_tokens
-        batches = [size for size in ROUND_SIZES if batch and 0.85 * batch <= size <= 1.34 * batch]
+        batches = [size for size in ROUND_SIZES if batch and 0.85 * batch <= size < min(1.34 * batch, self._reach)]
         caches = [round(cache * each) for each in (0.92, 0.97, 1.03, 1.08)] if cache else []
         return [*({"max_batch": size} for size in batches), *({"kv_tokens": size} for size in caches)]
 
@@ -151,6 +157,10 @@ class Refiner:
                     self._try_limits(self._nearby())
                 elif idle >= 2:
                     break
+
+
+def _most_in_flight(seen: Observation) -> float:
+    return (seen.load.concurrency or 3 * seen.typical.in_flight + 10) / seen.replicas
 
 
 def used(times: Times) -> dict[str, int]:
