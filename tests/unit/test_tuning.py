@@ -103,6 +103,19 @@ def test_it_says_when_settings_are_tied_at_the_edge_capped_or_all_too_slow():
     assert "The best per GPU is n=2" in tuned([30, 40], gpus=[1, 2])[0].sentence
 
 
+def test_a_trial_that_the_client_spoiled_is_no_limit_of_the_server():
+    def taken(*outcomes):
+        found, _ = tuned([10])
+        trials = [Trial(load=load, outcome=outcome, reason="") for load, outcome in enumerate(outcomes, start=1)]
+        searched = search.conclude(trials, Range("rate", 1, 1, 9, True), [], "")
+        steps.take_search(found, setting := found.settings[0], searched, steps.Approach())
+        return setting.status, setting.capacity, setting.fails_at
+
+    assert taken("passed", "client", "failed") == ("measured", 1, 3)
+    assert taken("passed", "client") == ("measured", 1, None)
+    assert taken("client") == ("failed", None, None)
+
+
 def test_a_stored_tuning_opens_unless_it_is_newer(tmp_path):
     found, _ = tuned([10, 20])
     (tmp_path / "tuning.json").write_bytes(msgspec.json.encode(found))
@@ -153,6 +166,7 @@ def test_values_stay_as_typed_and_make_a_grid():
         ("echo {port} {n}", "--gpus tp", "neither a number"),
         ("echo {port} {n}", "--gpu-hour-cost 2", "needs the number of GPUs"),
         ("echo {port} {n}", "--ready-timeout soon", "--ready-timeout"),
+        ("echo {port} {n}", "--wait-for-model-timeout soon", "--wait-for-model-timeout"),
         ("echo {port} {n}", "--isl 1,2", "no lists"),
         ("echo {port} {n} {m}", "--vary m=1,1", "twice"),
         ("echo {port} {n} {m}", "--vary m=1,000", "write 1000"),

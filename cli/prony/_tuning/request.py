@@ -138,8 +138,8 @@ class Request:
         self.first = self.search_for(self.settings[0], USUAL_PORT).first
         for secret in self.first.secrets.variables.values():
             self.secrets.hide(secret)
-        waits = [each.value for each in self._raw([]).settings if each.path == "endpoint.wait_for_model_timeout"]
-        self.ready_timeout = self.config.ready_timeout or float(seconds(waits[-1]) if waits else 0) or READY_TIMEOUT_S
+        waiting = self._raw([]).sections("endpoint.wait_for_model_timeout").endpoint
+        self.ready_timeout = self.config.ready_timeout or waiting.wait_for_model_timeout or READY_TIMEOUT_S
 
     def _take_section(self, own: dict[str, Any]) -> TuneConfig:
         """A Kubernetes resource may be someone else's, so it is no source of commands."""

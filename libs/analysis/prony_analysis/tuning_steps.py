@@ -170,7 +170,7 @@ def _take(setting: Candidate, found: Search, approach: Approach) -> None:
         setting.status = "dropped" if is_dropped(found.trials, approach) else "missed"
     setting.capacity = found.answer
     setting.confirmed = found.confirmed
-    setting.fails_at = high.load if high and high.load and high.outcome == "failed" else None
+    setting.fails_at = min((each.load for each in found.trials if each.outcome == "failed"), default=0) or None
     if high:
         setting.reason = f"at {high.load:g}, {high.reason}" if high.load else f"even one at a time, {high.reason}"
     else:
