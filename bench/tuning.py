@@ -2,8 +2,8 @@
 
 tuning.py [dynamo] [llama.cpp] [--keep DIR]
 
-It takes about 15 minutes, and needs a quiet machine. The exit code is 1 if the winners differ, or if the tuning takes
-more than half of the full grid's server time.
+With trials of 4 s it takes about 15 minutes. It needs a quiet machine. The exit code is 1 if the winners differ,
+or if the tuning takes more than half of the full grid's server time.
 """
 
 import argparse
@@ -17,19 +17,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 CORES = len(os.sched_getaffinity(0))
-# In neither is the best value the highest, which is tried first.
+# In neither is the best setting that of the highest values, which is tried first.
 CASES = {
     # A large prefill chunk stalls the other streams, and a small one makes prompts wait.
     "dynamo": (
         ROOT / "scripts/dynamo",
         "--max-num-batched-tokens {chunk}",
-        "--vary chunk=128,256,512,2048,8192 --isl 2048 --osl 16 --slo inter_chunk_latency.p90<42ms,ttft.p50<1500ms",
+        "--vary chunk=128,256,512,2048,4096,8192 --isl 2048 --osl 16 --slo inter_chunk_latency.p95<45ms,ttft.p50<600ms",
     ),
-    # Threads help until there are more of them than cores.
+    # Batching helps, and more threads than cores do harm.
     "llama.cpp": (
         ROOT / "bench/llm-server",
-        "--threads {threads}",
-        f"--vary threads=1,{CORES},{2 * CORES},{4 * CORES} --isl 16 --osl 8 --slo request_latency.p50<1500ms",
+        "--threads {threads} --parallel {slots}",
+        f"--vary threads={CORES},{CORES + 1} slots=1,2,8 --isl 8 --osl 16 --over concurrency --slo request_latency<2s",
     ),
 }
 
@@ -37,7 +37,7 @@ CASES = {
 def tune(name, folder, *more):
     script, server_flags, flags = CASES[name]
     serve = f"{shlex.quote(str(script))} {{port}} {server_flags}"
-    command = [sys.executable, "-m", "prony", "tune", "--serve", serve, *flags.split(), "--over", "concurrency"]
+    command = [sys.executable, "-m", "prony", "tune", "--serve", serve, *flags.split(), "--benchmark-duration", "4"]
     command += ["--artifact-dir", str(folder), "--no-resume", "-o", "json", *more]
     done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode:
@@ -49,7 +49,7 @@ def show(title, tuning):
     print(f"  {title}: {tuning['server_seconds']:.0f} s. {tuning['sentence']}")
     for each in tuning["settings"]:
         interval = f"holds {each['capacity']}, fails at {each['fails_at']}"
-        print(f"    {each['folder']:<14}{each['status']:<10}{each['server_seconds']:>6.0f} s  {interval}", flush=True)
+        print(f"    {each['folder']:<20}{each['status']:<10}{each['server_seconds']:>6.0f} s  {interval}", flush=True)
 
 
 def main():

@@ -106,7 +106,7 @@ def _is_no_better(trials: list[Trial], bar: Bar | None) -> bool:
 
 def is_paused(trials: list[Trial], approach: Approach) -> bool:
     low, high = bracket(trials)
-    if not (approach.may_pause and low and high and high.outcome == "failed") or _is_no_better(trials, approach.bar):
+    if not (approach.may_pause and low and high) or _is_no_better(trials, approach.bar):
         return False
     has_repeat = len({trial.load for trial in trials}) < len(trials)
     return high.load <= ROUGH_PRECISION * low.load and not has_repeat
