@@ -19,6 +19,7 @@ PLAIN = ServerModel(costs=Costs(step_ms=10))
 def random_case(seed):
     rng = random.Random(seed)
     sizes = dict(zip(STEP_COSTS, (10, 0.5, 1, 0.01, 3, 0.1, 0.001, 0.1), strict=True))
+    sizes["prefill_ms_beside_decoding"] = 5
     costs = {name: size * rng.uniform(0.1, 1) for name, size in sizes.items()}
     model = ServerModel(
         costs=Costs(**costs, compute_from_tokens=rng.choice([3, 40]), chunk_tokens_per_request=rng.choice([0, 1])),
@@ -71,6 +72,12 @@ def test_each_cost_counts_as_the_manual_says():
     prefill = 1 + 2 * 2 + 5 + 0.1 * 180 + 0.001 * (100 * 50 + 80 * 60) + 0.5 * 30
     assert 1000 * times.first == pytest.approx([prefill + 7 + 2 + 4] * 2)
     assert 1000 * (times.end - times.first) == pytest.approx([1 + 2 * 2 + 3 * log2(2) + 0.01 * 202] * 2)
+
+
+def test_a_prefill_can_cost_more_beside_decoding_and_a_busy_server_lags():
+    model = ServerModel(costs=Costs(step_ms=10, prefill_ms_beside_decoding=5, lag_steps=2))
+    times = simulate(model, Load(np.ones(2), np.full(2, 9), np.array([0, 0.025])))
+    assert 1000 * times.first == pytest.approx([10, 30 + 15 + 20])
 
 
 def test_replicas_in_turn_each_serve_their_share_as_if_alone():

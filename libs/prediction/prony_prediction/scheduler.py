@@ -71,6 +71,8 @@ class Scheduler(Generic[R]):
             prefilled, pairs = self._prefill()
             if prefilled:
                 length += costs.prefill_ms + costs.prefill_ms_per_token * prefilled + costs.prefill_ms_per_pair * pairs
+                if decoding:  # some servers run the two as separate passes
+                    length += costs.prefill_ms_beside_decoding
             if prefilled > self.most_prefilled:
                 self.most_prefilled = prefilled
             tokens += prefilled

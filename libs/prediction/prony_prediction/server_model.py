@@ -31,6 +31,7 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
     prefill_ms_per_pair: Amount = 0
     compute_ms_per_token: Amount = 0
     compute_from_tokens: Amount = 0
+    prefill_ms_beside_decoding: Amount = 0
     chunk_tokens_per_request: Amount = 0
     overhead_ms: Amount = 0
     overhead_ms_per_token: Amount = 0
@@ -45,6 +46,7 @@ COST_TITLES = {
     "step_ms_per_doubling": ("Each doubling of the batch", "ms"),
     "step_ms_per_context_token": ("Each token of context", "ms"),
     "prefill_ms": ("A step with prefill", "ms"),
+    "prefill_ms_beside_decoding": ("A step with both prefill and decoding", "ms"),
     "prefill_ms_per_token": ("Each prompt token", "ms"),
     "prefill_ms_per_pair": ("Each pair of tokens in prefill attention", "ms"),
     "compute_ms_per_token": ("Each token of a large step", "ms"),
