@@ -23,13 +23,14 @@ CASES = {
     "dynamo": (
         ROOT / "scripts/dynamo",
         "--max-num-batched-tokens {chunk}",
-        "--vary chunk=128,256,512,2048,4096,8192 --isl 2048 --osl 16 --slo inter_chunk_latency.p95<45ms,ttft.p50<600ms",
+        "--vary chunk=128,192,256,512,2048,4096,8192 --isl 2048 --osl 16 "
+        "--slo inter_chunk_latency.p90<45ms,ttft.p50<1500ms",
     ),
     # Batching helps, and more threads than cores do harm.
     "llama.cpp": (
         ROOT / "bench/llm-server",
         "--threads {threads} --parallel {slots}",
-        f"--vary threads={CORES},{CORES + 1} slots=1,2,8 --isl 8 --osl 16 --over concurrency --slo request_latency<2s",
+        f"--vary threads={CORES},{CORES + 1} slots=1,2,8 --isl 8 --osl 16 --slo request_latency<2s",
     ),
 }
 
@@ -38,7 +39,7 @@ def tune(name, folder, *more):
     script, server_flags, flags = CASES[name]
     serve = f"{shlex.quote(str(script))} {{port}} {server_flags}"
     command = [sys.executable, "-m", "prony", "tune", "--serve", serve, *flags.split(), "--benchmark-duration", "4"]
-    command += ["--artifact-dir", str(folder), "--no-resume", "-o", "json", *more]
+    command += ["--over", "concurrency", "--artifact-dir", str(folder), "--no-resume", "-o", "json", *more]
     done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode:
         sys.exit(f"The tuning of {name} exited with code {done.returncode}.")
