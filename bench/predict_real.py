@@ -121,9 +121,7 @@ def check(name, options, folder):
                 prony(
                     f"fit --url {server.url} --benchmark-duration {seconds} --save {model} --artifact-dir {folder}/fit"
                 )
-                print(
-                    f"\n{name}: fitted in {time.monotonic() - began:.0f} s. A * marks a measurement outside the range.\n"
-                )
+                print(f"\n{name}: fitted in {time.monotonic() - began:.0f} s. A * marks a value outside the range.\n")
                 print("| Server | Lengths | Load | Of capacity |", " | ".join(FIGURES), "|")
                 print("|---|---|---|--:|" + "--:|" * len(FIGURES))
                 if name == "dynamo" and not options.no_search:

@@ -5,7 +5,7 @@ import pytest
 
 from prony._benchmark_flags import read_benchmark
 from prony_common.errors import UsageError
-from prony_prediction.design import DEFAULT_SECONDS, HELD_OUT, Design
+from prony_prediction.design import DEFAULT_SECONDS, Design
 from prony_prediction.designed_runs import CheckedFit
 from prony_prediction.server_model import Costs, Limit, ServerModel
 from prony_prediction.simulate import Load, simulate
@@ -57,7 +57,6 @@ def sent_to(server, stated_context=None, real_context=10**9, longest_reply=10**9
 def test_any_server_gets_every_kind_of_load_in_time_and_meets_its_batch_limit(server):
     sent, seconds, _ = sent_to(server)
     assert DEFAULT_SECONDS / 2 < seconds < 1.1 * DEFAULT_SECONDS
-    assert sum(load.name.startswith(HELD_OUT) for load, _ in sent) >= 2
     assert sum(bool(load.rate) for load, _ in sent) == 4
     assert max(load.concurrency or 0 for load, _ in sent) > SERVERS[server][1]
     assert all(summary["ledger"]["succeeded"] and not summary["ledger"]["cancelled"] for _, summary in sent)
@@ -77,7 +76,7 @@ def test_a_context_that_is_not_stated_is_learned_from_one_refused_load():
 def test_replies_that_end_early_are_noted():
     sent, seconds, design = sent_to("far away", longest_reply=3)
     assert design.notes == ["The server ends its replies early, so the model has seen only short ones."]
-    assert sent[-1][0].name.startswith(HELD_OUT)
+    assert sent[-1][0].name == "half_full"
     assert seconds < 1.1 * DEFAULT_SECONDS
 
 

@@ -56,7 +56,7 @@ def _read(arguments: list[str]) -> tuple[argparse.Namespace, list[Flag]]:
     parser.add_argument("--help-all", action="help", help="Show every flag.")
     parser.add_argument("-o", "--output", metavar="FORM", choices=("table", "json"), help="Choices: table, json.")
     server = parser.add_argument_group("server")
-    add_limit_flags(server, "the model's", "The number of replicas. Default: 1, or as many as --slo needs.")
+    add_limit_flags(server, "the model's", "The number of replicas. Default: as in the fit, or as many as --slo needs.")
     server.add_argument(
         "--prefix-cache-tokens",
         type=size_from(0),
@@ -91,7 +91,8 @@ def main(arguments: list[str]) -> int:
 
     model = load_model(model_file(parsed.model_file))
     routing = parsed.routing.replace("-", "_")
-    deployment = Deployment(model, parsed.replicas or 1, limits_of(parsed), routing, parsed.prefix_cache_tokens)
+    replicas = parsed.replicas or model.replicas
+    deployment = Deployment(model, replicas, limits_of(parsed), routing, parsed.prefix_cache_tokens)
     found = [predict(deployment, question, bool(parsed.replicas)) for question in questions_of(benchmark, model)]
     show_predictions(found, parsed.output)
     return max(each.exit_code for each in found)

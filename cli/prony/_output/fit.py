@@ -6,7 +6,7 @@ from pathlib import Path
 from prony._output import terminal
 from prony._output.notes import note
 from prony_analysis.targets import Metric, counted
-from prony_prediction.server_model import COST_TITLES, LIMIT_FLAGS, LIMIT_TITLES, Limit, ServerModel
+from prony_prediction.server_model import ASSUMED_CHUNK, COST_TITLES, LIMIT_FLAGS, LIMIT_TITLES, Limit, ServerModel
 from prony_prediction.trust import poor_fit
 
 SOURCES = {"server": "says the server", "data": "seen in the data", "flag": "as given"}
@@ -24,18 +24,24 @@ def errors_in_words(errors: dict[str, float]) -> str:
     return ", ".join(f"{Metric(*key.split('.')).title} {errors[key]:.0%}" for key in TESTED if key in errors)
 
 
+def limit_in_words(name: str, value: int | None) -> str:
+    unknown = f"unknown ({ASSUMED_CHUNK:,} assumed)" if name == "prefill_chunk" else "unknown"
+    return f"{LIMIT_TITLES[name]} {f'{value:,}' if value else unknown}"
+
+
 def _limit(name: str, limit: Limit) -> str:
     if limit.value:
-        return f"{LIMIT_TITLES[name]} {limit.value:,} ({SOURCES[limit.source]})"
+        return f"{limit_in_words(name, limit.value)} ({SOURCES[limit.source]})"
     seen = f", at least {limit.at_least:,}" if limit.at_least else ""
-    return f"{LIMIT_TITLES[name]} unknown{seen}; {LIMIT_FLAGS[name]} gives it"
+    return f"{limit_in_words(name, None)}{seen}; {LIMIT_FLAGS[name]} gives it"
 
 
 def _facts(model: ServerModel) -> list[tuple[str, str]]:
     span = model.span
     facts = [("" if at else "Limits", _limit(name, getattr(model, name))) for at, name in enumerate(LIMIT_TITLES)]
     lengths = "{:,} to {:,} tokens in, {:,} to {:,} out".format(*span.input_tokens, *span.output_tokens)
-    data = f"{counted(model.runs, 'run')} with {counted(model.requests, 'request')} ({', '.join(model.data)})"
+    on = f" on {model.replicas:,} replicas" if model.replicas > 1 else ""
+    data = f"{counted(model.runs, 'run')}{on} with {counted(model.requests, 'request')} ({', '.join(model.data)})"
     facts.append(("Data", f"{data}: {lengths}, batches of up to {span.batch:,}"))
     if errors := errors_in_words(model.errors()):
         facts.append(("Tested", f"median errors on {TESTS.get(model.held_out, 'load')} that were held out: {errors}"))

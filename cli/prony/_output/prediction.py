@@ -1,7 +1,7 @@
 """The screen of a prediction. It never looks like that of a run."""
 
 from prony._output import terminal
-from prony._output.fit import errors_in_words
+from prony._output.fit import errors_in_words, limit_in_words
 from prony._output.notes import note
 from prony_analysis.targets import Metric, counted, number
 from prony_prediction.prediction import Prediction
@@ -70,13 +70,13 @@ def _show_one(found: Prediction) -> None:
         if tag in found.figures
     ]
     terminal.print_table([["Predicted", *STATISTICS.values()], *rows])
-    limits = ((title, getattr(found.limits, name)) for name, title in LIMIT_TITLES.items())
+    limits = (limit_in_words(name, getattr(found.limits, name)) for name in LIMIT_TITLES)
     facts = [
         (
             "Throughput",
             ", ".join(f"{_cell(found, Metric(tag))} {unit}" for tag, unit in RATES.items() if tag in found.figures),
         ),
-        ("Limits", ", ".join(f"{title} {f'{value:,}' if value else 'unknown'}" for title, value in limits)),
+        ("Limits", ", ".join(limits)),
         ("Cost", _cost(found)),
         *terminal.check_facts(found.targets),
     ]

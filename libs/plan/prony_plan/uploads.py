@@ -20,7 +20,6 @@ FILES: dict[str, tuple[str, Any]] = {
     "endpoint.template.body": ("endpoint.template.body", "{}"),
     "endpoint.extra": ("endpoint.extra.payload_template", {"payload_template": "{}"}),
     "tokenizer.name": ("tokenizer.name", None),
-    "search.like": ("search.like", None),
     "replies.tools": ("replies.tools", None),
     "replies.response_schema": ("replies.responseSchema", None),
 }

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prony_analysis.search import WAITING_TAGS
 from prony_analysis.targets import Target
-from prony_prediction.simulate import LARGEST_BATCH, Load, max_throughput, simulate
+from prony_prediction.simulate import LARGEST_BATCH, Load, max_throughput
 from prony_prediction.summary import SESSION_TAGS, TOTAL_TAGS, Figures, summary_of
 from prony_prediction.traffic import Deployment, Traffic
 
@@ -25,14 +26,18 @@ class Goal(NamedTuple):
     targets: list[Target]
     goodput: dict[str, float] = {}
 
+    @property
+    def limits_waiting(self) -> bool:
+        """Whether a target would ever notice a queue."""
+        return any(target.metric.tag in WAITING_TAGS for target in self.targets)
+
     def missed(self, summary: Figures) -> str | None:
         """What the first missed target's figure is."""
         return next((check.detail for target in self.targets if not (check := target.check(summary)).passed), None)
 
 
 def simulated(deployment: Deployment, traffic: Traffic, load: Load, goodput: dict[str, float]) -> Figures:
-    times = simulate(deployment.model, load, deployment.replicas, deployment.limits, routing=deployment.routing)
-    return summary_of(load, times, goodput, traffic.has_whole_sessions and load.after is not None)
+    return summary_of(load, deployment.run(load), goodput, traffic.has_whole_sessions and load.after is not None)
 
 
 def most_requests_per_second(deployment: Deployment, load: Load) -> float:
@@ -42,7 +47,7 @@ def most_requests_per_second(deployment: Deployment, load: Load) -> float:
 def offered_rate(traffic: Traffic, load: Load) -> float | None:
     """The mean, in requests a second. None for a load that waits for the server."""
     phase = traffic.phase
-    if phase.concurrency or phase.users or load.arrivals is None:
+    if phase.users or load.arrivals is None:
         return None
     if phase.rate and not phase.rate_series:
         return phase.rate
@@ -58,7 +63,7 @@ def missed_when_idle(deployment: Deployment, traffic: Traffic, goal: Goal) -> st
 
 
 def _holds(deployment: Deployment, traffic: Traffic, goal: Goal) -> bool:
-    """A steady load must hold for ever, so its own length does not count."""
+    """A steady load must hold for ever, so its own length does not count. A short burst may be above the capacity."""
     if traffic.is_steady:
         phase = traffic.phase
         replicas = deployment.replicas
@@ -68,7 +73,11 @@ def _holds(deployment: Deployment, traffic: Traffic, goal: Goal) -> bool:
             deployment = replace(deployment, replicas=MOST_SIMULATED_REPLICAS)
             traffic = traffic.without_end(rate=(phase.rate or 0) * MOST_SIMULATED_REPLICAS / replicas)
         traffic = traffic.without_end()
-    return not goal.missed(simulated(deployment, traffic, traffic.load(deployment), goal.goodput))
+    load = traffic.load(deployment)
+    rate = offered_rate(traffic, load) if traffic.is_steady or not goal.limits_waiting else None
+    if rate and rate > HIGHEST_USE * most_requests_per_second(deployment, load):
+        return False
+    return not goal.missed(simulated(deployment, traffic, load, goal.goodput))
 
 
 def _highest_rate(deployment: Deployment, traffic: Traffic, goal: Goal) -> float | None:
@@ -76,7 +85,7 @@ def _highest_rate(deployment: Deployment, traffic: Traffic, goal: Goal) -> float
         return traffic.without_end(rate=rate, concurrency=None)
 
     most = most_requests_per_second(deployment, traffic.sample(deployment))
-    high = HIGHEST_USE * most_requests_per_second(deployment, at(most / 2).load(deployment))
+    high = HIGHEST_USE / PRECISION * most_requests_per_second(deployment, at(most / 2).load(deployment))
     low = high
     while not _holds(deployment, at(low), goal):
         high = low
@@ -104,7 +113,7 @@ def _highest_concurrency(deployment: Deployment, traffic: Traffic, goal: Goal) -
         return _holds(deployment, traffic.without_end(rate=None, concurrency=concurrency), goal)
 
     batch = deployment.model.limits(deployment.limits).max_batch or LARGEST_BATCH
-    waits = any(each.metric.tag.startswith(("time_to", "request_lat", "session", "effective")) for each in goal.targets)
+    waits = goal.limits_waiting
     most = (
         MOST_CONCURRENCY
         if waits or traffic.phase.multi_turn

@@ -1,8 +1,8 @@
 """The loads of `prony fit --url`. Each is sized from what the ones before it showed, so any server takes the same time.
 
 One request at a time gives the cost of a step and of a prompt. Rising concurrency gives the cost of a batch, and its
-limit. Long prompts together give the cost of context. Rates show the waiting. The last loads have other lengths, and
-are held out to test the model. It has no clock and sends nothing: the caller says how each load went.
+limit. Long prompts together give the cost of context. Rates show the waiting. The fit tests itself by leaving out each
+load in turn, so they differ in their lengths too. This has no clock and sends nothing: the caller says how each went.
 """
 
 import math
@@ -15,8 +15,7 @@ from prony_analysis.targets import Metric
 
 MODEL_FILE = "server_model.json"
 """It lies beside the runs of the design."""
-DEFAULT_SECONDS = 140
-HELD_OUT = "held_out"
+DEFAULT_SECONDS = 150
 GROWTH = 4
 MOST_IN_FLIGHT = 1280
 HIGHEST_RATE = 200
@@ -47,8 +46,7 @@ class Load(NamedTuple):
     @property
     def words(self) -> str:
         load = f"{self.rate:g} req/s" if self.rate else f"concurrency {self.concurrency:,}"
-        held_out = " (held out)" if self.name.startswith(HELD_OUT) else ""
-        return f"{load}, about {self.isl:,} tokens in and {self.osl:,} out{held_out}"
+        return f"{load}, about {self.isl:,} tokens in and {self.osl:,} out"
 
 
 Loads = Generator[Load, Summary, None]
@@ -220,8 +218,8 @@ class Design:
             rate = min(HIGHEST_RATE, share * correction / self._work_s(load.isl, load.osl))
             return load._replace(concurrency=None, rate=float(f"{max(rate, 0.001):.3g}"))
 
-        yield paced(self._in_time(f"{HELD_OUT}_long_prompts", 1.6 * isl, 0.6 * osl, 3.5, 11), 0.55)
+        yield paced(self._in_time("long_prompts", 1.6 * isl, 0.6 * osl, 3.5, 11), 0.55)
         yield paced(self._in_time("high_rate", isl, osl, 3.5, 7.5), 0.8)
         yield paced(self._in_time("low_rate", isl, osl, 3, 4.5), 0.35)
-        yield paced(self._in_time(f"{HELD_OUT}_long_replies", 0.5 * isl, 1.3 * osl, 3, 1.5), 0.6)
-        yield self._filled(self._in_time(f"{HELD_OUT}_concurrency", 0.8 * isl, 0.8 * osl, 1.5, 0), 0.4)
+        yield paced(self._in_time("long_replies", 0.5 * isl, 1.3 * osl, 3, 1.5), 0.6)
+        yield self._filled(self._in_time("half_full", 0.8 * isl, 0.8 * osl, 1.5, 0), 0.4)

@@ -5,7 +5,6 @@ from math import ceil, inf
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from prony_analysis.costs import cost_metrics
@@ -15,18 +14,16 @@ from prony_common.outcomes import EXIT_CODES
 from prony_prediction import capacity, trust
 from prony_prediction.capacity import MOST_REPLICAS, Goal, offered_rate, simulated
 from prony_prediction.question import Price, Question
+from prony_prediction.ranges import Ranges, with_ranges
 from prony_prediction.server_model import Limits
-from prony_prediction.simulate import ITL, LATENCY, TTFT, Load
-from prony_prediction.summary import SPEED, Figures
+from prony_prediction.simulate import LATENCY, TTFT, Load
+from prony_prediction.summary import Figures, summary_of
 from prony_prediction.traffic import MOST_OF_A_STEADY_LOAD, STEADY_REQUESTS, Deployment, Traffic
 
 PREDICTION_FORMAT = 1
 MOST_DRAWS = 32
+MOST_ADDITIONS = 8
 COUNTS = ("request_count", "good_request_count", "benchmark_duration", "total_isl", "total_osl")
-INVERSES = {SPEED: ITL, "e2e_output_token_throughput": LATENCY, "prefill_throughput_per_user": TTFT}
-LIKE = {"decode_duration": ITL, **dict.fromkeys(["effective_latency", "session_duration", "session_wait"], LATENCY)}
-"""These take their ranges from another figure's."""
-Ranges = dict[str, dict[str, tuple[float, float]]]
 
 
 class Trust(Struct, kw_only=True):
@@ -95,39 +92,14 @@ def load_in_words(traffic: Traffic) -> str:
     return " and ".join(parts)
 
 
-def _draws(deployment: Deployment, traffic: Traffic, load: Load, question: Question) -> list[Figures]:
+def _other_draws(deployment: Deployment, traffic: Traffic, load: Load, question: Question) -> list[Figures]:
     """A short run's figures depend on its luck, so without a seed it is simulated with several."""
-    found = [simulated(deployment, traffic, load, question.goodput)]
-    count = 1 if question.has_seed else min(MOST_DRAWS, ceil(STEADY_REQUESTS / len(load)))
+    found = []
+    count = 1 if question.has_seed or not traffic.has_end else min(MOST_DRAWS, ceil(STEADY_REQUESTS / len(load)))
     for seed in range(1, count):
         other = traffic.with_seed(seed)
         found.append(simulated(deployment, other, other.load(deployment), question.goodput))
     return found
-
-
-def _range(assessed: trust.Trust, tag: str, statistic: str, value: float) -> tuple[float, float] | None:
-    if statistic == "std":
-        return None
-    if tag not in INVERSES:
-        return assessed.range(LIKE.get(tag, tag), statistic, value)
-    mirrored = f"p{100 - int(statistic[1:])}" if statistic[0] == "p" else {"min": "max", "max": "min"}.get(statistic)
-    factors = assessed.range(INVERSES[tag], mirrored or statistic, 1)
-    return (value / factors[1], value / factors[0]) if factors else None
-
-
-def _with_ranges(draws: list[Figures], assessed: trust.Trust) -> tuple[Figures, Ranges]:
-    """The middle one of the draws. A range is at least as wide as 8 in 10 of them."""
-    figures: Figures = {}
-    ranges: Ranges = {}
-    for tag, statistics in draws[0].items():
-        figures[tag] = {"unit": statistics["unit"]}
-        for statistic in list(statistics)[1:]:
-            drawn = [each[tag][statistic] for each in draws if tag in each]
-            low, value, high = np.percentile(drawn, (10, 50, 90)).tolist()
-            figures[tag][statistic] = value
-            if ends := _range(assessed, tag, statistic, value):
-                ranges.setdefault(tag, {})[statistic] = min(low, ends[0]), max(high, ends[1])
-    return figures, ranges
 
 
 def _notes(deployment: Deployment, traffic: Traffic, load: Load, figures: Figures) -> list[str]:
@@ -168,8 +140,12 @@ def _scale_counts(traffic: Traffic, load: Load, figures: Figures) -> list[str]:
 def _at_load(deployment: Deployment, traffic: Traffic, question: Question) -> Prediction:
     model = deployment.model
     load = traffic.load(deployment)
-    assessed = trust.assess(model, load, deployment.replicas, deployment.limits, routing=deployment.routing)
-    figures, ranges = _with_ranges(_draws(deployment, traffic, load, question), assessed)
+    times = deployment.run(load)
+    assessed = trust.assess(
+        model, load, deployment.replicas, deployment.limits, routing=deployment.routing, whole=times
+    )
+    first = summary_of(load, times, question.goodput, traffic.has_whole_sessions)
+    figures, ranges = with_ranges([first, *_other_draws(deployment, traffic, load, question)], assessed)
     most = capacity.most_requests_per_second(deployment, load)
     rate = offered_rate(traffic, load)
     overloaded = bool(rate and rate >= most)
@@ -238,7 +214,7 @@ def _capacity(deployment: Deployment, question: Question) -> Prediction:
         return found
     load = _rounded_down(load) if over == "rate" else int(load)
     at_load = traffic.without_end(**{"rate": None, "concurrency": None, over: load})
-    found = _at_load(deployment, at_load, question._replace(has_seed=True))
+    found = _at_load(deployment, at_load, question)
     slower, faster = (capacity.capacity(each, traffic, goal, over) for each in _ends(deployment))
     low = slower and min(slower, load)
     high = None if faster == inf else max(faster or 0, load)
@@ -259,10 +235,11 @@ def _replicas(deployment: Deployment, question: Question, is_given: bool) -> Pre
         found.sentence = f"No number of replicas would meet the targets{why}."
         found.meets_targets = False
         return found
-    if not is_given and not found.meets_targets and traffic.is_steady:
-        # The number is for the load once it has settled. A short run of it may be less lucky.
-        found = _at_load(replace(deployment, replicas=needed), traffic.without_end(), question)
-        found.notes.append("A run of the given length would miss a target by chance; the figures are of a long one.")
+    for _ in range(0 if is_given else MOST_ADDITIONS):
+        if found.meets_targets:
+            break
+        needed = ceil(needed * capacity.PRECISION)  # enough for the settled load, but not for this run of it
+        found = _at_load(replace(deployment, replicas=needed), traffic, question)
     slower, faster = (capacity.replicas_needed(each, traffic, goal) for each in _ends(deployment))
     low, high = min(faster or needed, needed), slower and max(slower, needed)
     found.replicas_needed, found.replicas_range = needed, (low, high)
@@ -273,8 +250,6 @@ def _replicas(deployment: Deployment, question: Question, is_given: bool) -> Pre
         verdict = "are met" if found.meets_targets else "are missed"
         overload = ": the server is overloaded, and the latency grows without end" if found.overloaded else ""
         found.sentence += f" With {deployment.replicas:,}, they {verdict}{overload}."
-    else:
-        found.meets_targets = True
     return found
 
 

@@ -1,7 +1,6 @@
 """What `prony predict` was asked, from a benchmark's settings. It contacts no server."""
 
 from collections.abc import Iterator
-from math import sqrt
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from prony_plan.settings.base import Positive
 from prony_plan.spellings import Setting
 from prony_plan.sweep_points import sweep_points
 from prony_plan.workload import given_seed
+from prony_prediction.capacity import MOST_CONCURRENCY
 from prony_prediction.design import MODEL_FILE
 from prony_prediction.server_model import ServerModel
 from prony_prediction.summary import PER_REQUEST_TAGS, PREDICTED_TAGS, SESSION_TAGS, TOTAL_TAGS
@@ -98,12 +98,7 @@ def model_file(path: Path) -> Path:
 def requests_for(model: ServerModel, workload: Workload, dataset: Dataset | None, endpoint: Endpoint) -> Requests:
     limits = (endpoint.extra.get(field) for field in LIMIT_FIELDS)
     fixed = next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), None)
-    return Requests(workload, dataset, _usual_output(model), fixed, getattr(model, "template_tokens", 0))
-
-
-def _usual_output(model: ServerModel) -> int:
-    shortest, longest = model.span.output_tokens
-    return getattr(model.span, "usual_output_tokens", 0) or max(1, round(sqrt(max(1, shortest) * longest)))
+    return Requests(workload, dataset, max(1, model.span.usual_output_tokens), fixed, model.template_tokens)
 
 
 def not_simulated(run: CheckedRun) -> Iterator[str]:
@@ -179,11 +174,14 @@ def _question(run: CheckedRun, model: ServerModel, pipes: Pipes) -> Question:
     *others, asked = (phase for phase in run.phases if phase.config.kind == "profiling")
     if others:
         raise UsageError("A prediction has one measured phase.", "Predict each apart, or use --request-rate-series.")
+    if (asked.config.concurrency or 0) > MOST_CONCURRENCY:
+        cause = f"{asked.name('concurrency')} is above {MOST_CONCURRENCY:,}, the most that is simulated."
+        raise UsageError(cause, "Predict a share of the load on that share of the replicas.")
     has_seed = given_seed(run.options) is not None
     workload, dataset = _read_input(run, model, pipes)
     workload = replace(workload, seed=workload.seed if has_seed else SEED)
     if run.config.tokenizer.apply_chat_template:
-        workload = replace(workload, template_tokens=getattr(model, "template_tokens", 0))
+        workload = replace(workload, template_tokens=model.template_tokens)
     phases = PhasePlanner(run.options, workload, dataset, run.note).phases(run.phases)
     number = max(number for number, phase in enumerate(phases) if phase.kind == "profiling")
     phase = phases[number]

@@ -28,7 +28,7 @@ def model_of(checked: CheckedSearch) -> ServerModel:
 
 
 def expected_answer(
-    model: ServerModel, checked: CheckedSearch, planned: Planned, idle: Trial, replicas: int
+    model: ServerModel, checked: CheckedSearch, planned: Planned, idle: Trial, replicas: int | None
 ) -> Expected:
     """`idle` is the trial with one request at a time."""
     if name := next(not_simulated(checked.first), None):
@@ -39,7 +39,7 @@ def expected_answer(
     if idle.output_tokens_per_second:
         requests.usual_output = max(1, round(idle.output_tokens_per_second / idle.requests_per_second))
     traffic = Traffic(requests, plan.phases[-1], len(plan.phases) - 1)
-    deployment = Deployment(model, replicas)
+    deployment = Deployment(model, replicas or model.replicas)
     alone_ms = Metric("request_latency").of(simulated(deployment, traffic, traffic.sample(deployment), {})) or 0
     measured_ms = 1000 * idle.latency_seconds
     if not measured_ms / FAR_OFF < alone_ms < measured_ms * FAR_OFF:

@@ -15,7 +15,7 @@ from prony_common.plan import SECOND, Phase, Workload
 from prony_prediction.prefix_cache import Node, PrefixCache
 from prony_prediction.server_model import Limits, ServerModel
 from prony_prediction.session_times import Session, Turn, link, timed
-from prony_prediction.simulate import Load, Numbers, Routing, max_throughput
+from prony_prediction.simulate import Load, Numbers, Routing, Times, max_throughput, simulate
 from prony_workload.arrivals import timetable
 from prony_workload.datasets.packed import Dataset
 from prony_workload.datasets.steps import Step
@@ -47,6 +47,9 @@ class Deployment:
     def cache_tokens(self) -> float:
         own = self.prefix_cache_tokens
         return self.replicas * ((self.model.limits(self.limits).kv_tokens or inf) if own is None else own)
+
+    def run(self, load: Load) -> Times:
+        return simulate(self.model, load, self.replicas, self.limits, routing=self.routing)
 
     def idle_latency_s(self, new_tokens: float, output_tokens: float) -> float:
         """No request is quicker."""

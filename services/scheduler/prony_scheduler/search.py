@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from prony_analysis import search
 from prony_analysis.outcomes import outcome_of, search_outcome, trial_label
 from prony_analysis.requests import read_requests
+from prony_analysis.runs import Summary
 from prony_analysis.search import HISTORY_FILE, Expected, Range, Search, Trial
 from prony_analysis.servers import described_servers
 from prony_analysis.sweeps import SeriesState
@@ -51,6 +52,13 @@ def _folder_of(trial_number: int) -> str:
     return f"search_iter_{trial_number:04d}"
 
 
+def _replicas_seen(summary: Summary, plan: Plan) -> int | None:
+    """None if nothing says how many there are."""
+    workers = [int(each["workers"]) for each in described_servers(summary) if "workers" in each]
+    urls = len(plan.endpoint.urls)
+    return max([urls, *workers]) if workers or urls > 1 else None
+
+
 def session_length(slots: int, least_s: float, session_s: float | None, targets: list[Target]) -> dict[str, float]:
     """Contexts grow through a session, so a trial needs whole ones. `session_s` is how long they took at a lower load.
 
@@ -79,7 +87,7 @@ class Searcher:
         limits_waiting = any(target.metric.tag in search.WAITING_TAGS for target in checked.targets)
         self._range = Range(self._over, 1, 1, checked.search.max or HIGHEST_LOAD[self._over], limits_waiting)
         self._idle_trial: Trial | None = None
-        self._replicas = checked.search.replicas or len(checked.first.endpoint.urls)
+        self._replicas = checked.search.replicas
         self._prediction: Expected | None = None
         if checked.search.like:
             from prony_prediction.search_start import model_of
@@ -100,7 +108,8 @@ class Searcher:
         tails = [share for target in self._checked.targets if (share := target.metric.share_above)]
         needed = max([50, *(1 / share for share in tails)])
         seconds = max(TRIAL_S, LATENCIES_IN_TRIAL * latency)
-        if high or (low and load == low.load):
+        is_near_prediction = self._range.predicted and len(self._trials) <= len(search.STEPS_FROM_PREDICTION)
+        if high or is_near_prediction or (low and load == low.load):
             seconds = max(seconds, min(LONGEST_FOR_COUNT_S, needed / rate))
         else:
             seconds /= 2
@@ -166,10 +175,7 @@ class Searcher:
             raise PronyError(f"A trial is incomplete. {' '.join(summary['verdict_reasons'])}", "Run the search again.")
         requests = read_requests(Path(result.folder, file_names(run.export.prefix).records), [])
         trial = search.judge(load, summary, requests, run.targets, result.folder)
-        if not load and not self._checked.search.replicas:
-            self._replicas = max(
-                [self._replicas, *(int(each.get("workers", 1)) for each in described_servers(summary))]
-            )
+        self._replicas = self._replicas or _replicas_seen(summary, plan)
         if session_ms := Metric("session_duration").of(summary):
             self._session_seconds[load] = session_ms / 1000
         if not summary["ledger"]["succeeded"] and summary["error_summary"]:

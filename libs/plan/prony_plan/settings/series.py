@@ -113,7 +113,7 @@ SWEEP_FLAGS = [
 ]
 SEARCH_FLAGS = [
     common("--like", "search.like", "FILE", "A model from prony fit. The search begins at the load that it predicts."),
-    Flag("--like-replicas", "search.replicas", "N", "The replicas behind --url. Default: what the server says, or 1."),
+    Flag("--like-replicas", "search.replicas", "N", "The replicas behind --url. Default: the server's, or the fit's."),
     common("--over", "search.over", "LOAD", "The kind of load whose highest value is searched for."),
     common("--min", "search.min", "N", "The lowest load to try."),
     common("--max", "search.max", "N", "The highest load to try."),
