@@ -59,6 +59,9 @@ def test_stray_kernels_and_waiting_for_requests_are_not_idleness(read):
 
 def test_a_slow_scheduler_and_a_pause_within_a_step_are_idleness(read):
     assert read(step(DECODE, 0) + step(DECODE, 21_000)).cpu_wait_us == 20_000
+    for resumed in (DECODE, "execute_context_1(512)_generation_8(8)"):
+        stalled = read(step(DECODE, 0) + step(resumed, 201_000))
+        assert (stalled.cpu_wait_us, stalled.no_requests_us) == (200_000, 0)
     paused = read(mark(DECODE, -1, 300_000) + step("other", 0) + step("other", 201_000))
     assert (paused.cpu_wait_us, paused.no_requests_us) == (200_000, 0)
 
@@ -248,3 +251,32 @@ def test_a_trace_is_saved_shown_again_and_compared(tmp_path, capsys):
     imported = output(ncu, "import", ROOT / "tests/data/ncu/raw.csv", "--artifact-dir", tmp_path / "ncu")
     assert output(ncu, "import", tmp_path / "ncu") == imported
     assert "One is a trace" in " ".join(output(compare, tmp_path / "ncu", base)["warnings"])
+
+
+@pytest.mark.parametrize("spell", [str.upper, str.title, " {} ".format])
+def test_a_category_counts_in_any_letter_case(read, spell):
+    events = [*step(PREFILL, 0, every=200), *step(DECODE, 3000), span("gpu_memcpy", "Memcpy", 120, 20)]
+    assert read([event | {"cat": spell(event["cat"])} for event in events]) == read(events)
+
+
+@pytest.mark.parametrize(
+    ("event", "said"),
+    [
+        (span("kernel", GEMM, 0, 0) | {"ts": 0}, "1 kernel(s) with no valid time"),
+        (span("user_annotation", PREFILL, 0, None), "1 other event(s) with no valid time"),
+        (span("kernels", GEMM, 0, 5, correlation=1), "1 GPU event(s) of an unknown cat"),
+        (span("cuda_sync", "Stream Sync", 0, 5, correlation=1), ""),
+    ],
+)
+def test_no_work_is_left_out_in_silence(read, event, said):
+    trace = read([*step(DECODE, 0), event])
+    assert (trace.launches, trace.span_us) == (10, 1000)
+    assert [text.partition(" are left out")[0] for text in trace.warnings] == [said] * bool(said)
+
+
+def test_files_of_several_captures_name_no_slow_rank(tmp_path):
+    for name, device in [("rank0.1", "NVIDIA H100"), ("rank1.1", "NVIDIA H100"), ("rank0.2", "NVIDIA B200")]:
+        write(tmp_path / f"{name}.pt.trace.json", rank_events(100), deviceProperties=[{"name": device}])
+    trace = read_traces([tmp_path])
+    assert trace.skew is None
+    assert all(words in " ".join(trace.warnings) for words in ("no skew", "different kinds of GPU"))

@@ -4,7 +4,7 @@ import gzip
 import re
 import zlib
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,6 +29,7 @@ FOREIGN = {
     rb"^NVIDIA Tegra Profiler|^SQLite format 3": ("an Nsight Systems report or a database", GIVE_A_TRACE),
     rb"^(PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d)|ustar[\0 ]": ("an archive", "Unpack it first."),
 }
+WAITS = ("cuda_sync", "cuda_event")  # they refer to a launch, but are no work
 _VLLM_STEP = re.compile(r"execute_(?:\d+_)?context_(\d+)\D.{0,200}?generation_(\d+)")
 _SGLANG_STEP = re.compile(r"step\[([A-Z_\d]+)")
 
@@ -57,6 +58,8 @@ class Spans:
         start = float(event.ts)
         duration = float(event.dur)
         if not (abs(start) < MAX_MICROSECONDS and 0 <= duration < MAX_MICROSECONDS / 1000):
+            raise ValueError
+        if not start and not duration:  # the profiler got no times from the GPU
             raise ValueError
         correlation = event.args.correlation if event.args else None
         self.correlations.append(-1 if correlation is None else int(correlation))
@@ -89,7 +92,8 @@ class Recording:
         self.servers = set[str]()
         self.is_from_pytorch = False
         self.uses_hip = False
-        self.untimed = 0
+        self.untimed = Counter[str]()  # by whether they are kernels or other events
+        self.unknown = 0
         self._kept = 0
         self._gpus: dict[Any, Gpu] = {}
         self._readers = {
@@ -102,7 +106,7 @@ class Recording:
             "gpu_user_annotation": self._annotation,
         }
         # As PyTorch named them before 1.13.
-        self._readers |= {"Kernel": self._kernel, "Memcpy": self._copy, "Memset": self._copy, "Runtime": self._launch}
+        self._readers |= {"memcpy": self._copy, "memset": self._copy, "runtime": self._launch}
 
     def _process(self, event: Event) -> Process:
         is_merged = isinstance(event.pid, str) and event.pid.startswith("[")
@@ -146,13 +150,16 @@ class Recording:
     def add(self, events: list[Event]) -> None:
         readers = self._readers
         for event in events:
+            event.cat = (event.cat or "").strip().lower()
             if event.cat in readers:
                 try:
                     readers[event.cat](event)
                 except (TypeError, ValueError, OverflowError, AttributeError):
-                    self.untimed += event.cat.lower() == "kernel"
+                    self.untimed["kernel" if event.cat == "kernel" else "other event"] += 1
+            elif event.args and event.args.correlation is not None and event.cat not in WAITS:
+                self.unknown += 1
         if not self.is_from_pytorch:
-            self.is_from_pytorch = any(each.cat in ("cpu_op", "python_function", "Trace", *readers) for each in events)
+            self.is_from_pytorch = any(each.cat in ("cpu_op", "python_function", "trace", *readers) for each in events)
         if self._kept > MAX_KEPT:
             raise Malformed(f"has over {MAX_KEPT:,} kernels, copies and launches, which is the limit")
 

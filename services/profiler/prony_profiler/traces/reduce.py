@@ -109,6 +109,8 @@ def _kernels(parts: list[GpuTimes]) -> list[TracedKernel]:
 
 def _skew(ranks: list[Rank]) -> Skew | None:
     """Communication is left out, since the faster ranks spend it waiting for the slowest."""
+    if len({len(rank.files) for rank in ranks}) > 1:  # they do not cover the same time
+        return None
     *others, slowest = sorted(ranks, key=lambda rank: rank.compute_us)
     usual = median(rank.compute_us for rank in others) if others else 0
     return Skew(slowest.name, round(slowest.compute_us / usual - 1, 4)) if usual > 0 else None
@@ -173,10 +175,12 @@ class TraceBuilder:
                 self._parts[name].append(Timeline(process, gpu, list(recording.names)).times(name))
                 self._files[name].append(printable(path.name))
                 has_kernels = True
-        if recording.untimed and not has_kernels:
+        if recording.untimed["kernel"] and not has_kernels:
             raise UsageError(f"{path} is damaged: none of its kernels has a valid ts and dur.", "Capture it again.")
-        if recording.untimed:
-            self.warnings.append(f"{recording.untimed:,} kernel(s) with no valid time are left out of {path.name}.")
+        for kind, count in recording.untimed.items():
+            self.warnings.append(f"{count:,} {kind}(s) with no valid time are left out of {path.name}.")
+        if recording.unknown:
+            self.warnings.append(f"{recording.unknown:,} GPU event(s) of an unknown cat are left out of {path.name}.")
         if has_kernels:
             self._describe(recording)
         else:
@@ -202,6 +206,12 @@ class TraceBuilder:
             warnings.append(f"This is {len(ranks)} of the server's {self._world_size} ranks. Skew needs them all.")
         if repeated := next((rank for rank in ranks if rank.files[1:]), None):
             warnings.append(f"{len(repeated.files)} files are from {repeated.name}; their times are added up.")
+        if len({len(rank.files) for rank in ranks}) > 1:
+            warnings.append("The ranks have different numbers of files, so there is no skew. Give one capture's.")
+        if len(self._devices - {""}) > 1:
+            warnings.append(
+                "The files are from different kinds of GPU, and are added up. prony compare shows two apart."
+            )
         if not self._servers:
             warnings.append("The trace marks no steps, so prefill cannot be told from decode.")
         return list(map(printable, warnings))

@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 from prony_common.kernel_traces import CLASS_TITLES, Gap, KernelClass, StepTimes, Times
 from prony_profiler.traces.classes import class_of
 from prony_profiler.traces.intervals import Intervals, Ints, openers, union
-from prony_profiler.traces.recording import PHASES, PREFILL, UNMARKED, Gpu, Process, Spans
+from prony_profiler.traces.recording import PHASES, UNMARKED, Gpu, Process, Spans
 
 MS = 1_000_000
 STRAY_LAUNCHES = 8
 STRAY_GAP = 10 * MS
 STRAY_GAP_OUTSIDE_STEPS = 1 * MS
-NO_REQUESTS = 50 * MS
-NO_REQUESTS_BEFORE_PREFILL = 5 * MS
+# The least gap that is taken as waiting for requests, by the phase of the step after it. Requests that decode were
+# there before the gap, unless another server prefills them.
+NO_REQUESTS = MS * np.array([{"prefill": 5, "decode": 500, "mixed": 500, "unmarked": 50}[name] for name in PHASES])
 LONGEST_GAPS = 5
 GAPS_AT_ONCE = 1 << 17
 CLASSES = list(CLASS_TITLES)
@@ -125,8 +126,7 @@ class Timeline:
         stray = np.where(at_an_edge & ((lengths >= STRAY_GAP) | is_outside), lengths, 0)
         copying[stray > 0] = 0
         between_steps = np.maximum(0, lengths - stray - copying - in_steps)
-        before_prefill = self._steps.phase_after(gaps.starts) == PREFILL
-        is_long = between_steps >= np.where(before_prefill, NO_REQUESTS_BEFORE_PREFILL, NO_REQUESTS)
+        is_long = between_steps >= NO_REQUESTS[self._steps.phase_after(gaps.starts)]
         no_requests = np.where(is_long, between_steps, 0)
         idle = lengths - stray - copying - no_requests
         launched = np.clip(self._launch_ends(following, gaps.starts), *gaps)
