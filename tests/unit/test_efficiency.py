@@ -3,17 +3,20 @@
 import gzip
 import json
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 
+from prony._commands import report
 from prony._commands.explain import main
 from prony_analysis.runs import only_run
 from prony_analysis.timeline import Track
 from prony_analysis.used_gpus import gpu_count
-from prony_diagnosis.efficiency import assess
+from prony_diagnosis.efficiency import assess, config_files
 from prony_diagnosis.efficiency.assess import Assessor
 from prony_diagnosis.efficiency.config_files import ConfigFiles
-from prony_diagnosis.efficiency.hardware import Given
+from prony_diagnosis.efficiency.fields import NoFigure
+from prony_diagnosis.efficiency.hardware import Overrides
 from prony_records import gpu_export
 from prony_records.gpu_signals import Device
 from support.processes import SHARED
@@ -67,7 +70,7 @@ def assessed(tmp_path, monkeypatch):
             tmp_path, count=1, timeline=timeline, input_config={"models": {"items": [{"name": model}]}}, **summary
         )
         (tmp_path / "profile_export.jsonl").unlink()
-        return Assessor(given or Given(gpu="A10G")).assess(only_run(tmp_path))
+        return Assessor(given or Overrides(gpu="A10G")).assess(only_run(tmp_path))
 
     return run
 
@@ -85,10 +88,10 @@ def test_the_shares_and_the_speed_that_the_hardware_allows(assessed):
 
 
 def test_each_replica_reads_all_the_weights(assessed):
-    sharded = assessed(Given(gpu="A10G", gpus=2)).decode
+    sharded = assessed(Overrides(gpu="A10G", gpus=2)).decode
     assert sharded.bandwidth_share == pytest.approx(assessed().decode.bandwidth_share / 2)
-    stated = assessed(Given(gpu="A10G", gpus=2), servers=[{"url": "here", "tensor_parallel": 1}]).decode
-    assert stated == assessed(Given(gpu="A10G", gpus=2, replicas=2)).decode
+    stated = assessed(Overrides(gpu="A10G", gpus=2), servers=[{"url": "here", "tensor_parallel": 1}]).decode
+    assert stated == assessed(Overrides(gpu="A10G", gpus=2, replicas=2)).decode
     assert stated.bandwidth_share == pytest.approx((WEIGHT_BYTES + 5 * 1050 * KV_BYTES) / 0.010 / 600e9)
 
 
@@ -115,8 +118,48 @@ def test_a_share_above_the_peak_says_that_an_input_is_wrong(assessed):
     assert "an input is wrong" in found.decode.text
 
 
+def test_a_share_near_the_peak_puts_all_in_doubt(assessed):
+    assert assess.DOUBT not in assessed().assumptions
+    for near in ({"inter_token_latency": 4}, {"time_to_first_token": 25}):
+        found = assessed(**near)
+        assert (found.decode.is_possible, found.prefill.is_possible) == (True, True)
+        assert assess.DOUBT in found.assumptions
+
+
+def test_replicas_with_no_count_of_gpus_have_one_each(assessed):
+    found = assessed(Overrides(gpu="A10G", replicas=2))
+    assert found.decode == assessed(Overrides(gpu="A10G", gpus=2, replicas=2)).decode
+    assert "Each replica is taken to have one GPU" in found.assumptions[0]
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 500, None])
+def test_only_a_refusal_by_the_hub_points_to_a_token(monkeypatch, status):
+    def fail(*_):
+        error = OSError("it failed")
+        error.response = status and SimpleNamespace(status_code=status)
+        raise error
+
+    monkeypatch.setattr(config_files, "_download", fail)
+    with pytest.raises(NoFigure, match="of nobody/no-model: ") as raised:
+        config_files.given_config("https://huggingface.co/nobody/no-model/blob/main/config.json")
+    assert ("HF_TOKEN" in str(raised.value)) == (status in (401, 403, 404))
+
+
+def test_a_report_has_costs_and_on_request_the_shares(assessed, tmp_path):
+    def page(*flags):
+        report.main([str(tmp_path), *flags])
+        return (tmp_path / "report.html").read_text()
+
+    found = assessed(Overrides(gpu="A10G", gpus=1))
+    assert found.decode.text in page("--gpu", "A10G", "--gpus", "1")
+    assert "does not know the peaks" in page("--gpu", "Z9")
+    plain = page("--gpus", "1", "--gpu-hour-cost", "3.6")
+    assert "</span> 1 per million output tokens" in plain
+    assert "memory bandwidth" not in plain
+
+
 def test_only_the_busy_gpus_of_a_node_count(assessed):
-    found = assessed(Given(), **telemetry(("NVIDIA L4", 90), ("NVIDIA L4", 80), ("NVIDIA H200", 0)))
+    found = assessed(Overrides(), **telemetry(("NVIDIA L4", 90), ("NVIDIA L4", 80), ("NVIDIA H200", 0)))
     assert (found.hardware.gpu, found.hardware.gpus) == ("L4", 2)
     assert found.costs == {"output_tokens_per_second_per_gpu": 500, "total_tokens_per_second_per_gpu": 5500}
     neighbour = telemetry(("NVIDIA L4", 90), ("NVIDIA L4", 80)) | {"servers": [{"tensor_parallel": 1}]}
@@ -142,15 +185,15 @@ def test_tokens_per_joule_leave_out_an_idle_gpu_and_a_divided_one_has_no_count()
 @pytest.mark.parametrize(
     ("given", "summary", "said"),
     [
-        (Given(), {}, "Give --gpu"),
-        (Given(), telemetry(("NVIDIA L4", 90), ("NVIDIA H200", 90)), "several kinds"),
-        (Given(), telemetry(("NVIDIA L4", 0)), "No sampled GPU was busy"),
-        (Given(), telemetry(("Mock GPU", 90)), "simulated"),
-        (Given(gpu="Z9"), {}, "does not know the peaks"),
-        (Given(gpu="L4", gpus=3, replicas=2), {}, "cannot be divided"),
-        (Given(gpu="L4"), {"model": "org/model-AWQ"}, "name says AWQ"),
-        (Given(gpu="L4"), {"servers": [{"kind": "llama.cpp"}]}, "GGUF"),
-        (Given(gpu="L4"), {"request_count": 0}, "No request succeeded"),
+        (Overrides(), {}, "Give --gpu"),
+        (Overrides(), telemetry(("NVIDIA L4", 90), ("NVIDIA H200", 90)), "several kinds"),
+        (Overrides(), telemetry(("NVIDIA L4", 0)), "No sampled GPU was busy"),
+        (Overrides(), telemetry(("Mock GPU", 90)), "simulated"),
+        (Overrides(gpu="Z9"), {}, "does not know the peaks"),
+        (Overrides(gpu="L4", gpus=3, replicas=2), {}, "cannot be divided"),
+        (Overrides(gpu="L4"), {"model": "org/model-AWQ"}, "name says AWQ"),
+        (Overrides(gpu="L4"), {"servers": [{"kind": "llama.cpp"}]}, "GGUF"),
+        (Overrides(gpu="L4"), {"request_count": 0}, "No request succeeded"),
     ],
 )
 def test_what_is_not_known_gives_no_share(assessed, given, summary, said):
@@ -183,5 +226,5 @@ def test_llama_on_a_real_a10g_reaches_76_percent(assessed):
     alone = json.loads(gzip.decompress(path.read_bytes()))["requests"][:150]
     gap = fmean((each["total_ms"] - each["ttft_ms"]) / (each["output_tokens"] - 1) for each in alone)
     figures = {"input_sequence_length": 17, "output_sequence_length": 256, "effective_decode_concurrency": 1}
-    given = Given(str(folder / "model-configs/Llama-3.1-8B.json"), "NVIDIA A10G")
+    given = Overrides(str(folder / "model-configs/Llama-3.1-8B.json"), "NVIDIA A10G")
     assert round(assessed(given, inter_token_latency=gap, **figures).decode.bandwidth_share, 2) == 0.76

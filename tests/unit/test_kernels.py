@@ -7,7 +7,8 @@ import shlex
 
 import pytest
 
-from prony._commands import compare, kernels, ncu
+from prony._commands import compare, kernels, ncu, report
+from prony._commands.explain import main as explain_command
 from prony_analysis.runs import load_run
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import file_names, kernel_profile_name
@@ -246,6 +247,8 @@ def test_a_trace_is_saved_shown_again_and_compared(tmp_path, capsys):
     assert (shown["launches"], shown["kernel_us"], shown["busy_us"], shown["classes"]["gemm"]) == (10, 1000, 1000, 1000)
     assert shown["kernels"] == [{"name": GEMM, "class": "gemm", "launches": 10, "kernel_us": 1000, "share": 1}]
     assert output(kernels, tmp_path / "saved") == shown
+    with pytest.raises(UsageError, match="profile of kernels, not a run"):
+        explain_command([str(tmp_path / "saved")])
     compared = output(compare, tmp_path / "saved", write(tmp_path / "new.json", step(DECODE, 0, length=50)))
     assert (compared["change"], compared["classes"], compared["warnings"]) == (-0.5, {"gemm": [1000, 500]}, [])
     imported = output(ncu, "import", ROOT / "tests/data/ncu/raw.csv", "--artifact-dir", tmp_path / "ncu")
@@ -280,3 +283,16 @@ def test_files_of_several_captures_name_no_slow_rank(tmp_path):
     trace = read_traces([tmp_path])
     assert trace.skew is None
     assert all(words in " ".join(trace.warnings) for words in ("no skew", "different kinds of GPU"))
+
+
+def test_a_report_has_what_the_terminal_has_as_text(tmp_path):
+    explained(tmp_path, rank_events(100), [*rank_events(190), *kernel("<i>x", 300, 1, 300)])
+    profile = (tmp_path / "run" / kernel_profile_name(file_names())).parent
+    for folder, parts in [
+        (profile, ["decode, ms", "communicating, ms", "Skew:", "Idle:"]),
+        (profile.parent, ["Kernels:"]),
+    ]:
+        report.main([str(folder)])
+        page = (folder / "report.html").read_text()
+        assert [part for part in [*parts, "prony ncu run"] if part not in page] == []
+        assert "<i>x" not in page

@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
-from prony._arguments import Parser, amount, positive
+from prony._arguments import Parser
+from prony._efficiency_flags import add_efficiency_flags, overrides_of
 from prony._output import terminal
-from prony._output.efficiency import print_efficiency, print_efficiency_by_point
+from prony._output.efficiency import efficiency_facts, print_efficiency_by_point
 from prony._output.run import breakdown_facts, finding_facts
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import find_runs
+from prony_common.errors import UsageError
 from prony_common.findings import Finding
 from prony_common.stages import Stage
 from prony_diagnosis.efficiency.explained import with_efficiency
-from prony_diagnosis.efficiency.hardware import Given
 from prony_diagnosis.explain import explain
 from prony_diagnosis.series import explain_series
+from prony_profiler.ncu import is_profile
 
 
 def _print_run(findings: list[Finding], breakdown: list[Stage]) -> None:
@@ -35,7 +37,7 @@ def _print(found: Explanation) -> None:
     if found.efficiency_by_point:
         print_efficiency_by_point(found.efficiency_by_point)
     elif found.efficiency:
-        print_efficiency(found.efficiency)
+        terminal.print_facts(efficiency_facts(found.efficiency))
     terminal.print_facts([("Kernels", found.kernels)] if found.kernels else [])
     terminal.print_facts([("Command", found.ncu_command)] if found.ncu_command else [])
     terminal.print_facts([("Source", f"Imported from {found.source}")] if found.source else [])
@@ -53,22 +55,16 @@ def main(arguments: list[str]) -> int:
         help="The folder of a run, a sweep or a search, from Prony, AIPerf or prony import.",
     )
     parser.add_argument("-o", "--output", choices=("table", "json"), help="Output format. Default: table.")
-    add = parser.add_argument_group("how well the GPU is used").add_argument
-    add(
-        "--model-config",
-        metavar="FILE",
-        help="The model's config.json, its folder, or its name on Hugging Face. Default: by the run's model.",
-    )
-    add("--gpu", metavar="NAME", help="Such as 'H100 SXM' or A10G. Default: from the run's GPU telemetry.")
-    add("--gpus", metavar="N", type=amount, help="The GPUs of all replicas. Default: what the run shows, or 1.")
-    add("--replicas", metavar="N", type=positive, help="Copies of the model. Default: what the run shows, or 1.")
-    add("--gpu-hour-cost", metavar="PRICE", type=amount, help="One GPU's price per hour, to report the cost of tokens.")
+    add_efficiency_flags(parser)
     options = parser.read(arguments)
+    if is_profile(options.run):
+        raise UsageError(
+            f"{options.run} is a profile of kernels, not a run.", "prony kernels or prony report shows it."
+        )
     points = find_runs(options.run)
     first, *others = (run for runs in points.values() for run in runs)
     found = explain_series(options.run, points) if others else explain(first)
-    given = Given(options.model_config, options.gpu, options.gpus, options.replicas, options.gpu_hour_cost)
-    found = with_efficiency(found, options.run, points, given)
+    found = with_efficiency(found, options.run, points, overrides_of(options))
     if options.output == "json":
         terminal.print_json(found)
     else:

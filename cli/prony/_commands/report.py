@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from prony._arguments import Parser
+from prony._efficiency_flags import add_efficiency_flags, overrides_of
 from prony._output.report import render
 from prony_common.errors import PronyError, UsageError
 from prony_common.files import write_atomically
@@ -18,8 +19,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "-o", "--output", "--out", metavar="FILE", type=Path, help="Default: report.html in the last folder."
     )
+    add_efficiency_flags(parser)
     options = parser.read(arguments)
-    page = render(options.runs)
+    page = render(options.runs, overrides_of(options))
     last = options.runs[-1]
     path = options.output or (last if last.is_dir() else last.parent)
     path = path / "report.html" if path.is_dir() else path

@@ -26,10 +26,10 @@ def _assumptions(found: list[Efficiency]) -> Facts:
     return [("" if place else "Assumed", text) for place, text in enumerate(texts)]
 
 
-def print_efficiency(found: Efficiency) -> None:
+def efficiency_facts(found: Efficiency) -> Facts:
     phases = {"Decode": found.decode, "Prefill": found.prefill}
     shares = [(label, phase.text) for label, phase in phases.items() if phase]
-    terminal.print_facts([*_inputs([found]), *shares, *cost_facts(found.costs), *_assumptions([found])])
+    return [*_inputs([found]), *shares, *cost_facts(found.costs), *_assumptions([found])]
 
 
 def _cells(found: Efficiency) -> dict[str, str]:

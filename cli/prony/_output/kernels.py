@@ -27,7 +27,7 @@ def kernel_rows(trace: Trace, limit: int, name_width: int) -> list[list[str]]:
     return rows
 
 
-def _class_rows(trace: Trace) -> list[list[str]]:
+def class_rows(trace: Trace) -> list[list[str]]:
     phases = trace.phases if trace.server else {}
     rows = [["class", "ms", "time", *(f"{name}, ms" for name in phases)]]
     for name, microseconds in trace.classes.items():
@@ -37,7 +37,7 @@ def _class_rows(trace: Trace) -> list[list[str]]:
     return [*rows, ["all", _ms(trace.kernel_us), "", *(_ms(each.kernel_us) for each in phases.values())]]
 
 
-def _rank_rows(trace: Trace) -> list[list[str]]:
+def rank_rows(trace: Trace) -> list[list[str]]:
     rows = [["GPU", "launches", "computing, ms", "communicating, ms", "idle, ms"]]
     slowest = sorted(trace.ranks, key=lambda rank: -rank.compute_us)[:MOST_RANKS]
     for rank in (each for each in trace.ranks if each in slowest):
@@ -46,7 +46,7 @@ def _rank_rows(trace: Trace) -> list[list[str]]:
     return rows
 
 
-def _facts(trace: Trace, limit: int) -> Iterator[tuple[str, str]]:
+def trace_facts(trace: Trace, limit: int) -> Iterator[tuple[str, str]]:
     def part(microseconds: float) -> str:
         return f"{_ms(microseconds)} ms ({trace.share(microseconds):.1%})"
 
@@ -69,7 +69,7 @@ def _facts(trace: Trace, limit: int) -> Iterator[tuple[str, str]]:
     if trace.skew:
         yield "Skew", f"{trace.skew.slowest} computes {trace.skew.excess:.1%} longer than the others' median"
     if (hidden := len(trace.kernels) - limit) > 0:
-        yield "Not shown", f"{hidden:,} shorter kernel(s); see --top and -o json"
+        yield "Not shown", f"{hidden:,} shorter kernel(s); see prony kernels --top, or -o json"
     yield from (("Warning", text) for text in trace.warnings)
     if trace.waits_for_cpu:
         yield "Warning", SLOWS_THE_SERVER
@@ -81,10 +81,10 @@ def print_trace(name: str, trace: Trace, limit: int) -> None:
     gpus = f"{len(trace.ranks)} GPUs, summed" if trace.ranks[1:] else ""
     counts = f"{trace.launches:,} launch(es) of {len(trace.kernels):,} kernel(s)"
     terminal.print_heading(" · ".join(filter(None, [name, trace.device, gpus, counts])))
-    terminal.print_table(_class_rows(trace))
+    terminal.print_table(class_rows(trace))
     name_width = max(30, min(72, terminal.screen_width() - 50))
     terminal.print_table(kernel_rows(trace, limit, name_width), text_columns=(0, -1))
     if trace.ranks[1:]:
-        terminal.print_table(_rank_rows(trace))
-    terminal.print_facts(_facts(trace, limit))
+        terminal.print_table(rank_rows(trace))
+    terminal.print_facts(trace_facts(trace, limit))
     terminal.print_answer(trace.answer)

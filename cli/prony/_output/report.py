@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from prony._output.chart_assets import chart_script, chart_style
+from prony._output.efficiency import Facts, efficiency_facts
+from prony._output.kernels import class_rows, rank_rows, trace_facts
 from prony._output.ncu import answer_of, comparison_rows, kernel_rows
+from prony._output.run import cost_facts
 from prony._output.search import search_rows
 from prony._output.sweep import sweep_rows
 from prony._output.tuning import tuning_rows
@@ -23,6 +26,8 @@ from prony_analysis.tuning import read_tuning
 from prony_common.errors import UsageError
 from prony_common.files import SERIES_FILE
 from prony_common.profiles import Profile
+from prony_diagnosis.efficiency.assess import Assessor
+from prony_diagnosis.efficiency.hardware import Overrides
 from prony_diagnosis.explain import explain
 from prony_diagnosis.series import explain_series
 from prony_profiler.compare import compare_profiles
@@ -111,13 +116,27 @@ def _profiles(profiles: dict[str, Profile]) -> Iterator[Section]:
             "profile": profile,
             "rows": kernel_rows(profile, MOST_KERNELS),
         }
+        if trace := profile.trace:
+            section |= {
+                "classes": class_rows(trace),
+                "ranks": rank_rows(trace) if trace.ranks[1:] else [],
+                "facts": list(trace_facts(trace, MOST_KERNELS)),
+            }
         if name != first:
             changes = compare_profiles(profiles[first], profile)
             section |= {"base": first, "changes": changes, "changed_rows": comparison_rows(changes, MOST_KERNELS)}
         yield section | {"charts": charts.kernel_charts(profile, MOST_KERNELS) if profile.kernels else []}
 
 
-def render(paths: list[Path]) -> str:
+def _gpu_facts(run: Run, assessor: Assessor, with_shares: bool) -> Facts:
+    if not with_shares:
+        return cost_facts(assessor.costs(run))
+    found = assessor.assess(run)
+    return [*efficiency_facts(found), *(("Not known", text) for text in found.unknown)]
+
+
+def render(paths: list[Path], overrides: Overrides | None = None) -> str:
+    """The shares of the GPU's peaks may need the hub, so they are shown only if the user names the model or GPU."""
     from jinja2 import Environment
 
     profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
@@ -131,6 +150,8 @@ def render(paths: list[Path]) -> str:
     if len(runs) > MOST_RUNS:
         raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
     details = []
+    overrides = overrides or Overrides()
+    assessor = Assessor(overrides)
     overlaid = dict[str, Requests]()
     for name, run in list(runs.items())[:MOST_DETAILED]:
         requests = read_requests(run.records_path, charts.LATENCIES, RECORDS_BUDGET_BYTES)
@@ -138,6 +159,7 @@ def render(paths: list[Path]) -> str:
         section |= {
             "outcome": outcome_of(run.summary),
             "notes": run.source.notes if run.source else [],
+            "gpu_facts": _gpu_facts(run, assessor, with_shares=bool(overrides.model_config or overrides.gpu)),
             "sampled": bool(requests and not requests.whole),
             "timeline": charts.timeline(requests, run.timeline),
         }

@@ -16,7 +16,7 @@ from prony_common.errors import PronyError
 from prony_common.servers.kinds import KINDS
 from prony_diagnosis.efficiency.config_files import CONFIG, FIX, HUB_NAME, config_at, config_on_hub, given_config
 from prony_diagnosis.efficiency.fields import NoFigure
-from prony_diagnosis.efficiency.hardware import Given, gpu_of, hardware_of
+from prony_diagnosis.efficiency.hardware import Overrides, gpu_of, hardware_of
 from prony_diagnosis.efficiency.model import Model
 from prony_diagnosis.efficiency.peaks import Gpu
 from prony_diagnosis.efficiency.shares import Shares
@@ -26,6 +26,11 @@ QUANTIZED_NAME = re.compile(
     r"(?<![a-z0-9])((nv|mx)?fp[48]|int[48]|awq|gptq|gguf|w[48]a\d+|[48]bit|q\d_\w+)(?![a-z0-9])"
 )
 READS_GGUF = ("llama.cpp", "Ollama")
+DOUBTFUL_SHARE = 0.9
+DOUBT = (
+    f"A share above {DOUBTFUL_SHARE:.0%} is rarely real. Check the GPU, their number and the model, "
+    "since all the shares rest on them."
+)
 
 
 @contextmanager
@@ -95,10 +100,15 @@ def _check_it_applies(evidence: Evidence, counts: ModelCounts, hardware: Hardwar
         )
 
 
+def _highest_share(found: Efficiency) -> float:
+    decode = max(found.decode.bandwidth_share, found.decode.flops_share) if found.decode else 0
+    return max(decode, found.prefill.flops_share if found.prefill else 0)
+
+
 class Assessor:
     """For the runs of one command. It may ask the hub, once for each model, so no service uses it."""
 
-    def __init__(self, given: Given) -> None:
+    def __init__(self, given: Overrides) -> None:
         self._given = given
         self._models: dict[str, Model | NoFigure] = {}
 
@@ -127,7 +137,7 @@ class Assessor:
         found.model.text = _model_text(found.model)
         return model
 
-    def _costs(self, run: Run) -> dict[str, float]:
+    def costs(self, run: Run) -> dict[str, float]:
         figures = run.summary
         stored = figures.get("server_gpus")
         stored_price = stored.get("gpu_hour_cost") if isinstance(stored, dict) else None
@@ -138,7 +148,7 @@ class Assessor:
 
     def assess(self, run: Run) -> Efficiency:
         evidence = Evidence(run)
-        found = Efficiency(costs=self._costs(run))
+        found = Efficiency(costs=self.costs(run))
         if self._given.gpu_hour_cost and "total_tokens_per_second_per_gpu" not in found.costs:
             found.unknown.append("A cost needs the run's token throughput and the number of GPUs (--gpus).")
         gpu: Gpu | None = None
@@ -156,6 +166,8 @@ class Assessor:
                 with _noting(found.unknown):
                     found.decode = shares.decoding()
                 found.prefill = shares.prefill()
+        if _highest_share(found) > DOUBTFUL_SHARE:
+            found.assumptions.append(DOUBT)
         if found.decode and evidence.servers.has_other_traffic:
             found.assumptions.append("The server's other requests are not counted, so its real shares are higher.")
         return found

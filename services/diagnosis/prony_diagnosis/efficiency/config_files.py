@@ -15,6 +15,7 @@ QUANTIZATION = "hf_quant_config.json"
 MAX_BYTES = 16 << 20
 HUB_SECONDS = 10
 HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
+HUB_PAGE = re.compile(rf"https://huggingface\.co/({HUB_NAME.pattern})(/|/tree/main|/(blob|raw|resolve)/main/{CONFIG})?")
 FIX = f"Give --model-config the model's {CONFIG}, its folder, or its name on Hugging Face."
 
 
@@ -60,6 +61,13 @@ def _download(name: str, file: str) -> None:
     hf_hub_download(name, file)
 
 
+def _reason(error: Exception) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        return f"the hub answered {status}. Check the name; a gated or private model needs HF_TOKEN"
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
 def _fetch(name: str, files: list[str], outcome: SimpleQueue[str]) -> None:
     """Into the cache. The outcome is why the config could not be had, or empty."""
     failure = ""
@@ -68,7 +76,7 @@ def _fetch(name: str, files: list[str], outcome: SimpleQueue[str]) -> None:
             _download(name, file)
         except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
             if file == CONFIG:
-                failure = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+                failure = _reason(error)
             break
     outcome.put(failure)
 
@@ -91,12 +99,14 @@ def config_on_hub(name: str) -> ConfigFiles:
         failure = f"the hub did not answer within {HUB_SECONDS} s"
     if not (path := cached(CONFIG)):
         cause = f"Cannot get the {CONFIG} of {name}: {failure.rstrip('.') or 'it is not in the cache'}."
-        raise NoFigure(f"{cause} A gated model needs HF_TOKEN. {FIX}")
+        raise NoFigure(f"{cause} {FIX}")
     return config_at(path)
 
 
 def given_config(text: str) -> ConfigFiles:
     """A path that does not exist is an error, unless it has the shape of a name on the hub."""
+    if page := HUB_PAGE.fullmatch(text):
+        return config_on_hub(page[1])
     path = Path(text).expanduser()
     if HUB_NAME.fullmatch(text) and not text.endswith(".json") and not path.exists():
         return config_on_hub(text)

@@ -11,7 +11,7 @@ from prony_analysis.stored_sweeps import Points, read_series
 from prony_analysis.sweeps import describe
 from prony_analysis.tuning import read_tuning
 from prony_diagnosis.efficiency.assess import Assessor
-from prony_diagnosis.efficiency.hardware import Given
+from prony_diagnosis.efficiency.hardware import Overrides
 from prony_diagnosis.series import middle_run
 
 
@@ -26,7 +26,7 @@ def _labels(path: Path, points: Points) -> dict[str, str]:
     return labels or {label: label for label in points}
 
 
-def with_efficiency(found: Explanation, path: Path, points: Points, given: Given) -> Explanation:
+def with_efficiency(found: Explanation, path: Path, points: Points, given: Overrides) -> Explanation:
     """Repeats are represented by the one with the middle latency."""
     if found.points and read_tuning(path):  # it is explained by the search of its best setting
         path = Path(found.points[0].folder).parent

@@ -11,7 +11,7 @@ from prony_diagnosis.efficiency.peaks import Gpu, gpus_named
 from prony_diagnosis.evidence import Evidence
 
 
-class Given(NamedTuple):
+class Overrides(NamedTuple):
     """What the user says. It comes before anything that the run shows."""
 
     model_config: str | None = None
@@ -40,7 +40,7 @@ def _sampled_name(evidence: Evidence) -> str:
     return names[0]
 
 
-def gpu_of(evidence: Evidence, given: Given, assumptions: list[str]) -> Gpu:
+def gpu_of(evidence: Evidence, given: Overrides, assumptions: list[str]) -> Gpu:
     name = given.gpu or _sampled_name(evidence)
     gpu, *others = gpus_named(name)
     if others:
@@ -49,7 +49,7 @@ def gpu_of(evidence: Evidence, given: Given, assumptions: list[str]) -> Gpu:
     return gpu
 
 
-def count_of(evidence: Evidence, given: Given, assumptions: list[str]) -> tuple[float, str]:
+def _count(evidence: Evidence, given: Overrides, assumptions: list[str]) -> tuple[float, str]:
     """The number of GPUs, and how it is known."""
     if given.gpus:
         return given.gpus, "as given"
@@ -60,8 +60,10 @@ def count_of(evidence: Evidence, given: Given, assumptions: list[str]) -> tuple[
         raise NoFigure(f"The number of GPUs is not known: {count.source}. Give --gpus.")
     if (seen := _replicas_seen(evidence)) > 1:
         raise NoFigure(f"The run saw {seen} servers, but not their GPUs. Give --gpus.")
-    assumptions.append("The server is taken to have one GPU. If it has more, give --gpus.")
-    return 1, "assumed"
+    replicas = given.replicas or 1
+    holder = "The server" if replicas == 1 else "Each replica"
+    assumptions.append(f"{holder} is taken to have one GPU. If it has more, give --gpus.")
+    return replicas, "assumed"
 
 
 def _replicas_seen(evidence: Evidence) -> int:
@@ -77,7 +79,7 @@ def _replicas_seen(evidence: Evidence) -> int:
     return round(max(counts)) or int(deployment_in_words(evidence.run.summary).get("pods", 0))
 
 
-def _replicas(evidence: Evidence, given: Given, gpus: float, assumptions: list[str]) -> int:
+def _replicas(evidence: Evidence, given: Overrides, gpus: float, assumptions: list[str]) -> int:
     """Each replica reads all the weights in each step, whereas the GPUs of one replica share them."""
     size = gpus_of_a_replica(evidence.run.summary)
     if given.replicas:
@@ -92,14 +94,14 @@ def _replicas(evidence: Evidence, given: Given, gpus: float, assumptions: list[s
             assumptions.append(f"The {gpus:g} GPUs are taken to hold {held} of the model. If not, give --replicas.")
     if gpus % replicas:
         raise NoFigure(
-            f"{gpus:g} GPUs cannot be divided among {counted(replicas, 'replica')}. "
+            f"{gpus:g} GPU(s) cannot be divided among {counted(replicas, 'replica')}. "
             "--gpus counts the whole GPUs of all replicas, and --replicas the copies of the model."
         )
     return replicas
 
 
-def hardware_of(evidence: Evidence, given: Given, gpu: Gpu, assumptions: list[str]) -> Hardware:
-    gpus, source = count_of(evidence, given, assumptions)
+def hardware_of(evidence: Evidence, given: Overrides, gpu: Gpu, assumptions: list[str]) -> Hardware:
+    gpus, source = _count(evidence, given, assumptions)
     replicas = _replicas(evidence, given, gpus, assumptions)
     layout = f" in {replicas} replicas" if replicas > 1 else ""
     peaks = f"{number(gpu.gb_per_second)} GB/s and {number(gpu.bf16)} TFLOPS in 16 bits"
