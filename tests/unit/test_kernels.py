@@ -247,7 +247,7 @@ def test_a_trace_is_saved_shown_again_and_compared(tmp_path, capsys):
     assert (shown["launches"], shown["kernel_us"], shown["busy_us"], shown["classes"]["gemm"]) == (10, 1000, 1000, 1000)
     assert shown["kernels"] == [{"name": GEMM, "class": "gemm", "launches": 10, "kernel_us": 1000, "share": 1}]
     assert output(kernels, tmp_path / "saved") == shown
-    with pytest.raises(UsageError, match="profile of kernels, not a run"):
+    with pytest.raises(PronyError, match="profile of kernels, not a run"):
         explain_command([str(tmp_path / "saved")])
     compared = output(compare, tmp_path / "saved", write(tmp_path / "new.json", step(DECODE, 0, length=50)))
     assert (compared["change"], compared["classes"], compared["warnings"]) == (-0.5, {"gemm": [1000, 500]}, [])

@@ -8,8 +8,8 @@ from prony._output import terminal
 from prony._output.efficiency import efficiency_facts, print_efficiency_by_point
 from prony._output.run import breakdown_facts, finding_facts
 from prony_analysis.explanation import Explanation
-from prony_analysis.runs import find_runs
-from prony_common.errors import UsageError
+from prony_analysis.runs import Run, find_runs
+from prony_common.errors import PronyError
 from prony_common.findings import Finding
 from prony_common.stages import Stage
 from prony_diagnosis.efficiency.explained import with_efficiency
@@ -46,6 +46,15 @@ def _print(found: Explanation) -> None:
     terminal.print_answer(found.answer)
 
 
+def _runs_in(path: Path) -> dict[str, list[Run]]:
+    try:
+        return find_runs(path)
+    except PronyError:
+        if is_profile(path):
+            raise PronyError(f"{path} is a profile of kernels, not a run.", "prony report shows it.") from None
+        raise
+
+
 def main(arguments: list[str]) -> int:
     parser = Parser("explain", "RUN", "Says why a run was slow or may mislead, and how well it used the GPU.")
     parser.add_argument(
@@ -57,11 +66,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", choices=("table", "json"), help="Output format. Default: table.")
     add_efficiency_flags(parser)
     options = parser.read(arguments)
-    if is_profile(options.run):
-        raise UsageError(
-            f"{options.run} is a profile of kernels, not a run.", "prony kernels or prony report shows it."
-        )
-    points = find_runs(options.run)
+    points = _runs_in(options.run)
     first, *others = (run for runs in points.values() for run in runs)
     found = explain_series(options.run, points) if others else explain(first)
     found = with_efficiency(found, options.run, points, overrides_of(options))
