@@ -101,6 +101,8 @@ def _check_kind(kind: str | None, raw: RawConfig, flags_alone: RawConfig, file: 
 
 def _check_search_flags(raw: RawConfig) -> None:
     given = {each.path for each in raw.settings if each.path.startswith("search.")}
+    if given & {"search.like", "search.replicas"}:
+        raise UsageError("A search in the cluster cannot begin at a model's prediction.", "Leave out --like.")
     if given and given.isdisjoint(["search.over", "search.enabled"]):
         cause = "--min and --max belong to a search."
         raise UsageError(cause, "Add --over rate or --over concurrency.")
