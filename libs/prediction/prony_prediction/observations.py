@@ -20,6 +20,7 @@ from prony_prediction.simulate import (
     latencies,
     statistics,
 )
+from prony_prediction.trust import crowd_doubt
 
 Data = Literal["token times", "records", "summaries"]
 MEAN_GAP = f"{GAPS}.avg"
@@ -44,8 +45,6 @@ TOLERANCES = {
 GROUP_TOLERANCES = {TTFT: 0.10, ITL: 0.04, LATENCY: 0.04}
 SPREAD_OF_A_REQUEST = 0.3
 QUEUE_STEPS = 8
-CROWD = 1500
-"""With hundreds of streams, the client and the server's HTTP side add waits of their own, which the model lacks."""
 
 
 @dataclass
@@ -149,7 +148,7 @@ class Observation:
         share = {LATENCY: 1, TTFT: 1} if self.data == "summaries" else {TTFT: 1}
         whole = [np.hypot(TOLERANCES[key], chance * share.get(key.partition(".")[0], 0.3)) for key in self._fitted]
         parts = [np.full(len(each.measured), GROUP_TOLERANCES[each.tag]) for each in self.groups]
-        crowd = min(0.25, self.typical.in_flight / self.replicas / CROWD)
+        crowd = crowd_doubt(self.typical.in_flight / self.replicas)
         whole = [np.hypot(each, crowd * key.startswith(TTFT)) for key, each in zip(self._fitted, whole, strict=True)]
         return np.concatenate([whole, *parts])
 

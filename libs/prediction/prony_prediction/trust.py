@@ -65,6 +65,11 @@ class Trust:
         return (value * factors[0], value * factors[1]) if factors else None
 
 
+def crowd_doubt(in_flight: float) -> float:
+    """With hundreds of streams on a replica, the client and the server's HTTP side delay first tokens by themselves."""
+    return min(0.25, in_flight / 1500)
+
+
 def _held_out_errors(model: ServerModel, key: str) -> list[float]:
     """Those below saturation, where there are some. Near it, a small error of speed is a large one of latency."""
     found = [(check.utilisation or 0, check.errors[key]) for check in model.checks if key in check.errors]
@@ -187,8 +192,10 @@ def range_factors(
 ) -> dict[str, tuple[float, float]]:
     """`middle` has the model's own figures for the load."""
     theirs = [figures(load, simulate(each, load, replicas, limits, routing=routing)) for each in variants(model)]
+    crowd = SIGMAS * crowd_doubt(middle.get(THROUGHPUT, 0) * middle.get(f"{LATENCY}.avg", 0) / 1000 / replicas)
+    errors = {key: hypot(_error(model, key), crowd * key.startswith(TTFT)) for key in middle}
     return {
-        key: _factors(_error(model, key), value, [each.get(key, value) for each in theirs])
+        key: _factors(errors[key], value, [each.get(key, value) for each in theirs])
         for key, value in middle.items()
         if value > 0
     }
