@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is quicker, but only pip reads a mirror's address from pip.conf.
 install = $(BIN)/uv pip install -q -p $(or $(2),$(BIN))/python $(1) || $(or $(2),$(BIN))/python -m pip install -q $(1)
 
-.PHONY: demo test pytest test-cluster test-servers test-faults test-workloads test-exports test-aiperf test-python-reader fuzz test-gpu lint bench bench-answers proto lock nats
+.PHONY: demo test pytest test-cluster test-servers test-faults test-workloads test-deciding test-exports test-aiperf test-python-reader fuzz test-gpu lint bench bench-answers proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
@@ -46,7 +46,11 @@ test-faults: .venv/.installed-dev nats
 
 # Each kind of load and endpoint, media, tools and checked replies.
 test-workloads: .venv/.installed-dev nats
-	$(BIN)/pytest -q -n 3 tests/integration/test_workloads.py tests/media tests/replies tests/kernels
+	$(BIN)/pytest -q -n 3 tests/integration/test_workloads.py tests/media tests/replies
+
+# Fitting to a live server, tuning, costs and the server's traces.
+test-deciding: .venv/.installed-dev nats
+	$(BIN)/pytest -q -n 2 tests/fitting tests/tuning tests/kernels
 
 # The extras have an environment of their own, and so has MLflow's server: the client must do with mlflow-skinny.
 test-exports: $(EXPORT_TOOLS)/client/.installed $(EXPORT_TOOLS)/server/.installed nats
