@@ -40,8 +40,8 @@ SEARCH = f"{CHAT} --slo ttft.p95<600ms"
 # flags, what predict is told of them, and loads: lengths with a share of the most that it completes, or a concurrency.
 SERVERS = {
     "dynamo": (
-        90,
-        12,
+        75,
+        10,
         [
             (WORKER, "", [(CHAT, 0.3), (RAG, 0.5), (LONG, 0.65), (CHAT, 0.9), (CHAT, 24)]),
             (f"{WORKER} + {WORKER}", "--replicas 2", [(CHAT, 0.6), (RAG, 0.85), (CHAT, 48)]),
@@ -49,7 +49,7 @@ SERVERS = {
         ],
     ),
     "llama": (
-        140,
+        120,
         25,
         [("--threads 1", "", [("--isl 60 --osl 24", 0.35), ("--isl 120 --osl 12", 0.6), ("--isl 40 --osl 30", 0.85),
                               ("--isl 80 --osl 20", 6)])],

@@ -14,6 +14,7 @@ from prony_common.errors import PronyError, UsageError
 from prony_common.plan import SECOND
 from prony_plan.checking import check
 from prony_plan.planner import Planner
+from prony_prediction.capacity import Goal, capacity
 from prony_prediction.prefix_cache import PrefixCache
 from prony_prediction.question import questions_of
 from prony_prediction.server_model import Costs, Limit, ServerModel, Span, save_model
@@ -235,3 +236,10 @@ def test_a_saved_prediction_is_never_taken_for_a_run(command, tmp_path):
     for path in ("saved", "saved/profile_export_aiperf.json"):
         with pytest.raises(PronyError, match=None if command.startswith(("import", "predict")) else "a prediction"):
             output_of(command.format(path))
+
+
+def test_a_short_trial_passes_at_a_higher_rate_than_a_load_that_goes_on():
+    [question] = questions_of(read_benchmark("profile", f"{SHAPE} --slo ttft.p95<60ms".split())[0], MODEL)
+    goals = Goal(question.targets), Goal(question.targets, seconds=0.25)
+    lasting, short = (capacity(Deployment(MODEL), question.traffic, goal, "rate") for goal in goals)
+    assert 1.1 * lasting < short < 40

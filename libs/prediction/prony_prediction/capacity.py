@@ -20,11 +20,15 @@ LOWEST_USE = 0.001
 MOST_REPLICAS = 10_000
 MOST_CONCURRENCY = 65_536
 MOST_SIMULATED_REPLICAS = 16
+MOST_SHORT_RUNS = 25
 
 
 class Goal(NamedTuple):
     targets: list[Target]
     goodput: dict[str, float] = {}
+    seconds: float | None = None
+    requests: int | None = None
+    """With either, the targets need only hold in the usual run of that length, which begins with an empty server."""
 
     @property
     def limits_waiting(self) -> bool:
@@ -62,6 +66,23 @@ def missed_when_idle(deployment: Deployment, traffic: Traffic, goal: Goal) -> st
     return Goal(targets).missed(summary)
 
 
+def _short_runs(load: Load, rate: float | None, goal: Goal) -> list[Load]:
+    """A settled load, cut into runs of the goal's length. Sessions are not cut."""
+    if not (goal.seconds or goal.requests) or load.after is not None:
+        return []
+    if not rate or load.arrivals is None:
+        return [replace(load.head(goal.requests or len(load)), duration=goal.seconds)]
+    count = max(1, round(min(goal.requests or inf, rate * (goal.seconds or inf))))
+    runs = []
+    for first in range(0, len(load) - count + 1, count)[:MOST_SHORT_RUNS]:
+        part = slice(first, first + count)
+        arrivals = load.arrivals[part] - (load.arrivals[first - 1] if first else 0)
+        cached = None if load.cached_tokens is None else load.cached_tokens[part]
+        arrivals *= count / rate / arrivals[-1]  # a search picks arrivals whose rate is the asked one
+        runs.append(Load(load.input_tokens[part], load.output_tokens[part], arrivals, load.concurrency, cached))
+    return runs
+
+
 def _holds(deployment: Deployment, traffic: Traffic, goal: Goal) -> bool:
     """A steady load must hold for ever, so its own length does not count. A short burst may be above the capacity."""
     if traffic.is_steady:
@@ -77,7 +98,8 @@ def _holds(deployment: Deployment, traffic: Traffic, goal: Goal) -> bool:
     rate = offered_rate(traffic, load) if traffic.is_steady or not goal.limits_waiting else None
     if rate and rate > HIGHEST_USE * most_requests_per_second(deployment, load):
         return False
-    return not goal.missed(simulated(deployment, traffic, load, goal.goodput))
+    runs = _short_runs(load, traffic.phase.rate, goal) or [load]
+    return 2 * sum(not goal.missed(simulated(deployment, traffic, each, goal.goodput)) for each in runs) >= len(runs)
 
 
 def _highest_rate(deployment: Deployment, traffic: Traffic, goal: Goal) -> float | None:

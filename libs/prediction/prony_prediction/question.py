@@ -206,6 +206,8 @@ def _question(run: CheckedRun, model: ServerModel, pipes: Pipes) -> Question:
     totals = [target for target in targets if target.metric.tag in TOTAL_TAGS and target.operator.startswith(">")]
     if totals and not has_load:
         raise UsageError(f"{totals[0].text} gets easier with more load.", "Limit a latency or a user's speed.")
+    if targets and not has_load and has_end(asked.config):
+        run.note("The run's length has no effect: a capacity is for a load that goes on.")
     if "search.over" in run.options.names and (has_load or not targets):
         run.note(f"{run.options.name('search.over')} has no effect: it is for targets with no load.")
     return Question(traffic, has_load, targets, run.config.slos, over, has_seed, run.notes)

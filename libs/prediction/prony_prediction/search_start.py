@@ -28,9 +28,9 @@ def model_of(checked: CheckedSearch) -> ServerModel:
 
 
 def expected_answer(
-    model: ServerModel, checked: CheckedSearch, planned: Planned, idle: Trial, replicas: int | None
+    model: ServerModel, checked: CheckedSearch, planned: Planned, idle: Trial, replicas: int | None, trial_s: float
 ) -> Expected:
-    """`idle` is the trial with one request at a time."""
+    """`idle` is the trial with one request at a time. A short trial passes at a higher load than a long one."""
     if name := next(not_simulated(checked.first), None):
         return Expected(why_not=f"{name} cannot be simulated")
     plan = planned.plan
@@ -47,7 +47,9 @@ def expected_answer(
             why_not=f"a lone request takes {number(alone_ms)} ms in the model, but {number(measured_ms)} here"
         )
     targets = [each for each in checked.targets if each.metric.tag in PREDICTED_TAGS and "good" not in each.metric.tag]
-    load = capacity(deployment, traffic, Goal(targets), checked.search.over)
+    asked = checked.phase
+    goal = Goal(targets, {}, asked.duration or (None if asked.requests else trial_s), asked.requests)
+    load = capacity(deployment, traffic, goal, checked.search.over)
     if load is None or load == inf:
         return Expected(why_not=f"in the model, {'every' if load else 'no'} load meets the targets")
     return Expected(float(f"{load:.3g}") if checked.search.over == "rate" else load)

@@ -206,7 +206,9 @@ class Searcher:
         from prony_prediction.search_start import expected_answer
 
         planned = self._runner.plan(checked.first)
-        found = self._prediction = expected_answer(self._model, checked, planned, self._idle_trial, self._replicas)
+        trial_s = max(TRIAL_S, LATENCIES_IN_TRIAL * self._idle_latency_s)
+        found = expected_answer(self._model, checked, planned, self._idle_trial, self._replicas, trial_s)
+        self._prediction = found
         if found.load:
             load = trial_label(replace(self._idle_trial, load=found.load), self._over)
             self._runner.observer.note(f"The model predicts {load}, so the search begins there.")
