@@ -15,6 +15,7 @@ from pathlib import Path
 
 PORT, MODE = int(sys.argv[1]), sys.argv[2]
 STARTED = time.time() + float(os.environ.get("CLOCK_AHEAD", 0))
+KNOWN = [word.rpartition("=")[2] for word in (*sys.argv[3:], os.environ.get("HF_TOKEN", "")) if word[-3:] != "key"]
 loads = count(1)
 probes = count(1)
 
@@ -51,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
             print("CUDA out of memory", flush=True)
             os._exit(9)
         if (MODE == "weak" and is_load and number > 4) or (MODE == "loading" and not is_load and number < 3):
-            self.answer(503, '{"error": "not now"}')
+            self.answer(503, json.dumps({"error": f"not now: {' '.join(KNOWN)}"}))
             return
         chunks = [{"choices": [{"delta": {"content": "a"}}]}, {"choices": [{"delta": {}, "finish_reason": "length"}]}]
         events = [*map(json.dumps, chunks), "[DONE]"]

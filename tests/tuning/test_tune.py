@@ -96,6 +96,7 @@ def test_it_outlives_bad_servers_names_the_best_and_keeps_the_secrets():
 
     written = [path.read_text(errors="replace") for path in Path("out").rglob("*") if path.is_file()]
     assert "arguments:" in Path("out/mode_weak/server.log").read_text()
+    assert "not now: <redacted> <redacted>" in Path("out/mode_weak/search_history.json").read_text()
     assert not [secret for secret in secrets for text in (done.stdout, done.stderr, *written) if secret in text]
 
 

@@ -129,6 +129,9 @@ class CommandSecrets(Masker):
         assignments = [f"{name}={shlex.quote(value)}" for name, _, value in variables]
         return " ".join([*assignments, *map(shlex.quote, words[count:])])
 
+    def every(self) -> set[str]:
+        return {secret for secret in (*self.known, *self.in_commands) if len(secret) >= SHORTEST_HIDDEN} - {REDACTED}
+
     def mask(self, text: str) -> str:
         # A masker remembers every text, and a log has no end.
         masker = Masker()

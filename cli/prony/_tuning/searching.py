@@ -77,7 +77,7 @@ def _main(checked: CheckedSearch, approach: Approach, quick_until: float, pipe: 
 class SearchProcess:
     """It waits until the server answers, and then searches. A server that answers after `quick_until` is not paused.
 
-    `in_fork` closes what the process must not hold.
+    `in_fork` runs first in the process, and closes what it must not hold.
     """
 
     def __init__(

@@ -21,6 +21,7 @@ from prony_analysis.search import Search, bracket
 from prony_analysis.tuning import Candidate
 from prony_analysis.tuning_outcome import capacity_words, conclude
 from prony_analysis.tuning_steps import Approach
+from prony_common.credentials import also_hide
 from prony_common.errors import Interrupted, PronyError
 from prony_common.outcomes import outcome_of_error
 from prony_common.processes import describe_exit
@@ -71,7 +72,8 @@ class Tuner:
         time.sleep(POLL_S)
         self._check_not_stopped()
 
-    def _close_in_fork(self) -> None:
+    def _prepare_fork(self) -> None:
+        also_hide(self._request.secrets.every())
         self._keeper.close_in_fork()
         self._folder.close()
 
@@ -140,7 +142,7 @@ class Tuner:
         """With a `watch`, the server may still be the old one."""
         deadline = monotonic() + self._request.ready_timeout
         process = SearchProcess(
-            checked, approach, began + QUICK_START_S, self._mask, self._note_once, self._close_in_fork
+            checked, approach, began + QUICK_START_S, self._mask, self._note_once, self._prepare_fork
         )
         try:
             self._await_ready(process, deadline)

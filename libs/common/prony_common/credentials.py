@@ -4,11 +4,11 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from msgspec.structs import replace
 
@@ -24,6 +24,8 @@ from prony_common.template_secrets import MARK, unescaped, whole_template
 API_KEY = Secret("api-key", "", "PRONY_API_KEY")
 URL_QUERY = Secret("query", "", "PRONY_URL_QUERY")
 PROXY_LOGIN = Secret("proxy", "", "PRONY_PROXY_LOGIN")
+ALSO_HIDDEN = "PRONY_ALSO_HIDDEN"
+"""A variable with secrets that a run does not send, but that its server knows and may repeat."""
 # Where a config is not private, these tell which headers and queries are secret. Kubernetes' RE2 reads them too.
 SECRET_HEADER = r"(?i)auth|cookie|secret|password|credential|api[-_]?key|(^|[-_])(key|token)$"
 SECRET_QUERY = r"(?i)[?&]([^=&]*(key|token|secret|password|signature)|sig|code)="
@@ -36,6 +38,11 @@ def header_secret(name: str) -> Secret:
 def body_secret(name: str) -> Secret:
     words = "_".join(map(str, path_of(name)))
     return Secret("body", name, "PRONY_EXTRA_" + re.sub(r"\W", "_", words.upper().strip("<>")))
+
+
+def also_hide(secrets: Iterable[str]) -> None:
+    """In this process, and in those that it starts."""
+    os.environ[ALSO_HIDDEN] = urlencode([("secret", secret) for secret in secrets], errors="surrogateescape")
 
 
 def _parts(secret: Secret, value: str) -> Iterator[str]:
@@ -88,6 +95,7 @@ class Credentials:
         hidden = {part for part in parts if len(part) >= SHORTEST_SECRET}
         sure = [self.values[secret] for secret in private if _is_surely_secret(secret)]
         hidden |= {value for value in sure if len(value) > 1 and not value.isdecimal()}
+        hidden |= {value for _, value in parse_qsl(os.environ.get(ALSO_HIDDEN, ""))}
         self._hidden = [
             EscapedSecret(value, whole_word=len(value) < SHORTEST_SECRET)
             for value in sorted(hidden, key=len, reverse=True)
