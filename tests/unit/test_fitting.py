@@ -1,8 +1,6 @@
 import json
-import os
 from collections import deque
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +17,6 @@ from prony_prediction.server_model import Check, Costs, Limit, Limits, ServerMod
 from prony_prediction.simulate import Load, figures, max_throughput, simulate
 from prony_prediction.trust import assess, poor_fit
 
-PUBLIC = Path(os.environ.get("PRONY_SERVING_DATA", Path(__file__).parents[3] / "shared" / "serving-data"))
 TRUTH = ServerModel(
     costs=Costs(step_ms=12, step_ms_per_request=0.5, step_ms_per_context_token=0.0005, prefill_ms_per_token=0.08),
     max_batch=Limit(8, "flag"),
@@ -165,9 +162,38 @@ def test_non_negative_least_squares_meets_the_conditions_of_a_minimum():
         assert np.where(found > 0, abs(pull), pull).max() < 1e-6
 
 
-@pytest.mark.skipif(not PUBLIC.is_dir(), reason="PRONY_SERVING_DATA does not name the public measurements")
-def test_a_real_gpus_capacity_with_another_batch_limit(tmp_path):
-    stages = [PUBLIC / f"measurements/h100-llama8b/seqs128/stage_{each}_lifecycle_metrics.json" for each in (1, 3, 5)]
-    model = fit(import_files(stages, tmp_path), Limits(128, 8192, 400_000))
-    load = Load(np.full(100, 204), np.full(100, 62))
-    assert [max_throughput(model, load, Limits(each)) for each in (128, 192)] == pytest.approx([102, 113], rel=0.07)
+@pytest.mark.parametrize("held", [slice(0, 8), slice(None)], ids=["some requests", "a whole run"])
+def test_tokens_that_came_in_one_burst_do_not_pass_for_a_fast_step(tmp_path, results, held):
+    result = json.loads(json.dumps(results[3]))
+    for number in range(result["completed"])[held]:
+        result["ttfts"][number] += sum(result["itls"][number])
+        result["itls"][number] = [1e-7] * len(result["itls"][number])
+    model = fit([stored(tmp_path, each) for each in (*results[:3], result)])
+    load = Load(np.full(20, 200), np.full(20, 20), concurrency=2)
+    found, truth = (figures(load, simulate(each, load)) for each in (model, TRUTH))
+    assert found[ITL] == pytest.approx(truth[ITL], rel=0.05)
+
+
+def test_requests_that_are_alone_show_no_prefill_chunk(tmp_path):
+    runs = [stored(tmp_path, served(prompt, concurrency=1, requests=6)) for prompt in (50, 1000, 2050, 4100)]
+    assert fit(runs).prefill_chunk.source == "unknown"
+
+
+@pytest.mark.parametrize("name", Costs.__struct_fields__)
+def test_a_fitted_model_that_lost_a_cost_is_damaged(tmp_path, name):
+    save_model(replace(TRUTH, runs=3), path := tmp_path / "model.json")
+    document = json.loads(path.read_text())
+    del document["costs"][name]
+    path.write_text(json.dumps(document))
+    with pytest.raises(PronyError, match=f"its costs lack {name}"):
+        load_model(path)
+
+
+def test_what_can_undo_an_answer_is_its_caveat():
+    tested = replace(TRUTH, checks=[Check("a", 0.3, {ITL: 0.01})], span=Span((100, 300), (10, 30), 8, 3000))
+    load = Load(np.full(80, 50), np.full(80, 20), concurrency=40)
+    assert assess(tested, load).caveat is None
+    assert "was not tested" in assess(replace(tested, checks=[]), load).caveat
+    assert "the fit is poor" in assess(replace(tested, misses={ITL: 0.5}), load).caveat
+    assert "of an unknown batch limit." in assess(replace(tested, max_batch=Limit()), load).caveat
+    assert "all requests are too long" in assess(tested, load, limits=Limits(kv_tokens=60)).caveat

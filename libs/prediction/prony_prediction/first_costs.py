@@ -4,7 +4,7 @@ The time between a request's tokens is the mean length of the steps that it took
 steps held. Timed records say what they held. Otherwise Little's law does. Neither needs the server's limits.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -19,6 +19,8 @@ STEP_COSTS = np.array([name.startswith(("step", "prefill", "compute_ms")) for na
 LARGE_STEP = 200
 """Tokens from which a GPU's arithmetic takes longer than reading the weights: its FLOPS over its bytes a second."""
 ROWS = 12
+BURST = 30
+"""Tokens that come this many times faster than usual were held back somewhere, and say nothing of a step."""
 
 
 @dataclass
@@ -63,7 +65,7 @@ def _by_littles_law(seen: Observation) -> Steps:
 
 def _by_the_records(seen: Observation, first: Floats, end: Floats) -> Steps | None:
     load = seen.load
-    known = (end > first) & (load.output_tokens > 1)
+    known = (1000 * (end - first) > (load.output_tokens - 1) * seen.typical.itl / BURST) & (load.output_tokens > 1)
     if not (counted := seen.counted[known]).any():
         return None
     first, end, gaps = first[known], end[known], load.output_tokens[known] - 1
@@ -92,6 +94,11 @@ def _by_the_records(seen: Observation, first: Floats, end: Floats) -> Steps | No
 
 def steps_of(seen: Observation) -> Steps:
     return (seen.times and _by_the_records(seen, *seen.times)) or _by_littles_law(seen)
+
+
+def _without_bursts(steps: list[Steps]) -> list[Steps]:
+    least = np.quantile([np.median(each.length) for each in steps], 0.5, method="higher") / BURST
+    return [Steps(*np.array(astuple(each))[:, each.length > least]) for each in steps if each.length.max() > least]
 
 
 def _step_rows(steps: Steps) -> Floats:
@@ -167,7 +174,7 @@ def prior_for(observed: list[Observation], steps: list[Steps]) -> Prior:
 
 def first_costs(observed: list[Observation]) -> tuple[Floats, Prior, Floats]:
     """The costs; the prior; and for each cost, the change that moves the figures that feel it most by a few percent."""
-    steps = [steps_of(each) for each in observed]
+    steps = _without_bursts([steps_of(each) for each in observed])
     prior = prior_for(observed, steps)
     rows = [(_step_rows(each), 0.03 * np.sqrt(len(each.length)) ** 0.5) for each in steps]
     fastest = min(each.typical.ttft / max(1, each.load.input_tokens.mean()) for each in observed)

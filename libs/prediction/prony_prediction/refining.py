@@ -119,6 +119,8 @@ class Refiner:
         batches = [size for size in batches if size < self._reach]
         longest = max(each.load.input_tokens.max() for each in self.observed)
         chunks = [size for size in CHUNKS if size >= SMALLEST_USUAL_CHUNK or size < longest]
+        if all(each.typical.in_flight < 1.5 * each.replicas for each in self.observed):
+            chunks = []  # to a request that is alone, more steps look like dearer prompt tokens
         return [
             *({"max_batch": size, "kv_tokens": None} for size in batches),
             *({"kv_tokens": size, "max_batch": None} for size in contexts),

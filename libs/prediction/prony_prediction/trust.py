@@ -11,6 +11,7 @@ from math import exp, hypot, log1p
 import numpy as np
 from msgspec.structs import asdict, replace
 
+from prony_analysis.targets import counted
 from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_FLAGS, LIMIT_TITLES, Costs, Limit, Limits, ServerModel
 from prony_prediction.simulate import (
     GAPS,
@@ -34,6 +35,7 @@ NEAR_SATURATION = 0.75
 LEAST_SPEED_DOUBT = 0.04
 UNTESTED = 3
 MARGIN = 1.25
+FAR = 2
 MOST_SIMULATED = 4000
 MANY_CHECKS = 10
 SMALL_LIMITS = {"max_batch": 64, "kv_tokens": 32_768}
@@ -58,6 +60,8 @@ class Trust:
     utilisation: float | None
     beyond: list[str]
     poor: str | None
+    caveat: str | None = None
+    """Why the answer as a whole may be wrong, in a sentence that goes with it."""
 
     def range(self, tag: str, statistic: str, value: float) -> tuple[float, float] | None:
         key = THROUGHPUT if tag.endswith("throughput") else f"{tag}.{NEAREST_STATISTIC.get(statistic, statistic)}"
@@ -159,7 +163,7 @@ def _lengths_beyond(what: str, lengths: np.typing.NDArray[np.float64], seen: tup
     words = f"the data had {seen[0]:,} to {seen[1]:,}"
     if high > MARGIN * seen[1]:
         return [f"{what} reach {high:,.0f} tokens, and {words}."]
-    return [f"{what} are as short as {low:,.0f} tokens, and {words}."] if low < seen[0] / 2 else []
+    return [f"{what} are as short as {counted(round(low), 'token')}, and {words}."] if low < seen[0] / 2 else []
 
 
 def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilisation: float) -> list[str]:
@@ -185,6 +189,22 @@ def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilis
     if limits.kv_tokens and (longest := int((load.input_tokens + load.output_tokens).max())) > limits.kv_tokens:
         found.append(f"A request of {longest:,} tokens does not fit in the KV cache. A real server would refuse it.")
     return found
+
+
+def _caveat(model: ServerModel, load: Load, times: Times, limits: Limits) -> str | None:
+    """Lengths beyond the data move a figure. These can undo an answer."""
+    span = model.span
+    reasons = []
+    if poor_fit(model):
+        reasons.append("the fit is poor" if model.checks else "the model was not tested")
+    used = {"max_batch": (times.batch, span.batch), "kv_tokens": (times.context_tokens, span.context_tokens)}
+    if unknown := [name for name, (now, seen) in used.items() if now > FAR * seen and not getattr(limits, name)]:
+        titles = " and ".join(LIMIT_TITLES[name] for name in unknown)
+        reasons.append(f"the load needs far more than the data did of an unknown {titles}")
+    if limits.kv_tokens and (count := int((load.input_tokens + load.output_tokens > limits.kv_tokens).sum())):
+        share = "all" if count == len(load) else f"{count:,} of {len(load):,}"
+        reasons.append(f"{share} requests are too long for the KV cache, and would be refused")
+    return f"Do not rely on this: {'; '.join(reasons)}." if reasons else None
 
 
 def range_factors(
@@ -221,6 +241,5 @@ def assess(
     if load.arrivals is not None and not load.concurrency and load.after is None and (span := np.ptp(load.arrivals)):
         utilisation = (len(load) - 1) / float(span) / (replicas * capacity)
     reached = utilisation or middle.get(THROUGHPUT, 0) / (replicas * capacity)
-    return Trust(
-        factors, utilisation, _beyond(model, load, whole or times, model.limits(limits), reached), poor_fit(model)
-    )
+    simulated = (model, load, whole or times, model.limits(limits))
+    return Trust(factors, utilisation, _beyond(*simulated, reached), poor_fit(model), _caveat(*simulated))
