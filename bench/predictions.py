@@ -214,7 +214,25 @@ def closed_loops(data: Path, work: Path) -> list[Split]:
     ]
 
 
-SETS = {each.__name__: each for each in (workloads, batch_limit, full_cache, large_model, closed_loops)}
+def rate_sweep(data: Path, work: Path) -> list[Split]:
+    """Nothing in the method was chosen with this set in view."""
+    if not work.exists():
+        import_files([data.parent / "results" / "sglang-bench-serving.jsonl"], work)
+
+    def runs(dataset: str, *rates: int) -> list[Run]:
+        return [find_runs(work / f"dataset_{dataset}__rate_{rate}")[""][0] for rate in rates]
+
+    most = runs("random", 16)[0].figure("request_throughput")
+    capacities = {run.folder: most for run in runs("random", 1, 2, 4, 8, 16)}
+    return [
+        Split("70B, from rates 1, 4, 16", runs("random", 1, 4, 16), runs("random", 2, 8), capacities=capacities),
+        Split("70B, from rates 1, 2, 4", runs("random", 1, 2, 4), runs("random", 8, 16), capacities=capacities),
+        Split("70B, from rates 2, 8", runs("random", 2, 8), runs("random", 1, 4, 16), capacities=capacities),
+        Split("70B, ShareGPT from random prompts", runs("random", 1, 2, 4, 8, 16), runs("sharegpt", 4, 8)),
+    ]
+
+
+SETS = {each.__name__: each for each in (workloads, batch_limit, full_cache, large_model, closed_loops, rate_sweep)}
 
 
 def predictions(split: Split, show_rows: bool) -> list[dict]:
