@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from itertools import count
 
 import pytest
 
@@ -36,6 +37,16 @@ def test_a_server_that_fails_every_request_ends_the_fit_with_its_message(tmp_pat
     assert "No request succeeded" in done.stderr
     assert "out of memory" in done.stderr
     assert not (tmp_path / "m.json").exists()
+
+
+def test_a_server_that_stops_answering_is_not_said_to_have_never_answered(tmp_path):
+    numbers = count()
+    broken = scripted.whole("500 Oops", {"error": {"message": "the engine is dead"}})
+    with scripted.serving(lambda _: scripted.good(0.01) if next(numbers) < 8 else broken) as server:
+        done = prony(f"fit --url {server.url} --artifact-dir runs", cwd=tmp_path)
+    assert done.returncode == 1
+    assert "has answered no request since load" in done.stderr
+    assert "prony fit runs" in done.stderr
 
 
 def test_what_an_interrupted_fit_measured_can_be_fitted(tmp_path, mock):

@@ -20,7 +20,7 @@ SERVERS = {
 }
 
 
-def sent_to(server, stated_context=None, real_context=10**9, longest_reply=10**9):
+def sent_to(server, stated_context=None, real_context=10**9, longest_reply=10**9, error_rate=0):
     """Each load with its summary, the seconds that they took, and the design."""
     costs, batch = SERVERS[server]
     model = ServerModel(costs=costs, max_batch=Limit(batch), prefill_chunk=Limit(2048))
@@ -38,6 +38,7 @@ def sent_to(server, stated_context=None, real_context=10**9, longest_reply=10**9
         count = asked.requests or max(1, round(asked.rate * asked.seconds))
         inputs, outputs = np.outer([asked.isl, asked.osl], dice.uniform(1 - asked.spread, 1 + asked.spread, count))
         fits = inputs + outputs <= real_context
+        fits &= np.arange(count) * error_rate % 1 < 1 - error_rate
         arrivals = asked.rate and np.sort(dice.uniform(0, asked.seconds, fits.sum()))
         load = Load(inputs[fits].round(), outputs[fits].round().clip(1, longest_reply), arrivals, asked.concurrency)
         load.duration, load.cutoff = asked.seconds, asked.limit_s
@@ -71,6 +72,12 @@ def test_a_context_that_is_not_stated_is_learned_from_one_refused_load():
     sent, _, design = sent_to("H100", real_context=1500)
     assert sum(summary["ledger"]["failed"] > 0 for _, summary in sent) == 1
     assert "refused or cut" in design.notes[0]
+
+
+def test_failures_at_any_load_are_taken_for_no_limit():
+    sent, _, design = sent_to("H100", error_rate=0.25)
+    assert design.notes == []
+    assert max(load.concurrency or 0 for load, _ in sent) > SERVERS["H100"][1]
 
 
 def test_replies_that_end_early_are_noted():

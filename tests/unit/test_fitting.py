@@ -172,6 +172,7 @@ def test_tokens_that_came_in_one_burst_do_not_pass_for_a_fast_step(tmp_path, res
     load = Load(np.full(20, 200), np.full(20, 20), concurrency=2)
     found, truth = (figures(load, simulate(each, load)) for each in (model, TRUTH))
     assert found[ITL] == pytest.approx(truth[ITL], rel=0.05)
+    assert any("came in bursts" in note for note in model.notes) == (held == slice(None))
 
 
 def test_requests_that_are_alone_show_no_prefill_chunk(tmp_path):
@@ -195,5 +196,6 @@ def test_what_can_undo_an_answer_is_its_caveat():
     assert assess(tested, load).caveat is None
     assert "was not tested" in assess(replace(tested, checks=[]), load).caveat
     assert "the fit is poor" in assess(replace(tested, misses={ITL: 0.5}), load).caveat
+    assert "waiting from decoding" in assess(replace(tested, misses={LATENCY: 0.01}), load).caveat
     assert "of an unknown batch limit." in assess(replace(tested, max_batch=Limit()), load).caveat
     assert "all requests are too long" in assess(tested, load, limits=Limits(kv_tokens=60)).caveat

@@ -243,3 +243,14 @@ def test_a_short_trial_passes_at_a_higher_rate_than_a_load_that_goes_on():
     goals = Goal(question.targets), Goal(question.targets, seconds=0.25)
     lasting, short = (capacity(Deployment(MODEL), question.traffic, goal, "rate") for goal in goals)
     assert 1.1 * lasting < short < 40
+
+
+def test_the_answer_itself_says_when_not_to_rely_on_it():
+    said = " ".join(output_of(f"predict m.json {SHAPE} --kv-tokens 50").split())
+    assert said.endswith("the model was not tested; all requests are too long for the KV cache, and would be refused.")
+    assert "(do not rely on this)" in output_of(f"predict m.json {SHAPE} --concurrency 1,2")
+
+
+def test_a_target_between_tokens_needs_two_tokens():
+    with pytest.raises(UsageError, match="one token has no time between"):
+        predicted("--isl 100 --osl 1 --slo itl.p99<50ms")

@@ -81,7 +81,7 @@ def _show_one(found: Prediction) -> None:
         *terminal.check_facts(found.targets),
     ]
     terminal.print_facts([*(fact for fact in facts if fact[1]), *_tested(found), *_doubts(found)])
-    terminal.print_answer(found.sentence)
+    terminal.print_answer(" ".join(filter(None, [found.sentence, found.trust.caveat])))
 
 
 def _show_points(points: list[Prediction]) -> None:
@@ -91,7 +91,10 @@ def _show_points(points: list[Prediction]) -> None:
     for found in points:
         values = [str(found.point.get(title, "")) for title in titles]
         remark = found.sentence if found.targets else "overloaded" if found.overloaded else ""
-        remark = " ".join(filter(None, [remark, _cost(found), "(beyond the data)" if found.trust.beyond_data else ""]))
+        doubt = (
+            "(do not rely on this)" if found.trust.caveat else "(beyond the data)" if found.trust.beyond_data else ""
+        )
+        remark = " ".join(filter(None, [remark, _cost(found), doubt]))
         rows.append([*values, f"{found.replicas:,}", *(_cell(found, metric) for metric in COLUMNS), remark])
     terminal.print_table(rows, text_columns=(-1,))
     doubts = dict.fromkeys(doubt for found in points for doubt in _doubts(found))

@@ -6,6 +6,7 @@ load in turn, so they differ in their lengths too. This has no clock and sends n
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
@@ -56,12 +57,6 @@ def _figure(summary: Summary, tag: str, statistic: str = "avg") -> float:
     return Metric(tag, statistic).of(summary) or 0
 
 
-def _is_clean(summary: Summary) -> bool:
-    """Nearly every request succeeded."""
-    ledger = summary["ledger"]
-    return bool(ledger["succeeded"] > 9 * (ledger["failed"] + ledger["cancelled"]))
-
-
 def _within(value: float, least: float, most: float) -> int:
     return round(min(most, max(least, value)))
 
@@ -92,6 +87,7 @@ class Design:
         self._slots = 1
         self._longest_reply = math.inf
         self._longest_prompt = 0
+        self._idle: Counter[str] = Counter()  # how requests ended that were alone, and not too long
         self.notes: list[str] = []
 
     def loads(self) -> Loads:
@@ -99,6 +95,16 @@ class Design:
         yield from self._one_at_a_time()
         yield from self._rising_concurrency()
         yield from self._mixed()
+
+    def _is_clean(self, summary: Summary) -> bool:
+        """Not many more requests failed than do on an idle server."""
+        ledger = summary["ledger"]
+        bad = ledger["failed"] + ledger["cancelled"]
+        allowed = min(0.6, 0.1 + 2 * self._idle["failed"] / max(1, self._idle.total()))
+        return bool(bad < allowed * (ledger["succeeded"] + bad))
+
+    def _count_idle(self, summary: Summary) -> None:
+        self._idle.update({name: summary["ledger"][name] for name in ("succeeded", "failed")})
 
     def _load(self, name: str, isl: float, osl: float, share: float, spread: float = SPREAD) -> Load:
         """Its longest request fits the context. `share` is of the whole time."""
@@ -112,6 +118,7 @@ class Design:
         first = self._load("short", 48, 8, 0.03, spread=0)
         summary = yield first._replace(requests=6, limit_s=self._seconds / 3)
         self._read_settings(summary)
+        self._count_idle(summary)
         self._added = max(0, _figure(summary, "input_sequence_length") - first.isl)
         latency_s = _figure(summary, "request_latency", "p50") / 1000
         self._step_s = max(1e-4, _figure(summary, "inter_token_latency", "p50") / 1000 or latency_s / 2)
@@ -137,10 +144,13 @@ class Design:
     def _read_prompts(self, summary: Summary, load: Load, shortest_ms: float) -> None:
         longest = _figure(summary, "input_sequence_length", "max")
         was_cut = longest < 0.7 * _figure(summary, "prompt_token_count", "max")
-        if was_cut or summary["ledger"]["failed"]:
+        # Where the longest prompts succeeded, the failures had another cause.
+        if was_cut or (summary["ledger"]["failed"] and longest < 0.8 * 1.9 * load.isl):
             self._context = min(self._context, max(128, longest or load.isl / GROWTH))
             self.notes.append(f"The server refused or cut long prompts, so none has over {self._context:,.0f} tokens.")
-        self._longest_prompt = round(min(1.9 * load.isl, self._context))
+        else:
+            self._count_idle(summary)
+        self._longest_prompt = round(min(longest if summary["ledger"]["failed"] else 1.9 * load.isl, self._context))
         if tokens := _figure(summary, "input_sequence_length"):
             ttft_ms = _figure(summary, "time_to_first_token")
             self._prompt_token_s = max(1e-6, max(ttft_ms - shortest_ms, ttft_ms / 4) / 1000 / tokens)
@@ -172,12 +182,12 @@ class Design:
             if itl_s := _figure(summary, "inter_token_latency", "p50") / 1000:
                 step_s = itl_s
                 self._output_token_s = min(self._output_token_s, itl_s / max(1, decoding))
-            if decoding < 0.8 * concurrency or not _is_clean(summary):
+            if decoding < 0.8 * concurrency or not self._is_clean(summary):
                 return
 
     def _read_replies(self, summary: Summary, load: Load) -> None:
         tokens = _figure(summary, "output_sequence_length")
-        if 0 < tokens < 0.6 * load.osl and _is_clean(summary):
+        if 0 < tokens < 0.6 * load.osl and self._is_clean(summary):
             if self._longest_reply == math.inf:
                 self.notes.append("The server ends its replies early, so the model has seen only short ones.")
             self._longest_reply = tokens
@@ -211,7 +221,9 @@ class Design:
         summary = yield full
         # A short run's own throughput is lowered by its start and its end.
         latency_s = _figure(summary, "request_latency") / 1000
-        most = (full.concurrency or 1) / latency_s if latency_s and _is_clean(summary) else 1 / self._work_s(isl, osl)
+        most = (
+            (full.concurrency or 1) / latency_s if latency_s and self._is_clean(summary) else 1 / self._work_s(isl, osl)
+        )
         correction = min(most, HIGHEST_RATE) * self._work_s(full.isl, full.osl)
 
         def paced(load: Load, share: float) -> Load:

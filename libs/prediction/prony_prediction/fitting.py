@@ -17,6 +17,7 @@ from prony_prediction.least_squares import Prior, solve, weights
 from prony_prediction.measurements import (
     MOST_TOKENS,
     failed_share,
+    is_buffered,
     observe,
     replicas_of,
     server_limits,
@@ -80,6 +81,10 @@ def _notes_on(runs: list[Run], names: list[str]) -> list[str]:
             notes.append(f"The runs are of different servers ({listed}), and one model cannot be true of them all.")
     if failing := [name for run, name in zip(runs, names, strict=True) if failed_share(run) > MANY_FAILED]:
         notes.append(f"Over {MANY_FAILED:.0%} of the requests failed in {_listed(failing)}. A model knows no failures.")
+    if buffered := [name for run, name in zip(runs, names, strict=True) if is_buffered(run)]:
+        notes.append(
+            f"Tokens came in bursts in {_listed(buffered)}, so only the latencies are used. Does a proxy buffer them?"
+        )
     untimed = [
         (run, name) for run, name in zip(runs, names, strict=True) if run.source and run.source.records != "timed"
     ]
@@ -270,9 +275,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         notes.append(f"Left out, with {lacking}: {_listed(unusable)}.")
     wholes = [whole for whole, *_ in loads]
     if not any(each.is_streamed for each in wholes):
-        notes.append(
-            "No reply was streamed, so the time to the first token was not measured and its prediction is a guess."
-        )
+        notes.append("No reply came token by token, so the TTFT was not measured and its prediction is a guess.")
     varied = _most_varied_first(wholes)
     places = np.array([_place(each) for each in varied])
     are_halves = bool(are_repeats(places, places[0]).all()) and len(loads[0]) == 3

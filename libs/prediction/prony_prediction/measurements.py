@@ -9,6 +9,7 @@ from prony_analysis.requests import read_requests
 from prony_analysis.runs import Run
 from prony_analysis.servers import Servers, deployment_in_words, described_servers
 from prony_analysis.timeline import Floats, Mask
+from prony_prediction.first_costs import BURST
 from prony_prediction.observations import MEAN_GAP, TOLERANCES, Groups, Observation, request_figures, typical_of
 from prony_prediction.rebuilt_loads import EXCERPT_WAVES, INPUT, MOST_REQUESTS, OUTPUT, cached_share, number_in, rebuild
 from prony_prediction.server_model import Limits
@@ -18,6 +19,7 @@ CACHED = "usage_prompt_cache_read_tokens"
 RECORDS_BYTES = 96 << 20
 FEWEST_IN_A_GROUP = 8
 MOST_TOKENS = 10_000_000
+SHORTEST_STEP_MS = 0.01
 SETTINGS = {"max_batch": "batch_requests", "prefill_chunk": "batch_tokens", "kv_tokens": "kv_cache_tokens"}
 
 
@@ -51,6 +53,7 @@ class _Records:
         """Gaps between events say how long steps take only if an event is a token."""
         return (
             bool(len(self.gaps))
+            and not np.isnan(self.values[TTFT]).all()
             and abs(len(self.gaps) / max(1, np.nansum(np.maximum(0, self.values[OUTPUT] - 1))) - 1) < 0.05
         )
 
@@ -230,6 +233,12 @@ def failed_share(run: Run) -> float:
     return failed / (failed + run.figure("request_count")) if failed > 0 else 0
 
 
+def is_buffered(run: Run) -> bool:
+    """Three in four tokens came together with the one before. Only the end of such a reply says when it was made."""
+    gaps = run.summary.get(GAPS) or {}
+    return "p75" in gaps and run.figure(GAPS, "p75") < max(SHORTEST_STEP_MS, run.figure(GAPS) / BURST)
+
+
 def observe(run: Run, name: str, budget: int, rng: np.random.Generator) -> list[list[Observation]]:
     """For each measured phase that can be used: the whole of it, and then its halves if it has timed records."""
     is_sample = bool(run.source and run.source.records == "sample")
@@ -243,6 +252,8 @@ def observe(run: Run, name: str, budget: int, rng: np.random.Generator) -> list[
         )
         if np.isnan(values[ITL]).all():
             values[ITL] = (values[LATENCY] - values[TTFT]) / np.where(values[OUTPUT] > 1, values[OUTPUT] - 1, np.nan)
+        if is_buffered(run):
+            values[TTFT] = values[ITL] = np.full(len(read.start), np.nan)
         for tag in (INPUT, OUTPUT):
             values[tag] = np.where(values[tag] > MOST_TOKENS, np.nan, values[tag])
         records = _Records(read.start, read.end, values, read.gaps)

@@ -10,19 +10,21 @@ from msgspec import Struct
 from prony_analysis.costs import cost_metrics
 from prony_analysis.targets import counted, number
 from prony_common.checks import Check
+from prony_common.errors import UsageError
 from prony_common.outcomes import EXIT_CODES
 from prony_prediction import capacity, trust
 from prony_prediction.capacity import MOST_REPLICAS, Goal, offered_rate, simulated
 from prony_prediction.question import Price, Question
 from prony_prediction.ranges import Ranges, with_ranges
 from prony_prediction.server_model import Limits
-from prony_prediction.simulate import LATENCY, TTFT, Load
+from prony_prediction.simulate import GAPS, ITL, LATENCY, TTFT, Load
 from prony_prediction.summary import Figures, summary_of
 from prony_prediction.traffic import MOST_OF_A_STEADY_LOAD, STEADY_REQUESTS, Deployment, Traffic
 
 PREDICTION_FORMAT = 1
 MOST_DRAWS = 32
 MOST_ADDITIONS = 8
+BETWEEN_TOKENS = (ITL, GAPS, "output_token_throughput_per_user")
 COUNTS = ("request_count", "good_request_count", "benchmark_duration", "total_isl", "total_osl")
 
 
@@ -32,6 +34,7 @@ class Trust(Struct, kw_only=True):
     poor_fit: str | None
     beyond_data: list[str]
     errors: dict[str, float]
+    caveat: str | None = None
 
 
 class Prediction(Struct, kw_only=True):
@@ -141,6 +144,8 @@ def _at_load(deployment: Deployment, traffic: Traffic, question: Question) -> Pr
     model = deployment.model
     load = traffic.load(deployment)
     times = deployment.run(load)
+    if (load.output_tokens <= 1).all() and any(each.metric.tag in BETWEEN_TOKENS for each in question.targets):
+        raise UsageError("A reply of one token has no time between tokens.", "Raise --osl, or leave out that target.")
     assessed = trust.assess(
         model, load, deployment.replicas, deployment.limits, routing=deployment.routing, whole=times
     )
@@ -162,7 +167,7 @@ def _at_load(deployment: Deployment, traffic: Traffic, question: Question) -> Pr
         overloaded=overloaded,
         targets=targets,
         meets_targets=(all(each.passed for each in targets) and not grows) if targets else None,
-        trust=Trust(poor_fit=assessed.poor, beyond_data=assessed.beyond, errors=model.errors()),
+        trust=Trust(poor_fit=assessed.poor, beyond_data=assessed.beyond, errors=model.errors(), caveat=assessed.caveat),
         notes=[*question.notes, *_notes(deployment, traffic, load, figures), *_scale_counts(traffic, load, figures)],
         figures=figures,
         range=ranges,

@@ -166,6 +166,10 @@ def _lengths_beyond(what: str, lengths: np.typing.NDArray[np.float64], seen: tup
     return [f"{what} are as short as {counted(round(low), 'token')}, and {words}."] if low < seen[0] / 2 else []
 
 
+def _lacks_first_tokens(model: ServerModel) -> bool:
+    return bool(model.misses) and not any(key.startswith(TTFT) for key in model.misses)
+
+
 def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilisation: float) -> list[str]:
     span = model.span
     found = _lengths_beyond("Prompts", load.input_tokens, span.input_tokens)
@@ -182,7 +186,7 @@ def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilis
     if not limits.prefill_chunk and times.prefilled > 2 * max(model.prefill_chunk.at_least, 1024):
         assumed = f"The prefill chunk is not known, and {ASSUMED_CHUNK:,} is assumed: give --prefill-chunk."
         found.append(f"A step prefills up to {times.prefilled:,} tokens, more than any in the data. {assumed}")
-    if model.misses and not any(key.startswith(TTFT) for key in model.misses):
+    if _lacks_first_tokens(model):
         found.append("The data has no time to the first token, so that figure is a guess.")
     if utilisation > NEAR_SATURATION and not span.saturated:
         found.append("The load is near the server's capacity or above it, and no run in the data was.")
@@ -197,6 +201,8 @@ def _caveat(model: ServerModel, load: Load, times: Times, limits: Limits) -> str
     reasons = []
     if poor_fit(model):
         reasons.append("the fit is poor" if model.checks else "the model was not tested")
+    if _lacks_first_tokens(model):
+        reasons.append("the data does not tell waiting from decoding")
     used = {"max_batch": (times.batch, span.batch), "kv_tokens": (times.context_tokens, span.context_tokens)}
     if unknown := [name for name, (now, seen) in used.items() if now > FAR * seen and not getattr(limits, name)]:
         titles = " and ".join(LIMIT_TITLES[name] for name in unknown)

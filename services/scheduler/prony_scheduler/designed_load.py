@@ -103,8 +103,11 @@ class DesignedLoad:
             said += f"; {others:,} failed or were cut off: {_failure(summary)}"
         self._runner.observer.note(f"[{number}] {load.words}: {said}")
         self._failures = 0 if ledger["succeeded"] else self._failures + 1
-        if self._failures in (number, FAILURES_IN_A_ROW):
+        if self._failures == number:
             raise PronyError(f"No request succeeded: {_failure(summary)}.", "Try the server with prony profile.")
+        if self._failures == FAILURES_IN_A_ROW:
+            cause = f"The server has answered no request since load {number - self._failures}: {_failure(summary)}."
+            raise PronyError(cause, "Look at its log: that load may have brought it down.")
 
     def _send(self, design: Design) -> None:
         loads = design.loads()

@@ -75,17 +75,19 @@ def session_length(slots: int, least_s: float, session_s: float | None, targets:
 
 
 class Searcher:
+    """A subclass may replace `explore`, `next_load`, `length` and `conclude`. It reads `trials` and `range`."""
+
     def __init__(self, checked: CheckedSearch, runner: Runner) -> None:
         self._checked = checked
         self._runner = runner
         self._over = checked.search.over
         self._run_count = 0
-        self._trials: list[Trial] = []
+        self.trials: list[Trial] = []
         self._idle_latency_s = 0.0
         self._session_seconds: dict[float, float] = {}  # the mean, by load
         self._limits_reuse = any(target.metric.tag == "achieved_reuse" for target in checked.targets)
         limits_waiting = any(target.metric.tag in search.WAITING_TAGS for target in checked.targets)
-        self._range = Range(self._over, 1, 1, checked.search.max or HIGHEST_LOAD[self._over], limits_waiting)
+        self.range = Range(self._over, 1, 1, checked.search.max or HIGHEST_LOAD[self._over], limits_waiting)
         self._idle_trial: Trial | None = None
         self._replicas = checked.search.replicas
         self._prediction: Expected | None = None
@@ -93,28 +95,33 @@ class Searcher:
             from prony_prediction.search_start import model_of
 
             self._model = model_of(checked)
-        most_runs = self._range._replace(predicted=1 if checked.search.like else None).most_trials + 2
+        most_runs = self.range._replace(predicted=1 if checked.search.like else None).most_trials + 2
         state = SeriesState(entries=[HISTORY_FILE, *map(_folder_of, range(most_runs))])
         self._series = SeriesFolder(runner, checked.first, ["search", self._over], state, resume=False)
 
-    def _length(self, load: float) -> dict[str, float]:
-        """Long enough for a steady state and for the percentiles. While nothing has failed, half of that will do."""
+    def length(self, load: float) -> dict[str, float]:
+        """While nothing has failed, half of the full length will do."""
+        low, high = search.bracket(self.trials)
+        is_near_prediction = self.range.predicted and len(self.trials) <= len(search.STEPS_FROM_PREDICTION)
+        return self.trial_length(load, is_full=bool(high or is_near_prediction or (low and load == low.load)))
+
+    def trial_length(self, load: float, is_full: bool) -> dict[str, float]:
+        """In full, it is long enough for a steady state and for the percentiles."""
         asked = self._checked.phase
         if asked.duration or asked.requests or asked.sessions:
             return {}
-        low, high = search.bracket(self._trials)
+        low = search.bracket(self.trials)[0]
         latency = low.latency_seconds if low else self._idle_latency_s
         rate = load if self._over == "rate" else load / max(latency, 1e-4)
         tails = [share for target in self._checked.targets if (share := target.metric.share_above)]
         needed = max([50, *(1 / share for share in tails)])
         seconds = max(TRIAL_S, LATENCIES_IN_TRIAL * latency)
-        is_near_prediction = self._range.predicted and len(self._trials) <= len(search.STEPS_FROM_PREDICTION)
-        if high or is_near_prediction or (low and load == low.load):
+        if is_full:
             seconds = max(seconds, min(LONGEST_FOR_COUNT_S, needed / rate))
         else:
             seconds /= 2
         length = {"duration": round(min(max(seconds, 5 / rate), MAX_REQUESTS / 2 / load), 1)}
-        if self._range.counts_sessions:
+        if self.range.counts_sessions:
             session_s = self._session_seconds.get(low.load) if low else None
             length = session_length(int(load), length["duration"], session_s, self._checked.session_targets)
         if asked.grace_period is None and "duration" in length:
@@ -155,12 +162,12 @@ class Searcher:
         if not has_sessions and (self._checked.session_targets or self._limits_reuse):
             cause = "A target on sessions or on their reuse needs sessions of several requests."
             raise UsageError(cause, "Add --workload agent, --conversation-turn-mean 5, or an agent trace.")
-        self._range = self._range._replace(counts_sessions=has_sessions and self._over == "concurrency")
+        self.range = self.range._replace(counts_sessions=has_sessions and self._over == "concurrency")
 
     def _try(self, run: CheckedRun, load: float) -> Trial:
         plan = self._runner.plan(run).plan
         self._note_sessions(plan)
-        if not load and plan.workload.multi_turn and (self._range.counts_sessions or self._limits_reuse):
+        if not load and plan.workload.multi_turn and (self.range.counts_sessions or self._limits_reuse):
             # The first requests of a session find an empty cache, so they say little of the others.
             run.targets = [target for target in run.targets if target.metric == ERRORS]
         run.draft = replace(run.draft, seed=self._typical_seed(run, plan) % 2**63)
@@ -185,6 +192,12 @@ class Searcher:
         if trial.outcome != "passed":
             self._runner.await_server(run)
         return trial
+
+    def warm_up(self, requests: int) -> bool:
+        """Whether any request succeeded. Unlike the trial of an idle server, it judges no target."""
+        trial = self._try(self._checked.trial(ONE_AT_A_TIME | {"requests": requests}, is_probe=True), 0)
+        self._idle_latency_s = trial.latency_seconds
+        return trial.latency_seconds > 0
 
     def _try_idle_server(self) -> Trial | None:
         """The trial, if even one request at a time misses the targets."""
@@ -221,28 +234,31 @@ class Searcher:
         least = self._checked.search.min
         if not least:
             least = max(0.001, one_in_flight / 16) if self._over == "rate" else 1
-            least = float(f"{min(least, self._range.most):.3g}")
+            least = float(f"{min(least, self.range.most):.3g}")
         start = min(FIRST_IN_FLIGHT * one_in_flight, 1000)
-        return self._range._replace(start=start, least=least, predicted=self._predicted_load())
+        return self.range._replace(start=start, least=least, predicted=self._predicted_load())
 
-    def _explore(self) -> None:
-        if failed := self._try_idle_server():
-            self._trials.append(failed)
+    def next_load(self) -> float | None:
+        return search.next_load(self.trials, self.range)
+
+    def explore(self, is_warm: bool = False) -> None:
+        if not is_warm and (failed := self._try_idle_server()):
+            self.trials.append(failed)
             return
-        self._range = self._first_range()
-        while (load := search.next_load(self._trials, self._range)) is not None:
+        self.range = self._first_range()
+        while (load := self.next_load()) is not None:
             amount = int(load) if self._over == "concurrency" else load
-            self._trials.append(self._try(self._checked.trial({self._over: amount, **self._length(amount)}), amount))
+            self.trials.append(self._try(self._checked.trial({self._over: amount, **self.length(amount)}), amount))
 
-    def _conclude(self, stopped: bool) -> Search:
-        found = search.conclude(self._trials, self._range, self._checked.targets, str(self._series.root), stopped)
+    def conclude(self, stopped: bool) -> Search:
+        found = search.conclude(self.trials, self.range, self._checked.targets, str(self._series.root), stopped)
         found.prediction = self._prediction
         found.outcome = search_outcome(found)
         return found
 
     def _end_early(self, error: PronyError) -> PronyError:
-        found = self._conclude(stopped=True)
-        if isinstance(error, Interrupted) and (low := search.bracket(self._trials)[0]):
+        found = self.conclude(stopped=True)
+        if isinstance(error, Interrupted) and (low := search.bracket(self.trials)[0]):
             error.fix = f"The highest load that passed was {trial_label(low, self._over)}."
         found.outcome = ended_as(found.outcome, outcome_of_error(error))
         with suppress(PronyError):  # the first error is the one to report
@@ -252,12 +268,12 @@ class Searcher:
 
     def run(self) -> Search:
         try:
-            self._explore()
+            self.explore()
         except KeyboardInterrupt:
             raise self._end_early(Interrupted("The search was interrupted.")) from None
         except PronyError as error:
             raise self._end_early(error) from None
-        found = self._conclude(stopped=False)
+        found = self.conclude(stopped=False)
         if self._checked.search.gpus:
             search.add_costs(found, self._checked.search.gpus, self._checked.search.gpu_hour_cost)
         self._series.finish(HISTORY_FILE, found, outcome_of(found))
