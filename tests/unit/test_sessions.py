@@ -254,6 +254,12 @@ def test_a_scenario_names_every_broken_rule():
     assert (run.config.unsafe_override, run.endpoint.extra) == (False, {"ignore_eos": True})
 
 
+def test_a_search_in_a_scenario_is_over_the_concurrency():
+    line = "--scenario inferencex-agentx-mvp --public-dataset semianalysis_cc_traces_weka_062126 --slo ttft.p90<1s"
+    search = check(read_benchmark("search", line.split())[0])
+    assert (search.search.over, search.first.config.unsafe_override) == ("concurrency", False)
+
+
 @pytest.mark.parametrize("said", ["This model's maximum context length is 8", "exceeds the available context size (8)"])
 @pytest.mark.parametrize(("overflows", "valid"), [(1, True), (2, False)])
 def test_overflow_in_over_one_percent_is_no_valid_submission(overflows, valid, said):

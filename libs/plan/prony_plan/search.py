@@ -32,6 +32,9 @@ class CheckedSearch:
         self.benchmark = benchmark
         self.secrets = secrets
         self.search = series_config(benchmark.raw).search
+        given = {each.path for each in benchmark.raw.settings}
+        if "scenario" in given and "search.over" not in given:  # its rules allow no rate
+            self.search.over = "concurrency"
         self._check_settings()
         # This run is only checked. Its rate is high, so that a request is due even within a short duration.
         load = {"rate": 1000} if self.search.over == "rate" else {"concurrency": 1}
