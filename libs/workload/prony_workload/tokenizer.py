@@ -9,6 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.json import decode, encode
 from msgspec.structs import replace
@@ -18,12 +19,25 @@ from prony_common.files import write_atomically
 from prony_common.plan import Vocabulary
 from prony_workload import ranks
 
+if TYPE_CHECKING:
+    from prony_common.runlog import RunLog
+
 FILE_NAME = "tokenizer.json"
+KEPT_NAME = ".run/tokenizer"
 FIX = f"Give --tokenizer a Hugging Face name or a folder with {FILE_NAME} or a tiktoken file, or leave it out."
 FEWEST_PIECES = 20
 VOCABULARY_VERSION = 1  # of what `exact_vocabulary` gives
 
 TokenCounter = Callable[[list[str]], list[int]]
+
+
+async def fetch_tokenizer(log: "RunLog", folder: Path) -> bytes | None:
+    """A run on one host keeps its definition in its `folder`. Any other has it on the bus."""
+    if not log.plan.workload.vocabulary.tokenizer:
+        return None
+    with suppress(FileNotFoundError):
+        return (folder / KEPT_NAME).read_bytes()
+    return await log.bus.get_blob(log.subjects.tokenizer_blob)
 
 
 def _holds_ranks(path: Path) -> bool:

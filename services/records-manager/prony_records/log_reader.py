@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
+from pathlib import Path
 from time import time_ns
 
 import msgspec
@@ -17,7 +18,7 @@ from prony_common.service import race
 from prony_records.collector import Collector
 from prony_records.early_stop import reason_to_stop
 from prony_records.live import LiveTotals, live_totals, progress
-from prony_workload.tokenizer import token_counter
+from prony_workload.tokenizer import fetch_tokenizer, token_counter
 
 PROGRESS_S = 0.5
 LAST_SAMPLE_LIMIT_S = 2.5
@@ -28,9 +29,10 @@ COMPACT_EVERY_BATCHES = 1000
 
 class LogReader:
     def __init__(
-        self, log: RunLog, collector: Collector, archive: Archive | None, count: Callable[[int], None]
+        self, log: RunLog, results: Path, collector: Collector, archive: Archive | None, count: Callable[[int], None]
     ) -> None:
         self._log = log
+        self._results = results
         self._collector = collector
         self._archive = archive
         self._count = count
@@ -127,7 +129,7 @@ class LogReader:
     async def _digest(self) -> None:
         collector = self._collector
         if collector.needs_tokenizer:
-            definition = await self._log.bus.get_blob(self._log.subjects.tokenizer_blob)
+            definition = await fetch_tokenizer(self._log, self._results)
             collector.count_tokens = token_counter(definition) if definition else None
         await self._until(lambda: collector.knows_the_phases or collector.state.ended)
         collector.digest()

@@ -16,7 +16,7 @@ from prony_records.collector import Collector
 from prony_records.export import write_results, writing_results
 from prony_records.service import SCRATCH
 from prony_workload.datasets.packed import Dataset, fetch_dataset
-from prony_workload.tokenizer import token_counter
+from prony_workload.tokenizer import fetch_tokenizer, token_counter
 
 
 class StoredLog(NamedTuple):
@@ -36,7 +36,7 @@ async def log_on_bus(log: RunLog, results: Path) -> StoredLog:
 
     workload = log.plan.workload
     dataset = await fetch_dataset(log, results) if workload.multi_turn else None
-    tokenizer = await log.bus.get_blob(log.subjects.tokenizer_blob) if workload.vocabulary.tokenizer else None
+    tokenizer = await fetch_tokenizer(log, results)
     return StoredLog(log.plan, dataset, tokenizer, entries())
 
 

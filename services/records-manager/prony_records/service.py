@@ -82,7 +82,7 @@ async def _collect(log: RunLog, results: Path, share: int, count: Callable[[int]
         collector = Collector(plan, dataset, work / str(share) if share else folder / SCRATCH, share, shared)
         exits.callback(collector.close)
         own_archive = None if in_memory else exits.enter_context(closing(archive.Archive(work, share)))
-        await LogReader(log, collector, own_archive, count).read_to_the_end()
+        await LogReader(log, results, collector, own_archive, count).read_to_the_end()
         if share:
             write_atomically(_fold_file(work, share), pickle.dumps(collector.fold()))
             return

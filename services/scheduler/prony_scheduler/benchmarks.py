@@ -17,9 +17,7 @@ from prony_scheduler import artifacts
 from prony_scheduler.additions import added_names
 from prony_scheduler.observer import Observer, RunResult
 from prony_scheduler.runner import Runner
-from prony_scheduler.search import Searcher
 from prony_scheduler.session import Session
-from prony_scheduler.sweep import Sweeper
 
 Result = RunResult | Sweep | Search
 
@@ -55,7 +53,11 @@ def run_benchmark(checked: Checked, session: Session, observer: Observer) -> Res
         artifacts.check_writable(Path(checked.runs[0].config.artifacts.dir or artifacts.DEFAULT_PARENT))
     with Runner(session, observer) as runner:
         if isinstance(checked, CheckedSweep):
+            from prony_scheduler.sweep import Sweeper  # a single run starts sooner without these
+
             return Sweeper(checked, runner).run()
         if isinstance(checked, CheckedSearch):
+            from prony_scheduler.search import Searcher
+
             return Searcher(checked, runner).run()
         return _run_once(checked, runner)

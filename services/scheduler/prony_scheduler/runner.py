@@ -28,6 +28,7 @@ from prony_scheduler.hints import SILENCE_S, refusal_hint, slow_hint
 from prony_scheduler.observer import Observer, RunResult
 from prony_scheduler.session import JoinTraces, Session
 from prony_workload.datasets.packed import PACKED_NAME
+from prony_workload.tokenizer import KEPT_NAME
 
 
 def _clients(run: CheckedRun, plan: Plan) -> list[Client]:
@@ -102,15 +103,18 @@ class Runner(ExitStack):
             artifacts.discard_work(root)
 
     def _blobs(self, planned: Planned, remote_workers: bool) -> dict[str, bytes]:
-        """Puts the input file where this host's processes look for it, and returns what others need."""
+        """Puts the input file and the tokenizer where this host's processes look, and returns what others need."""
         subjects = Subjects(planned.plan.namespace, planned.plan.run)
-        blobs = {subjects.tokenizer_blob: planned.tokenizer} if planned.tokenizer else {}
-        if planned.input and self._root:
-            try:
+        try:
+            if planned.input and self._root:
                 planned.input.move_to(self._root / PACKED_NAME)
-            except OSError as error:
-                cause = f"Cannot keep the input in {self._root}: {error.strerror}."
-                raise PronyError(cause, "Make room there.") from None
+            if planned.tokenizer and self._root and not remote_workers:
+                (self._root / KEPT_NAME).write_bytes(planned.tokenizer)
+        except OSError as error:
+            raise PronyError(f"Cannot keep the input in {self._root}: {error.strerror}.", "Make room there.") from None
+        blobs = {}
+        if planned.tokenizer and (remote_workers or not self._root):
+            blobs[subjects.tokenizer_blob] = planned.tokenizer
         if planned.input and remote_workers:
             blobs[subjects.dataset_blob] = planned.input.path.read_bytes()
         return blobs

@@ -287,7 +287,8 @@ class Engine:
             return
         lag = now - self._tick_due
         self._recorder.loop_lags.append(max(0, lag))
-        self._pacer.adapt(now, min(lag, now - self._sent_until))  # spinning does not help a worker that was busy
+        if any(assignment.phase.paced for assignment in self.assignments.values()):
+            self._pacer.adapt(now, min(lag, now - self._sent_until))  # spinning does not help a worker that was busy
         stalled = lag > FROZEN_NS - TICK_NS
         if stalled:
             self._stall_ended_at = now
