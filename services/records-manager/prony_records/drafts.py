@@ -16,6 +16,14 @@ class Part(NamedTuple):
     starts: "array[int]"
     lengths: "array[int]"
 
+    def add(self, place: int, start: int, length: int) -> None:
+        if self.places and (self.places[-1], self.starts[-1] + self.lengths[-1]) == (place, start):
+            self.lengths[-1] += length
+            return
+        self.places.append(place)
+        self.starts.append(start)
+        self.lengths.append(length)
+
     def pieces(self) -> Iterator[tuple[int, int, int]]:
         return zip(self.places, self.starts, self.lengths, strict=True)
 
@@ -30,12 +38,11 @@ class Draft:
         self._whole: BinaryIO | None = None
 
     def write(self, place: int, lines: Iterable[bytes]) -> None:
-        rest = memoryview(b"".join(lines))
-        while rest:
-            length = self._file.write(rest)
-            for column, value in zip(self.part, (place, self._file.tell() - length, length), strict=True):
-                column.append(value)
-            rest = rest[length:]
+        for rest in map(memoryview, lines):
+            while rest:
+                length = self._file.write(rest)
+                self.part.add(place, self._file.tell() - length, length)
+                rest = rest[length:]
 
     def whole(self) -> BinaryIO:
         """A file with every line once, which the caller may move. The shared one stays, in case this process dies."""

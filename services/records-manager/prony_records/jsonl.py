@@ -17,6 +17,7 @@ from prony_common.records import CANCELLED, SUCCEEDED, Failure, HttpTrace
 from prony_records.http_trace import trace_data
 from prony_records.metrics import Measured
 
+ROWS_AT_ONCE = 256
 WHOLE_NUMBERS = {
     "http_req_connection_reused",
     "valid_reply",
@@ -44,6 +45,13 @@ def _layouts(measured: Measured) -> NDArray[np.int64]:
     return layouts
 
 
+def _groups(layouts: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
+    """Rows of one layout, and so few that their text fits into memory that was used before."""
+    for layout in set(layouts.tolist()):
+        rows = np.flatnonzero(layouts == layout)
+        yield from np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
+
+
 def lines(
     plan: Plan,
     phase: int,
@@ -65,11 +73,9 @@ def lines(
         f'"request_ack_ns":%s,"request_end_ns":%s,"worker_id":%s,"benchmark_phase":"{kind}","phase_index":{phase},'
         f'"phase_name":"{name}","phase_kind":"{kind}","was_cancelled":'
     )
-    layouts = _layouts(measured)
     gap_ends = measured.gap_counts.cumsum()
     gaps = measured.gaps.tolist()
-    for layout in set(layouts.tolist()):
-        chosen = np.flatnonzero(layouts == layout)
+    for chosen in _groups(_layouts(measured)):
         some = rows[chosen]
         numbers = chosen.tolist()
         example = chosen[0]
