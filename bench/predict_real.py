@@ -1,7 +1,7 @@
 """Fits real servers by their URLs, measures loads that were not fitted, and prints the predictions' errors.
 
 On Dynamo it also changes the replicas and the limits after the fit, and searches with and without the model. It takes
-about eleven minutes, and needs a quiet machine. --scale 0.25 shortens all but the searches.
+about a quarter of an hour, and needs a quiet machine. --scale 0.25 shortens all but the searches.
 
 predict_real.py [dynamo] [llama] [--scale X] [--no-search] [--keep DIR]
 """
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -35,7 +36,7 @@ WHOLE_REPLIES = "--extra-inputs ignore_eos:true"
 WORKER = "--speedup-ratio 0.3 --max-num-seqs 16 --max-num-batched-tokens 2048"
 SMALLER = "--speedup-ratio 0.3 --max-num-seqs 6 --max-num-batched-tokens 512"
 CHAT, RAG, LONG = "--isl 300 --osl 60", "--isl 1500 --osl 20", "--isl 100 --osl 120"
-SEARCH = f"{CHAT} --slo ttft.p95<600ms"
+SEARCHES = (f"{CHAT} --slo ttft.p95<600ms", f"{RAG} --over concurrency --slo request_latency.p95<2500ms")
 # For each server: the fit's seconds and a load's, and then its stacks. The first stack is fitted. Each has the server's
 # flags, what predict is told of them, and loads: lengths with a share of the most that it completes, or a concurrency.
 SERVERS = {
@@ -98,14 +99,12 @@ def summarise(results):
 
 def search(url, model, folder):
     lines = []
-    for title, like in (("without the model", ""), ("with the model", f"--like {model}")):
-        found = prony(f"search --url {url} {SEARCH} {WHOLE_REPLIES} {like} --artifact-dir {folder}/search{len(like)}")
+    for flags, like in product(SEARCHES, ("", f"--like {model}")):
+        found = prony(f"search --url {url} {flags} {WHOLE_REPLIES} {like} --artifact-dir {folder}/search{len(lines)}")
         summaries = [json.loads(path.read_text()) for path in Path(found["folder"]).glob("*/*_aiperf.json")]
         seconds = sum(each["benchmark_duration"]["avg"] for each in summaries)
-        predicted = f"; predicted: {found['prediction']['load']}" if like else ""
-        lines.append(
-            f"Search {title}: {found['answer']} req/s, {len(summaries)} runs, {seconds:.0f} s of load{predicted}."
-        )
+        title = f"with the model, which predicts {found['prediction']['load']}" if like else "without the model"
+        lines.append(f"Search of {flags}, {title}: {found['answer']}, {len(summaries)} runs, {seconds:.0f} s of load.")
     return lines
 
 

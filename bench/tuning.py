@@ -1,8 +1,8 @@
 """Runs `prony tune` and the full grid on real servers, and prints the server time and the winner of each.
 
-tuning.py [dynamo] [llama.cpp] [--keep DIR]
+tuning.py [dynamo] [llama.cpp] [llama.cpp-slots] [--keep DIR]
 
-With trials of 4 s it takes about 15 minutes. It needs a quiet machine. The exit code is 1 if the winners differ,
+With trials of 4 s it takes about 20 minutes. It needs a quiet machine. The exit code is 1 if the winners differ,
 or if the tuning takes more than half of the full grid's server time.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 CORES = len(os.sched_getaffinity(0))
-# In neither is the best setting that of the highest values, which is tried first.
+# Only in the last is the best setting that of the highest values, which is tried first.
 CASES = {
     # A large prefill chunk stalls the other streams, and a small one makes prompts wait.
     "dynamo": (
@@ -31,6 +31,12 @@ CASES = {
         ROOT / "bench/llm-server",
         "--threads {threads} --parallel {slots}",
         f"--vary threads={CORES},{CORES + 1} slots=1,2,8 --isl 8 --osl 16 --slo request_latency<2s",
+    ),
+    # A request that finds no free slot waits for a whole reply.
+    "llama.cpp-slots": (
+        ROOT / "bench/llm-server",
+        "--threads 2 --parallel {slots}",
+        "--vary slots=1,2,3,4,6,8 --isl 8 --osl 48 --extra-inputs ignore_eos:true --slo ttft.p90<800ms",
     ),
 }
 

@@ -20,6 +20,7 @@ from prony_common.errors import Interrupted, PronyError, UsageError
 from prony_common.files import file_names
 from prony_common.outcomes import ended_as, outcome_of_error
 from prony_common.plan import SECOND, Ceiling, Plan
+from prony_plan.planner import Planned
 from prony_plan.run import CheckedRun
 from prony_plan.search import CheckedSearch
 from prony_plan.settings.base import MAX_REQUESTS
@@ -37,6 +38,7 @@ FIRST_IN_FLIGHT = 8
 HIGHEST_LOAD = {"rate": 1_000_000, "concurrency": 65_536}
 ABORT_ERROR_SHARE = 0.25
 SEEDS_TRIED = 25
+SEEDS_SIMULATED = 11
 COUNTED_ARRIVALS = 20_000
 ONE_AT_A_TIME: dict[str, Any] = {
     **dict.fromkeys(["type", "smoothness", "rate", "sessions"]),
@@ -128,8 +130,9 @@ class Searcher:
             length["grace_period"] = max(30, 4 * latency)
         return length
 
-    def _typical_seed(self, run: CheckedRun, plan: Plan) -> int:
+    def _typical_seed(self, run: CheckedRun, planned: Planned) -> int:
         """Random arrivals would otherwise make a short trial's real rate differ from the asked one by a tenth."""
+        plan = planned.plan
         phase = plan.phases[-1]
         seed = plan.workload.seed + SEEDS_TRIED * self._run_count
         count = phase.conversations or 0
@@ -143,7 +146,13 @@ class Searcher:
             times = (seconds / 4, seconds, seconds)  # the end counts twice as much as the first quarter
             return sum(abs(schedule.count_until(round(time * SECOND)) - time * rate) for time in times)
 
-        return min(range(seed, seed + SEEDS_TRIED), key=error)
+        seeds = sorted(range(seed, seed + SEEDS_TRIED), key=error)
+        if not (self.range.predicted and self._idle_trial):
+            return seeds[0]
+        from prony_prediction.search_start import usual_seed
+
+        typical = [each % 2**63 for each in seeds[:SEEDS_SIMULATED]]
+        return usual_seed(self._model, self._checked, planned, self._idle_trial, self._replicas, typical)
 
     def _stopping_early(self, plan: Plan, targets: list[Target]) -> Plan:
         """A trial is stopped as soon as it can no longer pass."""
@@ -165,12 +174,13 @@ class Searcher:
         self.range = self.range._replace(counts_sessions=has_sessions and self._over == "concurrency")
 
     def _try(self, run: CheckedRun, load: float) -> Trial:
-        plan = self._runner.plan(run).plan
+        planned = self._runner.plan(run)
+        plan = planned.plan
         self._note_sessions(plan)
         if not load and plan.workload.multi_turn and (self.range.counts_sessions or self._limits_reuse):
             # The first requests of a session find an empty cache, so they say little of the others.
             run.targets = [target for target in run.targets if target.metric == ERRORS]
-        run.draft = replace(run.draft, seed=self._typical_seed(run, plan) % 2**63)
+        run.draft = replace(run.draft, seed=self._typical_seed(run, planned) % 2**63)
         planned = self._runner.plan(run)
         planned = planned._replace(plan=self._stopping_early(planned.plan, run.targets))
         result = self._series.run(run, planned, _folder_of(self._run_count))
