@@ -38,7 +38,8 @@ class Draft:
         self._whole: BinaryIO | None = None
 
     def write(self, place: int, lines: Iterable[bytes]) -> None:
-        for rest in map(memoryview, lines):
+        for piece in lines:
+            rest = memoryview(piece)
             while rest:
                 length = self._file.write(rest)
                 self.part.add(place, self._file.tell() - length, length)
