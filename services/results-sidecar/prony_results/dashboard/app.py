@@ -23,7 +23,9 @@ from prony_results.dashboard.access import Access, Gate
 from prony_results.dashboard.cluster_api import add_cluster_routes
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.jobs_api import add_job_routes
+from prony_results.dashboard.rankings_api import add_ranking_routes
 from prony_results.dashboard.routing import Routes
+from prony_results.dashboard.shelf import Shelf
 
 WEB = Path(__file__).with_name("web")
 
@@ -69,7 +71,9 @@ def create_dashboard(
         queries = {name: Quantity(query.title, query.unit) for name, query in QUERIES.items()}
         return About(version("prony"), viewer.scope, viewer.has_token, bool(access.key), bool(ask), metrics, queries)
 
-    add_job_routes(route, index, access, explain, fetch)
+    shelf = Shelf(index, access, fetch)
+    add_job_routes(route, shelf, explain)
+    add_ranking_routes(route, shelf)
     add_cluster_routes(route, index, access, ask)
 
     @app.get("/")

@@ -1,4 +1,4 @@
-"""One job in full, and jobs side by side, read from their files."""
+"""One job in full, read from their files."""
 
 import os
 from pathlib import Path
@@ -8,18 +8,15 @@ import numpy as np
 from msgspec import Struct
 
 from prony_analysis import charts
-from prony_analysis.compare import Pair, Side, compare_pair
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.requests import Requests, read_requests
-from prony_analysis.runs import Run, load_run, point_label
-from prony_analysis.search import HISTORY_FILE, Search
-from prony_analysis.stored_sweeps import by_point, read_series
+from prony_analysis.runs import Run, load_run
+from prony_analysis.search import HISTORY_FILE
 from prony_analysis.timeline import Timeline
 from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
 from prony_common.files import PHASE_MANIFEST, PHASES, SWEEP_FILE, file_names
 from prony_common.live import Live
-from prony_common.outcomes import Outcome, ended_as
 from prony_results.dashboard.jobs import Entry, Job
 
 RECORDS_BUDGET_BYTES = 16 << 20
@@ -27,7 +24,6 @@ BLOCKS = 200
 MAX_TIMELINE_BYTES = 32 << 20
 SLOWEST = 20
 MOST_FILES = 2000
-CONFIDENCE = 0.95
 TAGS = (*charts.LATENCIES, "input_sequence_length", "output_sequence_length")
 OTHER_FILES = (PHASE_MANIFEST, HISTORY_FILE, SWEEP_FILE, "inputs.json", "profile_export_console.txt", "report.html")
 FOLDERS = ("sweep_aggregate", "aggregate", PHASES)
@@ -57,31 +53,6 @@ class Charts(Struct):
     slowest: list[dict[str, Any]]
     sampled: bool
     notes: list[str]
-
-
-class Child(Struct):
-    job: Job
-    is_knee: bool
-    on_pareto_front: bool
-    label: str = ""
-
-
-class SweepDetail(Struct):
-    answer: str
-    search: Search | None
-    charts: list[charts.Chart]
-    children: list[Child]
-    outcome: Outcome | None = None
-
-
-class SideBySide(Struct):
-    """Each of the `pairs` sets a job against the first. `settings` are those that differ, with each job's value."""
-
-    jobs: list[Job]
-    confidence: float
-    pairs: list[Pair]
-    settings: dict[str, list[str]]
-    distributions: list[charts.Chart]
 
 
 def open_run(entry: Entry) -> Run:
@@ -170,31 +141,3 @@ def run_charts(entry: Entry) -> Charts:
         sampled,
         [text for text, holds in notes.items() if holds],
     )
-
-
-def sweep_detail(entry: Entry, children: list[Entry]) -> SweepDetail:
-    if not entry.folder or not children:
-        return SweepDetail("", None, [], [])
-    runs = [open_run(child) for child in children]
-    stored = read_series(entry.folder, by_point(entry.folder, runs))
-    sweep = stored.sweep
-    answer = stored.outcome.answer
-    marked = []
-    for child, run in zip(children, runs, strict=True):
-        label = point_label(run.folder.relative_to(entry.folder).parts)
-        on_front = bool(label) and label in sweep.pareto_front
-        marked.append(Child(child.job, label in sweep.knees, on_front, answer.labels.get(label, "")))
-    # The job's outcome may say more, such as that the operator stopped it.
-    outcome = entry.job.outcome and ended_as(stored.outcome, entry.job.outcome)
-    return SweepDetail(answer.text, stored.search, stored.charts(), marked, outcome)
-
-
-def side_by_side(entries: list[Entry]) -> SideBySide:
-    names = [entry.job.name for entry in entries]
-    labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
-    base, *others = sides = [Side(label, [open_run(entry)], []) for label, entry in zip(labels, entries, strict=True)]
-    pairs = [compare_pair(base, other, [], CONFIDENCE) for other in others]
-    every = {name: [entry.settings.get(name, "") for entry in entries] for entry in entries for name in entry.settings}
-    drawn = charts.distributions({side.label: side.requests for side in sides if side.requests})
-    differing = {name: values for name, values in every.items() if len(set(values)) > 1}
-    return SideBySide([entry.job for entry in entries], CONFIDENCE, pairs, differing, drawn)

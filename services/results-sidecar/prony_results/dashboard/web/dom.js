@@ -42,6 +42,8 @@ export const titled = (title, ...beside) => h(".row.apart", h("h2", title), besi
 export const empty = (title, ...advice) => h(".state", h("h3", title), advice.map((each) => (each.nodeType ? each : h("p", each))));
 export const notice = (tone, ...content) => h(`.notice.${tone}`, content.map((each) => each && (each.nodeType ? each : h("p", each))));
 export const unchecked = (gaps) => gaps.length > 0 && notice("plain", h("h3", "Not checked"), ...gaps);
+/** Stands for a value that is not known. */
+export const unknown = (words = "not read") => h("span.quiet.unknown", words);
 export const tiles = (...all) => h(".tiles", all.filter(Boolean).map(([title, value, unit, note]) =>
   h(".card", h("small", title), h("strong", value, unit && h("span", unit)), note && h("small", note))));
 

@@ -105,9 +105,15 @@ export class View {
     }));
   }
 
-  pager(total, size) {
-    const offset = Number(this.query.offset ?? 0);
-    const step = (words, to) => h("button", { disabled: to <= -size || to >= total, onclick: () => this.set({ offset: Math.max(0, to) }) }, words);
+  /** A long list that the page has whole, `size` rows at a time. `key` holds the place in the URL. */
+  paged(key, rows, draw, size = 50) {
+    const offset = Number(this.query[key] ?? 0);
+    return [draw(rows.slice(offset, offset + size), offset), this.pager(rows.length, size, key)];
+  }
+
+  pager(total, size, key = "offset") {
+    const offset = Number(this.query[key] ?? 0);
+    const step = (words, to) => h("button", { disabled: to <= -size || to >= total, onclick: () => this.set({ [key]: Math.max(0, to) }) }, words);
     const where = `${number(Math.min(total, offset + 1))} to ${number(Math.min(total, offset + size))} of ${number(total)}`;
     return (total > size || offset > 0) && h(".row.apart", h("span.quiet", where), h(".row", step("Previous", offset - size), step("Next", offset + size)));
   }

@@ -1,6 +1,9 @@
-import { card, empty, heading, link, unchecked } from "../dom.js";
+import { badge, card, empty, h, heading, link, notice, unchecked } from "../dom.js";
 import { noCluster } from "./cluster.js";
-import { clusterFinding } from "./shared.js";
+
+export const clusterFinding = (each) => notice(each.severity === "critical" ? "bad" : "warn",
+  h(".row", h("h3", each.title), badge(each.severity)), h("p.mono.quiet", each.object, each.objects.length > 1 && ` and ${each.objects.length - 1} more`),
+  each.evidence, h("p", h("b", "Fix: "), each.fix));
 
 const findings = ({ items, not_checked }) => [
   items.length ? items.map(clusterFinding) : card("", empty(not_checked.length ? "Nothing was found in what could be read" : "Nothing is wrong", "No pod, node or benchmark shows a known cause of trouble.")),

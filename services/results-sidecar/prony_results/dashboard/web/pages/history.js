@@ -1,6 +1,7 @@
 import { badge, card, empty, h, heading, link, table, titled } from "../dom.js";
 import { capital, count, number, percent, withUnit } from "../format.js";
-import { changeWords, hrefOf, metricControls, metricOf, trendChart, when } from "./shared.js";
+import { hrefOf, when } from "./shared.js";
+import { changeWords, metricControls, metricOf, trendChart } from "./trend.js";
 
 /** A figure of the server's, with that of the run before. */
 const beside = ({ job, before }, key, unit) => job.figures[key] != null && [

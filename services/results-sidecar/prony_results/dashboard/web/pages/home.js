@@ -1,6 +1,7 @@
 import { badge, card, heading, link, notice, table, tiles, titled, h } from "../dom.js";
 import { count, number } from "../format.js";
-import { JOB_COLUMNS, figureColumns, nameCell, noRuns, progressCell, trendChart } from "./shared.js";
+import { JOB_COLUMNS, figureColumns, nameCell, noRuns, progressCell } from "./shared.js";
+import { trendChart } from "./trend.js";
 
 const figures = (totals) => tiles(
   ["Active jobs", number(totals.active_jobs)],

@@ -3,9 +3,10 @@
 import { address, follow, save, token } from "../api.js";
 import { badge, card, fill, h, heading, link, notice, table, tiles } from "../dom.js";
 import { bytes, capital, dateOf, number } from "../format.js";
+import { clusterFinding } from "./findings.js";
 import { liveCharts, pods, progress } from "./live.js";
 import { runParts } from "./run.js";
-import { FIGURES, clusterFinding, isActive, statusBadge } from "./shared.js";
+import { FIGURES, isActive, statusBadge } from "./shared.js";
 import { sweepParts } from "./sweep.js";
 
 const failedTile = (outcome) => (outcome?.failed_share > 0 ? [["Failed", number(100 * outcome.failed_share), "%"]] : []);

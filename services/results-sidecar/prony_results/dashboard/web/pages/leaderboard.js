@@ -1,6 +1,7 @@
 import { bar, card, empty, h, heading, link, table, titled } from "../dom.js";
 import { capital, count, percent, withUnit } from "../format.js";
-import { hrefOf, metricControls, metricOf, phaseCell, when } from "./shared.js";
+import { hrefOf, phaseCell, when } from "./shared.js";
+import { metricControls, metricOf } from "./trend.js";
 
 const PAGE = 10;
 
