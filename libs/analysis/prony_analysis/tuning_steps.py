@@ -44,9 +44,14 @@ class Approach(NamedTuple):
     may_pause: bool = False
 
 
+def _promise(setting: Candidate) -> tuple[float, bool, float]:
+    """Rough intervals are often equal. The setting that did more work at that load is then the likelier winner."""
+    return setting.score, setting.confirmed, (setting.output_tokens_per_second or 0) / (setting.gpus or 1)
+
+
 def _leader(tuning: Tuning) -> Candidate | None:
     held = [each for each in tuning.settings if each.status in ("measured", "rough")]
-    return max(held, key=lambda each: (each.score, each.confirmed), default=None)
+    return max(held, key=_promise, default=None)
 
 
 def _next_untried(untried: list[Candidate], tuning: Tuning) -> Candidate:
@@ -69,7 +74,7 @@ def next_setting(tuning: Tuning) -> Candidate | None:
     if untried := [each for each in tuning.settings if each.status == "untried"]:
         return _next_untried(untried, tuning)
     if rough := [each for each in tuning.settings if each.status == "rough"]:
-        return max(rough, key=lambda each: each.score)
+        return max(rough, key=_promise)
     # The leader for which a setting was dropped may have done worse in its full search, or may have died.
     best = best_of(tuning.settings)
     dropped = [each for each in tuning.settings if each.status == "dropped"]
@@ -146,8 +151,9 @@ def next_load(trials: list[Trial], space: Range, approach: Approach) -> float | 
         return load
     usual = search.next_load(trials, space)
     low, high = bracket(trials)
-    if usual and low and not high and (approach.bar or approach.known) and len(trials) < TRIALS_WITH_SLOW_GROWTH:
-        return min(usual, space.rounded(GROWTH * low.load))  # neighbouring settings are seldom far apart
+    if usual and low and not high and len(trials) < TRIALS_WITH_SLOW_GROWTH:
+        # A load far past the limit takes longest to drain, and neighbouring settings are seldom far apart.
+        return min(usual, space.rounded(GROWTH * low.load))
     return usual
 
 

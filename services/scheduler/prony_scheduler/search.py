@@ -203,9 +203,10 @@ class Searcher:
             self._runner.await_server(run)
         return trial
 
-    def warm_up(self, requests: int) -> bool:
+    def warm_up(self, requests: int, seconds: float) -> bool:
         """Whether any request succeeded. Unlike the trial of an idle server, it judges no target."""
-        trial = self._try(self._checked.trial(ONE_AT_A_TIME | {"requests": requests}, is_probe=True), 0)
+        load = ONE_AT_A_TIME | {"requests": requests, "duration": seconds}
+        trial = self._try(self._checked.trial(load, is_probe=True), 0)
         self._idle_latency_s = trial.latency_seconds
         return trial.latency_seconds > 0
 

@@ -9,6 +9,7 @@ from prony_scheduler.runner import Runner
 from prony_scheduler.search import Searcher
 
 WARM_UP_REQUESTS = 4
+WARM_UP_S = 1
 
 
 class SettingSearcher(Searcher):
@@ -30,7 +31,7 @@ class SettingSearcher(Searcher):
     def explore(self, is_warm: bool = False) -> None:
         """Where a load is known, its trial will show if the server is too slow."""
         has_load = bool(self._approach.bar or self._approach.known)
-        super().explore(is_warm or (has_load and self.warm_up(WARM_UP_REQUESTS)))
+        super().explore(is_warm or (has_load and self.warm_up(WARM_UP_REQUESTS, WARM_UP_S)))
 
     def conclude(self, stopped: bool) -> Search:
         found = super().conclude(stopped)
