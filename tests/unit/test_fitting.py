@@ -14,6 +14,7 @@ from prony_prediction.fitting import fit, read_loads
 from prony_prediction.least_squares import non_negative
 from prony_prediction.measurements import template_tokens
 from prony_prediction.server_model import Check, Costs, Limit, Limits, ServerModel, Span, load_model, save_model
+from prony_prediction.short_prefill import ShortPrefill, short_prefill_of
 from prony_prediction.simulate import Load, figures, max_throughput, simulate
 from prony_prediction.trust import assess, poor_fit
 
@@ -26,11 +27,11 @@ ITL, TTFT, LATENCY = "inter_token_latency.p50", "time_to_first_token.p50", "requ
 NUMBERS = count()
 
 
-def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1):
+def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1, costs=TRUTH.costs):
     """What vllm bench serve would write of a mock server with TRUTH's costs."""
     rng = np.random.default_rng(prompt)
     settings = Settings(max_batch=8, step_ms=12, step_ms_per_request=0.5, prefill_ms_per_token=0.08)
-    batcher = Batcher(settings, TRUTH.costs)
+    batcher = Batcher(settings, costs)
     inputs, outputs = rng.integers(prompt * 0.9, prompt * 1.1, requests), rng.integers(10, 30, requests)
     sequences = [Sequence([str(number)] * inputs[number], int(outputs[number])) for number in range(requests)]
     coming = deque((number / rate if rate else 0, each) for number, each in enumerate(sequences))
@@ -178,6 +179,25 @@ def test_tokens_that_came_in_one_burst_do_not_pass_for_a_fast_step(tmp_path, res
 def test_requests_that_are_alone_show_no_prefill_chunk(tmp_path):
     runs = [stored(tmp_path, served(prompt, concurrency=1, requests=6)) for prompt in (50, 1000, 2050, 4100)]
     assert fit(runs).prefill_chunk.source == "unknown"
+
+
+def test_a_prefill_that_is_dearer_below_a_tile_is_fitted_and_predicted(tmp_path):
+    costs = replace(TRUTH.costs, short_prefill_ms_per_token=0.3, short_prefill_below_tokens=64)
+    prompts = (20, 50, 80, 150, 400)
+    model = fit([stored(tmp_path, served(prompt, concurrency=1, requests=8, costs=costs)) for prompt in prompts])
+    assert model.costs.short_prefill_below_tokens == 64
+    for prompt, ttft_ms in ((60, 12.5 + 0.38 * 60), (70, 12.5 + 0.08 * 70)):
+        load = Load(np.full(8, prompt), np.full(8, 10), concurrency=1)
+        assert figures(load, simulate(model, load))[TTFT] == pytest.approx(ttft_ms, rel=0.06)
+
+
+def test_noise_is_seldom_taken_for_a_dearer_short_prefill():
+    rng = np.random.default_rng(1)
+    found = []
+    for _ in range(200):
+        tokens = rng.integers(8, 600, rng.integers(12, 200)).astype(float)
+        found.append(short_prefill_of(tokens, (20 + 0.1 * tokens) * rng.lognormal(0, 0.15, len(tokens))))
+    assert found.count(ShortPrefill()) >= 196
 
 
 @pytest.mark.parametrize("name", Costs.__struct_fields__)

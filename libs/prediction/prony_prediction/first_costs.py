@@ -11,11 +11,10 @@ import numpy as np
 from prony_analysis.timeline import Floats
 from prony_prediction.least_squares import Prior, solve
 from prony_prediction.observations import Observation
-from prony_prediction.server_model import Costs
+from prony_prediction.server_model import USUAL_COSTS
 from prony_prediction.simulate import TTFT, Load
 
-NAMES = Costs.__struct_fields__
-STEP_COSTS = np.array([name.startswith(("step", "prefill", "compute_ms")) for name in NAMES])
+STEP_COSTS = np.array([name.startswith(("step", "prefill", "compute_ms")) for name in USUAL_COSTS])
 LARGE_STEP = 200
 """Tokens from which a GPU's arithmetic takes longer than reading the weights: its FLOPS over its bytes a second."""
 ROWS = 12
@@ -35,12 +34,8 @@ class Steps:
     pairs: Floats
 
 
-def as_costs(values: Floats) -> Costs:
-    return Costs(*np.clip(values, 0, 1e9).tolist())
-
-
 def _columns(rows: int, **given: Floats | float) -> Floats:
-    return np.column_stack([np.broadcast_to(given.get(name, 0.0), rows) for name in NAMES])
+    return np.column_stack([np.broadcast_to(given.get(name, 0.0), rows) for name in USUAL_COSTS])
 
 
 def _prefill_work(load: Load) -> tuple[Floats, Floats]:
@@ -169,7 +164,7 @@ def prior_for(observed: list[Observation], steps: list[Steps]) -> Prior:
         "jitter_ms": (0, ttft / 10),
         "lag_steps": (0.35, 0.35),
     }
-    return Prior(*np.array([table[name] for name in NAMES]).T)
+    return Prior(*np.array([table[name] for name in USUAL_COSTS]).T)
 
 
 def first_costs(observed: list[Observation]) -> tuple[Floats, Prior, Floats]:

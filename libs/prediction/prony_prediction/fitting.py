@@ -12,7 +12,6 @@ from prony_analysis.runs import Run
 from prony_analysis.servers import Servers, described_servers
 from prony_analysis.timeline import Floats
 from prony_common.errors import PronyError, printable
-from prony_prediction.first_costs import as_costs
 from prony_prediction.least_squares import Prior, solve, weights
 from prony_prediction.measurements import (
     MOST_TOKENS,
@@ -24,7 +23,7 @@ from prony_prediction.measurements import (
     template_tokens,
 )
 from prony_prediction.observations import MEAN_GAP, Observation
-from prony_prediction.refining import Refiner, model_with, used
+from prony_prediction.refining import Refiner, used
 from prony_prediction.server_model import (
     ASSUMED_CHUNK,
     LIMIT_FLAGS,
@@ -159,7 +158,7 @@ def _misses(refiner: Refiner, notes: list[str]) -> dict[str, float]:
 def _check(refiner: Refiner, seen: Observation, costs: Floats) -> Check:
     limits = refiner.best.limits
     errors = _errors(seen, refiner.simulate(seen, costs, limits))
-    return Check(seen.name, round(utilisation_of(seen, model_with(refiner.best.costs, limits)), 3), errors)
+    return Check(seen.name, round(utilisation_of(seen, refiner.model_with(refiner.best.costs, limits)), 3), errors)
 
 
 def _held_out(refiner: Refiner, are_halves: bool) -> list[Check]:
@@ -281,7 +280,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
     are_halves = bool(are_repeats(places, places[0]).all()) and len(loads[0]) == 3
     refiner = Refiner(_affordable(varied[:MOST_FITTED]), seed)
     refiner.refine()
-    fitted = model_with(refiner.best.costs, refiner.best.limits)
+    fitted = refiner.model_with(refiner.best.costs, refiner.best.limits)
     tester = refiner
     if are_halves:
         tester = Refiner([replace(half, limits=fitted.limits(half.limits)) for half in loads[0][1:]], seed)
@@ -306,6 +305,6 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         held_out=("parts" if are_halves else "runs") if checks else "nothing",
         checks=checks,
         misses=_misses(refiner, notes),
-        alternatives=[as_costs(each) for each in _alternatives(refiner, rng)],
+        alternatives=[refiner.as_costs(each) for each in _alternatives(refiner, rng)],
         notes=notes,
     )

@@ -179,6 +179,8 @@ def _replayed(records: _Records, phase: dict[str, Any], name: str, budget: int) 
     is_open = not is_closed and start[-1] > 0 and phase.get("type") not in ("concurrency", "all at once")
     first = start + values[TTFT] / 1000
     earlier = np.arange(len(start)) < len(start) / 2
+    prefilled = values[INPUT] - values[CACHED]
+    is_alone = (in_flight[: len(start)] == 1) & (first <= np.append(start[1:], np.inf)) & (first > start)
     found = []
     for suffix, which in (("", counted), (", first half", counted & earlier), (", second half", counted & ~earlier)):
         if not which.any():
@@ -192,6 +194,8 @@ def _replayed(records: _Records, phase: dict[str, Any], name: str, budget: int) 
             observation = Observation(name + suffix, data, load, which, measured, typical, requests)  # type: ignore[arg-type]
             observation.offered = (len(start) - 1) / float(start[-1]) if is_open else None
             observation.times = (first, end)
+            alone = which & is_alone & (prefilled > 0)
+            observation.alone = (prefilled[alone], values[TTFT][alone])
             observation.groups = _grouped(load, records.latencies(which), in_time=True)
             found.append(observation)
     return found

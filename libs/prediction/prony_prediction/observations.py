@@ -97,6 +97,8 @@ class Observation:
     """The load is a steady stretch that stands for a longer run."""
     times: tuple[Floats, Floats] | None = None
     """When each request got its first and its last token, in seconds, if the records say so."""
+    alone: tuple[Floats, Floats] | None = None
+    """The prefilled tokens and the TTFT of the requests that had the server to themselves until their first token."""
     timeless: Mask | None = None
     """Requests that count towards the throughput, but whose latencies were not measured."""
     groups: list[Groups] = field(default_factory=list)

@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from prony_analysis.timeline import Floats
-from prony_prediction.first_costs import STEP_COSTS, as_costs, first_costs, steps_of
+from prony_prediction.first_costs import STEP_COSTS, first_costs, steps_of
 from prony_prediction.least_squares import loss, solve
 from prony_prediction.observations import Observation
-from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_TITLES, Limit, Limits, ServerModel
+from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_TITLES, Costs, Limit, Limits, ServerModel
+from prony_prediction.short_prefill import find_short_prefill
 from prony_prediction.simulate import Times, simulate
 
 CHUNKS = [2**power for power in (7, 8, 9, 10, 11, 12, 14, 15, 17)]
@@ -21,11 +22,6 @@ EVIDENCE = 8
 SPEED_NOISE = 0.02
 """How much a server's speed differs from run to run. Near saturation that moves the figures far more."""
 ROUNDS = 9
-
-
-def model_with(costs: Floats, limits: Limits) -> ServerModel:
-    found = {name: Limit(getattr(limits, name)) for name in LIMIT_TITLES}
-    return ServerModel(costs=as_costs(costs), **found)  # type: ignore[arg-type]
 
 
 @dataclass
@@ -40,6 +36,7 @@ class Refiner:
     def __init__(self, observed: list[Observation], seed: int) -> None:
         self.observed = observed
         self._seed = seed
+        self._short_prefill = find_short_prefill(observed)
         self._reach = 0.95 * max(_most_in_flight(each) for each in observed)
         costs, self.prior, self._nudges = first_costs(observed)
         self._least = np.concatenate([each.tolerances() for each in observed])
@@ -48,8 +45,15 @@ class Refiner:
         self.slopes = np.zeros((len(self._least), len(costs)))
         self.owners = np.repeat(np.arange(len(observed)), [len(each) for each in self.best.misses])
 
+    def as_costs(self, values: Floats) -> Costs:
+        return Costs(*np.clip([*values, *self._short_prefill], 0, 1e9).tolist())
+
+    def model_with(self, costs: Floats, limits: Limits) -> ServerModel:
+        found = {name: Limit(getattr(limits, name)) for name in LIMIT_TITLES}
+        return ServerModel(costs=self.as_costs(costs), **found)  # type: ignore[arg-type]
+
     def simulate(self, seen: Observation, costs: Floats, limits: Limits) -> Times:
-        return simulate(model_with(costs, limits), seen.load, seen.replicas, seen.limits, seed=self._seed)
+        return simulate(self.model_with(costs, limits), seen.load, seen.replicas, seen.limits, seed=self._seed)
 
     def _trial(self, costs: Floats, limits: Limits) -> Trial:
         costs = costs.copy()

@@ -71,6 +71,8 @@ class Scheduler(Generic[R]):
             prefilled, pairs = self._prefill()
             if prefilled:
                 length += costs.prefill_ms + costs.prefill_ms_per_token * prefilled + costs.prefill_ms_per_pair * pairs
+                if prefilled < costs.short_prefill_below_tokens:
+                    length += costs.short_prefill_ms_per_token * prefilled
                 if decoding:  # some servers run the two as separate passes
                     length += costs.prefill_ms_beside_decoding
             if prefilled > self.most_prefilled:

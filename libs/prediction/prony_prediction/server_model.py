@@ -20,7 +20,8 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 
 
 class Costs(Struct, frozen=True, forbid_unknown_fields=True):
-    """Of one replica. The scheduler adds up those of a step. The last five delay a reply and hold up no other."""
+    """Of one replica. The scheduler adds up those of a step. Those from `overhead_ms` to `lag_steps` delay a reply and
+    hold up no other."""
 
     step_ms: Amount = 0
     step_ms_per_request: Amount = 0
@@ -38,8 +39,12 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
     wake_ms: Amount = 0
     jitter_ms: Amount = 0
     lag_steps: Amount = 0
+    short_prefill_ms_per_token: Amount = 0
+    short_prefill_below_tokens: Amount = 0
 
 
+USUAL_COSTS = Costs.__struct_fields__[:-2]
+"""Every fit has these, and moves them together. A short prefill is dearer on few servers."""
 COST_TITLES = {
     "step_ms": ("Each step", "ms"),
     "step_ms_per_request": ("Each running request", "ms"),
@@ -49,6 +54,8 @@ COST_TITLES = {
     "prefill_ms_beside_decoding": ("A step with both prefill and decoding", "ms"),
     "prefill_ms_per_token": ("Each prompt token", "ms"),
     "prefill_ms_per_pair": ("Each pair of tokens in prefill attention", "ms"),
+    "short_prefill_ms_per_token": ("Each token of a short prefill", "ms"),
+    "short_prefill_below_tokens": ("A prefill is short below", "tokens"),
     "compute_ms_per_token": ("Each token of a large step", "ms"),
     "compute_from_tokens": ("A step is large from", "tokens"),
     "chunk_tokens_per_request": ("Each decoding request takes of the chunk", "tokens"),
