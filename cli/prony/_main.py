@@ -9,44 +9,68 @@ from prony._streams import open_standard_streams
 from prony_common import import_shortcuts
 from prony_common.errors import Interrupted, PronyError, UsageError, nearest, printable
 
-COMMANDS = {
-    "profile": ("_commands.profile", "Benchmark an LLM server."),
-    "sweep": ("_commands.sweep", "Benchmark it at several loads or settings."),
-    "search": ("_commands.search", "Find the highest load that meets your targets."),
-    "tune": ("_commands.tune", "Start a server with each setting, and name the best."),
-    "fit": ("_commands.fit", "Make a model of a server from measurements."),
-    "predict": ("_commands.predict", "Predict latency, capacity or replicas from that model."),
-    "compare": ("_commands.compare", "Tell whether runs differ by more than noise."),
-    "explain": ("_commands.explain", "Say why a run was slow."),
-    "report": ("_commands.report", "Put runs into one HTML file."),
-    "import": ("_commands.import_", "Turn other tools' results into a result folder."),
-    "serve": ("_commands.serve", "Browse stored and live runs in a dashboard."),
-    "kube": ("_commands.kube.main", "Run benchmarks on Kubernetes."),
-    "cluster": ("_commands.cluster.main", "View a cluster: overview, queries, logs, audit, Slurm."),
-    "node": ("_commands.node.main", "Check a GPU host, read its Xids, or watch it."),
-    "kernels": ("_commands.kernels", "Read a PyTorch profiler trace: where the GPU's time goes."),
-    "ncu": ("_commands.ncu", "Profile CUDA kernels with Nsight Compute."),
-    "dataset": ("_commands.dataset", "Inspect or anonymize a trace or another input file."),
-    "recover": ("_commands.recover", "Build the results of a run that was cut off."),
-    "mock-server": ("_commands.mock_server", "Run a simulated LLM server."),
-    "service": ("_commands.service", "Run one service on a NATS bus."),
-    "pod": ("_launch.pod.main", ""),  # internal: what the chart's and the operator's containers run
+GROUPS = {
+    "Measure a server": {
+        "profile": "Benchmark an LLM server.",
+        "sweep": "Benchmark it at several loads or settings.",
+        "search": "Find the highest load that meets your targets.",
+    },
+    "Read the results": {
+        "explain": "Say why a run was slow.",
+        "compare": "Tell whether runs differ by more than noise.",
+        "report": "Put runs into one HTML file.",
+        "serve": "Browse stored and live runs in a dashboard.",
+        "import": "Turn other tools' results into a result folder.",
+        "recover": "Build the results of a run that was cut off.",
+    },
+    "Choose replicas and settings": {
+        "fit": "Make a model of a server from measurements.",
+        "predict": "Predict latency, capacity or replicas from that model.",
+        "tune": "Start a server with each setting, and name the best.",
+    },
+    "Kubernetes and GPUs": {
+        "kube": "Run benchmarks on Kubernetes, and find why pods fail.",
+        "cluster": "View a cluster: overview, queries, logs, audit, Slurm.",
+        "node": "Check a GPU host, read its Xids, or watch it.",
+        "kernels": "Read a PyTorch profiler trace: where the GPU's time goes.",
+        "ncu": "Profile CUDA kernels with Nsight Compute.",
+    },
+    "Other tools": {
+        "mock-server": "Run a simulated LLM server.",
+        "dataset": "Inspect or anonymize a trace or another input file.",
+        "service": "Run one service on a NATS bus.",
+    },
 }
+MODULES = {name: f"_commands.{name}" for commands in GROUPS.values() for name in commands} | {
+    "import": "_commands.import_",
+    "mock-server": "_commands.mock_server",
+    "kube": "_commands.kube.main",
+    "cluster": "_commands.cluster.main",
+    "node": "_commands.node.main",
+    "pod": "_launch.pod.main",  # internal: what the chart's and the operator's containers run
+}
+
+
+def _help() -> str:
+    lines = ["usage: prony COMMAND [--help]"]
+    for title, commands in GROUPS.items():
+        lines += ["", f"{title}:"]
+        lines += [f"  {name:<13}{purpose}" for name, purpose in commands.items()]
+    return "\n".join([*lines, "", "To begin: prony profile --url http://localhost:8000"])
 
 
 def _dispatch(arguments: list[str]) -> int:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help"):
-        listing = "\n".join(f"  {name:<13}{purpose}" for name, (_, purpose) in COMMANDS.items() if purpose)
-        print(f"usage: prony COMMAND [--help]\n\n{listing}\n\nTo begin: prony profile --url http://localhost:8000")
+        print(_help())
         return 0
     if command == "--version":
         print("prony", import_module("importlib.metadata").version("prony"))
         return 0
-    if command not in COMMANDS:
-        raise UsageError(f"There is no command {command}.", nearest(command, COMMANDS, "See prony --help."))
+    if command not in MODULES:
+        raise UsageError(f"There is no command {command}.", nearest(command, MODULES, "See prony --help."))
     with import_shortcuts.importing():
-        module = import_module(f"prony.{COMMANDS[command][0]}")
+        module = import_module(f"prony.{MODULES[command]}")
     status: int = module.main(arguments[1:])
     return status
 
