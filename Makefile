@@ -3,6 +3,8 @@ BIN := .venv/bin
 RELEASE := 491c96b
 EXPORT_TOOLS ?= .tools/exports
 MLFLOW := 3.19.0
+BIOME := 2.6.12
+JS_TOOLS := .tools/biome-$(BIOME)
 EXTRAS := '.[mlflow,wandb]'
 EXPORT_TESTS := mlflow-skinny==$(MLFLOW) wandb==0.32.0 pytest pytest-asyncio pytest-timeout hypothesis
 READER := services/worker-group-manager/prony_worker/_reading.c
@@ -12,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # uv is quicker, but only pip reads a mirror's address from pip.conf.
 install = $(BIN)/uv pip install -q -p $(or $(2),$(BIN))/python $(1) || $(or $(2),$(BIN))/python -m pip install -q $(1)
 
-.PHONY: demo test pytest test-cluster test-servers test-faults test-workloads test-deciding test-exports test-aiperf test-python-reader fuzz test-gpu lint bench bench-answers proto lock nats
+.PHONY: demo test pytest test-cluster test-servers test-faults test-workloads test-deciding test-pages test-exports test-aiperf test-python-reader fuzz test-gpu lint lint-js bench bench-answers proto lock nats
 
 demo: .venv/.installed
 	@$(BIN)/python examples/demo.py
@@ -51,6 +53,10 @@ test-workloads: .venv/.installed-dev nats
 # Fitting to a live server, tuning, costs and the server's traces.
 test-deciding: .venv/.installed-dev nats
 	$(BIN)/pytest -q -n 2 tests/fitting tests/tuning tests/kernels
+
+# The dashboard and the report in Chromium and Firefox.
+test-pages: .venv/.installed-dev nats
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/pages $(ARGS)
 
 # The extras have an environment of their own, and so has MLflow's server: the client must do with mlflow-skinny.
 test-exports: $(EXPORT_TOOLS)/client/.installed $(EXPORT_TOOLS)/server/.installed nats
@@ -92,6 +98,15 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# ARGS=--write formats the files, and mends what can be mended safely.
+lint-js: $(JS_TOOLS)/.installed
+	$(JS_TOOLS)/node_modules/.bin/biome check --error-on-warnings $(ARGS)
+
+$(JS_TOOLS)/.installed:
+	@command -v npm >/dev/null || { echo "make lint-js needs Node.js and npm. On Debian: apt-get install npm"; exit 2; }
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(@D) @biomejs/biome@$(BIOME)
+	@touch $@
 
 # ARGS="--aiperf-runs 1" saves a quarter of an hour.
 bench: .venv/.installed .tools/aiperf/bin/aiperf .tools/released/bin/prony nats

@@ -44,6 +44,8 @@ export const notice = (tone, ...content) => h(`.notice.${tone}`, content.map((ea
 export const unchecked = (gaps) => gaps.length > 0 && notice("plain", h("h3", "Not checked"), ...gaps);
 /** Stands for a value that is not known. */
 export const unknown = (words = "not read") => h("span.quiet.unknown", words);
+/** Each row is a label and its text. */
+export const facts = (...rows) => h("dl.facts", rows.filter(Boolean).map(([label, text]) => [h("dt", label), h("dd", [text])]));
 export const tiles = (...all) => h(".tiles", all.filter(Boolean).map(([title, value, unit, note]) =>
   h(".card", h("small", title), h("strong", value, unit && h("span", unit)), note && h("small", note))));
 

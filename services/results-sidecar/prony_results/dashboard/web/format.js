@@ -1,19 +1,38 @@
 // Figures and times in words.
 
-const SHORT_UNITS = { "requests/sec": "req/s", "tokens/sec": "tokens/s", "tokens/sec/user": "tokens/s", percent: "%", watt: "W", celsius: "°C", ops: "/s" };
+const SHORT_UNITS = {
+  "requests/sec": "req/s",
+  "tokens/sec": "tokens/s",
+  "tokens/sec/user": "tokens/s",
+  percent: "%",
+  watt: "W",
+  celsius: "°C",
+  ops: "/s",
+};
+// A smaller figure is written with an exponent.
+const LEAST_DECIMAL = 0.0001;
 
-/** Three significant digits, but never fewer than the whole part has. */
+/** Three significant digits, but never fewer than the whole part has. Only zero is shown as 0. */
 export function number(value) {
-  if (typeof value !== "number") return "–";
+  if (!Number.isFinite(value)) return "–";
+  if (value === 0) return "0";
+  if (Math.abs(value) < LEAST_DECIMAL) return value.toExponential(2).replace(/\.?0*e/, "e");
   const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return Math.abs(value) < 0.001 ? "0" : value.toLocaleString("en", digits);
+  return value.toLocaleString("en", digits);
+}
+
+export function percent(share) {
+  if (share == null) return "";
+  return `${share > 0 ? "+" : ""}${(100 * share).toFixed(1).replace("-0.0", "0.0")}%`;
 }
 
 export const unitOf = (unit) => SHORT_UNITS[unit] ?? unit;
-export const percent = (share) => (share == null ? "" : `${share > 0 ? "+" : ""}${(100 * share).toFixed(1).replace("-0.0", "0.0")}%`);
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const dateOf = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+/** For `sort`: numbers in names count as numbers, so the order is 1, 2, 4, 16. */
+export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, size)) / 3));
