@@ -1,0 +1,22 @@
+"""The HTML report. Each kind of section has a module, with `html(given)`, and a template of the same name."""
+
+from pathlib import Path
+
+from prony._output.chart_assets import chart_script, chart_style
+from prony._output.report import comparisons, overview, profiles, runs, series
+from prony._output.report.given import read_given
+from prony._output.report.templates import fill
+from prony_diagnosis.efficiency.hardware import Overrides
+
+SECTIONS = (overview, profiles, series, comparisons, runs)
+
+
+def render(paths: list[Path], overrides: Overrides | None = None) -> str:
+    given = read_given(paths, overrides or Overrides())
+    return fill(
+        "page.html",
+        title=", ".join(map(str, paths)),
+        sections=[section.html(given) for section in SECTIONS],
+        chart_script=chart_script(),
+        chart_style=chart_style(),
+    )

@@ -1,0 +1,35 @@
+"""What a report is made from: the results at the paths that the user gave."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from prony_analysis.runs import Run, find_runs
+from prony_common.errors import UsageError
+from prony_common.profiles import Profile
+from prony_diagnosis.efficiency.hardware import Overrides
+from prony_profiler.ncu import is_profile, read_profile
+
+MOST_RUNS = 2000
+Points = dict[str, list[Run]]
+
+
+@dataclass(frozen=True)
+class Given:
+    profiles: dict[str, Profile]
+    folders: dict[str, Points]  # by the path as it was given
+    runs: dict[str, Run]  # those of every folder, by the name that the report shows
+    overrides: Overrides
+
+
+def read_given(paths: list[Path], overrides: Overrides) -> Given:
+    profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
+    folders = {str(path): find_runs(path) for path in paths if str(path) not in profiles}
+    runs = {
+        str(run.folder if len(points) == 1 or point.split("/")[-1] in run.folder.parts else run.folder / point): run
+        for points in folders.values()
+        for point, own in points.items()
+        for run in own
+    }
+    if len(runs) > MOST_RUNS:
+        raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
+    return Given(profiles, folders, runs, overrides)
