@@ -180,7 +180,7 @@ def test_the_index_follows_the_folders(tmp_path, mock, spawn):
         assert [each["request_latency"] for each in slowest] == latencies[:-21:-1]
         again = spawn([*PRONY, *line.split(), "--benchmark-duration", 100])
         until(lambda: names(url, "phase=Running"))
-        assert get(url, f"jobs/{first['id']}")["job"] == first  # though it was moved aside
+        assert get(url, f"jobs/{first['id']}")["job"] == first | {"moved_aside": True}
         again.kill()
         assert "prony recover" in until(lambda: get(url, "jobs?phase=Failed")["items"])[0]["error"]
         shutil.rmtree(tmp_path / "run/earlier")

@@ -4,7 +4,8 @@ import shutil
 from functools import partial
 
 from prony_analysis.targets import parse_metric
-from prony_results.dashboard.discovery import Folder, folder_locations
+from prony_results.dashboard.discovery import folder_locations
+from prony_results.dashboard.folders import Folder
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.rankings import history, leaderboard
 from support.stored import store_run

@@ -20,7 +20,8 @@ from prony_plan.submission import Offer
 from prony_profiler.traces import timeline
 from prony_profiler.traces.capture import Capture
 from prony_profiler.traces.reduce import profile_of, read_traces
-from prony_results.dashboard.discovery import KernelProfile, folder_locations
+from prony_results.dashboard.discovery import folder_locations
+from prony_results.dashboard.found import KernelProfile
 from support.kernel_traces import ALL_REDUCE, ATTENTION, DECODE, GEMM, PREFILL, kernel, mark, span, step, write
 from support.processes import ROOT
 from support.stored import store_run

@@ -25,8 +25,8 @@ from prony_monitoring.questions import Ask, Question
 from prony_results.bucket import Bucket
 from prony_results.dashboard.access import Access
 from prony_results.dashboard.app import create_dashboard
-from prony_results.dashboard.discovery import volume_locations
 from prony_results.dashboard.index import Index
+from prony_results.dashboard.volume import volume_locations
 from prony_results.stored_api import Items, add_stored_routes, keep_tidy
 
 

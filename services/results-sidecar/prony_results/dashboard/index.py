@@ -12,17 +12,17 @@ from typing import Any
 import msgspec
 import structlog
 
-from prony_analysis.outcomes import outcome_of
 from prony_analysis.targets import PERCENTILES
 from prony_common.catalogue import METRICS
 from prony_common.errors import printable
 from prony_common.live import ACTIVE
-from prony_results.dashboard.discovery import Damage, Found, KernelProfile, Location, short_id
-from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now
+from prony_results.dashboard.found import Damage, Found, KernelProfile, Location, SavedModel, short_id
+from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now, state_of
+from prony_results.dashboard.words import natural_key, terms_of, text_of
 
 STATISTICS = ("avg", "min", "max", *PERCENTILES)
 METRIC_NUMBERS = {tag: number for number, tag in enumerate(METRICS)}
-WORDS = (
+FIELDS = (
     "id",
     "kind",
     "namespace",
@@ -34,23 +34,46 @@ WORDS = (
     "workload",
     "workload_id",
     "verdict",
+    "state",
+    "failed_share",
+    "too_many_errors",
+    "repeats_of",
+    "moved_aside",
+    "schedule",
 )
+DERIVED: dict[str, Callable[[Job], object]] = {
+    "started": lambda job: job.started.timestamp(),
+    "status": lambda job: job.outcome.status if job.outcome else "",
+    "baseline": lambda job: job.comparison.run if job.comparison else "",
+    "text": text_of,
+    "terms": terms_of,
+    "name_key": lambda job: natural_key(job.name),
+    "namespace_key": lambda job: natural_key(job.namespace),
+    "model_key": lambda job: natural_key(job.model),
+}
 SCHEMA = f"""
     CREATE TABLE jobs (
-        number INTEGER PRIMARY KEY, location, {", ".join(WORDS)}, started, text, too_many_errors,
-        {", ".join(KEY_FIGURES)}
+        number INTEGER PRIMARY KEY, location, alias, {", ".join([*FIELDS, *DERIVED, *KEY_FIGURES])}
     );
     CREATE TABLE details (number INTEGER PRIMARY KEY, job, folder, summary_name, live, settings);
     -- Without its type, number could not be looked up in a join.
     CREATE TABLE figures (metric, number INTEGER, {", ".join(STATISTICS)}, PRIMARY KEY (metric, number)) WITHOUT ROWID;
-    CREATE TABLE others (location, namespace, name, damage, profile);
+    CREATE TABLE others (location, namespace, name, damage, profile, server_model);
+    -- The jobs that a damaged location held before.
+    CREATE TABLE lost (id PRIMARY KEY, namespace, location);
     CREATE UNIQUE INDEX by_id ON jobs (id);
+    CREATE INDEX by_alias ON jobs (alias);
     CREATE INDEX by_location ON jobs (location);
     CREATE INDEX by_start ON jobs (started);
     CREATE INDEX by_workload ON jobs (workload_id);
+    CREATE INDEX by_parent ON jobs (parent) WHERE parent != '';
+    CREATE INDEX by_repeats ON jobs (repeats_of) WHERE repeats_of != '';
+    CREATE INDEX by_schedule ON jobs (schedule) WHERE schedule != '';
+    CREATE INDEX by_baseline ON jobs (baseline) WHERE baseline != '';
     CREATE INDEX others_by_location ON others (location);
 """
 VISIBLE = "(:scope = '' OR namespace = :scope)"
+ID = re.compile("[0-9a-f]{12}")
 QUICK_S = 0.05
 REST = 10
 
@@ -64,7 +87,7 @@ class Index:
     that is left open takes little from a benchmark on the same machine."""
 
     def __init__(self, root: Path, locations: Callable[[], Iterator[Location]]) -> None:
-        self._root = root
+        self.root = root
         self._locations = locations
         self._database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
         self._database.executescript(SCHEMA)
@@ -75,7 +98,7 @@ class Index:
         self._scan_s = 0.0
 
     def without_root(self, text: str) -> str:
-        return printable(text.replace(f"{self._root}/", ""))
+        return printable(text.replace(f"{self.root}/", ""))
 
     def rows(self, query: str, given: Mapping[str, Any]) -> list[Any]:
         with self.steady:
@@ -85,18 +108,34 @@ class Index:
         if rows:
             self._database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
-    def _add(self, location: bytes, entry: Entry) -> None:
-        """A copy of a run, and a run that has no id, get one from where they are."""
+    def _is_free(self, id: str) -> bool:
+        return bool(ID.fullmatch(id)) and not self.rows("SELECT 1 FROM jobs WHERE id = :id", {"id": id})
+
+    def _address(self, location: bytes, entries: list[Entry]) -> Iterator[tuple[Entry, str]]:
+        """Each entry with an alias, which comes from its name too. That is the id of a copy, and of a run that has no
+        id of its own. It still finds the copy when the original is gone."""
+        changed: dict[str, str] = {}
+        for entry in entries:  # a parent is before its children
+            job = entry.job
+            own = job.id
+            alias = short_id(job.namespace, job.name, entry.summary_name, own)
+            if not self._is_free(own):
+                job.id = alias if self._is_free(alias) else short_id(location, alias)
+                changed.setdefault(own, job.id)
+            if job.repeats_of and job.repeats_of in changed:
+                job.repeats_of = changed[job.repeats_of]
+            elif job.repeats_of and job.parent in changed:
+                job.repeats_of = short_id(changed[job.parent], job.repeats_of)
+            job.parent = changed.get(job.parent, job.parent) if job.parent else ""
+            yield entry, alias
+
+    def _add(self, location: bytes, entry: Entry, alias: str) -> None:
         job = entry.job
-        if not re.fullmatch("[0-9a-f]{12}", job.id) or self.rows("SELECT 1 FROM jobs WHERE id = :id", {"id": job.id}):
-            job.id = short_id(location, entry.summary_name, job.name, job.id)
+        job.state = state_of(job)
         [(number,)] = self.rows("SELECT coalesce(max(number), 0) + 1 FROM jobs", {})
-        text = " ".join([job.id, job.namespace, job.name, job.model, job.endpoint, job.load]).casefold()
-        outcome = outcome_of(entry.summary) if job.imported and entry.summary else job.outcome
-        too_many_errors = any(check.status == "fail" for check in outcome.checks) if outcome else False
-        words = (getattr(job, key) for key in WORDS)
-        figures = map(job.figures.get, KEY_FIGURES)
-        self._insert("jobs", [(number, location, *words, job.started.timestamp(), text, too_many_errors, *figures)])
+        fields = (getattr(job, key) for key in FIELDS)
+        derived = (derive(job) for derive in DERIVED.values())
+        self._insert("jobs", [(number, location, alias, *fields, *derived, *map(job.figures.get, KEY_FIGURES))])
         paths = (each and os.fsencode(each) for each in (entry.folder, entry.summary_name, entry.live))
         self._insert("details", [(number, msgspec.json.encode(job), *paths, msgspec.json.encode(entry.settings))])
         measured = [
@@ -114,6 +153,7 @@ class Index:
         location = {"location": os.fsencode(name)}
         numbers = "SELECT number FROM jobs WHERE location = :location"
         if self._stamps.pop(name, self) is not self:
+            self.rows("REPLACE INTO lost SELECT id, namespace, location FROM jobs WHERE location = :location", location)
             metrics = ", ".join(map(str, METRIC_NUMBERS.values()))
             self.rows(f"DELETE FROM figures WHERE metric IN ({metrics}) AND number IN ({numbers})", location)
             self.rows(f"DELETE FROM details WHERE number IN ({numbers})", location)
@@ -129,15 +169,18 @@ class Index:
 
     def _keep(self, location: Location, found: list[Found]) -> None:
         key = os.fsencode(location.name)
-        about = (location.namespace, printable(location.name) or ".")
+        name = printable(location.name)
+        for entry, alias in self._address(key, [each for each in found if isinstance(each, Entry)]):
+            self._add(key, entry, alias)
+        others: list[tuple[str, str | None, bytes | None, bytes | None]] = []
         for each in found:
-            if isinstance(each, Entry):
-                self._add(key, each)
+            if isinstance(each, Damage):
+                others.append((name or ".", self.without_root(each.message)[:1000], None, None))
             elif isinstance(each, KernelProfile):
-                name = "/".join(filter(None, [printable(location.name), each.below]))
-                self._insert("others", [(key, location.namespace, name, None, os.fsencode(each.path))])
-            else:
-                self._insert("others", [(key, *about, self.without_root(each.message)[:1000], None)])
+                others.append(("/".join(filter(None, [name, each.below])), None, os.fsencode(each.path), None))
+            elif isinstance(each, SavedModel):
+                others.append((self.without_root(str(each.path)), None, None, os.fsencode(each.path)))
+        self._insert("others", [(key, location.namespace, *each) for each in others])
         self._stamps[location.name] = location.stamp
 
     def _scan(self, anew: bool) -> None:
@@ -146,6 +189,7 @@ class Index:
         locations = {location.name: location for location in self._locations()}
         walked_s = monotonic() - began
         changed = [each for each in locations.values() if anew or self._stamps.get(each.name, self) != each.stamp]
+        changed.sort(key=lambda location: location.age())
         stale = [*(self._stamps.keys() - locations.keys()), *(each.name for each in changed)]
         batches = [changed[start : start + 100] for start in range(0, len(changed), 100)]
         for batch in batches or [[]]:
@@ -155,6 +199,7 @@ class Index:
                     self._drop(stale.pop())
                 for location, found in read:
                     self._keep(location, found)
+        self.rows("DELETE FROM lost WHERE location NOT IN (SELECT location FROM others WHERE damage NOT NULL)", {})
         self._scanned_at = monotonic()
         self._scan_s = walked_s
 
@@ -176,8 +221,8 @@ class Index:
         [(job, folder, summary_name, live, settings)] = self.rows(details, {"number": number})
         entry = Entry(msgspec.json.decode(job, type=Job), _path(folder), os.fsdecode(summary_name), _path(live))
         entry.settings = msgspec.json.decode(settings)
-        if entry.job.phase in ACTIVE and entry.now:
-            entry.job = as_of_now(entry.job, entry.now)
+        if entry.job.phase in ACTIVE:
+            entry.job = as_of_now(entry)
         return entry
 
     def entries(self, chosen: str, given: Mapping[str, Any]) -> list[Entry]:
@@ -189,9 +234,25 @@ class Index:
         return [entry.job for entry in self.entries(chosen, given)]
 
     def find(self, id: str, scope: str) -> Entry | None:
-        found = self.entries(f"SELECT number FROM jobs WHERE id = :id AND {VISIBLE}", {"id": id, "scope": scope})
+        chosen = f"SELECT number FROM jobs WHERE (id = :id OR alias = :id) AND {VISIBLE} ORDER BY id != :id LIMIT 1"
+        found = self.entries(chosen, {"id": id, "scope": scope})
         return found[0] if found else None
 
+    def damage_to(self, id: str, scope: str) -> list[str]:
+        """Why a job that was here can no longer be read."""
+        location = f"SELECT location FROM lost WHERE id = :id AND {VISIBLE}"
+        damaged = f"SELECT damage FROM others WHERE damage NOT NULL AND location IN ({location})"
+        return [message for (message,) in self.rows(damaged, {"id": id, "scope": scope})]
+
     def children(self, job: Job) -> list[Entry]:
-        chosen = "SELECT number FROM jobs WHERE parent = :id AND namespace = :namespace ORDER BY started"
+        """The runs of a sweep or a search, or the searches of a tuning."""
+        own = "parent = :id AND parent != '' AND namespace = :namespace"
+        chosen = f"SELECT number FROM jobs WHERE {own} ORDER BY started"
         return self.entries(chosen, {"id": job.id, "namespace": job.namespace})
+
+    def saved_models(self, scope: str) -> dict[str, Path]:
+        """The files of `prony fit`, by their paths within the served folder."""
+        rows = self.rows(
+            f"SELECT name, server_model FROM others WHERE server_model NOT NULL AND {VISIBLE}", {"scope": scope}
+        )
+        return {name: Path(os.fsdecode(path)) for name, path in sorted(rows, key=lambda row: natural_key(row[0]))}

@@ -1,8 +1,8 @@
-"""A job as lists show it: a run, a sweep or a search, stored or in progress."""
+"""A job as lists show it: a run, a sweep, a search or a tuning, stored or in progress."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,11 +15,16 @@ from prony_analysis.runs import Run, Summary
 from prony_analysis.servers import settings_in_words
 from prony_analysis.settings import load_words, settings_of
 from prony_analysis.targets import Metric
+from prony_analysis.times import started_at
+from prony_analysis.tuning import SERVER_LOG, TUNING_FILE
 from prony_analysis.workloads import workload_label, workload_of
+from prony_common.baselines import BaselineComparison
 from prony_common.live import Live, Phase, read_live
-from prony_common.outcomes import Outcome, OutcomeStatus, outline
+from prony_common.outcomes import Outcome, OutcomeStatus, has_too_many_errors, outline
 
-Kind = Literal["run", "sweep", "search"]
+Kind = Literal["run", "sweep", "search", "tuning"]
+State = Literal["Pending", "Running", "Silent", "Completed", "Missed", "Failed", "Cancelled", "Imported"]
+SILENT_AFTER = timedelta(seconds=15)
 PHASES: dict[OutcomeStatus, Phase] = {
     "passed": "Completed",
     "missed": "Completed",
@@ -40,9 +45,17 @@ KEY_FIGURES = {
 
 
 class Job(Struct, kw_only=True):
-    """`parent` is the id of a run's sweep. Runs with the same `workload_id` can be ranked together, and `workload`
-    describes it. While a job is active, it has no `outcome`, and its figures are those of the phase so far.
-    Nor has one that is `imported` from another tool's result."""
+    """`parent` is the id of a run's sweep or search, or of a search's tuning. Runs with the same `workload_id` can be
+    ranked together, and `workload` describes it. While a job is active, it has no `outcome`, and its figures are those
+    of the phase so far. Nor has one that is `imported` from another tool's result.
+
+    `state` is the word to show. It is the `phase`, but for a job that `Missed` a target or had too many errors, one
+    that was `Imported`, and a running one that has been `Silent` for 15 s. `read_at` is when an active job last gave
+    a sign of life.
+
+    The repeats of one point share `repeats_of`. If a job is nothing but repeats, that is its id, and it has it too,
+    with the means as its figures. A job is `moved_aside` to `earlier/` when a later one takes its folder.
+    """
 
     id: str
     kind: Kind
@@ -64,6 +77,15 @@ class Job(Struct, kw_only=True):
     runs: int = 0
     figures: dict[str, float] = {}
     imported: bool = False
+    state: State | None = None
+    read_at: datetime | None = None
+    failed_share: float | None = None
+    too_many_errors: bool = False
+    repeats_of: str = ""
+    moved_aside: bool = False
+    schedule: str = ""
+    pinned: bool = False
+    comparison: BaselineComparison | None = None
 
 
 @dataclass
@@ -83,19 +105,26 @@ class Entry:
 
 
 def _started(run: Run) -> datetime:
-    """A summary's times have no zone. An imported file that has no date goes by when it was saved."""
-    moment = run.summary.get("start_time") or (run.source and run.source.saved)
-    with suppress(ValueError, OverflowError, OSError):
-        return datetime.fromisoformat(str(moment)).astimezone(UTC)
-    return datetime.fromtimestamp((run.folder / run.names.summary).stat().st_mtime, UTC)
+    return started_at(run) or datetime.fromtimestamp((run.folder / run.names.summary).stat().st_mtime, UTC)
 
 
 def with_outcome(job: Job, outcome: Outcome) -> Job:
     """A run that missed a target has still completed."""
+    job = replace(job, failed_share=outcome.failed_share, too_many_errors=has_too_many_errors(outcome))
     if isinstance(outcome, Unjudged):
         return replace(job, outcome=None, phase="Completed", error="", imported=True)
     short = outline(outcome)
     return replace(job, outcome=short, phase=PHASES[outcome.status], error=short.reason)
+
+
+def state_of(job: Job) -> State:
+    if job.imported:
+        return "Imported"
+    if job.phase == "Completed" and job.outcome and job.outcome.status == "missed":
+        return "Missed"
+    if job.phase == "Running" and job.read_at and datetime.now(UTC) - job.read_at > SILENT_AFTER:
+        return "Silent"
+    return job.phase
 
 
 def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -> Entry:
@@ -126,7 +155,7 @@ def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -
     return Entry(with_outcome(job, outcome_of(run.summary)), run.folder, run.names.summary, None, run.summary, settings)
 
 
-def as_of_now(job: Job, live: Live) -> Job:
+def _with_progress(job: Job, live: Live) -> Job:
     now = live.history[-1] if live.history and live.phase == "Running" else None
     figures = {key: getattr(now, "succeeded" if key == "requests" else key, None) for key in KEY_FIGURES}
     return replace(
@@ -137,3 +166,22 @@ def as_of_now(job: Job, live: Live) -> Job:
         error=live.error or job.error,
         figures={key: value for key, value in figures.items() if value is not None},
     )
+
+
+def _last_sign_of_life(entry: Entry) -> datetime | None:
+    """Between its searches, a tuning has no live file. It writes its own, and its server writes a log."""
+    paths = [entry.live] if entry.live else []
+    if entry.job.kind == "tuning" and entry.folder and not entry.now:
+        paths += [entry.folder / TUNING_FILE, *entry.folder.glob(f"*/{SERVER_LOG}")]
+    times = []
+    for path in paths:
+        with suppress(OSError):
+            times.append(path.stat().st_mtime)
+    return datetime.fromtimestamp(max(times), UTC) if times else None
+
+
+def as_of_now(entry: Entry) -> Job:
+    """An active job, with what it has reported since the folders were last looked at."""
+    job = _with_progress(entry.job, entry.now) if entry.now else entry.job
+    job = replace(job, read_at=_last_sign_of_life(entry))
+    return replace(job, state=state_of(job))

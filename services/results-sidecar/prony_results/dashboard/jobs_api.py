@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
@@ -24,8 +25,11 @@ POLICY_VIOLATION = 1008
 
 
 class Update(msgspec.Struct):
+    """`read_at` is when the job last gave a sign of life. It is null once the job has ended."""
+
     job: Job
     live: Live | None
+    read_at: datetime | None = None
 
 
 def add_job_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explanation]) -> None:
@@ -91,7 +95,7 @@ def add_job_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explana
     def update_of(id: str, scope: str) -> Update:
         index.freshen()
         entry = entry_of(id, scope)
-        return Update(entry.job, entry.now)
+        return Update(entry.job, entry.now, entry.job.read_at)
 
     @route.app.websocket(API + "/jobs/{id}/live")
     async def live(socket: WebSocket, id: str) -> None:

@@ -30,9 +30,11 @@ class Shelf:
         return scope
 
     def entry_of(self, id: str, scope: str) -> Entry:
-        if not (entry := self.index.find(id, scope)):
-            raise HTTPException(404, "There is no such job. It may have been removed.")
-        return entry
+        if entry := self.index.find(id, scope):
+            return entry
+        if damage := self.index.damage_to(id, scope):
+            raise HTTPException(409, f"This job can no longer be read. {damage[0]}")
+        raise HTTPException(404, "There is no such job. It may have been removed.")
 
     @contextmanager
     def reading(self, *whole: Entry) -> Iterator[None]:
