@@ -31,6 +31,7 @@ from prony_common.plan import Phase
 from prony_common.web import listen, serve_http
 from prony_kube import names
 from prony_kube.api import Api
+from prony_kube.baselines import find_baseline
 from prony_kube.controller import Listing, Report
 from prony_kube.resources import Baseline, Resource, Upload
 from prony_kube.store import InventoryOrder, Manifest, Retention, Store
@@ -220,11 +221,14 @@ async def test_an_import_is_a_last_pass_only_if_it_passed(tmp_path):
         (store_run(tmp_path / "newer") / HISTORY_FILE).write_text("[]")
         _, text = await ask("imports/a/newer", "admin", "PUT", data=packed(tmp_path / "newer"))
         assert json.loads(text)["outcome"] == ""
-    assert [name for name in folders if store.baseline(gated, Baseline(name))] == ["passed", "passed-sweep"]
+    assert [name for name in folders if find_baseline(store, gated, Baseline(name))] == ["passed", "passed-sweep"]
     [older] = store.runs("a", "passed")
     older.report = Report(exit_status=0)  # as an earlier release stored it
     store.pin(older, True)
-    assert [bool(store.baseline(gated, Baseline("passed", run))) for run in ("last-pass", "pinned")] == [False, True]
+    assert [bool(find_baseline(store, gated, Baseline("passed", run))) for run in ("last-pass", "pinned")] == [
+        False,
+        True,
+    ]
 
 
 async def test_a_schedules_name_shows_its_runs_and_deletes_none(tmp_path):

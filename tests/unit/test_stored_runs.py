@@ -16,6 +16,7 @@ from prony._commands.kube.stored_runs import runs_meant
 from prony_analysis.baselines import compare_with_baseline
 from prony_common.baselines import BaselineComparison
 from prony_common.events import Ledger
+from prony_kube.baselines import find_baseline
 from prony_kube.controller import Report
 from prony_kube.resources import Baseline, Resource, Spec
 from prony_kube.store import Manifest, Quotas, Retention, Store, StoredRun
@@ -93,7 +94,10 @@ def test_a_schedules_last_pass_is_its_baseline_and_does_not_expire(tmp_path):
     keep(store, 6, "night")
     keep(store, 7, "night", kind="Imported")
     resource = benchmark("night-5", **{"prony.dev/schedule": "night"})
-    assert (store.baseline(resource, Baseline()).epoch, store.baseline(resource, Baseline(run="pinned"))) == (2, None)
+    assert (
+        find_baseline(store, resource, Baseline()).epoch,
+        find_baseline(store, resource, Baseline(run="pinned")),
+    ) == (2, None)
     apply_retention(store, Retention(days=30, runs=10), NOW)
     assert epochs(store) == [7, 6, 5, 2]
 
@@ -104,7 +108,7 @@ def test_the_last_pass_that_retention_keeps_is_the_one_that_is_found(tmp_path):
     keep(store, 1, "night-1", 99, series="night", **COMPARED)
     keep(store, 2, "copy", 99, series="night", **COMPARED)
     apply_retention(store, Retention(days=30, runs=10), NOW)
-    assert store.baseline(benchmark("night-2", **{"prony.dev/schedule": "night"}), Baseline()).name == "copy"
+    assert find_baseline(store, benchmark("night-2", **{"prony.dev/schedule": "night"}), Baseline()).name == "copy"
 
 
 def test_a_name_means_its_own_runs_before_a_schedules(tmp_path):
@@ -262,6 +266,54 @@ async def test_on_a_new_volume_a_baseline_is_not_missing_until_the_bucket_has_be
     store.remove(passed)
     bucket_of(store, Away()).synchronize()  # a restart forgets nothing
     assert (await gate_of(store)).result == "first"
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "said"),
+    [
+        ("manifest.json", b"{", "manifest.json is damaged"),
+        ("files/summary.json", b"9", "copy of summary.json is damaged"),
+        ("files/summary.json", None, "lacks its summary.json"),
+    ],
+)
+@pytest.mark.parametrize("older", [False, True])
+async def test_a_baseline_that_is_damaged_in_the_bucket_is_unknown_until_it_is_mended(
+    tmp_path, path, content, said, older
+):
+    old, objects = Store(tmp_path / "old"), MemoryStore()
+    if older:
+        keep(old, 1)
+    passed = keep(old, 2)
+    bucket_of(old, objects).synchronize()
+    key = f"{passed.place}/{path}"
+    whole = bytes(objects.get(key).bytes())
+    objects.put(key, content) if content else objects.delete(key)
+    (tmp_path / "new").mkdir()
+    store = Store(tmp_path / "new", has_bucket=True)
+    bucket = bucket_of(store, objects)
+    bucket.synchronize()
+    comparison = await gate_of(store)
+    assert (comparison.result, said in comparison.answer, passed.place in comparison.answer) == ("unknown", True, True)
+    provider = Provider(None, Settings(namespace="p", name="prony", image="i"), "", store, None)
+    assert said in provider._refusal(benchmark("two"), Spec({}, baseline=Baseline("one"))).message
+    assert find_baseline(store, benchmark("another"), Baseline()) is None
+
+    objects.put(key, whole)
+    bucket._checked_at = 0
+    bucket.synchronize()
+    assert (await gate_of(store)).run == passed.run
+
+
+async def test_a_damaged_run_matters_only_if_it_may_be_the_baseline(tmp_path):
+    store = Store(tmp_path)
+    for epoch, name in ((1, "one"), (3, "night-3"), (4, "one-2")):
+        (store.folder(keep(store, epoch, name)) / "manifest.json").write_text("{")
+    assert (await gate_of(store)).result == "unknown"
+    scheduled = benchmark("night-4", **{"prony.dev/schedule": "night"})
+    assert find_baseline(store, scheduled, Baseline()).place == "a/night-3/3-000000000003"
+    assert find_baseline(store, scheduled, Baseline(run="000000000009")) is None
+    newer = keep(store, 2)
+    assert (await gate_of(store)).run == newer.run
 
 
 def test_a_run_that_has_lost_a_file_is_reported_and_holds_up_no_other(tmp_path):

@@ -26,7 +26,7 @@ from prony_common.events import Ledger, Verdict
 from prony_common.files import pretty_json, write_atomically
 from prony_common.outcomes import Outcome
 from prony_kube.controller import File, Report
-from prony_kube.resources import Baseline, Figures, Resource
+from prony_kube.resources import Figures, Resource
 
 STORE_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -37,6 +37,7 @@ EXPECTED_UPLOADS = "uploads.json"
 LOGS = "log"
 BUCKET_STATE = "bucket.json"
 IMPORTED = "Imported"
+UNREADABLE_MANIFEST = f"Its {MANIFEST} is damaged, or is from a newer Prony."
 LEAST_FREE_BYTES = 32 << 20
 NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -81,16 +82,25 @@ class InventoryOrder(Struct):
     gate: Gate | None = None
 
 
+class UnreadableRun(Struct):
+    """A stored run that cannot be used. `manifest` is there if only the run's files are damaged."""
+
+    place: str
+    reason: str
+    manifest: "Manifest | None" = None
+
+
 class BucketState(Struct):
     """`waiting` counts the results that the bucket does not have yet. Of those, the `damaged` cannot be copied.
 
-    Once it `was_read`, this volume has every run that the bucket had.
+    Once it `was_read`, this volume has every run that the bucket had, but for the `unreadable`.
     """
 
     waiting: int = 0
     trouble: str = ""
     damaged: int = 0
     was_read: bool = False
+    unreadable: list[UnreadableRun] = []
 
 
 def lineage_of(kind: str, name: str, schedule: str) -> tuple[str, str]:
@@ -269,16 +279,18 @@ class Store:
         """The runs of a benchmark's or a schedule's name, the newest first."""
         return [each for each in self.of_namespace(namespace) if each.goes_by(name)]
 
-    def baseline(self, resource: Resource, wanted: Baseline) -> Manifest | None:
-        own = lineage_of(resource.kind, resource.metadata.name, resource.schedule)
-
-        def fits(each: Manifest) -> bool:
-            if wanted.run != "last-pass":
-                return each.pinned if wanted.run == "pinned" else wanted.run in (each.run, str(each.epoch))
-            is_named = wanted.name not in (None, resource.series)
-            return each.has_passed and (each.kind in (resource.kind, IMPORTED) if is_named else each.lineage == own)
-
-        return next(filter(fits, self.series(resource.metadata.namespace, wanted.name or resource.series)), None)
+    def contents(self, namespace: str) -> tuple[list[Manifest], list[UnreadableRun]]:
+        """Its runs, the newest first, and those on this volume or in the bucket that cannot be read."""
+        names = _folders(self._results / namespace) if NAME.fullmatch(namespace) else []
+        read = {folder: read_manifest(folder) for name in names for folder in _folders(name)}
+        unreadable = [
+            UnreadableRun("/".join(folder.parts[-3:]), UNREADABLE_MANIFEST)
+            for folder, manifest in read.items()
+            if not manifest and (folder / MANIFEST).exists()
+        ]
+        if state := self.bucket_state():
+            unreadable += [each for each in state.unreadable if each.place.startswith(f"{namespace}/")]
+        return _newest_first(read.values()), unreadable
 
     def trouble(self) -> str:
         """Why no further results should be expected to fit."""

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -26,9 +26,11 @@ from prony_kube.store import (
     MANIFEST,
     NAME,
     STORE_FORMAT,
+    UNREADABLE_MANIFEST,
     BucketState,
     Manifest,
     Store,
+    UnreadableRun,
     last_passes,
     read_manifest,
 )
@@ -169,31 +171,49 @@ class Bucket:
             self._objects.delete(path)
         tombstone.unlink()
 
-    def _restore(self, place: str) -> None:
-        data = bytes(self._objects.get(f"{place}/{MANIFEST}").bytes())
-        manifest = msgspec.json.decode(data, type=Manifest)
+    def _restore(self, place: str) -> UnreadableRun | None:
+        try:
+            data = bytes(self._objects.get(f"{place}/{MANIFEST}").bytes())
+            manifest = msgspec.json.decode(data, type=Manifest)
+        except FileNotFoundError as error:
+            if "NoSuchBucket" in str(error):
+                raise
+            return None  # it has been deleted there
+        except msgspec.DecodeError:
+            return UnreadableRun(place, UNREADABLE_MANIFEST)
         if manifest.place != place or manifest.format_version > STORE_FORMAT:
-            return
+            return UnreadableRun(place, UNREADABLE_MANIFEST)
         for file in (file for file in manifest.files if not file.path.endswith(BULKY)):
-            self._download(manifest, file)
+            try:
+                self._download(manifest, file)
+            except BucketError as error:
+                return UnreadableRun(place, error.cause, manifest)
+            except FileNotFoundError:
+                return UnreadableRun(place, f"The bucket lacks its {file.path}.", manifest)
         folder = self._store.folder(manifest)
         (folder / FILES).mkdir(parents=True, exist_ok=True)
         (folder / COPIED).touch()
         write_atomically(folder / MANIFEST, data)
         write_atomically(folder / COPIED, _stamp(folder))
+        return None
 
-    def _restore_all(self) -> None:
+    def _restore_each(self, places: Iterable[str]) -> list[UnreadableRun]:
+        return [found for place in places if not self._tombstone(place).exists() and (found := self._restore(place))]
+
+    def _restore_all(self) -> list[UnreadableRun]:
         """A new volume gets every run back, but for its bulky files."""
         present = {"/".join(folder.parts[-3:]) for folder in self._store.all_results() if (folder / MANIFEST).exists()}
+        places = []
         for page in self._objects.list():
             for *parts, name in (each["path"].split("/") for each in page):
                 place = "/".join(parts)
                 is_manifest = name == MANIFEST and len(parts) == 3 and all(map(NAME.fullmatch, parts))
-                if is_manifest and place not in present and not self._tombstone(place).exists():
-                    try:
-                        self._restore(place)
-                    except (msgspec.DecodeError, BucketError, FileNotFoundError) as error:
-                        structlog.get_logger().warning("a run in the bucket is damaged", place=place, error=str(error))
+                if is_manifest and place not in present:
+                    places.append(place)
+        unreadable = self._restore_each(places)
+        for each in unreadable:
+            structlog.get_logger().warning("a run in the bucket is damaged", place=each.place, error=each.reason)
+        return unreadable
 
     def _note(self, state: BucketState) -> None:
         if state != self._store.bucket_state():
@@ -202,20 +222,21 @@ class Bucket:
 
     def synchronize(self) -> None:
         waiting = [each for each in self._store.all_results() if (each / MANIFEST).exists() and not _is_copied(each)]
-        before = self._store.bucket_state()
-        state = BucketState(len(waiting), was_read=bool(before and before.was_read))
+        before = self._store.bucket_state() or BucketState()
+        state = BucketState(len(waiting), was_read=before.was_read, unreadable=before.unreadable)
         try:
             with self._using():
                 for tombstone in self._deleted.glob("*"):
                     self._delete(tombstone)
                 if not self._has_read_the_bucket:
-                    self._restore_all()
+                    state.unreadable = self._restore_all()
                     self._has_read_the_bucket = True
                 if not state.was_read:  # benchmarks wait for this, and the uploads may take long
                     state.was_read = True
                     self._note(state)
                 if time.time() - self._checked_at > CHECK_S:
                     next(iter(self._objects.list("none")), None)
+                    state.unreadable = self._restore_each(each.place for each in state.unreadable)
                     self._checked_at = time.time()
                 for folder in waiting:
                     manifest = read_manifest(folder)

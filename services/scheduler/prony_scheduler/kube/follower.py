@@ -20,10 +20,22 @@ from prony_common.events import RunProgress
 from prony_common.outcomes import outline
 from prony_common.service import race
 from prony_kube.api import NETWORK_ERRORS
+from prony_kube.baselines import find_baseline, unreadable_baseline
 from prony_kube.controller import Brief, File, Listing, Report
 from prony_kube.names import CONTROLLER_PORT, TOKEN_HEADER
 from prony_kube.resources import Resource, Spec
-from prony_kube.store import DRAFT, FILES, LOGS, UPLOADED, Gate, Inventory, InventoryOrder, Manifest, Store
+from prony_kube.store import (
+    DRAFT,
+    FILES,
+    LOGS,
+    UPLOADED,
+    Gate,
+    Inventory,
+    InventoryOrder,
+    Manifest,
+    Store,
+    UnreadableRun,
+)
 from prony_kube.transfer import CHUNK, Damaged, receive
 from prony_scheduler.kube.stored import may_be_first, missing_baseline
 from prony_scheduler.kube.turn import Follow, Heard
@@ -239,7 +251,9 @@ class Follower:
         store = self._archive.store
         name = wanted.name or self._resource.series
         why_unread = await self._await_bucket()
-        baseline = await asyncio.to_thread(store.baseline, self._resource, wanted)
+        baseline = await asyncio.to_thread(find_baseline, store, self._resource, wanted)
+        if isinstance(baseline, UnreadableRun):
+            return BaselineComparison("unknown", unreadable_baseline(baseline), name)
         if not baseline and why_unread:
             cause = "The baseline may be in the bucket, whose runs have not been brought to this volume yet."
             return BaselineComparison("unknown", f"{cause} {why_unread}", name)

@@ -10,9 +10,10 @@ from prony_common.observe import passed_on_settings, span, trace_headers
 from prony_common.service import SCHEDULER
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless
+from prony_kube.baselines import find_baseline, unreadable_baseline
 from prony_kube.names import Json, derived_token
 from prony_kube.resources import Resource, Spec
-from prony_kube.store import EXPECTED_UPLOADS, Store
+from prony_kube.store import EXPECTED_UPLOADS, Store, UnreadableRun
 from prony_scheduler.kube.admission import Reason
 from prony_scheduler.kube.render import Renderer
 from prony_scheduler.kube.settings import Settings
@@ -67,9 +68,12 @@ class Provider:
         if trouble := store.over_quota(resource.metadata.namespace, self._settings.quotas):
             return Reason("ResultsQuotaFull", trouble)
         wanted = spec.compared_with
-        if not wanted or may_be_first(resource, wanted) or store.unread_bucket() or store.baseline(resource, wanted):
+        if not wanted or may_be_first(resource, wanted) or store.unread_bucket():
             return None
-        return Reason("BaselineMissing", missing_baseline(resource, wanted))
+        baseline = find_baseline(store, resource, wanted)
+        if isinstance(baseline, UnreadableRun):
+            return Reason("BaselineMissing", unreadable_baseline(baseline))
+        return None if baseline else Reason("BaselineMissing", missing_baseline(resource, wanted))
 
     async def receive(self, resource: Resource, spec: Spec) -> Reason | None:
         """Returns why it cannot be run. Otherwise it can be sent its uploads while it waits."""
