@@ -5,7 +5,7 @@
 - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
-- {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps, workloadprofiles], verbs: [list]}
+- {apiGroups: [prony.dev], resources: [benchmarkjobs, benchmarksweeps, benchmarkschedules, workloadprofiles], verbs: [list]}
 {{- if .Values.diagnosis.readLogs }}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- end }}
