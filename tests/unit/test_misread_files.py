@@ -54,6 +54,7 @@ FILES = [
     ("own.jsonl", trace([0, 900], input_length=9, count=5), [(0, 9, None), (0.9, 9, None)], "not used: count"),
     ("tools.jsonl", lines({"input_tokens": 9, "calls": ["f"]}), prompts(9), "not used: calls"),
     ("ms.jsonl", trace(range(0, 100, 20)), [(n / 50, 9, None) for n in range(5)], "If they are seconds"),
+    ("sparse.jsonl", trace([0, 917, 3541]), [(at, 9, None) for at in (0, 0.917, 3.541)], "If they are seconds"),
     ("pause.jsonl", lines({"text": "a", "delay": 3}), prompts("a"), "delays are under 0.1 s"),
     ("document.jsonl", lines({"prompt": "Sum up", "document": "a b"}), prompts("Sum up\n\na b"), "as more text"),
     ("within.jsonl", lines({"prompt": "Sum up a b", "context": "a b"}), prompts("Sum up a b"), "not used: context"),
@@ -148,8 +149,21 @@ def test_a_file_becomes_these_requests(tmp_path, name, data, requests, said):
         trace(arrivals(900, 3600), **BLOCKS),
         trace([0, 30, 60], input_tokens=9),
         lines({"text": "a", "delay": 1.5}),
+        trace([0, 1, 2]),
+        trace([0, 1, 2, 5, 9]),
+        trace([0, 1, 2, 5, 9], **BLOCKS),
+        trace([0, 0, 0, 4], text="a"),
+        trace([3600, 3605, 3612, 3650]),
+        trace([0, 7, 19, 45, 123, 290]),
+        trace([0, 0.5, 61.25, 200], **BLOCKS),
+        trace(arrivals(60, 600), **BLOCKS),
+        trace([0, 30, 60, 90]),
+        trace(range(0, 3600, 60)),
+        trace([0, 250_000_000, 900_000_000]),
+        lines(*({"session_id": 1, "text": "a", "delay": delay} for delay in (0, 2, 5))),
+        lines(*({"session_id": 1, "input_length": 9, "delay": delay} for delay in (None, 30, 60))),
     ],
-    ids=range(9),
+    ids=range(22),
 )
 def test_times_that_are_hardly_ms_need_their_unit_or_the_format(tmp_path, data):
     with pytest.raises(UsageError) as raised:
@@ -240,8 +254,20 @@ def test_a_data_sets_name_for_the_user_is_not_sent(tmp_path):
         trace(arrivals(6000, 30_000), **BLOCKS),
         trace(range(500), **BLOCKS),
         trace([n // 9 * 2999 for n in range(900)], **BLOCKS),
+        *(trace(range(0, 3 * step, step)) for step in (10, 25, 50, 100, 150, 300, 1000, 60_000)),
+        trace([0, 150, 155], **BLOCKS),
+        trace([0, 105, 274]),
+        trace([0, 1000, 86_400_000]),
+        trace([0, 0, 0]),
+        lines(*({"text": "a", "delay": delay} for delay in (10, 50, 20))),
+        lines(*({"text": "a", "delay": 900 if n == 0 else 2.5} for n in range(9000))),
     ],
-    ids=range(6),
+    ids=range(20),
 )
 def test_usual_traces_in_ms_need_no_flag(tmp_path, data):
     assert "times are in ms" in read(tmp_path, "a.jsonl", data)[1]
+
+
+def test_a_named_format_keeps_its_ms_with_a_note(tmp_path):
+    assert "If they are seconds" in read(tmp_path, "a.jsonl", trace([0, 1, 2, 5, 9]), format="mooncake")[1]
+    assert "If they are" not in read(tmp_path, "a.jsonl", trace([0, 100, 200]), format="mooncake")[1]

@@ -181,7 +181,9 @@ class Columns:
 
     def _gaps_as_times(self, block: Block) -> None:
         pauses = replace(block, columns={"delay": block.columns.pop("gap")}, origins={"delay": block.origins["gap"]})
-        elapsed = self._elapsed_ns + times.delays(pauses, self._source.time_unit, Account()).clip(0).cumsum()
+        gaps = times.Delays(self._source.time_unit, Account())
+        elapsed = self._elapsed_ns + gaps.read(pauses).clip(0).cumsum()
+        gaps.finish()
         self._elapsed_ns = int(elapsed[-1])
         block.columns["timestamp"] = [f"{each} ns" for each in elapsed.tolist()]
 

@@ -76,6 +76,7 @@ class Packer:
         self._account = self.facts.account
         self._columns = Columns(source, self._account)
         self._times = times.Times(source.time_unit, self._account)
+        self._delays = times.Delays(source.time_unit, self._account)
         self._contents = ContentWriter(source, output, count_tokens, self.facts)
         self._rows = bytearray()
         self._sessions = bytearray()
@@ -158,11 +159,7 @@ class Packer:
     def _new_rows(self, block: Block, is_stated: bool) -> np.ndarray:
         rows = np.zeros(len(block), ROW)
         rows["at"] = NO_TIME
-        rows["delay"] = (
-            times.delays(block, self._source.time_unit, self._account, is_stated)
-            if "delay" in block.columns
-            else NO_TIME
-        )
+        rows["delay"] = self._delays.read(block, is_stated) if "delay" in block.columns else NO_TIME
         rows["input_tokens"] = values.counts(block, "input_length")
         rows["output_tokens"] = values.counts(block, "output_length")
         return rows
@@ -273,6 +270,7 @@ class Packer:
         block_size = self._source.block_size or form.block_size
         rows = np.frombuffer(self._rows, ROW)
         rows["at"] = self._times.finish()
+        self._delays.finish()
         timed = bool((rows["at"] != NO_TIME).any())
         if timed:
             self._describe_times(rows["at"][rows["at"] != NO_TIME])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from prony_common.errors import UsageError
 from prony_common.plan import SECOND
-from prony_workload.datasets import dates, values
+from prony_workload.datasets import dates, doubts, values
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.dates import DAY, HOUR, LEAP_YEAR, LIKE_A_DATE, MINUTE
 from prony_workload.datasets.names import plain_name, unit_in, unit_named
@@ -21,8 +21,6 @@ from prony_workload.datasets.values import NANOSECONDS_IN, Integers
 
 SIZES = NANOSECONDS_IN | {"min": MINUTE, "h": HOUR}
 UNIX_SECONDS = (1.2e9, 2.5e9)  # the years 2008 to 2049
-SUSTAINED_ROWS = 5  # fewer are a burst, and no rate
-LONG_TRACE_ROWS = 100
 WITH_A_UNIT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([^\W\d_]+)\s*")
 FORMS = {0: "dates", HOUR: "minutes and seconds", DAY: "times of day", LEAP_YEAR: "dates without a year"}
 GIVE_THE_UNIT = "Pass --timestamp-unit s, ms, us, ns or d. To send the rows without times, pass --ignore-trace-delays."
@@ -63,45 +61,43 @@ def _whole(block: Block, name: str, nanoseconds: NDArray[np.float64]) -> Integer
     return np.where(np.isnan(nanoseconds), NO_TIME, np.nan_to_num(nanoseconds).round().astype(np.int64))
 
 
-def _look_like_seconds(numbers: Integers, has_blocks: bool) -> bool:
-    """For a format whose unit is ms. Tools that write block ids know that unit, so their traces need more evidence."""
-    steps = np.diff(np.sort(numbers)).astype(np.int64)
-    span = int(steps.sum())
-    gap = span / len(steps)
-    if has_blocks and (len(numbers) < LONG_TRACE_ROWS or not np.ptp(steps)):
-        return False
-    if not has_blocks and ((span < 1000 and gap < 10) or (span < 10_000 and gap < 1)):
-        return True  # as ms, a flash
-    if not (steps % 10).any():
-        return False  # a clock that counts seconds does not stop only at the tens
-    if gap < 100 and any(0 <= whole - span < 10 * gap for whole in (DAY // SECOND, 7 * DAY // SECOND)):
-        return True
-    if has_blocks:
-        return span < 10_000 and gap < 10
-    return gap < 1 or (span < 100_000 and gap < 10) or (span < 10_000 and gap < 20)
+class Delays:
+    """Reads a column of pauses, a block at a time."""
 
+    def __init__(self, given_unit: str | None, account: Account) -> None:
+        self._given_unit = given_unit
+        self._account = account
+        self._assumed_ms = bytearray()
+        self._unit_error: UsageError | None = None
 
-def delays(block: Block, given_unit: str | None, account: Account, is_stated: bool = False) -> Integers:
-    """`is_stated` says that the format, and so its unit, is beyond doubt."""
-    cells = block.columns["delay"]
-    if any(map(_has_a_unit, cells[:100])):
-        return _whole(block, "delay", _with_own_units(block, "delay"))
-    origin = block.origins.get("delay", "delay")
-    numbers = values.numbers(block, "delay", cells, whole=False)
-    values.refuse_points_for_thousands(block, "delay", numbers)
-    unit = unit_in(origin) or given_unit
-    are_small = not unit and not is_stated and bool((numbers > 0).any()) and not (numbers >= 100).any()
-    is_doubtful = are_small and bool((numbers % 1 > 0).any())  # few mean a pause of 2.5 ms
-    if not unit and (is_doubtful or not plain_name(origin).endswith("delay")):
-        raise block.error(
-            int(np.isnan(numbers).argmin()), f"{origin} is a number whose unit is not known", GIVE_THE_UNIT
-        )
-    if are_small:
-        account.remarks.append(
-            "In ms, the file's delays are under 0.1 s. If they are seconds, pass --timestamp-unit s."
-        )
-    account.time_unit = account.time_unit or f"in {unit or 'ms'}"
-    return _whole(block, "delay", numbers * SIZES[unit or "ms"])
+    def read(self, block: Block, is_stated: bool = False) -> Integers:
+        """`is_stated` says that the format, and so its unit, is beyond doubt."""
+        cells = block.columns["delay"]
+        if any(map(_has_a_unit, cells[:100])):
+            return _whole(block, "delay", _with_own_units(block, "delay"))
+        origin = block.origins.get("delay", "delay")
+        numbers = values.numbers(block, "delay", cells, whole=False)
+        values.refuse_points_for_thousands(block, "delay", numbers)
+        unit = unit_in(origin) or self._given_unit
+        if not unit:
+            row = int(np.isnan(numbers).argmin())
+            unknown = block.error(row, f"{origin} is a number whose unit is not known", GIVE_THE_UNIT)
+            if not plain_name(origin).endswith("delay"):
+                raise unknown
+            if not is_stated and (numbers > 0).any():
+                self._assumed_ms += numbers[numbers > 0].tobytes()
+                self._unit_error = self._unit_error or unknown
+        self._account.time_unit = self._account.time_unit or f"in {unit or 'ms'}"
+        return _whole(block, "delay", numbers * SIZES[unit or "ms"])
+
+    def finish(self) -> None:
+        pauses = np.frombuffer(self._assumed_ms, np.float64)
+        if not self._unit_error or pauses.max() >= doubts.INSTANT_MS:
+            return
+        if doubts.short_pauses_are_hardly_ms(pauses):
+            raise UsageError(f"{self._unit_error.cause} In ms, every pause would be under 0.1 s.", GIVE_THE_UNIT)
+        remark = "In ms, the file's delays are under 0.1 s. If they are seconds, pass --timestamp-unit s."
+        self._account.remarks.append(remark)
 
 
 class Times:
@@ -122,6 +118,7 @@ class Times:
         self._missing_error: UsageError | None = None
         self._date_order_error: UsageError | None = None
         self._unit_error: UsageError | None = None
+        self._assumes_ms = False
         self._is_aiperfs = False
         self._has_blocks = False
 
@@ -187,7 +184,8 @@ class Times:
             if not usual or not is_usual:
                 raise unknown
             unit = usual
-            if unit == "ms" and not is_stated:
+            self._assumes_ms = unit == "ms"
+            if self._assumes_ms and not is_stated:
                 self._unit_error = unknown
         self._account.time_unit = f"Unix time in {unit}" if unit == by_size else f"in {unit}"
         return unit
@@ -252,26 +250,22 @@ class Times:
             self._account.time_unit = FORMS[self._period or 0]
             times[given] = self._unwrapped(times[given], self._period or 0)
             self._check_dates(times[given])
-        elif self._unit_error and self._may_be_seconds(times[given]):
-            raise self._unit_error
+        elif self._assumes_ms:
+            self._check_ms(times[given])
         return times
 
-    def _may_be_seconds(self, times: Integers) -> bool:
-        """Whether, read as ms, they make a load that few would mean."""
-        span = np.ptp(times) / SIZES["ms"]
-        gap = span / max(1, len(times) - 1)
-        has_fractions = bool((times % SIZES["ms"]).any())
-        is_dense = gap < 1 or (span < 100_000 and gap < 20) or (span < 1000 and (has_fractions or gap < 100))
-        if span and is_dense and not self._has_blocks and (has_fractions or not self._is_aiperfs):
-            return True
-        if span and len(times) >= SUSTAINED_ROWS and _look_like_seconds(times // SIZES["ms"], self._has_blocks):
-            return True
-        if span and (is_dense or span < 1000) and not self._has_blocks:
-            remark = (
-                f"In ms, the file's times span only {span / 1000:g} s. If they are seconds, pass --timestamp-unit s."
+    def _check_ms(self, times: Integers) -> None:
+        """The unit is only the format's."""
+        in_ms = (times - times.min()) / SIZES["ms"]
+        is_doubtful = doubts.times_are_hardly_ms(in_ms, self._has_blocks, self._is_aiperfs)
+        span = f"{in_ms.max() / 1000:,g} s"
+        if is_doubtful and self._unit_error:
+            raise UsageError(
+                f"{self._unit_error.cause} In ms, all the rows would be sent within {span}.", GIVE_THE_UNIT
             )
+        if doubts.is_brief(in_ms, self._has_blocks) and (is_doubtful or self._unit_error):
+            remark = f"In ms, the file's times span only {span}. If they are seconds, pass --timestamp-unit s."
             self._account.remarks.append(remark)
-        return False
 
     def _unwrapped(self, times: Integers, period: int) -> Integers:
         """Times that begin again at 0, such as at midnight, go on counting."""
