@@ -26,10 +26,11 @@ from support.plans import make_plan
 VITALS = Vitals("host", True, 0, 0, 0, 1, 0, 0, 0, [], [])
 
 
-def request(index, turn, sent, end, tokens=100, cached=-1, outcome=SUCCEEDED, phase=0, answer=1):
+def request(index, turn, sent, end, tokens=100, cached=-1, outcome=SUCCEEDED, phase=0, answer=1, lag=0):
     row = np.zeros(1, ROW)
-    for name in ("due", "ready", "began", "sent", "written"):
+    for name in ("began", "sent", "written"):
         row[name] = SECOND + sent * MILLISECOND
+    row["due"] = row["ready"] = SECOND + (sent - lag) * MILLISECOND
     row["first_byte"] = row["end"] = SECOND + end * MILLISECOND
     fields = {"index": index, "turn": turn, "phase": phase, "outcome": outcome, "usage_cached": cached}
     fields |= {"asked_input": tokens, "usage_input": tokens, "usage_output": answer, "asked_output": answer}
@@ -204,3 +205,13 @@ def test_the_heading_names_a_series_of_rates_and_lanes():
     phase = {"type": "poisson", "rate_series": {"points": [{"qps": 5}, {"qps": 2}]}, "lanes": {"count": 3}}
     said = screen._load({"input_config": {"phases": [phase]}})
     assert said == "a series of 2 to 5 requests/s (poisson), 3 sessions begun partway"
+
+
+@pytest.mark.parametrize(("think_ms", "is_limited"), [(0, True), (2000, False)])
+def test_think_time_is_part_of_a_slots_time(tmp_path, think_ms, is_limited):
+    period = 10 + 40 + think_ms
+    batches = [request(0, turn, 10 + turn * period, 50 + turn * period, lag=10) for turn in range(20)]
+    plan = plan_of(Phase(concurrency=1, multi_turn=True, duration=99), turns=Length(20))
+    summary = summary_of(tmp_path, plan, batches)
+    assert summary["client"]["idle_slot_share"] == pytest.approx(200 / (1000 + 19 * think_ms), rel=0.01)
+    assert any("slots were empty" in reason for reason in summary["verdict_reasons"]) == is_limited

@@ -112,11 +112,17 @@ def _ending(session: list[Turn], phase: Phase, script: Script) -> str:
     return "cut"
 
 
-def session_figures(
-    plan: Plan, script: Script, turns: SpooledRows, phases: list[int], scratch: Path
-) -> tuple[dict[str, dict[str, float]], dict[str, int]]:
-    """The metrics of these phases' sessions, and how many ended in each way."""
+class SessionFigures(NamedTuple):
+    metrics: dict[str, dict[str, float]]
+    endings: dict[str, int]
+    """How many sessions ended in each way."""
+    paused_ms: float
+    """All the time in which a session held its slot with no request in flight."""
+
+
+def session_figures(plan: Plan, script: Script, turns: SpooledRows, phases: list[int], scratch: Path) -> SessionFigures:
     endings = Counter[str]()
+    paused_ns = 0
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         values = {tag: SpooledValues(Path(folder, tag)) for pair in WITH_UNFINISHED.items() for tag in pair}
         for session in each_session(turns):
@@ -124,7 +130,9 @@ def session_figures(
                 ending = _ending(own, plan.phases[own[0].phase], script)
                 endings[ending] += 1
                 tags = WITH_UNFINISHED.keys() if ending == "finished" else WITH_UNFINISHED.values()
-                for tag, time in zip(tags, _times(own), strict=True):
+                whole, waited = _times(own)
+                paused_ns += whole - waited
+                for tag, time in zip(tags, (whole, waited), strict=True):
                     values[tag].add(np.array([time / MILLISECOND]))
         figures = {tag: values[tag].statistics() for tag in WITH_UNFINISHED}
         for tag, counted in WITH_UNFINISHED.items():
@@ -133,7 +141,7 @@ def session_figures(
                 figures[counted] = cut_off.statistics_with(values[tag], so_far)
     figures["finished_session_count"] = {"avg": float(endings["finished"])}
     figures["unfinished_session_count"] = {"avg": float(endings.total() - endings["finished"])}
-    return figures, {ending: endings[ending] for ending in ENDINGS}
+    return SessionFigures(figures, {ending: endings[ending] for ending in ENDINGS}, paused_ns / MILLISECOND)
 
 
 def omits_zero(cached: Iterator[NDArray[Any]]) -> bool:

@@ -132,9 +132,10 @@ def _metrics(collector: Collector, numbers: list[int]) -> dict[str, dict[str, An
     return {tag: {"unit": METRICS[tag].unit, **statistics} for tag, statistics in figures.items() if statistics}
 
 
-def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -> dict[str, Any]:
+def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str, paused_ms: float) -> dict[str, Any]:
     workers = collector.workers.describe()
     lag = totals["send_lag"]
+    slots_ms = totals["occupied"].sum + max(lag.sum, paused_ms)  # a pause includes the lag of the turn after it
     events = max(1, totals.counts["events"])
     return {
         "bus": bus,
@@ -143,7 +144,7 @@ def _client(collector: Collector, totals: PhaseTotals, phase: Phase, bus: str) -
         "records_managers": collector.plan.records_managers,
         "send_lag_ms": lag.statistics(),
         "loop_lag_ms": collector.workers.loop_lag.statistics(),
-        "idle_slot_share": None if phase.paced else lag.sum / ((lag.sum + totals["occupied"].sum) or 1),
+        "idle_slot_share": None if phase.paced else lag.sum / (slots_ms or 1),
         "coalesced_share": totals.counts["coalesced"] / events,
         "doubtful_share": min(1, totals.counts["doubtful"] / events),
         "reopened_connections": totals.counts["reopened"],
@@ -174,15 +175,16 @@ def _possible_reuse(collector: Collector, summary: dict[str, Any]) -> float | No
     return possible_reuse(collector.plan.workload, collector.dataset, range(first, first + round(sent)), tokens)
 
 
-def _sessions(collector: Collector, numbers: list[int]) -> dict[str, Any]:
+def _sessions(collector: Collector, numbers: list[int]) -> tuple[dict[str, Any], float]:
+    """With the ms for which they paused."""
     plan = collector.plan
     if not any(plan.phases[number].multi_turn for number in numbers):
-        return {}
-    figures, endings = session_figures(plan, collector.script, collector.turns, numbers, collector.scratch)
+        return {}, 0
+    figures, endings, paused_ms = session_figures(plan, collector.script, collector.turns, numbers, collector.scratch)
     found: dict[str, Any] = {tag: {"unit": METRICS[tag].unit, **each} for tag, each in figures.items() if each}
     if numbers == collector.measured and api_of(plan.endpoint).takes_text:
         found |= reuse_figures(plan, collector.script, collector.dataset, collector.turns, collector.scratch)
-    return found | {"sessions": endings}
+    return found | {"sessions": endings}, paused_ms
 
 
 def local_time(nanoseconds: int) -> str:
@@ -197,6 +199,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
     totals = collector.totals(*numbers)
     ledger = collector.ledger(*numbers)
     start_ns, end_ns = window(collector, *numbers)
+    sessions, paused_ms = _sessions(collector, numbers)
     summary: dict[str, Any] = {
         "schema_version": AIPERF_SCHEMA_VERSION,
         "prony_format_version": SUMMARY_FORMAT,
@@ -209,9 +212,9 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         "warnings": [],
         "ledger": msgspec.to_builtins(ledger),
         **_metrics(collector, numbers),
-        **_sessions(collector, numbers),
+        **sessions,
         "token_count_source": _token_sources(totals, plan),
-        "client": _client(collector, totals, phase, bus),
+        "client": _client(collector, totals, phase, bus, paused_ms),
         "input_config": plan.input_config,
         "run_info": {"benchmark_id": plan.run, "random_seed": plan.workload.seed, "cli_command": plan.command},
         "was_cancelled": bool(state.stop and state.stop.interrupted),

@@ -53,10 +53,10 @@ def distortions(phase: Phase, summary: Figures) -> Iterator[str]:
     if not phase.paced and client["idle_slot_share"] > IDLE_SHARE and idle_ms > IDLE_FLOOR_MS:
         idle = client["idle_slot_share"]
         slots = phase.concurrency or 1
-        yield (
-            f"Concurrency slots were empty {idle:.0%} of the time, so the server saw an average concurrency of "
-            f"{slots * (1 - idle):,.1f}."
-        )
+        effect = f"the server saw an average concurrency of {slots * (1 - idle):,.1f}"
+        if phase.multi_turn:  # sessions pause, so the server sees fewer requests than slots anyway
+            effect = "the sessions went on more slowly than asked"
+        yield f"Concurrency slots were empty {idle:.0%} of the time, so {effect}."
     if client["coalesced_share"] > COALESCED_SHARE and _read_too_late(summary):
         yield (
             f"{client['coalesced_share']:.0%} of the stream events were read together with a later one, so TTFT and "
