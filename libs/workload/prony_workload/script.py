@@ -34,6 +34,13 @@ def priming_spread_s(phase: Phase) -> float:
     return PRIMING_SPREAD_S if phase.idle_cap is None else phase.idle_cap
 
 
+def _planned_turns(phase: Phase, index: int) -> int | None:
+    """Where the phase, and not the session, decides how many requests it has."""
+    if not phase.multi_turn:
+        return 1
+    return phase.last_turns if index + 1 == phase.sessions else None
+
+
 class Script:
     """A conversation's `number` counts through the whole run, and its `index` through one phase. Its `entry` is one of
     the workload's distinct conversations. When those run out, another `lap` over them begins.
@@ -113,20 +120,19 @@ class Script:
         return graphs.resumed(steps, times, start, lanes.at_once)
 
     def graph(self, phase: Phase, index: int) -> Graph:
+        if phase.lanes and index < phase.lanes.count:
+            lane = self._lane(phase, phase.lanes, phase.first + index)
+            return lane.cut_to(_planned_turns(phase, index) or len(lane.steps))
         turns = self.turn_count(phase, index)
         info = self._workload.dataset
-        if phase.lanes and index < phase.lanes.count:
-            return self._lane(phase, phase.lanes, phase.first + index).cut_to(turns)
         if self.has_graphs:
             return self._graph(self.entry(phase.first + index)).cut_to(turns)
         return graphs.chain(turns, not info or info.history)
 
     def turn_count(self, phase: Phase, index: int) -> int:
         """The requests of a session, its subagents' too."""
-        if not phase.multi_turn:
-            return 1
-        if phase.last_turns and index + 1 == phase.sessions:
-            return phase.last_turns
+        if planned := _planned_turns(phase, index):
+            return planned
         if phase.lanes and index < phase.lanes.count:
             return len(self._lane(phase, phase.lanes, phase.first + index).steps)
         turns = self._whole_length(self.entry(phase.first + index))

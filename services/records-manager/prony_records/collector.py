@@ -115,7 +115,7 @@ class Collector:
         phase = len(self.state.starts) - 1 if batch.phase is None else batch.phase
         if phase >= 0 and self.plan.phases[phase].kind == "profiling":
             self.workers.add(worker, batch)
-        self.raw.write(self.place, batch.raw)
+        self.raw.write(self.place, [b"".join(batch.raw)])
         if batch.rows:
             self._latest_phase = max(self._latest_phase, int(np.frombuffer(batch.rows, ROW)["phase"].max()))
             self._pending.append((worker, msgspec.structs.replace(batch, raw=[])))
