@@ -7,7 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony_common.credentials import Credentials
+from prony_common.errors import UsageError
 from prony_common.template_secrets import split_template, whole_template
+from prony_kube.resources import PodTemplate
+from prony_plan.checking import check
+from prony_plan.loader import benchmark_from_document
+from prony_plan.planner import Planner
+from prony_plan.resource_secrets import strip_secrets
+from prony_plan.settings.launch import Launch
+from prony_workload.datasets.packed import Dataset
+from prony_workload.requests import Requests
+from support.inputs import assistant, lines, user
 
 TEMPLATES = [
     r'{"prompt": {{ text|tojson }}, "api_key": "Qz1"}',
@@ -59,3 +69,53 @@ def test_a_rows_secrets_leave_its_payload_and_its_echo(fields):
     stored = secrets.redact_json(json.dumps({"payload": body, "echo": json.dumps(json.dumps(fields))}).encode())
     assert b"Qz" not in stored and b"91827364" not in stored
     assert json.loads(stored)["payload"]["messages"] == body["messages"]
+
+
+REMOTE = Launch(bus="nats://127.0.0.1:9", wait_for_workers=1)
+BODY = {"model": "m", "messages": [user("a")]}
+ROWS_WITH_SECRETS = [
+    ({"text": "a", "extra": {"auth": {"api_key": "Qz1"}}}, "auth.api_key"),
+    ({"input_length": 4, "extra": json.dumps({"password": 91827364})}, "password"),
+    ({"payload": BODY | {"headers": {"Authorization": "Bearer Qz2"}}}, "headers.Authorization"),
+    ({"turns": [{"text": "a", "extra": {"url": "https://ada:Qz3abcd@host/"}}]}, "url"),
+    (BODY | {"tools": [{"type": "mcp", "authorization": "Qz4"}]}, "tools.0.authorization"),
+    ({"custom_id": 1, "body": BODY | {"messages": [user("a") | {"hf_token": "Qz5"}]}}, "messages.0.hf_token"),
+    ({"messages": [user("a") | {"hf_token": "Qz6"}], "input_length": 1}, "messages.0.hf_token"),
+]
+
+
+def first_request(folder, row, launch):
+    (folder / "a.jsonl").write_text(lines(row))
+    document = {"model": "m", "endpoint": {"probe": False}, "dataset": {"path": str(folder / "a.jsonl")}}
+    planned = Planner(folder).plan(check(benchmark_from_document(document, launch)).runs[0])
+    requests = Requests(planned.plan, Credentials([]), Dataset.open(planned.input.path))
+    return requests.build(requests.begin(0, 0))
+
+
+@pytest.mark.parametrize(("row", "name"), ROWS_WITH_SECRETS, ids=range(len(ROWS_WITH_SECRETS)))
+def test_a_rows_secret_goes_only_to_this_machines_workers(tmp_path, row, name):
+    request = first_request(tmp_path, row, Launch())
+    assert request.has_own_fields and (b"Qz" in request.body or b"91827364" in request.body)
+    with pytest.raises(UsageError) as raised:
+        first_request(tmp_path, row, REMOTE)
+    assert repr(name) in raised.value.cause and "--extra-inputs" in raised.value.fix
+    assert "Qz" not in str(raised.value) and "91827364" not in str(raised.value)
+
+
+def test_a_conversation_about_passwords_may_travel(tmp_path):
+    call = {"type": "function", "function": {"name": "log_in", "arguments": '{"password": "made-up-1"}'}}
+    schema = {"type": "object", "properties": {"password": {"type": "string", "examples": ["x"]}}}
+    messages = [user("password=made-up-1"), assistant("") | {"tool_calls": [call]}, user("b")]
+    row = BODY | {"messages": messages, "tools": [{"function": {"parameters": schema}}], "api_key": ""}
+    assert json.loads(first_request(tmp_path, row, REMOTE).body)["messages"] == messages
+
+
+@pytest.mark.parametrize("row", [{"text": "a"}, {"input_length": 9}, {"messages": [user("a")]}])
+def test_a_plain_prompt_is_never_searched(tmp_path, row):
+    assert not first_request(tmp_path, row, Launch()).has_own_fields
+
+
+def test_a_resource_holds_no_row_with_a_secret():
+    strip_secrets({"dataset": {"records": ["a", {"question": "Is password=made-up-1 safe?"}]}}, PodTemplate())
+    with pytest.raises(UsageError, match=r"auth\.api_key"):
+        strip_secrets({"dataset": {"records": [ROWS_WITH_SECRETS[0][0]]}}, PodTemplate())

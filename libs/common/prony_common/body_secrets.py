@@ -87,6 +87,8 @@ def _without_prompts(value: Any, key: str = "", depth: int = 0) -> Any:
     if isinstance(value, dict):
         return {name: _without_prompts(inner, name, depth + 1) for name, inner in value.items()}
     if isinstance(value, list):
+        if key in _PROMPT_KEYS and {*map(type, value)} == {int}:  # token ids
+            return None
         return [_without_prompts(inner, key, depth + 1) for inner in value]
     is_prompt = isinstance(value, str) and (key in _PROMPT_KEYS or len(value) > _LONGEST_SETTING)
     return None if is_prompt and not SECRET_FIELD.search(key) else value

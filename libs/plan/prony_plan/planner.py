@@ -164,6 +164,7 @@ class Planner:
 
     def _pack(self, run: CheckedRun, tokenizer_key: bytes) -> PackedInput:
         from prony_plan.packing import pack_dataset, packing_key
+        from prony_plan.row_secrets import refuse_secrets_in
 
         key = packing_key(run.options) + tokenizer_key
         if not self._packed or self._packed.key != key:
@@ -174,7 +175,10 @@ class Planner:
             count = self._tokenizers[tokenizer_key].counter
             with path.open("wb") as output:
                 info, facts = pack_dataset(run.options, output, count, notes.append, self._pipes)
-            self._packed = PackedInput(key, path, replace(info, sha256=Dataset.open(path).sha256()), facts, notes)
+            dataset = Dataset.open(path)
+            if run.benchmark.launch.remote_workers and info.format != "baseten":  # whose fields are Prony's own
+                refuse_secrets_in(dataset)
+            self._packed = PackedInput(key, path, replace(info, sha256=dataset.sha256()), facts, notes)
         return self._packed
 
     def plan(self, run: CheckedRun, one_process: bool = False) -> Planned:

@@ -4,7 +4,7 @@ import json
 import re
 from urllib.parse import parse_qsl
 
-from prony_common.body_secrets import secrets_in
+from prony_common.body_secrets import SECRET_FIELD, secrets_in
 from prony_common.credentials import SECRET_HEADER, SECRET_QUERY
 from prony_common.errors import UsageError
 from prony_common.template_secrets import split_template
@@ -12,6 +12,7 @@ from prony_kube.names import Json
 from prony_kube.resources import PodTemplate
 from prony_plan.endpoint import split_url
 from prony_plan.resource import KEY_VARIABLES, PROXY_VARIABLE, injected_variables
+from prony_plan.row_secrets import secret_fields
 
 EXPORT_LOGINS = {
     ("mlflow", "trackingUri"): "MLFLOW_TRACKING_PASSWORD",
@@ -29,6 +30,15 @@ def _refuse_export_logins(benchmark: Json) -> None:
         if re.search("[@?]", benchmark.get(section, {}).get(key) or ""):
             cause = f"The login or query in {section}.{key} would be stored in the resource."
             raise UsageError(cause, f"Put it in a Secret, and add --env-from-secrets {variable}=SECRET/KEY.")
+
+
+def _refuse_secrets_in_rows(benchmark: Json) -> None:
+    """A row may have its prompt under any name, so only a field's name shows a secret."""
+    for row in benchmark.get("dataset", {}).get("records") or ():
+        for name in secret_fields(row) if isinstance(row, dict) else ():
+            if any(map(SECRET_FIELD.search, name.split("."))):
+                cause = f"The field {name!r} of dataset.records would be stored in the resource."
+                raise UsageError(cause, "On Kubernetes, send it in a header instead.")
 
 
 def strip_secrets(benchmark: Json, template: PodTemplate) -> None:
@@ -53,6 +63,7 @@ def strip_secrets(benchmark: Json, template: PodTemplate) -> None:
         need("The proxy's password", [PROXY_VARIABLE], "the proxy's whole URL")
         del endpoint["proxy"]
     _refuse_export_logins(benchmark)
+    _refuse_secrets_in_rows(benchmark)
     others = [url for key in ("serverMetrics", "gpuTelemetry") for url in benchmark.get(key, {}).get("urls", [])]
     templates = endpoint.get("template", {}).get("body"), endpoint.get("extra", {}).get("payload_template")
     if any(split_template(each if isinstance(each, str) else json.dumps(each))[1] for each in templates):

@@ -46,6 +46,10 @@ def _is_continued(conversation: Conversation) -> bool:
     return conversation.session is not None and conversation.turn in conversation.session.graph.continued
 
 
+def _is_plain(message: Json) -> bool:
+    return len(message) == 2 and "role" in message and isinstance(message.get("content"), str)
+
+
 class Request(Struct, gc=False):
     body: bytes
     # The values of a destination's `own_headers`.
@@ -59,6 +63,8 @@ class Request(Struct, gc=False):
     """Makes it a GET of this path, with no body."""
     asked: Asked | None = None
     """In a run that checks its replies."""
+    has_own_fields: bool = False
+    """Whether the body has more than plain prompts and the plan's fields. Only then can it hold unknown secrets."""
 
     def headers(self, destination: Destination) -> dict[str, str]:
         values = (self.id, self.session, self.session, self.trace)
@@ -122,11 +128,12 @@ class Requests:
             form, conversation.several = self._form(conversation.model, limit)
             body = encode(text).join(form)
             media = None
+            has_own_fields = False
         else:
-            body, tokens, limit, media = self._body(conversation, phase)
+            body, tokens, limit, media, has_own_fields = self._body(conversation, phase)
         request_id, session_id, trace = self._ids(conversation)
         asked_output = (self._fixed_limit or limit) if self._asks_length else None
-        return Request(body, request_id, session_id, trace, tokens, asked_output, media)
+        return Request(body, request_id, session_id, trace, tokens, asked_output, media, has_own_fields=has_own_fields)
 
     def _ids(self, conversation: Conversation) -> tuple[bytes, bytes, bytes]:
         id_format = self._id_formats[conversation.phase]
@@ -149,16 +156,18 @@ class Requests:
         latest = conversation.session.prompts if conversation.session else None
         return self._script.turn(phase, phase.first + conversation.index, conversation.turn, latest)
 
-    def _body(self, conversation: Conversation, phase: Phase) -> tuple[bytes, int, int | None, Media | None]:
-        """With its input's length, its output's limit and its media."""
+    def _body(self, conversation: Conversation, phase: Phase) -> tuple[bytes, int, int | None, Media | None, bool]:
+        """With its input's length, its output's limit, its media, and whether it has fields of its own."""
         content, tokens, limit = self._turn(conversation, phase)
         model = self._endpoint.models[conversation.model]
         if content.payload is not None:
             body = self._body_from_file(content.payload, model, limit)
+            has_own_fields = True
         else:
             if self._has_preamble or content.system:
                 self._add_preamble(conversation, phase.first + conversation.index, content.system)
             messages = conversation.history + (content.messages or [message_of(content)])
+            has_own_fields = bool(content.extra or self._endpoint.template) or not all(map(_is_plain, messages))
             tokens += conversation.tokens
             if _is_continued(conversation) and self._keeps_history(conversation, content):
                 conversation.history = messages
@@ -176,7 +185,8 @@ class Requests:
             if not body.keys() & LIMIT_FIELDS:  # --osl does not change such a body, so no length was asked for
                 limit = None
         conversation.several = has_several_choices(body)
-        return self._encode(body), tokens if self.api.takes_text else UNKNOWN, limit, media_in(body, content)
+        tokens = tokens if self.api.takes_text else UNKNOWN
+        return self._encode(body), tokens, limit, media_in(body, content), has_own_fields
 
     def _keeps_history(self, conversation: Conversation, content: Content) -> bool:
         """A row with `messages` has its whole conversation, unless it is a step in a graph."""

@@ -40,8 +40,8 @@ def raw_line(
     failure: Failure | None,
     secrets: Credentials,
 ) -> bytes:
+    """`secrets` include those of the request's own row."""
     payload = as_json(exchange.request.body)
-    secrets = secrets.with_those_in(payload)
     headers = public_headers(exchange, destination, secrets)
     conversation = exchange.conversation
     line: dict[str, object] = {

@@ -94,10 +94,11 @@ class Recorder:
         reply = exchange.reply
         conversation = exchange.conversation
         text_bytes = len(reply.answer) + len(reply.reasoning)
+        secrets = self._credentials
+        is_stored = self._export.level == "raw" or (failure and exchange.received)  # the server may repeat a secret
+        if is_stored and exchange.request.has_own_fields:
+            secrets = secrets.with_those_in(as_json(exchange.request.body))
         if failure:
-            secrets = self._credentials
-            if exchange.received:  # the server may repeat a secret that the request's row brought
-                secrets = secrets.with_those_in(as_json(exchange.request.body))
             message = secrets.redact(failure.message)[:MAX_MESSAGE_CHARACTERS]
             message = message.encode(errors="replace").decode()  # a lone surrogate cannot be stored
             self._failures[len(self.rows)] = Failure(failure.type, message, failure.code)
@@ -117,7 +118,7 @@ class Recorder:
                 self._hand_over(exchange)
         self._outputs += pack_output(reply.ending, text_bytes)
         if reply.raw_pieces is not None:
-            self._record_wire(exchange, reply.raw_pieces)
+            self._record_wire(exchange, reply.raw_pieces, secrets)
         self.rows.append(
             pack_row(
                 conversation.index,
@@ -155,11 +156,11 @@ class Recorder:
         if request.asked and (said := said_in(exchange.reply, request.asked, request.asked_output, exchange.sent)):
             self._said[len(self.rows)] = said
 
-    def _record_wire(self, exchange: Exchange, pieces: list[tuple[int, bytes]]) -> None:
+    def _record_wire(self, exchange: Exchange, pieces: list[tuple[int, bytes]], secrets: Credentials) -> None:
         row = len(self.rows)
         destination = self._destinations[exchange.conversation.destination]
         if self._export.level == "raw":
-            self._raw.append(raw_line(exchange, destination, pieces, self._failures.get(row), self._credentials))
+            self._raw.append(raw_line(exchange, destination, pieces, self._failures.get(row), secrets))
         if self._export.http_trace:
             from prony_worker.http_trace import trace_of
 

@@ -8,6 +8,7 @@ import hashlib
 import mmap
 import struct
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -105,6 +106,12 @@ class Dataset:
             data[at : at + size]
             for at, size in zip(rows["content_at"].tolist(), rows["content_size"].tolist(), strict=True)
         ]
+
+    def each_packed_content(self) -> Iterator[tuple[int, bytes]]:
+        """With its row's number."""
+        for number in map(int, np.flatnonzero(self.rows["content_size"])):
+            row = Row._make(_unpack_row(self._data, self._rows_at + number * ROW.itemsize))
+            yield number, self._data[row.content_at : row.content_at + row.content_size]
 
     def content(self, row: Row) -> Content | None:
         return _decode(self._data[row.content_at : row.content_at + row.content_size]) if row.content_size else None
