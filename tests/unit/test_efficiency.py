@@ -60,7 +60,7 @@ def telemetry(*gpus):
 
 @pytest.fixture
 def assessed(tmp_path, monkeypatch):
-    monkeypatch.setattr(assess, "config_on_hub", lambda _: ConfigFiles(CONFIG, None))
+    monkeypatch.setattr(config_files, "config_on_hub", lambda _: ConfigFiles(CONFIG, None))
 
     def run(given=None, model="org/model", timeline=None, **summary):
         summary = {

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from prony._output import run as screen
+from prony_analysis.words.facts import session_facts
+from prony_analysis.words.tables import phase_load
 from prony_common.credentials import Credentials
 from prony_common.messages import BatchPart, Drained, Joined, PhaseStarted
 from prony_common.plan import MILLISECOND, SECOND, Canaries, Lanes, Length, Phase, Replies, Subagents
@@ -79,7 +80,7 @@ def test_only_whole_sessions_are_finished(tmp_path):
     assert summary["cut_off_session_duration"]["max"] == 900
     assert "achieved_reuse" not in summary
     assert [row["cache_hit"] for row in summary["by_cache_hit"]] == ["unknown"]
-    said = str(list(screen._sessions(summary)))
+    said = str(list(session_facts(summary)))
     assert "1 finished, 2 cut short, 1 with a failed request" in said
     assert "do not say what was cached" in said
 
@@ -203,7 +204,7 @@ def test_a_lane_reuses_what_its_warm_up_sent(tmp_path):
 
 def test_the_heading_names_a_series_of_rates_and_lanes():
     phase = {"type": "poisson", "rate_series": {"points": [{"qps": 5}, {"qps": 2}]}, "lanes": {"count": 3}}
-    said = screen._load({"input_config": {"phases": [phase]}})
+    said = phase_load(phase)
     assert said == "a series of 2 to 5 requests/s (poisson), 3 sessions begun partway"
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from prony._arguments import Parser
 from prony._efficiency_flags import add_efficiency_flags, overrides_of
 from prony._output import terminal
-from prony._output.efficiency import efficiency_facts, print_efficiency_by_point
-from prony._output.run import breakdown_facts, finding_facts
+from prony._output.efficiency import print_efficiency_by_point
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run, find_runs
+from prony_analysis.words.explained import breakdown_facts, efficiency_facts, finding_facts
 from prony_common.errors import PronyError
 from prony_common.findings import Finding
 from prony_common.stages import Stage

@@ -6,7 +6,7 @@ from prony._arguments import Parser
 from prony._efficiency_flags import add_efficiency_flags, overrides_of
 from prony._output.report import render
 from prony_common.errors import PronyError, UsageError
-from prony_common.files import write_atomically
+from prony_common.files import JOINT_REPORT_FILE, REPORT_FILE, write_atomically
 
 
 def main(arguments: list[str]) -> int:
@@ -17,14 +17,19 @@ def main(arguments: list[str]) -> int:
         "runs", metavar="RUN", type=Path, nargs="+", help="A folder. Further ones are compared with the first."
     )
     parser.add_argument(
-        "-o", "--output", "--out", metavar="FILE", type=Path, help="Default: report.html in the last folder."
+        "-o",
+        "--output",
+        "--out",
+        metavar="FILE",
+        type=Path,
+        help="Default: report.html in the folder, or for several, comparison.html in the last.",
     )
     add_efficiency_flags(parser)
     options = parser.read(arguments)
     page = render(options.runs, overrides_of(options))
     last = options.runs[-1]
     path = options.output or (last if last.is_dir() else last.parent)
-    path = path / "report.html" if path.is_dir() else path
+    path = path / (JOINT_REPORT_FILE if options.runs[1:] else REPORT_FILE) if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path} is not the name of an HTML file.", "Give -o a name such as report.html.")
     try:

@@ -1,35 +1,17 @@
 """The part of `prony explain` that says how well the GPUs were used."""
 
 from prony._output import terminal
-from prony._output.run import cost_facts
 from prony_analysis.costs import price
 from prony_analysis.efficiency import Efficiency, PointEfficiency
 from prony_analysis.targets import number
+from prony_analysis.words.explained import assumed_facts, input_facts
 from prony_diagnosis.efficiency.shares import percent
 
-Facts = list[tuple[str, str]]
 COSTS = {
     "tokens/s/GPU": "output_tokens_per_second_per_gpu",
     "tokens/J": "output_tokens_per_joule",
     "cost/M tokens": "cost_per_million_output_tokens",
 }
-
-
-def _inputs(found: list[Efficiency]) -> Facts:
-    models = dict.fromkeys(each.model.text for each in found if each.model)
-    hardware = dict.fromkeys(each.hardware.text for each in found if each.hardware)
-    return [*(("Model", text) for text in models), *(("GPUs", text) for text in hardware)]
-
-
-def _assumptions(found: list[Efficiency]) -> Facts:
-    texts = dict.fromkeys(text for each in found if each.hardware for text in each.assumptions)
-    return [("" if place else "Assumed", text) for place, text in enumerate(texts)]
-
-
-def efficiency_facts(found: Efficiency) -> Facts:
-    phases = {"Decode": found.decode, "Prefill": found.prefill}
-    shares = [(label, phase.text) for label, phase in phases.items() if phase]
-    return [*_inputs([found]), *shares, *cost_facts(found.costs), *_assumptions([found])]
 
 
 def _cells(found: Efficiency) -> dict[str, str]:
@@ -48,7 +30,7 @@ def _cells(found: Efficiency) -> dict[str, str]:
 def print_efficiency_by_point(points: list[PointEfficiency]) -> None:
     found = [point.efficiency for point in points]
     cells = list(map(_cells, found))
-    facts = _inputs(found)
+    facts = input_facts(found)
     if titles := list(dict.fromkeys(title for row in cells for title in row)):
         rows = [
             [point.label, *(row.get(title, "") for title in titles)] for point, row in zip(points, cells, strict=True)
@@ -59,4 +41,4 @@ def print_efficiency_by_point(points: list[PointEfficiency]) -> None:
     phases = (phase for each in found for phase in (each.decode, each.prefill))
     if wrong := next((phase for phase in phases if phase and not phase.is_possible), None):
         facts.append(("(!)", wrong.text))
-    terminal.print_facts([*facts, *_assumptions(found)])
+    terminal.print_facts([*facts, *assumed_facts(found)])

@@ -5,13 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 from prony._output import terminal
-from prony._output.run import ROWS, SHOWN_ERRORS, STATISTICS
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run
 from prony_analysis.settings import load_words
 from prony_analysis.sources import NO_VERDICT, Source
 from prony_analysis.sweeps import KEY_METRICS
 from prony_analysis.targets import Metric, counted, number
+from prony_analysis.words.facts import SHOWN_ERRORS
+from prony_analysis.words.tables import ROWS, STATISTICS
 from prony_common.errors import printable
 
 MOST_SOURCES = 3

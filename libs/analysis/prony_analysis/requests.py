@@ -32,6 +32,7 @@ class _Metadata(Struct, gc=False):
     was_cancelled: bool = False
     session_num: Moment | None = None
     phase_index: Moment | None = None
+    x_request_id: str | None = None
 
 
 class _Value(Struct, gc=False):
@@ -65,6 +66,10 @@ class Requests:
     """False for imported records that do not say when each request was sent. All of them then start at 0."""
     phase: NDArray[np.int64] | None = None
     """Each request's place in the config's phases, or -1."""
+    labels: list[tuple[str, str]] | None = None
+    """Each request's X-Request-ID and its error, if they were asked for. Either may be empty."""
+    read_share: float = 1
+    """Of the file's bytes."""
 
     def __len__(self) -> int:
         return len(self.start)
@@ -97,6 +102,13 @@ def _session_times(requests: Requests, sessions: list[tuple[int | None, int | No
     return {"session_duration": 1000 * duration, "session_wait": 1000 * wait}
 
 
+def error_words(error: dict[str, Any] | None, was_cancelled: bool) -> str:
+    """Empty for a success."""
+    if error:
+        return str(error.get("message") or "It failed.")[:300]
+    return "It was cancelled." if was_cancelled else ""
+
+
 def _lines(file: BinaryIO, size: int, budget: int | None, count: int) -> Iterator[tuple[int, bytes]]:
     """All of them, or beyond the budget some blocks from the first to the last."""
     blocks = [(0, size)]
@@ -113,7 +125,12 @@ def _lines(file: BinaryIO, size: int, budget: int | None, count: int) -> Iterato
 
 
 def read_requests(
-    path: Path, tags: Sequence[str], budget_bytes: int | None = None, blocks: int = BLOCKS, gaps_every: int = 1
+    path: Path,
+    tags: Sequence[str],
+    budget_bytes: int | None = None,
+    blocks: int = BLOCKS,
+    gaps_every: int = 1,
+    with_labels: bool = False,
 ) -> Requests | None:
     """None if the run kept no records."""
     scalars = [tag for tag in dict.fromkeys(tags) if tag != GAPS]
@@ -129,6 +146,7 @@ def read_requests(
     phases = array("q")
     wants_sessions = not PER_SESSION.keys().isdisjoint(tags)
     sessions = []
+    labels = []
     dice = random.Random(0)
     position = 0
     timed = True
@@ -147,6 +165,8 @@ def read_requests(
                 phases.append(-1 if about.phase_index is None else about.phase_index)
                 if wants_sessions:
                     sessions.append((about.phase_index, about.session_num))
+                if with_labels:
+                    labels.append((about.x_request_id or "", error_words(record.error, about.was_cancelled)))
                 for tag in scalars:
                     values.append(math.nan if not (cell := getattr(found, tag)) or cell.value is None else cell.value)
                 cell = getattr(found, GAPS, None)
@@ -175,6 +195,9 @@ def read_requests(
     all_gaps = np.array(gaps)[by_owner]
     read = Requests(origin, due, starts, ends, ok_column, columns, all_gaps, owners[by_owner], whole, gaps_every, timed)
     read.phase = np.frombuffer(phases, np.int64)[order]
+    read.read_share = min(1, (budget_bytes or size) / size)
+    if with_labels:
+        read.labels = [labels[number] for number in order.tolist()]
     if wants_sessions:
         read.metrics |= _session_times(read, [sessions[number] for number in order.tolist()])
     return read

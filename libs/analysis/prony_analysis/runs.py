@@ -96,6 +96,11 @@ def newer_prony(path: Path) -> PronyError:
     return PronyError(f"{path} is from a newer Prony.", "Read it with that version.")
 
 
+def models_in(config: dict[str, Any]) -> list[str]:
+    items = config.get("models", {}).get("items")
+    return [str(item.get("name")) for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
 @dataclass
 class Run:
     folder: Path
@@ -135,8 +140,7 @@ class Run:
 
     @property
     def models(self) -> list[str]:
-        items = self.config.get("models", {}).get("items")
-        return [str(item.get("name")) for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+        return models_in(self.config)
 
     @property
     def closed_loop(self) -> bool:

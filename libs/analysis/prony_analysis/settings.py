@@ -9,6 +9,7 @@ from prony_common.credentials import REDACTED
 from prony_common.masking import is_secret, mask
 
 LOADS = ("concurrency", "rate", "users")
+MOST_PHASES = 3
 MOST_SETTINGS = 300
 DEEPEST = 8
 LONGEST = 300
@@ -23,13 +24,24 @@ NOT_SETTINGS = (
 )
 
 
-def load_of(run: Run, key: str) -> float | None:
-    value = run.phases[-1].get(key) if run.phases else None
+def _amount(phase: dict[str, Any], key: str) -> float | None:
+    value = phase.get(key)
     return value if isinstance(value, int | float) and 0 < value < 1e18 else None
 
 
+def load_of(run: Run, key: str) -> float | None:
+    return _amount(run.phases[-1], key) if run.phases else None
+
+
+def _phase_words(phase: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value:g}" for key in LOADS if (value := _amount(phase, key)))
+
+
 def load_words(run: Run) -> str:
-    words = ", ".join(f"{key} {value:g}" for key in LOADS if (value := load_of(run, key)))
+    if len(run.phases) > 1:
+        first = ", then ".join(_phase_words(phase) or "a trace" for phase in run.phases[:MOST_PHASES])
+        return first + (f", then {more:,} more" if (more := len(run.phases[MOST_PHASES:])) else "")
+    words = _phase_words(run.phases[0]) if run.phases else ""
     if run.source and not words:
         return str(run.phases[-1].get("type", ""))[:40] if run.phases else "load not known"
     return words

@@ -20,6 +20,8 @@ PHASE_MANIFEST = "phase_manifest.json"
 OUTPUTS_FILE = "outputs.json"
 MLFLOW_FILE = "mlflow_export.json"
 REPORT_FILE = "report.html"
+JOINT_REPORT_FILE = "comparison.html"
+REPORTS = (REPORT_FILE, JOINT_REPORT_FILE)
 RESERVED_NAMES = (
     READY_MARKER,
     SERIES_FILE,

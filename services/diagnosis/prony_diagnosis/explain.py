@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from prony_analysis.explanation import Explanation
+from prony_analysis.outcomes import outcome_of
+from prony_analysis.records import missing_records
 from prony_analysis.runs import Run
 from prony_analysis.servers import settings_in_words
 from prony_analysis.sources import NO_VERDICT, Source
@@ -29,6 +31,8 @@ from prony_diagnosis.evidence import LATENCY, MIN_SAMPLES, Evidence, as_thin
 MODULES = (failures, capacity, phases, caching, sessions, variation, replicas, gpus, kernels, measurement, surroundings)
 RULES = [rule for module in MODULES for rule in module.RULES]
 MIN_REQUESTS = 30
+NOTHING = "Nothing stands out in this run."
+NOTHING_ELSE = "Nothing else stands out in this run."
 NO_CAUSE = "The file shows too little to name a cause, or to rule one out."
 SESSION_CAUSES = (sessions.EVICTED, sessions.MISROUTED, sessions.LOST)
 # A cause, and the findings that are only its symptoms. Their advice would miss the cause, or work against its advice.
@@ -91,6 +95,8 @@ def _caveats(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
         yield "No GPU was sampled; --gpu-telemetry would show throttling and errors."
     if not evidence.requests:
         yield "The run kept no records, so stalls, drift and a cold start cannot be seen."
+    elif missing := missing_records(evidence.run, evidence.requests):
+        yield missing
 
 
 def _caveats_of_import(evidence: Evidence, source: Source) -> Iterator[str]:
@@ -135,10 +141,16 @@ def _largest_part(breakdown: list[Stage]) -> str:
     return f" Of the mean latency of {number(total)} ms, the largest part is {title}: {shares[title]:.0%}."
 
 
-def _answer(findings: list[Finding], breakdown: list[Stage]) -> str:
+def _no_finding(run: Run) -> str:
+    """A run that did not pass stands out, whatever the rules find."""
+    outcome = outcome_of(run.summary)
+    return NOTHING if outcome.status == "passed" else f"{outcome.reason} No cause stands out.".lstrip()
+
+
+def _answer(findings: list[Finding], breakdown: list[Stage], otherwise: str) -> str:
     said = findings[:2] if findings and findings[0].id == "incomplete" else findings[:1]
     if not said:
-        return f"Nothing stands out in this run.{_largest_part(breakdown)}"
+        return f"{otherwise}{_largest_part(breakdown)}"
     return " ".join(f"{each.title}{' (on thin evidence)' if each.confidence == 'thin' else ''}." for each in said)
 
 
@@ -159,12 +171,12 @@ def _explain_import(evidence: Evidence, source: Source) -> Explanation:
     ]
     findings = _consistent(sorted(found, key=lambda finding: -finding.score))
     breakdown = evidence.breakdown
-    answer = _answer(findings, breakdown) if findings else f"{NO_CAUSE}{_largest_part(breakdown)}"
+    answer = _answer(findings, breakdown, NO_CAUSE)
     caveats = [*_caveats_of_import(evidence, source), *_few_requests(evidence)]
     return Explanation(findings, caveats, answer, breakdown, source=str(source))
 
 
-def explain(run: Run, *, stopped_on_purpose: bool = False) -> Explanation:
+def explain(run: Run, *, stopped_on_purpose: bool = False, failure_is_said: bool = False) -> Explanation:
     """A search stops a trial as soon as it cannot pass, and that is no fault of the run."""
     evidence = Evidence(run)
     if run.source:
@@ -177,7 +189,7 @@ def explain(run: Run, *, stopped_on_purpose: bool = False) -> Explanation:
     return Explanation(
         findings,
         caveats,
-        _answer(findings, breakdown),
+        _answer(findings, breakdown, NOTHING_ELSE if failure_is_said else _no_finding(run)),
         breakdown,
         _server_words(run),
         kernels=kernels.in_words(run),

@@ -15,7 +15,7 @@ from prony_common.errors import PronyError
 from prony_common.stages import PART_TITLES
 from prony_diagnosis.breakdown import times_in
 from prony_diagnosis.evidence import LATENCY
-from prony_diagnosis.explain import explain
+from prony_diagnosis.explain import NO_CAUSE, NOTHING, explain
 
 MOST_CURVES = 4
 GROWING_PARTS = {str(name): title for name, title in PART_TITLES.items()} | {
@@ -83,15 +83,17 @@ def middle_run(runs: list[Run]) -> Run:
 
 def _explained(choice: Choice) -> Explanation:
     run = middle_run(choice.runs)
-    return explain(run, stopped_on_purpose=bool(choice.failure) and stopped_early(run.summary))
+    failed = bool(choice.failure)
+    return explain(run, stopped_on_purpose=failed and stopped_early(run.summary), failure_is_said=failed)
 
 
 def _sentence(choice: Choice, found: Explanation, alone: bool) -> str:
     where = f"{choice.place} ({choice.label})" if choice.label else choice.place
     if choice.failure:
-        return f"{where}, {choice.failure}. {found.answer.replace('Nothing stands', 'Nothing else stands')}"
+        return f"{where}, {choice.failure}. {found.answer}"
     nothing = "The file shows no cause." if found.source else "Nothing stands out."
-    return f"{where}: {found.answer if found.findings or alone else nothing}"
+    is_plain = found.answer.startswith((NOTHING, NO_CAUSE))
+    return f"{where}: {nothing if is_plain and not alone else found.answer}"
 
 
 def _growth(lower: Explanation, higher: Explanation) -> str:

@@ -22,6 +22,7 @@ from prony_common.files import (
     PHASE_MANIFEST,
     PHASES,
     READY_MARKER,
+    REPORTS,
     SERIES_FILE,
     file_names,
     kernel_profile_name,
@@ -34,7 +35,7 @@ DEFAULT_PARENT = "artifacts"
 LOG_FILE = "logs/prony.log"
 UNFINISHED_FILE = f"{WORK}/run.json"
 SERVICES = {"messages": "anthropic", "huggingface_generate": "huggingface", "template": "custom", "raw": "custom"}
-OTHER_FILES = (READY_MARKER, PHASE_MANIFEST, PHASES, LOG_FILE, WORK, OUTPUTS_FILE, MLFLOW_FILE)
+OTHER_FILES = (READY_MARKER, PHASE_MANIFEST, PHASES, LOG_FILE, WORK, OUTPUTS_FILE, MLFLOW_FILE, *REPORTS)
 
 
 class Unfinished(msgspec.Struct):

@@ -47,7 +47,8 @@ class SeriesFolder:
         earlier = artifacts.series_state(self.root)
         if resume and earlier.fingerprint == state.fingerprint and not earlier.finished:
             artifacts.discard_work(self.root)
-            (self.root / SWEEP_FILE).unlink(missing_ok=True)  # it says that the sweep was interrupted
+            for name in (SWEEP_FILE, REPORT_FILE):  # they say that the sweep was interrupted
+                (self.root / name).unlink(missing_ok=True)
             return replace(state, done=earlier.done)
         lone_run = [*file_names(), *artifacts.OTHER_FILES]
         artifacts.move_aside(self.root, [*artifacts.series_files(self.root), *state.entries, *lone_run], note)

@@ -1,15 +1,16 @@
 """The report's section for each run."""
 
-from prony._output.efficiency import Facts, efficiency_facts
 from prony._output.report.given import Given
 from prony._output.report.templates import fill
-from prony._output.run import cost_facts
 from prony_analysis import charts
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.requests import Requests, read_requests
 from prony_analysis.runs import Run
 from prony_analysis.settings import load_words
 from prony_analysis.targets import number
+from prony_analysis.words import Facts
+from prony_analysis.words.explained import efficiency_facts
+from prony_analysis.words.facts import cost_facts
 from prony_diagnosis.efficiency.assess import Assessor
 from prony_diagnosis.explain import explain
 

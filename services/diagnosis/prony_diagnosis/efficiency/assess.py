@@ -1,9 +1,8 @@
 """Puts together the model, the hardware and a run's times. Whatever is not known is named, and gives no figure."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from prony_analysis.costs import cost_metrics
 from prony_analysis.efficiency import Efficiency, Hardware, ModelCounts
@@ -14,7 +13,14 @@ from prony_analysis.used_gpus import gpu_count
 from prony_common.catalogue import COSTS
 from prony_common.errors import PronyError
 from prony_common.servers.kinds import KINDS
-from prony_diagnosis.efficiency.config_files import CONFIG, FIX, HUB_NAME, config_at, config_on_hub, given_config
+from prony_diagnosis.efficiency.config_files import (
+    FIX,
+    HUB_NAME,
+    ConfigFiles,
+    config_anywhere,
+    given_config,
+    is_model_folder,
+)
 from prony_diagnosis.efficiency.fields import NoFigure
 from prony_diagnosis.efficiency.hardware import Overrides, gpu_of, hardware_of
 from prony_diagnosis.efficiency.model import Model
@@ -50,14 +56,7 @@ def _served_name(run: Run) -> str:
     names = [*stated, *run.models]
     if not names:
         raise NoFigure(f"The run does not name its model. {FIX}")
-    return next((name for name in names if _is_folder(name) or HUB_NAME.fullmatch(name)), names[0])
-
-
-def _is_folder(name: str) -> bool:
-    try:
-        return name.startswith("/") and Path(name, CONFIG).is_file()
-    except OSError:
-        return False
+    return next((name for name in names if is_model_folder(name) or HUB_NAME.fullmatch(name)), names[0])
 
 
 def _hint_of_quantization(run: Run) -> str | None:
@@ -106,9 +105,10 @@ def _highest_share(found: Efficiency) -> float:
 
 
 class Assessor:
-    """For the runs of one command. It may ask the hub, once for each model, so no service uses it."""
+    """For the runs of one command. `find_config` is called once for each model, and by default may ask the hub."""
 
-    def __init__(self, given: Overrides) -> None:
+    def __init__(self, given: Overrides, find_config: Callable[[str], ConfigFiles] = config_anywhere) -> None:
+        self._find_config = find_config
         self._given = given
         self._models: dict[str, Model | NoFigure] = {}
 
@@ -116,7 +116,7 @@ class Assessor:
         if self._given.model_config:
             return Model(*given_config(name))
         try:
-            return Model(*(config_at(Path(name)) if _is_folder(name) else config_on_hub(name)))
+            return Model(*self._find_config(name))
         except PronyError as error:  # the user did not ask for this file
             raise NoFigure(f"{error.cause} {error.fix}") from None
 

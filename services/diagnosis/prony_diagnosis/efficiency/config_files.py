@@ -81,26 +81,52 @@ def _fetch(name: str, files: list[str], outcome: SimpleQueue[str]) -> None:
     outcome.put(failure)
 
 
-def config_on_hub(name: str) -> ConfigFiles:
+def _cached(name: str, file: str) -> Path | None:
     if not HUB_NAME.fullmatch(name):
         raise NoFigure(f"The model's name, {quoted(name)}, is not one on Hugging Face. {FIX}")
     from huggingface_hub import try_to_load_from_cache
 
-    def cached(file: str) -> Path | None:
-        found = try_to_load_from_cache(name, file)
-        return Path(found) if isinstance(found, str) else None
+    found = try_to_load_from_cache(name, file)
+    return Path(found) if isinstance(found, str) else None
 
-    wanted = [file for file in (CONFIG, QUANTIZATION) if not cached(file)]
+
+def config_on_hub(name: str) -> ConfigFiles:
+    wanted = [file for file in (CONFIG, QUANTIZATION) if not _cached(name, file)]
     outcome: SimpleQueue[str] = SimpleQueue()
     Thread(target=_fetch, args=(name, wanted, outcome), daemon=True).start()
     try:
         failure = outcome.get(timeout=HUB_SECONDS)
     except Empty:
         failure = f"the hub did not answer within {HUB_SECONDS} s"
-    if not (path := cached(CONFIG)):
+    if not (path := _cached(name, CONFIG)):
         cause = f"Cannot get the {CONFIG} of {name}: {failure.rstrip('.') or 'it is not in the cache'}."
         raise NoFigure(f"{cause} {FIX}")
     return config_at(path)
+
+
+def is_model_folder(name: str) -> bool:
+    try:
+        return name.startswith("/") and Path(name, CONFIG).is_file()
+    except OSError:
+        return False
+
+
+def config_anywhere(name: str) -> ConfigFiles:
+    """Of the model that a run names."""
+    return config_at(Path(name)) if is_model_folder(name) else config_on_hub(name)
+
+
+def config_on_disk(name: str) -> ConfigFiles:
+    """The same, without asking the hub."""
+    path = Path(name) if is_model_folder(name) else _cached(name, CONFIG)
+    if not path:
+        raise NoFigure(f"The {CONFIG} of {name} is not on this machine. prony explain gets it from Hugging Face.")
+    return config_at(path)
+
+
+def no_config(_name: str) -> ConfigFiles:
+    """For a service that others share: a name in their runs must not choose a file that it reads."""
+    raise NoFigure(f"The cluster does not look for a model's {CONFIG}. Download the run, and use prony explain.")
 
 
 def given_config(text: str) -> ConfigFiles:

@@ -1,17 +1,20 @@
 """Adds how well the GPUs were used to the explanation of a run, a sweep or a search."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from prony_analysis.efficiency import PointEfficiency
 from prony_analysis.explanation import Explanation
-from prony_analysis.runs import find_runs
+from prony_analysis.runs import Run, find_runs
 from prony_analysis.stored_sweeps import Points, read_series
 from prony_analysis.sweeps import describe
 from prony_analysis.tuning import read_tuning
 from prony_diagnosis.efficiency.assess import Assessor
+from prony_diagnosis.efficiency.config_files import ConfigFiles, config_on_disk
 from prony_diagnosis.efficiency.hardware import Overrides
+from prony_diagnosis.explain import explain
 from prony_diagnosis.series import middle_run
 
 
@@ -24,6 +27,11 @@ def _labels(path: Path, points: Points) -> dict[str, str]:
         known = sorted(known, key=lambda point: point.parameters.get(over, 0))
     labels = {point.label: describe(point) or point.label for point in known if point.label in points}
     return labels or {label: label for label in points}
+
+
+def explain_offline(run: Run, find_config: Callable[[str], ConfigFiles] = config_on_disk) -> Explanation:
+    """For the dashboard, which never asks the hub."""
+    return replace(explain(run), efficiency=Assessor(Overrides(), find_config).assess(run))
 
 
 def with_efficiency(found: Explanation, path: Path, points: Points, given: Overrides) -> Explanation:

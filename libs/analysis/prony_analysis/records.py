@@ -1,0 +1,95 @@
+"""What a run's records show of single requests, and what they lack."""
+
+from typing import Any
+
+import numpy as np
+
+from prony_analysis.requests import Requests
+from prony_analysis.runs import Run
+from prony_analysis.targets import counted
+from prony_analysis.words import Rows
+from prony_analysis.words.tables import known, without_empty_columns
+
+SLOWEST = 20
+TAGS = (
+    "time_to_first_token",
+    "inter_token_latency",
+    "request_latency",
+    "input_sequence_length",
+    "output_sequence_length",
+)
+COLUMNS = {
+    "Latency, ms": "request_latency",
+    "TTFT, ms": "time_to_first_token",
+    "ITL, ms": "inter_token_latency",
+    "Input tokens": "input_sequence_length",
+    "Output tokens": "output_sequence_length",
+}
+# A count from stretches of a file is rough, since lines differ in length and the warm-up's are not counted.
+SURELY_SHORT = 0.7
+
+
+def recorded_count(run: Run) -> int:
+    """How many measured requests have a record, by the summary."""
+    if ledger := run.summary.get("ledger"):
+        return int(sum(ledger.get(key, 0) for key in ("succeeded", "failed", "cancelled")))
+    return round(run.figure("request_count") + run.figure("error_request_count"))
+
+
+def missing_records(run: Run, requests: Requests) -> str:
+    """A sentence if the file holds fewer requests than the summary counts. An import says itself what it holds."""
+    expected = recorded_count(run)
+    held = len(requests) / requests.read_share
+    if run.source or held >= (expected if requests.whole else SURELY_SHORT * expected):
+        return ""
+    count = f"{held:,.0f}" if requests.whole else f"about {held:,.0f}"
+    return (
+        f"The records are cut short: {run.names.records} has {count} of the {counted(expected, 'request')}. "
+        "Charts, sessions and findings show only those; the summary's figures are of all."
+    )
+
+
+def _slowest_of(requests: Requests) -> list[dict[str, Any]]:
+    until_end = 1000 * (requests.end - requests.start)
+    latencies = np.where(requests.ok, np.nan_to_num(requests.metrics["request_latency"]), until_end)
+    slowest = []
+    for place in np.argsort(-latencies)[:SLOWEST]:
+        request: dict[str, Any] = {tag: float(values[place]) for tag, values in requests.metrics.items()}
+        request["request_latency"] = float(latencies[place])
+        if requests.timed:
+            request["start_seconds"] = float(requests.start[place])
+        request_id, error = requests.labels[place] if requests.labels else ("", "")
+        request |= {key: text for key, text in (("x_request_id", request_id), ("error", error)) if text}
+        slowest.append(request)
+    return slowest
+
+
+def keeps_slowest(run: Run) -> bool:
+    """Prony's summaries list them. For any other, read the records with TAGS and their labels."""
+    return isinstance(run.summary.get("slowest_requests"), list)
+
+
+def slowest_requests(run: Run, requests: Requests | None) -> list[dict[str, Any]]:
+    if keeps_slowest(run):
+        return [each for each in run.summary["slowest_requests"] if isinstance(each, dict)][:SLOWEST]
+    return _slowest_of(requests) if requests else []
+
+
+def slowest_rows(slowest: list[dict[str, Any]]) -> Rows:
+    """Without the columns that no request has."""
+    rows = [["X-Request-ID", "Sent at, s", *COLUMNS, "Error"]]
+    for each in slowest:
+        start = each.get("start_seconds")
+        sent = f"{start:,.2f}" if isinstance(start, int | float) else ""
+        figures = (known(each.get(tag)) for tag in COLUMNS.values())
+        rows.append([str(each.get("x_request_id", "")), sent, *figures, str(each.get("error", ""))])
+    return without_empty_columns(rows)
+
+
+def slowest_note(run: Run, requests: Requests | None, shown: int) -> str:
+    """Of how many they are the slowest, and where the rest are."""
+    among = counted(recorded_count(run), "request")
+    if requests and not keeps_slowest(run):
+        among = f"the {counted(len(requests), 'request')} that were read"
+    rest = f" Each request has a line in {run.names.records}." if requests else ""
+    return f"The {shown:,} slowest of {among}.{rest}"
