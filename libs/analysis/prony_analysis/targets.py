@@ -38,6 +38,8 @@ OTHER_UNITS: dict[str, dict[str, float]] = {
     "requests/sec": {"rps": 1, "/s": 1},
 }
 SHORT_UNITS = {"requests/sec": "req/s", "tokens/sec": "tokens/s", "tokens/sec/user": "tokens/s"}
+COST_UNITS = ("ms", "ms/image", "$", "J", "mJ/token", "joules/request", "W", "MB")
+FAULTS = ("request_error_rate", "error_request_count", "osl_mismatch_count", "unfinished_session_count")
 OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 LIMIT = re.compile(r"([a-z][\w.:-]*?)\s*([<>]=?)\s*([+-]?)\s*(\d{1,15}\.?\d{0,15}|\.\d{1,15})\s*([a-zµ%/]*)")
 
@@ -79,6 +81,11 @@ class Metric(NamedTuple):
         if self.tag in LARGER_IS_BETTER:
             return True
         return "/sec" in self.unit or self.tag.startswith("good") or self.tag.endswith("per_joule")
+
+    @property
+    def smaller_is_better(self) -> bool:
+        """Neither holds for a figure such as a length or a count of requests."""
+        return self.unit in COST_UNITS or self.tag in FAULTS
 
     @property
     def title(self) -> str:
@@ -144,7 +151,7 @@ class Target(NamedTuple):
         """False also for a figure, such as a length, that is neither better nor worse when it is larger."""
         if self.metric.larger_is_better:
             return self.operator.startswith(">")
-        return self.operator.startswith("<") and (self.metric.unit in ("ms", "$") or self.metric == ERRORS)
+        return self.operator.startswith("<") and self.metric.smaller_is_better
 
     def check(self, summary: dict[str, Any]) -> Check:
         metric = self.metric

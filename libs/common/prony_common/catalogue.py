@@ -63,6 +63,9 @@ LARGER_IS_BETTER = frozenset(
     [
         *(tag for tag, metric in PER_REQUEST.items() if metric.unit == "tokens/sec/user"),
         "achieved_reuse",
+        "prefix_cache_hit_rate",
+        "usage_prompt_cache_read_tokens",
+        "total_usage_prompt_cache_read_tokens",
         "output_tokens_per_dollar",
         "image_throughput",
         "rtfx",
