@@ -1,13 +1,12 @@
 """`prony compare`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from prony._arguments import Parser
 from prony._commands import ncu as _ncu
 from prony._output import terminal
 from prony._output.notes import note
-from prony_analysis.compare import Comparison, Pair, compare_folders, rows_of, table_of
+from prony_analysis.compare import Comparison, check_words, compare_folders, facts_of, rows_of, table_of
 from prony_analysis.gates import GateCheck
 from prony_common.checks import Check
 from prony_common.errors import UsageError
@@ -16,33 +15,10 @@ from prony_common.outcomes import EXIT_CODES
 from prony_plan.values import share
 from prony_profiler.ncu import is_profile
 
-LABELS = {"pass": "Passed", "warn": "Unsettled"}
-
-
-def _detail(check: GateCheck) -> str:
-    return f"inconclusive: {check.detail}" if check.is_unsettled else check.detail
-
-
-def _check_facts(checks: list[GateCheck]) -> Iterator[tuple[str, str]]:
-    for check in checks:
-        yield LABELS.get(check.status, "Failed"), f"{check.name}: {_detail(check)}"
-        if check.fix:
-            yield "", check.fix
-
-
-def _facts(pair: Pair, confidence: float) -> list[tuple[str, str]]:
-    method = f"{confidence:.0%} for all rows together, from the spread between {pair.method}"
-    return [
-        ("Intervals", method if pair.method else "none: they need a record of each request, or repeats"),
-        *(("" if number else "Server", text) for number, text in enumerate(pair.server_changes)),
-        *(("Warning", text) for text in pair.warnings),
-        *_check_facts(pair.checks),
-    ]
-
 
 def _cases(checks: list[GateCheck]) -> list[Check]:
     """JUnit's word for neither passed nor failed is skipped."""
-    return [Check(check.name, "skip" if check.status == "warn" else check.status, _detail(check)) for check in checks]
+    return [Check(each.name, "skip" if each.status == "warn" else each.status, check_words(each)) for each in checks]
 
 
 def _print_junit(found: Comparison) -> None:
@@ -63,7 +39,7 @@ def _print_markdown(found: Comparison) -> None:
     if found.comparisons[1:] or found.missing:
         print(f"**{markdown_text(found.answer)}**\n")
     parts = (
-        terminal.markdown(pair.answer, table_of(pair), _facts(pair, found.confidence)) for pair in found.comparisons
+        terminal.markdown(pair.answer, table_of(pair), facts_of(pair, found.confidence)) for pair in found.comparisons
     )
     print("\n".join(parts), end="")
 
@@ -72,7 +48,7 @@ def _print_tables(found: Comparison) -> None:
     for pair in found.comparisons:
         terminal.print_heading(f"{pair.new} against {pair.base}")
         terminal.print_table(table_of(pair), text_columns=[0, 5, 6])
-        terminal.print_facts(_facts(pair, found.confidence))
+        terminal.print_facts(facts_of(pair, found.confidence))
         terminal.print_answer(pair.answer)
     if found.comparisons[1:] or found.missing:
         terminal.print_answer(found.answer)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from prony_analysis.compare import Comparison, compare_folders
+from prony_analysis.runs import read_json
 from prony_common.baselines import COMPARISON_FILE, BaselineComparison, FigureChange
 from prony_common.checks import Check
 from prony_common.errors import PronyError, printable
@@ -58,3 +59,9 @@ def compare_with_baseline(base: Path, new: Path, fail_on: list[str], name: str, 
         whole = msgspec.json.format(plain(msgspec.json.encode(found).decode()))
         write_atomically(new / COMPARISON_FILE, whole.encode())
     return _short(found, name, run, lambda text: printable(plain(text)))
+
+
+def stored_comparison(folder: Path) -> Comparison | None:
+    """That of a benchmark from a cluster with its baseline, as it was made then. Raises PronyError if it is damaged."""
+    path = folder / COMPARISON_FILE
+    return read_json(path, Comparison) if path.is_file() and not path.is_symlink() else None

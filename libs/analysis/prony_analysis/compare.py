@@ -11,15 +11,16 @@ from prony_analysis.changes import SMALLEST_CHANGE, Change, Result, Survivors, c
 from prony_analysis.comparability import doubts, imported_caution, same_runs, unlike
 from prony_analysis.differences import difference_of
 from prony_analysis.gates import GateCheck
-from prony_analysis.pairing import pair_up
+from prony_analysis.pairing import Pairing, pair_up
 from prony_analysis.servers import changed_deployment, changed_settings
 from prony_analysis.sides import COMPARED, Side
 from prony_analysis.targets import ERRORS, VALID, Metric, Target, parse_targets
 from prony_common.errors import UsageError
 
-__all__ = ["Change", "Comparison", "Pair", "Side", "compare_folders", "compare_pair", "rows_of", "table_of"]
+__all__ = ["Change", "Comparison", "Pair", "Side", "compare_folders", "compare_pair", "facts_of", "rows_of", "table_of"]
 
 THE_GATE = "The gate"
+CHECK_LABELS = {"pass": "Passed", "warn": "Unsettled"}
 SERVER_FIGURES = ("server_queue_time", "prefix_cache_hit_rate", "output_tokens_per_joule")
 
 
@@ -202,7 +203,16 @@ def compare_folders(
     for rule in rules:
         if rule.holds_when_better:
             note(f"{rule.text} fails the gate when the new run is good, not when it is bad. Are < and > mixed up?")
-    pairs, missing = pair_up(paths, [rule.metric for rule in rules])
+    pairing = pair_up(paths, [rule.metric for rule in rules])
+    if pairing.missing and not (rules or require_conclusive):
+        note(f"Left out: {'; '.join(pairing.missing)}.")
+    return compare_pairing(pairing, rules, confidence, require_conclusive)
+
+
+def compare_pairing(
+    pairing: Pairing, rules: list[Target], confidence: float, require_conclusive: bool = False
+) -> Comparison:
+    pairs, missing = pairing
     is_alone = len(pairs) == 1 and not missing
     compared = [
         compare_pair(base, new, rules, confidence, require_conclusive, len(pairs), THE_GATE if is_alone else new.label)
@@ -220,7 +230,6 @@ def compare_folders(
         lacking = "; ".join(missing)
         result = "changed" if result == "changed" else "inconclusive"
         if not is_gated:
-            note(f"Left out: {lacking}.")
             answer = f"Not everything was compared: {lacking}. {answer}"
         else:
             checks.append(GateCheck(gates.NOTHING_MISSING, "unknown", lacking, "Run what is missing."))
@@ -264,3 +273,22 @@ def table_of(pair: Pair) -> list[list[str]]:
         values = ["not seen" if value is None else metric.show(value) for value in (each.base, each.new)]
         rows.append([metric.title, *values, *[""] * (len(rows[0]) - 3)])
     return rows
+
+
+def check_words(check: GateCheck) -> str:
+    return f"inconclusive: {check.detail}" if check.is_unsettled else check.detail
+
+
+def facts_of(pair: Pair, confidence: float) -> list[tuple[str, str]]:
+    """The labelled lines below a table. One with no label goes on from the one before."""
+    method = f"{confidence:.0%} for all rows together, from the spread between {pair.method}"
+    facts = [
+        ("Intervals", method if pair.method else "none: they need a record of each request, or repeats"),
+        *(("" if number else "Server", text) for number, text in enumerate(pair.server_changes)),
+        *(("Warning", text) for text in pair.warnings),
+    ]
+    for check in pair.checks:
+        facts.append((CHECK_LABELS.get(check.status, "Failed"), f"{check.name}: {check_words(check)}"))
+        if check.fix:
+            facts.append(("", check.fix))
+    return facts

@@ -34,7 +34,7 @@ def _labelled(path: Path, points: Points) -> Points:
     return {point_label(points[""][0].folder.relative_to(path).parts): points[""]}
 
 
-def _lost_runs(path: Path, points: Points, named: set[str]) -> Iterator[str]:
+def lost_runs(path: Path, points: Points, named: set[str]) -> Iterator[str]:
     """What the folder's own state says it should hold, apart from the points that are `named` already."""
     if not (path / SERIES_FILE).is_file():
         return
@@ -72,5 +72,5 @@ def pair_up(paths: list[Path], extra: list[Metric]) -> Pairing:
                 pairing.missing.append(_lacks(lacking, lone))
     labels = {point for points in found for point in points if point}
     for path, points in zip(paths, found, strict=True):
-        pairing.missing.extend(_lost_runs(path, points, labels - set(points)))
+        pairing.missing.extend(lost_runs(path, points, labels - set(points)))
     return pairing._replace(missing=list(dict.fromkeys(pairing.missing)))
