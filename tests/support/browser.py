@@ -23,7 +23,7 @@ def chromium():
 def watched_page(browser, url):
     """A page that may not throw, open a dialog, break the security policy or ask another server."""
     faults, page = [], browser.new_page()
-    page.on("pageerror", faults.append)
+    page.on("pageerror", lambda error: faults.append(error.stack or error))
     page.on("dialog", faults.append)
     page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
     page.on("request", lambda request: urlsplit(url).netloc in request.url or faults.append(request.url))
@@ -32,4 +32,4 @@ def watched_page(browser, url):
         yield page
     finally:
         page.close()
-    assert not faults
+    assert not faults, faults

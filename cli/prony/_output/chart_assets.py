@@ -31,10 +31,11 @@ def _add_module(name: str, wrapped: dict[str, str]) -> None:
     wrapped[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();'
 
 
-def chart_script() -> str:
-    """JavaScript that defines the function `chart`."""
+def chart_script(*more_modules: str) -> str:
+    """JavaScript that defines the function `chart`, and `modules`, which has each module's exports by its name."""
     wrapped: dict[str, str] = {}
-    _add_module("chart.js", wrapped)
+    for name in ("chart.js", *more_modules):
+        _add_module(name, wrapped)
     return "\n".join(
         ['"use strict";', "const modules = {};", *wrapped.values(), 'const { chart } = modules["chart.js"];']
     )

@@ -1,5 +1,6 @@
 """The dashboard's server: its API, and the pages, which are plain files that use nothing else."""
 
+import shlex
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +15,7 @@ from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run
 from prony_analysis.targets import Metric
 from prony_common.catalogue import METRICS
+from prony_common.errors import printable
 from prony_common.messages import Health
 from prony_common.service import RESULTS_SIDECAR
 from prony_common.web import monitoring_app
@@ -48,6 +50,8 @@ class About(Struct):
     has_cluster: bool
     metrics: dict[str, Quantity]
     queries: dict[str, Quantity]
+    folder: str
+    """The folder that `prony serve` serves, as a word for a shell. Empty in a cluster."""
 
 
 def create_dashboard(
@@ -69,7 +73,9 @@ def create_dashboard(
         viewer = access.viewer(request)
         metrics = {tag: Quantity(*metric, Metric(tag).distributed) for tag, metric in METRICS.items()}
         queries = {name: Quantity(query.title, query.unit) for name, query in QUERIES.items()}
-        return About(version("prony"), viewer.scope, viewer.has_token, bool(access.key), bool(ask), metrics, queries)
+        folder = "" if access.key else printable(shlex.quote(str(index.root)))
+        has = (viewer.has_token, bool(access.key), bool(ask))
+        return About(version("prony"), viewer.scope, *has, metrics, queries, folder)
 
     shelf = Shelf(index, access, fetch)
     add_job_routes(route, shelf, explain)

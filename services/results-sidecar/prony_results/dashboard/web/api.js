@@ -1,8 +1,14 @@
 // Every address is relative, so any path prefix works.
 
+import { setServerTime } from "./clock.js";
 import { badge, fill, h } from "./dom.js";
 
 const TOKEN = `prony-token ${location.pathname}`;
+const LIMIT_MS = 30_000;
+const SOCKET_SILENCE_MS = 10_000;
+// A proxy gives these when the server behind it is away.
+const PROXY_STATUSES = [502, 503, 504];
+
 export const token = () => sessionStorage.getItem(TOKEN) ?? "";
 
 export function useToken(value) {
@@ -10,6 +16,7 @@ export function useToken(value) {
   location.reload();
 }
 
+/** The status 0 means that the server is away, and 408 that it took too long. */
 export class Refusal extends Error {
   constructor(status, detail) {
     super(detail);
@@ -17,59 +24,109 @@ export class Refusal extends Error {
   }
 }
 
+export const needsToken = (error) => [401, 403].includes(error.status);
+
 export function search(query = {}) {
-  const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().filter(Boolean).map((each) => [key, each]));
-  return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
+  const pairs = new URLSearchParams();
+  for (const [key, values] of Object.entries(query)) {
+    for (const value of [values].flat()) if (value) pairs.append(key, value);
+  }
+  return pairs.size ? `?${pairs}` : "";
 }
 
 export const address = (path, query) => new URL(`api/v1/${path}${search(query)}`, location.href);
 
 function showConnection(isUp) {
-  const place = document.getElementById("connection");
-  if (isUp === place.hasChildNodes()) fill(place, !isUp && badge("Reconnecting…", "warn"));
+  fill(document.getElementById("connection"), !isUp && badge("Reconnecting…", "warn"));
 }
 
-/** A Refusal with the status 0 means that the server is away. */
-async function ask(path, query, options) {
-  const headers = token() ? { "X-Prony-Token": encodeURI(token()) } : {};
-  const reply = await fetch(address(path, query), { headers, ...options }).catch((error) => {
-    if (error.name === "AbortError") throw error;
-  });
-  const isUp = Boolean(reply) && ![502, 503, 504].includes(reply.status);
-  showConnection(isUp);
-  if (!isUp) throw new Refusal(0, "The server does not answer. This page will go on when it is back.");
-  if (reply.ok) return reply;
+function away() {
+  showConnection(false);
+  return new Refusal(0, "The server does not answer. This page will go on when it is back.");
+}
+
+async function refusalOf(reply) {
   const { detail } = await reply.json().catch(() => ({}));
-  throw new Refusal(reply.status, detail ?? `The server answered with status ${reply.status}.`);
+  if (!detail && PROXY_STATUSES.includes(reply.status)) return away();
+  return new Refusal(reply.status, detail ?? `The server answered with status ${reply.status}.`);
 }
 
-export const get = async (path, query, signal) => (await ask(path, query, { signal })).json();
+/** `read` takes the body out of a good reply. */
+async function ask(url, read, { method, signal, secret = token() }) {
+  const headers = secret ? { "X-Prony-Token": encodeURI(secret) } : {};
+  try {
+    const reply = await fetch(url, { method, signal, headers });
+    if (!PROXY_STATUSES.includes(reply.status)) showConnection(true);
+    if (!reply.ok) throw await refusalOf(reply);
+    setServerTime(reply.headers.get("Date"));
+    return await read(reply);
+  } catch (error) {
+    if (signal?.aborted) throw signal.reason;
+    throw error instanceof Refusal ? error : away();
+  }
+}
+
+async function askInTime(url, { signal, secret, limitMs = LIMIT_MS }) {
+  const timeout = new AbortController();
+  const late = new Refusal(408, `The server did not answer within ${limitMs / 1000} s.`);
+  const timer = setTimeout(() => timeout.abort(late), limitMs);
+  const either = AbortSignal.any([timeout.signal, signal].filter(Boolean));
+  try {
+    return await ask(url, (reply) => reply.json(), { signal: either, secret });
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+export const get = (path, query, signal, limitMs) => askInTime(address(path, query), { signal, limitMs });
+
+/** Keeps a token only if the server knows it, because a wrong one would lock the pages that need none. */
+export async function signIn(secret) {
+  await askInTime(address("about"), { secret });
+  useToken(secret);
+}
 
 /** A plain link cannot carry the token. */
 export async function save(path, name, method = "GET") {
-  const href = URL.createObjectURL(await (await ask(path, {}, { method })).blob());
+  const href = URL.createObjectURL(await ask(address(path), (reply) => reply.blob(), { method }));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-/** Calls `take` with each update of a job until it has ended. Between sockets it asks over HTTP, for proxies that pass none. */
-export function follow(id, take, signal) {
-  let ended = false;
+/** Calls `take` with each message of a WebSocket. Resolves when that has closed, or has been silent for long. */
+export function listen(path, take, signal) {
+  return new Promise((resolve) => {
+    const socket = new WebSocket(address(path).href.replace("http", "ws"));
+    let timer = setTimeout(end, SOCKET_SILENCE_MS);
+
+    function end() {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", end);
+      socket.close();
+      resolve();
+    }
+
+    signal.addEventListener("abort", end);
+    socket.onclose = end;
+    socket.onopen = () => socket.send(token());
+    socket.onmessage = ({ data }) => {
+      clearTimeout(timer);
+      timer = setTimeout(end, SOCKET_SILENCE_MS);
+      take(JSON.parse(data));
+    };
+  });
+}
+
+/** Calls `take` with each update of a job until it has ended. `View.live` replaces this. */
+export async function follow(id, take, signal) {
+  let hasEnded = false;
   const pass = (update) => {
-    ended = !["Pending", "Running"].includes(update.job.phase);
+    hasEnded = !["Pending", "Running"].includes(update.job.phase);
     if (!signal.aborted) take(update);
   };
-  const open = () => {
-    if (ended || signal.aborted) return;
-    const socket = new WebSocket(address(`jobs/${id}/live`).href.replace("http", "ws"));
-    signal.addEventListener("abort", () => socket.close());
-    socket.onopen = () => (showConnection(true), socket.send(token()));
-    socket.onmessage = ({ data }) => pass(JSON.parse(data));
-    socket.onclose = async () => {
-      if (ended || signal.aborted) return;
-      await get(`jobs/${id}`, {}, signal).then(pass, (error) => error.status && pass({ job: {} }));
-      setTimeout(open, 1500);
-    };
-  };
-  open();
+  while (!hasEnded && !signal.aborted) {
+    await listen(`jobs/${id}/live`, pass, signal);
+    if (!hasEnded) await get(`jobs/${id}`, {}, signal).then(pass, (error) => error.status === 404 && pass({ job: {} }));
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+  }
 }

@@ -1,6 +1,6 @@
 // The frame: which page a URL shows, the theme, and the token.
 
-import { get, token, useToken } from "./api.js";
+import { get, needsToken, token, useToken } from "./api.js";
 import { card, empty, fill, h, link, svg } from "./dom.js";
 import { clusterPage } from "./pages/cluster.js";
 import { comparePage } from "./pages/compare.js";
@@ -12,55 +12,111 @@ import { jobsPage, sweepsPage } from "./pages/jobs.js";
 import { leaderboardPage } from "./pages/leaderboard.js";
 import { profilesPage } from "./pages/profiles.js";
 import { addPalette } from "./palette.js";
-import { View, tokenForm, trouble } from "./view.js";
+import { rememberPlace, restorePlace } from "./place.js";
+import { tokenForm, trouble } from "./trouble.js";
+import { View } from "./view.js";
 
 const PAGES = [
   { path: "", title: "Dashboard", draw: homePage, icon: "M4 17a9 9 0 1 1 16 0M12 14l4-5" },
-  { path: "jobs", title: "Jobs", draw: (view, id) => (id ? jobPage(view, id) : jobsPage(view)), icon: "M9 6h11M9 12h11M9 18h11M4 6h1M4 12h1M4 18h1" },
-  { path: "sweeps", title: "Sweeps", draw: (view, id) => (id ? jobPage(view, id) : sweepsPage(view)), icon: "M4 4v16h16M7 17c2-7 5-9 13-9" },
+  {
+    path: "jobs",
+    title: "Jobs",
+    draw: (view, id) => (id ? jobPage(view, id) : jobsPage(view)),
+    icon: "M9 6h11M9 12h11M9 18h11M4 6h1M4 12h1M4 18h1",
+  },
+  {
+    path: "sweeps",
+    title: "Sweeps",
+    draw: (view, id) => (id ? jobPage(view, id) : sweepsPage(view)),
+    icon: "M4 4v16h16M7 17c2-7 5-9 13-9",
+  },
   { path: "leaderboard", title: "Leaderboard", draw: leaderboardPage, icon: "M9 20V5h6v15M3 20v-9h6M15 14h6v6H3" },
   { path: "compare", title: "Compare", draw: comparePage, icon: "M4 8h15l-4-4M20 16H5l4 4" },
   { path: "history", title: "History", draw: historyPage, icon: "M12 3a9 9 0 1 0 .01 0M12 7v5l3 2" },
   { path: "cluster", title: "Cluster", draw: clusterPage, icon: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01" },
-  { path: "profiles", title: "Profiles", draw: profilesPage, icon: "M7 7h10v10H7zM10 3v4M14 3v4M10 17v4M14 17v4M3 10h4M3 14h4M17 10h4M17 14h4" },
+  {
+    path: "profiles",
+    title: "Profiles",
+    draw: profilesPage,
+    icon: "M7 7h10v10H7zM10 3v4M14 3v4M10 17v4M14 17v4M3 10h4M3 14h4M17 10h4M17 14h4",
+  },
   { path: "findings", title: "Findings", draw: findingsPage, icon: "M12 4 3 20h18zM12 10v4M12 17h.01" },
 ];
 const THEMES = ["system", "light", "dark"];
-const main = document.querySelector("main"), byId = (id) => document.getElementById(id);
-let view, about;
-
-const icon = (d) => svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d }));
+const RETRY_MS = 2000;
+const main = document.querySelector("main");
+const byId = (id) => document.getElementById(id);
+let view;
+let about;
 
 function useTheme(name) {
-  localStorage.setItem("prony-theme", (document.documentElement.dataset.theme = name));
+  document.documentElement.dataset.theme = name;
+  localStorage.setItem("prony-theme", name);
   byId("theme").textContent = `Theme: ${name}`;
 }
 
+function useNextTheme() {
+  const place = THEMES.indexOf(document.documentElement.dataset.theme);
+  useTheme(THEMES[(place + 1) % THEMES.length]);
+}
+
+function askForToken() {
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const dialog = h("dialog", { "aria-label": "Sign in", onclose: () => dialog.remove() }, tokenForm("Sign in", cancel));
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+function navigation(current) {
+  return PAGES.map((page) => {
+    const icon = svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d: page.icon }));
+    return h("a", { href: `#/${page.path}`, "aria-current": page === current && "page" }, icon, page.title);
+  });
+}
+
+async function readAbout() {
+  try {
+    about = await get("about");
+  } catch (error) {
+    // The server has another token now. The old one would lock even the pages that need none.
+    if (needsToken(error) && token()) useToken("");
+    throw error;
+  }
+  byId("version").textContent = `API · version ${about.version}`;
+  byId("sign").textContent = about.has_token ? `Sign out (${about.namespace || "administrator"})` : "Sign in";
+}
+
 async function show(event) {
+  rememberPlace();
   view?.end();
-  const own = (view = new View(location.hash));
+  view = new View(location.hash);
+  const own = view;
   const [top, ...rest] = own.path.split("/");
   const page = PAGES.find(({ path }) => path === top);
   document.title = `${page?.title ?? "Not found"} · Prony`;
-  fill(document.querySelector("nav"), PAGES.map((each) => h("a", { href: `#/${each.path}`, "aria-current": each === page && "page" }, icon(each.icon), each.title)));
+  fill(document.querySelector("nav"), navigation(page));
   try {
-    own.about = about ??= await get("about");
+    if (!about) await readAbout();
     if (own !== view) return;
-    byId("version").textContent = `API · version ${about.version}`;
-    byId("sign").textContent = about.has_token ? `Sign out (${about.namespace || "administrator"})` : "Sign in";
-    fill(main, page ? page.draw(own, ...rest.map(decodeURIComponent)) : card("", empty("There is no such page", link("#/", "To the dashboard"))));
+    own.about = about;
+    const missing = card("", empty("There is no such page", link("#/", "To the dashboard")));
+    main.replaceChildren(); // nothing of the page before is carried over
+    fill(main, page ? page.draw(own, ...rest.map(decodeURIComponent)) : missing);
+    if (event) main.focus({ preventScroll: true });
+    restorePlace();
   } catch (error) {
+    if (own !== view) return;
     fill(main, card("", trouble(error, show)));
-    if (error.status === 0) setTimeout(() => own === view && show(), 2000);
+    if ([0, 408].includes(error.status)) setTimeout(() => own === view && show(), RETRY_MS);
   }
-  if (event) main.focus({ preventScroll: true }), scrollTo(0, 0);
 }
 
 byId("sign").textContent = token() ? "Sign out" : "Sign in";
-byId("sign").addEventListener("click", () => (token() ? useToken("") : fill(main, card("", tokenForm("Sign in"))).querySelector("input").focus()));
+byId("sign").addEventListener("click", () => (token() ? useToken("") : askForToken()));
 byId("skip").addEventListener("click", () => main.focus());
-byId("theme").addEventListener("click", () => useTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]));
+byId("theme").addEventListener("click", useNextTheme);
 useTheme(localStorage.getItem("prony-theme") ?? THEMES[0]);
 addPalette(PAGES);
 addEventListener("hashchange", show);
+fill(main, h(".loading", { role: "status", "aria-label": "Loading" }));
 show();

@@ -1,53 +1,80 @@
 // The pages' building blocks. Text only ever goes in as text nodes.
 
+import { merge, setHandlers } from "./merge.js";
+
+const TONES = {
+  good: ["Completed", "met", "valid", "pass", "passed", "better", "Ready", "Pareto front"],
+  warn: ["Pending", "Silent", "not measured", "client-limited", "warning", "manual", "client", "thin evidence"],
+  bad: ["Failed", "Missed", "missed", "incomplete", "fail", "failed", "worse", "critical", "error"],
+  busy: ["Running"],
+};
+// On a phone, each row of a table with more columns becomes a block of labelled cells.
+const MOST_NARROW_COLUMNS = 3;
+
+const isGiven = (value) => Boolean(value) || value === 0;
+const nodeOf = (child) => (child.nodeType ? child : new Text(child));
+const nodesOf = (children) => children.flat(Infinity).filter(isGiven).map(nodeOf);
+const paragraphs = (content) => content.map((each) => each && (each.nodeType ? each : h("p", each)));
+
 /** h("a.quiet", {href}, "text", child). Children may be lists; false, null and "" are left out. */
 export function h(name, ...rest) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag || "div");
+  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  const handlers = {};
   element.classList.add(...classes.filter(Boolean));
-  for (const [key, value] of Object.entries(rest[0]?.constructor === Object ? rest.shift() : {})) {
-    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
-    else if (value || value === 0) element.setAttribute(key, value);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (!isGiven(value)) continue;
+    if (key.startsWith("on")) handlers[key.slice(2)] = value;
+    else element.setAttribute(key, value);
   }
-  return fill(element, rest);
+  setHandlers(element, handlers);
+  element.append(...nodesOf(rest));
+  return element;
 }
 
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [key, value] of Object.entries(attributes)) if (value != null) element.setAttribute(key, value);
-  return fill(element, children);
-}
-
-/** Whatever had the keyboard's focus keeps it, if it is still there afterwards. */
-export function fill(element, ...children) {
-  const keyOf = (each) => each.id || each.getAttribute("href") || each.textContent;
-  const focused = element !== document.activeElement && element.contains(document.activeElement) && keyOf(document.activeElement);
-  element.replaceChildren(...children.flat(9).filter((child) => child || child === 0));
-  if (focused) [...element.querySelectorAll("a, button, input, select, summary")].find((each) => keyOf(each) === focused)?.focus({ preventScroll: true });
+  element.append(...nodesOf(children));
   return element;
 }
 
-const TONES = {
-  good: ["Completed", "met", "valid", "pass", "passed", "better", "Ready", "Pareto front"],
-  warn: ["Pending", "not measured", "client-limited", "warning", "manual", "client", "thin evidence"],
-  bad: ["Failed", "Missed", "missed", "incomplete", "fail", "failed", "worse", "critical", "error"],
-  busy: ["Running"],
-};
+/** Merges the children into those that the element has. So the nodes that are given may never reach the screen. */
+export function fill(element, ...children) {
+  merge(element, nodesOf(children));
+  return element;
+}
+
 export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
 export const badge = (word, tone = toneOf(word)) => word && h(`span.badge.${tone}`, word);
 export const link = (href, ...content) => h("a", { href }, content);
-export const heading = (title, about, ...beside) => h("header", h(".row", h("h1", title), beside), h("p.quiet", about));
-export const card = (title, ...content) => h("section.card", title && (title.nodeType ? title : h("h2", title)), content);
 export const titled = (title, ...beside) => h(".row.apart", h("h2", title), beside);
-export const empty = (title, ...advice) => h(".state", h("h3", title), advice.map((each) => (each.nodeType ? each : h("p", each))));
-export const notice = (tone, ...content) => h(`.notice.${tone}`, content.map((each) => each && (each.nodeType ? each : h("p", each))));
+export const empty = (title, ...advice) => h(".state", h("h3", title), paragraphs(advice));
+export const notice = (tone, ...content) => h(`.notice.${tone}`, paragraphs(content));
 export const unchecked = (gaps) => gaps.length > 0 && notice("plain", h("h3", "Not checked"), ...gaps);
 /** Stands for a value that is not known. */
 export const unknown = (words = "not read") => h("span.quiet.unknown", words);
+
+export function heading(title, about, ...beside) {
+  return h("header", h(".row", h("h1", title), beside), h("p.quiet", about));
+}
+
+export function card(title, ...content) {
+  return h("section.card", title && (title.nodeType ? title : h("h2", title)), content);
+}
+
 /** Each row is a label and its text. */
-export const facts = (...rows) => h("dl.facts", rows.filter(Boolean).map(([label, text]) => [h("dt", label), h("dd", [text])]));
-export const tiles = (...all) => h(".tiles", all.filter(Boolean).map(([title, value, unit, note]) =>
-  h(".card", h("small", title), h("strong", value, unit && h("span", unit)), note && h("small", note))));
+export function facts(...rows) {
+  const entry = ([label, text]) => [h("dt", label), h("dd", [text])];
+  return h("dl.facts", rows.filter(Boolean).map(entry));
+}
+
+function tile([title, value, unit, note]) {
+  return h(".card", h("small", title), h("strong", value, unit && h("span", unit)), note && h("small", note));
+}
+
+export const tiles = (...all) => h(".tiles", all.filter(Boolean).map(tile));
 
 /** Each part is a share and a tone. */
 export function bar(...parts) {
@@ -59,16 +86,23 @@ export function bar(...parts) {
   return h(".bar", { role: "img", "aria-label": `${Math.round(100 * parts[0][0]) || 0}%` }, pieces);
 }
 
+function columnHead([title, , kind = "", key], view) {
+  if (!key || !view) return h(`th.${kind}`, { scope: "col" }, title);
+  const { sort = "started", order = "desc" } = view.query;
+  const ascending = sort === key ? order === "desc" : kind !== "number" && key !== "started";
+  const onclick = () => view.set({ sort: key, order: ascending ? "asc" : "desc", offset: "" });
+  const attributes = { scope: "col", "aria-sort": sort === key && `${order}ending` };
+  return h(`th.${kind}`, attributes, h("button", { onclick }, title));
+}
+
 /** A column is [title, cell, class, sort key]. With a `view`, the titles that have a key sort through its URL. */
-export function table(columns, rows, view) {
-  columns = columns.filter(Boolean);
-  const head = ([title, , kind = "", key]) => {
-    if (!key || !view) return h(`th.${kind}`, { scope: "col" }, title);
-    const { sort = "started", order = "desc" } = view.query;
-    const ascending = sort === key ? order === "desc" : kind !== "number" && key !== "started";
-    const onclick = () => view.set({ sort: key, order: ascending ? "asc" : "desc", offset: "" });
-    return h(`th.${kind}`, { scope: "col", "aria-sort": sort === key && `${order}ending` }, h("button", { onclick }, title));
-  };
-  const body = rows.map((row, place) => h("tr", columns.map(([, cell, kind = ""]) => h(`td.${kind}`, [cell(row, place)]))));
-  return h(".scroll", h("table", h("thead", h("tr", columns.map(head))), h("tbody", body)));
+export function table(givenColumns, rows, view) {
+  const columns = givenColumns.filter(Boolean);
+  const heads = columns.map((column) => columnHead(column, view));
+  const titles = heads.map((head) => head.textContent);
+  const cells = (row, place) =>
+    columns.map(([, cell, kind = ""], index) => h(`td.${kind}`, { "data-title": titles[index] }, [cell(row, place)]));
+  const body = rows.map((row, place) => h("tr", cells(row, place)));
+  const tag = columns.length > MOST_NARROW_COLUMNS ? "table.folding" : "table";
+  return h(".scroll", h(tag, h("thead", h("tr", heads)), h("tbody", body)));
 }

@@ -1,28 +1,18 @@
 // One showing of a page: its URL, the parts that load themselves, and the controls that change the URL.
 
-import { Refusal, get, search, useToken } from "./api.js";
-import { card, empty, fill, h } from "./dom.js";
+import { search } from "./api.js";
+import { h } from "./dom.js";
 import { number } from "./format.js";
+import { part, partsIn } from "./part.js";
+import { changeUrl } from "./place.js";
 
-const RETRY_MS = 2000, TYPING_MS = 200, REDRAW_MS = 60_000;
+export { trouble } from "./trouble.js";
 
-export function tokenForm(reason) {
-  const input = h("input", { type: "password", "aria-label": "Token", placeholder: "Token", autocomplete: "off", required: true });
-  const onsubmit = (event) => (event.preventDefault(), useToken(input.value.trim()));
-  const where = "On a cluster, a namespace's is in its Secret prony-results. With prony serve, it is PRONY_TOKEN, or in the file that the command named.";
-  return empty(reason, where, h("form.row", { onsubmit }, input, h("button.primary", "Sign in")));
-}
-
-export function trouble(error, retry) {
-  if ([401, 403].includes(error.status)) return tokenForm(error.message);
-  if (error.status === 404) return empty("Nothing is here", error.message);
-  const state = empty("This could not be loaded", error.message, h("button", { onclick: retry }, "Try again"));
-  return h("", { role: "alert" }, state);
-}
+const TYPING_MS = 200;
 
 export class View {
   #ending = new AbortController();
-  #reloads = [];
+  #typing = new Map();
   signal = this.#ending.signal;
 
   constructor(hash) {
@@ -35,42 +25,26 @@ export class View {
     this.#ending.abort();
   }
 
+  /** With `typing`, the change is no step for Back. */
   set(changes, { typing } = {}) {
+    if (this.signal.aborted) return;
     this.query = Object.fromEntries(Object.entries({ ...this.query, ...changes }).filter(([, value]) => value));
-    history[typing ? "replaceState" : "pushState"](null, "", `#/${this.path}${search(this.query)}`);
-    for (const reload of this.#reloads) reload({ ifChanged: true });
+    const hash = `#/${this.path}${search(this.query)}`;
+    changeUrl(hash, !typing && hash !== location.hash);
+    for (const each of partsIn(document)) each.update();
   }
 
-  /** `ask` gives a path and a query. The part is drawn again when the URL or, with `everyMs`, the answer changes. */
+  /**
+   * `ask` gives a path and a query. `draw` gets the answer, and again when that or the URL changes. `everyMs` is the
+   * pause between two requests, or a function that gives it for an answer. Without one, the part asks once.
+   */
   part(ask, draw, everyMs) {
-    const element = h(".stack", h(".loading", { role: "status", "aria-label": "Loading" }));
-    let turn = 0, timer, shown, shownAt, last;
-    const show = (key, content) => {
-      if (key === shown && (key.startsWith("!") || Date.now() - shownAt < REDRAW_MS)) return;
-      [shown, shownAt] = [key, Date.now()];
-      fill(element, content());
-    };
-    const load = async ({ ifChanged } = {}) => {
-      const own = ++turn, asked = [ask()].flat();
-      let pause = everyMs;
-      clearTimeout(timer);
-      try {
-        const known = last?.asked === JSON.stringify(asked) && (ifChanged || document.hidden);
-        const answer = known ? last.answer : await get(asked[0], asked[1], this.signal);
-        if (own !== turn) return;
-        last = { asked: JSON.stringify(asked), answer };
-        show(JSON.stringify([this.query, answer]), () => draw(answer));
-      } catch (error) {
-        if (own !== turn || this.signal.aborted) return;
-        const away = error instanceof Refusal && !error.status;
-        if (!away || !shown) show(`!${error.message}`, () => card("", trouble(error, load)));
-        pause = away ? RETRY_MS : [401, 403].includes(error.status) ? 0 : everyMs;
-      }
-      if (own === turn && pause && !this.signal.aborted) timer = setTimeout(load, pause);
-    };
-    this.#reloads.push(load);
-    load();
-    return element;
+    return part({ ask, draw, everyMs });
+  }
+
+  /** A part that asks for one job. While that is active, its socket brings the updates. */
+  live(ask, draw, everyMs) {
+    return part({ ask, draw, everyMs, hasSocket: true });
   }
 
   /** Each option is a value, or a value and its words. */
@@ -78,18 +52,19 @@ export class View {
     const chosen = this.query[key] ?? preset;
     const pairs = options.map((each) => (Array.isArray(each) ? each : [each, each]));
     if (!pairs.some(([value]) => value === chosen)) pairs.push([chosen, chosen]);
-    const entries = pairs.map(([value, words]) => new Option(words, value, false, value === chosen));
+    const entries = pairs.map(([value, words]) => new Option(words, value, value === chosen, value === chosen));
     const onchange = ({ target }) => this.set({ [key]: target.value, offset: "" });
     return h("label", title, h("select", { id: key, onchange }, entries));
   }
 
   searchBox(placeholder, key = "q") {
-    let timer;
     const oninput = ({ target }) => {
-      clearTimeout(timer);
-      timer = setTimeout(() => this.signal.aborted || this.set({ [key]: target.value, offset: "" }, { typing: true }), TYPING_MS);
+      const apply = () => this.set({ [key]: target.value, offset: "" }, { typing: true });
+      clearTimeout(this.#typing.get(key));
+      this.#typing.set(key, setTimeout(apply, TYPING_MS));
     };
-    return h("input", { type: "search", id: key, placeholder, "aria-label": placeholder, value: this.query[key], oninput });
+    const value = this.query[key];
+    return h("input", { type: "search", id: key, placeholder, "aria-label": placeholder, value, oninput });
   }
 
   toggle(title, key) {
@@ -99,22 +74,36 @@ export class View {
 
   /** Each choice is a value, its words and a count. */
   chips(key, choices) {
-    return h(".chips", choices.map(([value, words, amount]) => {
+    const chip = ([value, words, amount]) => {
       const onclick = () => this.set({ [key]: value, offset: "" });
-      return h("button", { id: `${key}-${value}`, "aria-pressed": `${(this.query[key] ?? "") === value}`, onclick }, words, " ", h("span.quiet", number(amount)));
-    }));
+      const attributes = { id: `${key}-${value}`, "aria-pressed": `${(this.query[key] ?? "") === value}`, onclick };
+      return h("button", attributes, words, " ", h("span.quiet", number(amount)));
+    };
+    return h(".chips", choices.map(chip));
   }
 
   /** A long list that the page has whole, `size` rows at a time. `key` holds the place in the URL. */
   paged(key, rows, draw, size = 50) {
-    const offset = Number(this.query[key] ?? 0);
-    return [draw(rows.slice(offset, offset + size), offset), this.pager(rows.length, size, key)];
+    const asked = this.#offset(key);
+    // The list may have become shorter since.
+    const offset = asked < rows.length ? asked : 0;
+    return [draw(rows.slice(offset, offset + size), offset), this.#pager(rows.length, size, key, offset)];
   }
 
   pager(total, size, key = "offset") {
-    const offset = Number(this.query[key] ?? 0);
-    const step = (words, to) => h("button", { disabled: to <= -size || to >= total, onclick: () => this.set({ [key]: Math.max(0, to) }) }, words);
-    const where = `${number(Math.min(total, offset + 1))} to ${number(Math.min(total, offset + size))} of ${number(total)}`;
-    return (total > size || offset > 0) && h(".row.apart", h("span.quiet", where), h(".row", step("Previous", offset - size), step("Next", offset + size)));
+    return this.#pager(total, size, key, this.#offset(key));
+  }
+
+  #offset(key) {
+    return Math.max(0, Number.parseInt(this.query[key], 10) || 0);
+  }
+
+  #pager(total, size, key, offset) {
+    if (total <= size && offset === 0) return false;
+    const step = (words, to, disabled) => h("button", { disabled, onclick: () => this.set({ [key]: to }) }, words);
+    const previous = step("Previous", Math.max(0, Math.min(offset, total) - size), offset === 0);
+    const next = step("Next", offset + size, offset + size >= total);
+    const where = `${number(Math.min(total, offset + 1))} to ${number(Math.min(total, offset + size))}`;
+    return h(".row.apart", h("span.quiet", `${where} of ${number(total)}`), h(".row", previous, next));
   }
 }

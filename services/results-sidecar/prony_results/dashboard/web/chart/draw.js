@@ -4,27 +4,51 @@ import { svg } from "../dom.js";
 import { Axis } from "./axis.js";
 import { intervalOf, isPlaced, marks, settingAt } from "./marks.js";
 
-// In pixels. Text is not measured, because that would make the browser lay out the page for each label.
-const LETTER_WIDTH = 6.6;
+// In pixels.
 const LINE_HEIGHT = 18;
+const LEAST_LETTER_WIDTH = 2;
 const TOP = 8;
 const RIGHT = 14;
 // Of the chart's width. Longer labels at the side are cut short.
 const MAX_LABEL_SHARE = 0.6;
+// In radians.
+const SLANT = 0.96;
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#x27;": "'" };
 
 /** Text in Plotly's JSON is escaped as for HTML. */
 export const unescaped = (text = "") => text.replace(/&[#\w]+;/g, (entity) => ENTITIES[entity] ?? entity);
 export const titleOf = (axis) => unescaped(axis?.title?.text);
 
-const widestLabel = (ticks) => LETTER_WIDTH * Math.max(0, ...ticks.map(([, words]) => unescaped(words).length));
+// Measuring on a canvas does not make the browser lay out the page.
+const ruler = document.createElement("canvas").getContext("2d");
+// The page's figures all have the width of a 0, which a canvas does not know of.
+const widthOf = (words) => ruler.measureText(words.replace(/\d/g, "0")).width;
+const widestLabel = (ticks) => Math.ceil(Math.max(0, ...ticks.map(([, words]) => widthOf(unescaped(words)))));
 const titleRoom = (axis) => (titleOf(axis.settings) ? LINE_HEIGHT : 0);
 const rule = (x1, y1, x2, y2, more) => svg("line", { x1, y1, x2, y2, ...more });
 
+function cutToFit(words, room) {
+  if (widthOf(words) <= room) return words;
+  const letters = [...words].slice(0, Math.max(1, room / LEAST_LETTER_WIDTH));
+  while (letters.length > 1 && widthOf(`${letters.join("")}…`) > room) letters.pop();
+  return `${letters.join("")}…`;
+}
+
 function label(words, x, y, { anchor = "middle", turn = 0, room = Infinity } = {}) {
-  const most = Math.max(2, Math.floor(room / LETTER_WIDTH + 0.01));
-  const shown = words.length > most ? `${words.slice(0, most - 1)}…` : words;
-  return svg("text", { transform: `translate(${x} ${y}) rotate(${turn})`, "text-anchor": anchor }, shown);
+  const attributes = { transform: `translate(${x} ${y}) rotate(${turn})`, "text-anchor": anchor };
+  return svg("text", attributes, cutToFit(words, room));
+}
+
+/** Centred on `x`, unless it would then reach past an edge of the chart. */
+function centredLabel(words, x, y, across) {
+  const width = across.end + RIGHT;
+  const half = Math.min(widthOf(words), width) / 2;
+  return label(words, Math.max(half, Math.min(x, width - half)), y, { room: width });
+}
+
+function slantedLabel(words, x, y, room) {
+  const roomAtLeft = (x - LINE_HEIGHT / 2) / Math.cos(SLANT);
+  return label(words, x, y, { anchor: "end", turn: (-180 * SLANT) / Math.PI, room: Math.min(room, roomAtLeft) });
 }
 
 function spacedOut(ticks, across, leastPixels) {
@@ -46,9 +70,9 @@ function footOf(across, rowHeight) {
   const all = across.ticks(Math.max(3, (end - start) / tickWidth));
   const fitting = spacedOut(all, across, widestLabel(all) + 4);
   const height = LINE_HEIGHT + (titleRoom(across) || 4);
-  if (!settings.ticktext || fitting.length === all.length) return { ticks: fitting, style: {}, height };
+  if (!settings.ticktext || fitting.length === all.length) return { ticks: fitting, height };
   const room = Math.min(widestLabel(all), 0.45 * rowHeight);
-  return { ticks: spacedOut(all, across, LINE_HEIGHT), style: { anchor: "end", turn: -55, room }, height: height + 0.82 * room };
+  return { ticks: spacedOut(all, across, LINE_HEIGHT), slantRoom: room, height: height + Math.sin(SLANT) * room };
 }
 
 function grid({ up, ticks }, across, foot) {
@@ -59,21 +83,28 @@ function grid({ up, ticks }, across, foot) {
   return rules;
 }
 
-function sideLabels({ up, ticks }, across) {
+function sideLabels({ up, ticks, height }, across) {
   const style = { anchor: "end", room: across.start - 8 - titleRoom(up) };
   const labels = ticks.map(([value, words]) => label(unescaped(words), across.start - 6, up.pixelOf(value), style));
-  if (titleRoom(up)) labels.push(label(titleOf(up.settings), 7, (up.start + up.end) / 2, { turn: -90 }));
+  const room = Math.min(widthOf(titleOf(up.settings)), height);
+  const middle = Math.max(room / 2, (up.start + up.end) / 2);
+  if (titleRoom(up)) labels.push(label(titleOf(up.settings), 7, middle, { turn: -90, room }));
   return labels;
 }
 
 function footLabels({ up, height }, across, foot) {
-  const labels = foot.ticks.map(([value, words]) => label(unescaped(words), across.pixelOf(value), up.start + 12, foot.style));
-  return [labels, label(titleOf(across.settings), (across.start + across.end) / 2, height - 8)];
+  const labels = foot.ticks.map(([value, words]) => {
+    const place = [unescaped(words), across.pixelOf(value), up.start + 12];
+    return foot.slantRoom ? slantedLabel(...place, foot.slantRoom) : centredLabel(...place, across);
+  });
+  return [labels, centredLabel(titleOf(across.settings), (across.start + across.end) / 2, height - 8, across)];
 }
 
 function pointLabels(points) {
   const labelled = points.filter((point) => point.trace.mode?.includes("text") && isPlaced(point));
-  return labelled.map(({ trace, index, x, y }) => label(unescaped(trace.text[index]), x, y - settingAt(trace.marker.size, index) / 2 - 8));
+  return labelled.map(({ trace, index, x, y }) =>
+    label(unescaped(trace.text[index]), x, y - settingAt(trace.marker.size, index) / 2 - 8),
+  );
 }
 
 /** The area inside the axes. It cuts off what a zoom leaves outside. */
@@ -82,23 +113,37 @@ function pane(across, up, isZoomed, ...content) {
   const y = up.end;
   const width = Math.max(0, across.end - x);
   const height = Math.max(0, up.start - y + 2); // a line along the bottom keeps its full width
-  return svg("svg", { x, y, width, height, viewBox: `${x} ${y} ${width} ${height}`, overflow: isZoomed ? "hidden" : "visible" }, content);
+  return svg(
+    "svg",
+    { x, y, width, height, viewBox: `${x} ${y} ${width} ${height}`, overflow: isZoomed ? "hidden" : "visible" },
+    content,
+  );
 }
 
-/** Gives the points that can be seen, by trace. */
+/** Gives the points that can be read out, by trace. */
 function drawRow(row, across, foot, { shapes = [], isLast, isZoomed }) {
   const { element, traces, up, height } = row;
   up.between(height - (isLast ? foot.height : TOP), TOP);
-  const points = traces.map((trace) => trace.x.map((x, index) => ({ trace, index, up, x: across.pixelOf(x), y: up.pixelOf(trace.y[index]) })));
-  const guides = shapes.map(({ x0, y0, x1, y1 }) => rule(across.pixelOf(x0), up.pixelOf(y0), across.pixelOf(x1), up.pixelOf(y1), { class: "guide" }));
+  const points = traces.map((trace) =>
+    trace.x.map((x, index) => ({ trace, index, up, x: across.pixelOf(x), y: up.pixelOf(trace.y[index]) })),
+  );
+  const guides = shapes.map(({ x0, y0, x1, y1 }) =>
+    rule(across.pixelOf(x0), up.pixelOf(y0), across.pixelOf(x1), up.pixelOf(y1), { class: "guide" }),
+  );
   const shapesOfTraces = traces.map((trace, index) => marks(trace, points[index], across, up));
-  element.replaceChildren(svg("g", {},
-    grid(row, across, foot),
-    sideLabels(row, across),
-    isLast && footLabels(row, across, foot),
-    pane(across, up, isZoomed, guides, shapesOfTraces, points.map(pointLabels))));
+  element.replaceChildren(
+    svg(
+      "g",
+      {},
+      grid(row, across, foot),
+      sideLabels(row, across),
+      isLast && footLabels(row, across, foot),
+      pane(across, up, isZoomed, guides, shapesOfTraces, points.map(pointLabels)),
+    ),
+  );
   const isInside = ({ trace, index }) => across.shows(trace.x[index]) && up.shows(trace.y[index]);
-  return points.map((own) => own.filter((point) => isPlaced(point) && (!isZoomed || isInside(point))));
+  const canBeRead = (point) => point.trace.hoverinfo !== "skip" && isPlaced(point) && (!isZoomed || isInside(point));
+  return points.map((own) => own.filter(canBeRead));
 }
 
 /** The heights of a trace's points in view. A line that has none there may still cross the view, between two others. */
@@ -111,7 +156,9 @@ function heightsInView({ x, y }, across) {
 
 function sharedAxis(rows, settings, zoom) {
   const traces = rows.flatMap((row) => row.traces);
-  const values = traces.flatMap((trace) => trace.x.flatMap((x, index) => (trace.error_x ? [x, ...intervalOf(trace, index)] : x)));
+  const values = traces.flatMap((trace) =>
+    trace.x.flatMap((x, index) => (trace.error_x ? [x, ...intervalOf(trace, index)] : x)),
+  );
   const fillsTheWidth = rows.length > 1 || traces.every(({ mode }) => mode === "lines");
   return new Axis(settings, values, fillsTheWidth ? 0 : 0.05, zoom);
 }
@@ -119,15 +166,26 @@ function sharedAxis(rows, settings, zoom) {
 /** Each row is an `svg` element, the settings of its axis and its traces. Gives the axes, and each row's points by trace. */
 export function draw(rows, layout, zoom) {
   const width = rows[0].element.clientWidth;
+  const { fontSize, fontFamily } = getComputedStyle(rows[0].element);
+  ruler.font = `${fontSize} ${fontFamily}`;
   const across = sharedAxis(rows, layout.xaxis, zoom?.across);
   const sized = rows.map((row, index) => {
-    const up = new Axis(row.axis, row.traces.flatMap((trace) => heightsInView(trace, across)), 0.08, zoom?.ups[index]);
+    const up = new Axis(
+      row.axis,
+      row.traces.flatMap((trace) => heightsInView(trace, across)),
+      0.08,
+      zoom?.ups[index],
+    );
     const height = row.element.clientHeight;
     return { ...row, up, height, ticks: up.ticks(Math.max(4, height / 45)) };
   });
-  const left = Math.max(...sized.map(({ ticks, up }) => Math.min(widestLabel(ticks), MAX_LABEL_SHARE * width) + 8 + titleRoom(up)));
+  const left = Math.max(
+    ...sized.map(({ ticks, up }) => Math.min(widestLabel(ticks), MAX_LABEL_SHARE * width) + 8 + titleRoom(up)),
+  );
   across.between(left, width - RIGHT);
   const foot = footOf(across, sized.at(-1).height);
-  const points = sized.map((row) => drawRow(row, across, foot, { shapes: layout.shapes, isLast: row === sized.at(-1), isZoomed: Boolean(zoom) }));
+  const points = sized.map((row) =>
+    drawRow(row, across, foot, { shapes: layout.shapes, isLast: row === sized.at(-1), isZoomed: Boolean(zoom) }),
+  );
   return { across, ups: sized.map(({ up }) => up), points };
 }

@@ -4,33 +4,44 @@ import { h } from "../dom.js";
 import { unescaped } from "./draw.js";
 import { swatch } from "./readout.js";
 
-/** Changes the set `hidden` of traces' indexes, and then calls `onChange`. Gives null if no trace has a name to show. */
+/** A key for each trace, which it keeps when others come and go. */
+export function traceKeys(data) {
+  const seen = new Map();
+  return data.map(({ yaxis = "y", name = "" }) => {
+    const key = `${yaxis} ${name}`;
+    seen.set(key, (seen.get(key) ?? 0) + 1);
+    return `${seen.get(key)} ${key}`;
+  });
+}
+
+/** `hidden` is a set of traces' keys, and `onChange` gets the next. Gives null if no trace has a name to show. */
 export function legend(data, indexes, hidden, onChange) {
+  const keys = traceKeys(data);
   const named = indexes.filter((index) => data[index].name && data[index].showlegend !== false);
   if (!named.length) return null;
 
-  function setHidden(index, isHidden) {
-    if (isHidden) hidden.add(index);
-    else hidden.delete(index);
-    buttons[named.indexOf(index)].setAttribute("aria-pressed", !isHidden);
+  /** `isHidden` decides for each of this legend's traces. */
+  function change(isHidden) {
+    const next = new Set(hidden);
+    for (const index of named) {
+      if (isHidden(index)) next.add(keys[index]);
+      else next.delete(keys[index]);
+    }
+    onChange(next);
   }
 
   function button(index) {
-    function onclick() {
-      setHidden(index, !hidden.has(index));
-      onChange();
-    }
+    const onclick = () => change((each) => hidden.has(keys[each]) !== (each === index));
 
     function ondblclick(event) {
       event.stopPropagation(); // the chart would reset its zoom
-      const isAlone = named.every((each) => hidden.has(each) === (each !== index));
-      for (const each of named) setHidden(each, !isAlone && each !== index);
-      onChange();
+      const isAlone = named.every((each) => hidden.has(keys[each]) === (each !== index));
+      change((each) => !isAlone && each !== index);
     }
 
-    return h("button", { "aria-pressed": "true", onclick, ondblclick }, swatch(data[index]), unescaped(data[index].name));
+    const attributes = { "aria-pressed": `${!hidden.has(keys[index])}`, onclick, ondblclick };
+    return h("button", attributes, swatch(data[index]), unescaped(data[index].name));
   }
 
-  const buttons = named.map(button);
-  return h(".legend", buttons);
+  return h(".legend", named.map(button));
 }

@@ -5,6 +5,7 @@ import { svg } from "../dom.js";
 const BAR_SHARE = 0.7;
 const ERROR_CAP = 4;
 const TRANSLUCENT_LAYERS = 7;
+const DASHES = { dash: "6 6", dot: "1 5" };
 
 /** A setting is one value for all points, or a list with a value for each. */
 export const settingAt = (setting, index) => (Array.isArray(setting) ? setting[index] : setting);
@@ -19,10 +20,12 @@ export function intervalOf({ x, error_x: error }, index) {
 function bars({ marker }, points, across, up) {
   const height = (BAR_SHARE * (up.start - up.end)) / (up.high - up.low);
   const zero = across.pixelOf(0);
-  return points.map(({ x, y }) => svg("rect", { x: zero, y: y - height / 2, width: Math.max(0, x - zero), height, rx: 2, fill: marker.color }));
+  return points.map(({ x, y }) =>
+    svg("rect", { x: zero, y: y - height / 2, width: Math.max(0, x - zero), height, rx: 2, fill: marker.color }),
+  );
 }
 
-function lines({ line, connectgaps, fillcolor }, points, floor) {
+function lines({ line, connectgaps, fill, fillcolor }, points, floor) {
   const joined = connectgaps ? points.filter(isPlaced) : points;
   const steps = joined.map((point, index) => {
     if (!isPlaced(point)) return "";
@@ -30,9 +33,16 @@ function lines({ line, connectgaps, fillcolor }, points, floor) {
     return `M${pair(point)}h0`; // h0 makes a point between two gaps visible
   });
   const d = steps.join("");
-  const stroke = svg("path", { class: "line", d, stroke: line.color, "stroke-width": line.width });
+  const stroke = svg("path", {
+    class: "line",
+    d,
+    stroke: line.color,
+    "stroke-width": line.width,
+    "stroke-dasharray": DASHES[line.dash],
+  });
   if (!fillcolor || !d) return stroke;
-  return [svg("path", { d: `${d}V${floor}H${joined[0].x}z`, fill: fillcolor }), stroke];
+  const closing = fill === "toself" ? "z" : `V${floor}H${joined[0].x}z`;
+  return [svg("path", { d: d + closing, fill: fillcolor }), stroke];
 }
 
 function errorBars(trace, points, across) {
@@ -67,7 +77,8 @@ function markers({ marker }, points) {
     paths.get(key).d += markerOutline(marker, point);
   }
   return [...paths.values()].map(({ ring, d }) =>
-    svg("path", { class: "markers", d, fill: color, opacity, stroke: line?.color, "stroke-width": ring }));
+    svg("path", { class: "markers", d, fill: color, opacity, stroke: line?.color, "stroke-width": ring }),
+  );
 }
 
 export function marks(trace, points, across, up) {

@@ -66,6 +66,8 @@ function aboutOnePoint({ trace, index, up }, across) {
 
 export function readout(points, across, hovermode, hovered) {
   if (hovermode !== "x") return aboutOnePoint(hovered, across);
-  const values = points.map((point) => h("", swatch(point.trace), nameOf(point), " ", h("b", point.up.words(point.trace.y[point.index]))));
-  return [coordinate(across, hovered.trace.x[hovered.index]), values];
+  const values = points.map((point) =>
+    h("", swatch(point.trace), nameOf(point), " ", h("b", point.up.words(point.trace.y[point.index]))),
+  );
+  return [coordinate(across, hovered.trace.x[hovered.index]), ...values];
 }

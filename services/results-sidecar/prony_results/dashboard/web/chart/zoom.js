@@ -34,3 +34,9 @@ export function panned(zoom, drag, to) {
   if (zoom?.ups[drag.row]) selected.up = moved(drag.up, to.y - drag.from.y);
   return zoomedTo(zoom, drag, selected);
 }
+
+/** To half the span. The level at the pixel `centre` stays where it is. */
+export function zoomedAround(zoom, across, centre) {
+  const ends = [across.start, across.end].map((pixel) => (centre + pixel) / 2);
+  return zoomedTo(zoom, { across }, { across: ends });
+}
