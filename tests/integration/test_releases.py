@@ -53,7 +53,7 @@ def test_a_command_prints_all_that_it_printed(stored, line):
 def test_the_api_serves_all_that_it_served_and_adds_the_outcomes(stored):
     with serving(stored / "results") as url:
         replies = replies_about(url)
-    assert list(losses(output_then(stored, "api"), replies)) == []
+    assert [each for each in losses(output_then(stored, "api"), replies) if not CORRECTED["api"].match(each)] == []
     expected = {
         "base": "passed",
         "errors": "failed",

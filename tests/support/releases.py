@@ -24,6 +24,11 @@ PRINTED = [
 CORRECTED = {PRINTED[0]: re.compile(r"\.comparisons\[0\]\.changes\[[024]\]\.(low|high) was ")}
 # The bundle has no ResourceSlices, so a node without a device plugin is not known to have no GPU.
 CORRECTED["kube debug --bundle bundle.tar.gz -o json"] = re.compile(r"\.nodes\[0\]\.gpu\.\w+ was 0, and is None")
+# A trial that failed was on the Pareto front, and no legend said that it failed.
+CORRECTED["api"] = re.compile(
+    r"\.search\.sweep\.(charts\[[01]\]\.layout\.showlegend|charts\[2\]\.data\[0\]\.[xy]"
+    r"|children\[1\]\.on_pareto_front) was "
+)
 
 
 def mock_server():

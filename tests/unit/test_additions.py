@@ -11,7 +11,7 @@ import yaml
 from prony._benchmark_flags import read_benchmark
 from prony._output.observer import TerminalObserver
 from prony._output.plot import plot_if_asked
-from prony._output.sweep import sweep_rows
+from prony_analysis.series_tables import sweep_table
 from prony_analysis.sweeps import Sweep, point_of
 from prony_common.errors import NotOffered, PronyError, UsageError
 from prony_common.findings import Finding
@@ -252,7 +252,7 @@ def test_a_points_line_and_row_tell_of_cancelled_requests_and_name_the_verdict_o
     assert plain.count("client-limited") == 1 and "cancelled" not in plain
     assert "were cancelled, and the throughput includes the wait" in told
     points = [point_of("a", {"rate": 5}, {"a": each}, []) for each in (summary, waited)]
-    rows = sweep_rows(Sweep(folder="", points=points, knees=[], pareto_front=[], answer=""))
+    rows = sweep_table(Sweep(folder="", points=points, knees=[], pareto_front=[], answer="")).lines()
     assert ["cancelled" in row[-1] for row in rows[1:]] == [False, True]
 
 

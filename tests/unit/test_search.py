@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony._benchmark_flags import read_benchmark
-from prony._output.search import search_rows
 from prony_analysis import search
 from prony_analysis.requests import Requests
 from prony_analysis.search import Range, Trial
+from prony_analysis.series_tables import search_table
 from prony_analysis.targets import parse_targets
 from prony_common.errors import NotOffered, UsageError
 from prony_plan.checking import check
@@ -63,7 +63,7 @@ def test_an_overloaded_trials_rates_are_of_one_window_and_labelled():
     assert (failed.requests_per_second, failed.total_tokens_per_second) == pytest.approx((10, 400))
     passed = Trial(load=8, outcome="passed", reason="", requests_per_second=7.5, output_tokens_per_second=240)
     found = search.conclude([passed, failed], RATES, [], "")
-    assert [row[:3] for row in search_rows(found)[::2]] == [
+    assert [row[:3] for row in search_table(found).lines()[::2]] == [
         ["offered req/s", "achieved req/s", "output tokens/s"],
         ["20", "10", "320"],
     ]

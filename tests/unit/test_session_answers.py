@@ -5,12 +5,12 @@ import json
 import pytest
 
 from prony._benchmark_flags import read_benchmark
-from prony._output.search import search_rows
 from prony_analysis import search
 from prony_analysis.compare import compare_folders
 from prony_analysis.requests import read_requests
 from prony_analysis.runs import only_run
 from prony_analysis.search import Range, Trial
+from prony_analysis.series_tables import search_table
 from prony_analysis.targets import parse_targets
 from prony_analysis.workloads import workload_of
 from prony_common.errors import UsageError
@@ -75,7 +75,7 @@ def test_trials_hold_whole_sessions():
 def test_the_answer_is_in_sessions():
     trials = [Trial(load=6, outcome="passed", reason="")] * 2 + [Trial(load=7, outcome="failed", reason="it is slow")]
     found = search.conclude(trials, Range("concurrency", 8, 1, 99, True, True), [], "")
-    assert (found.sentence, search_rows(found)[0][0]) == (
+    assert (found.sentence, search_table(found).lines()[0][0]) == (
         "Holds up to 6 sessions at once; at 7 it is slow.",
         "sessions",
     )

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony._benchmark_flags import read_benchmark
-from prony._output.sweep import sweep_rows
 from prony_analysis import sweeps
 from prony_analysis.aggregates import spread
 from prony_analysis.runs import find_runs
+from prony_analysis.series_tables import sweep_table
 from prony_analysis.stored_sweeps import read_series
 from prony_common.errors import UsageError
 from prony_plan.sweep_points import sweep_points
@@ -105,7 +105,11 @@ def test_offered_and_achieved_rates_are_labelled(flag):
         return sweeps.point_of(str(offered), {axis.title: offered}, {"": summary}, [])
 
     found = sweeps.conclude("", [point(8, 7.5), point(20, 9)], axis.title)
-    assert [row[:2] for row in sweep_rows(found)] == [["offered req/s", "achieved req/s"], ["8", "7.5"], ["20", "9"]]
+    assert [row[:2] for row in sweep_table(found).lines()] == [
+        ["offered req/s", "achieved req/s"],
+        ["8", "7.5"],
+        ["20", "9"],
+    ]
     assert "(8 req/s offered, 7.5 achieved)" in found.answer
 
 

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prony._commands.tune import _read
-from prony._output.tuning import tuning_rows
 from prony._tuning.commands import CommandSecrets, Template
 from prony._tuning.keeping import LOG_BACKLOG_BYTES, _Output
 from prony._tuning.readiness import Sighting
 from prony_analysis import search, tuning
 from prony_analysis import tuning_steps as steps
 from prony_analysis.search import Range, Trial
+from prony_analysis.series_tables import tuning_table
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import conclude
 from prony_common.errors import PronyError, UsageError
@@ -92,7 +92,7 @@ def test_a_leader_that_does_worse_at_its_second_start_leaves_no_setting_wrongly_
 def test_it_says_when_settings_are_tied_at_the_edge_capped_or_all_too_slow():
     tied, _ = tuned([10, 50, 50])
     assert ("cannot be told apart from n=4" in tied.sentence, tied.warnings) == (True, [])
-    assert [row[1][:5] for row in tuning_rows(tied) if "dropped" in row] == ["below"]
+    assert [row[1][:5] for row in tuning_table(tied).lines() if "dropped" in row] == ["below"]
     assert "A higher one may be better" in tuned([10, 20, 40])[0].warnings[0]
     assert "A lower one may be better" in tuned([40, 20, 10])[0].warnings[0]
     assert tuned([10, 40, 20])[0].warnings == []

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Self
 
-from prony._output.cancelled import WAITED_IN_VAIN, waited_in_vain
 from prony._output.notes import note
 from prony._output.progress import progress_display
+from prony_analysis.cancelled import WAITED_IN_VAIN, waited_in_vain
 from prony_analysis.search import Search, Trial
 from prony_analysis.sweeps import KEY_METRICS, Sweep
 from prony_common.events import RunProgress

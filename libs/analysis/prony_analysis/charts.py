@@ -5,7 +5,6 @@ The format allows markup in names, so others' text is escaped.
 """
 
 from html import escape
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from prony_analysis.changes import Change, word_for
 from prony_analysis.compare import Pair
 from prony_analysis.requests import Requests
-from prony_analysis.sweeps import OFFERED_RATE, Point, describe, speed_metric, throughput_metric
 from prony_analysis.targets import Metric
 from prony_analysis.timeline import Floats, Timeline, Track
 from prony_common.kernel_traces import CLASS_TITLES
@@ -179,53 +177,6 @@ def timeline(requests: Requests | None, samples: Timeline) -> Chart | None:
         "spikethickness": 1,
     }
     return {"data": traces, "layout": layout}
-
-
-def sweep_curves(curves: list[list[Point]], load: str | None, knees: list[str], front: list[str]) -> list[Chart]:
-    """With no `load`, there is one curve, whose points go by their labels."""
-    points = [point for curve in curves for point in curve]
-    throughput = throughput_metric(points)
-    speed = speed_metric(points)
-    # Some tools' results have no p99.
-    latencies = (Metric(tag, statistic) for statistic in ("p99", "p50", "avg") for tag in LATENCIES[::2])
-    waiting = next((each for each in latencies if any(each.of(point.metrics) for point in points)), throughput)
-
-    def draw(x: Metric | None, y: Metric) -> Chart:
-        traces = []
-        for colour, curve in enumerate(curves):
-            others = {name: value for name, value in curve[0].parameters.items() if load and name != load}
-            name = ", ".join(f"{key} {value}".strip() for key, value in others.items())
-            loads = [point.parameters[load] for point in curve] if load else list(range(len(curve)))
-            across = [x.of(point.metrics) for point in curve] if x else loads
-            trace = _trace(
-                name, across, [y.of(point.metrics) for point in curve], colour, "lines+markers" if load else "markers"
-            )
-            trace["marker"] |= {
-                "opacity": 1,
-                "size": [14 if point.label in knees else 8 for point in curve],
-                "symbol": ["diamond" if point.label in knees else "circle" for point in curve],
-            }
-            traces.append(trace | {"text": [escape(describe(point), quote=False) for point in curve]})
-        ticks = {"tickvals": traces[0]["x"], **({"type": "log"} if load else {"ticktext": traces[0]["text"]})}
-        if load and any(
-            later < 1.25 * earlier for earlier, later in pairwise(point.parameters[load] for point in curves[0])
-        ):
-            ticks = {}  # they would crowd each other
-        load_title = "offered rate, req/s" if load and OFFERED_RATE.fullmatch(load) else load or ""
-        title = f"{x.title}, {x.show(0)[2:]}" if x else load_title
-        return _chart(
-            traces, title, f"{y.title}, {y.show(0)[2:]}", showlegend=len(curves) > 1, xaxis={} if x else ticks
-        )
-
-    drawn = [draw(None, throughput), draw(None, waiting)]
-    if speed:
-        best = [point.metrics for label in front for point in points if point.label == label]
-        line = {"color": f"{COLOURS[2]}55", "width": 12}
-        band = _trace("Pareto front", [*map(speed.of, best)], [*map(throughput.of, best)], 2, line=line)
-        drawn.append(plane := draw(speed, throughput))
-        plane["data"] = [band, *(each | {"showlegend": bool(each["name"])} for each in plane["data"])]
-        plane["layout"]["showlegend"] = True
-    return drawn
 
 
 def _change_trace(change: Change, amount: float) -> Trace:

@@ -1,6 +1,7 @@
 """The search for the highest load that meets targets: how a trial is judged, and which comes next."""
 
 import math
+from functools import partial
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,7 @@ from prony_common.outcomes import Outcome
 
 HISTORY_FILE = "search_history.json"
 SEARCH_FORMAT = 1
+TRIAL_FOLDER = "search_iter_"
 GROWTH = 4
 PRECISION = 1.06
 MOST_TRIALS = 20
@@ -56,6 +58,12 @@ class Trial(Struct, kw_only=True):
     @property
     def id(self) -> str:
         return PurePath(self.folder).name
+
+    @property
+    def number(self) -> int | None:
+        """Counted from 1, and with the runs on an idle server that come before the first trial."""
+        digits = self.id.removeprefix(TRIAL_FOLDER)
+        return int(digits) + 1 if digits.isdecimal() else None
 
 
 class Expected(Struct):
@@ -271,16 +279,26 @@ def _limit(trials: list[Trial], space: Range) -> str:
     return "saturation" if saturated(trials, space) else "max"
 
 
-def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) -> str:
-    def words(load: float) -> str:
-        if space.counts_sessions:
-            return f"{counted(load, 'session')} at once"
-        return f"{number(load)} req/s" if space.over == "rate" else f"a concurrency of {number(load)}"
+def _load_words(load: float, space: Range | Search) -> str:
+    if space.counts_sessions:
+        return f"{counted(load, 'session')} at once"
+    return f"{number(load)} req/s" if space.over == "rate" else f"a concurrency of {number(load)}"
 
+
+def so_far(trials: list[Trial], space: Range | Search) -> str:
+    """Between which loads the answer lies."""
+    low, high = bracket(trials)
+    passed = f"The highest load that passed was {_load_words(low.load, space)}." if low else "No load had passed yet."
+    if not high or not high.load:
+        return passed
+    return f"{passed} The lowest that did not was {_load_words(high.load, space)}: {high.reason}."
+
+
+def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) -> str:
+    words = partial(_load_words, space=space)
     low, high = bracket(trials)
     if limit == "stopped":
-        so_far = f"The highest load that passed was {words(low.load)}." if low else "No load had passed yet."
-        return f"The search did not finish. {so_far}"
+        return f"The search did not finish. {so_far(trials, space)}"
     if not low:
         where = f"even at {words(high.load)}" if high and high.load else "even with one request at a time"
         return f"Nothing meets the targets: {where}, {high.reason if high else ''}."

@@ -1,6 +1,5 @@
 """A stored sweep or search. What it did not store, because it is older or was cut off, is worked out from its runs."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -8,18 +7,28 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from prony_analysis import charts, sweeps
-from prony_analysis.importing.layout import conditions
+from prony_analysis import point_parameters, series_charts, sweeps
+from prony_analysis.charts import Chart
 from prony_analysis.outcomes import failed_share, outcome_of, point_outcome, sweep_outcome, unjudged
+from prony_analysis.point_parameters import ByLabel
 from prony_analysis.runs import Run, in_natural_order, newer_prony, point_label, read_json
-from prony_analysis.search import HISTORY_FILE, SEARCH_FORMAT, Search, match_token_rates
-from prony_analysis.settings import LOADS, load_of
+from prony_analysis.search import (
+    HISTORY_FILE,
+    SEARCH_FORMAT,
+    TRIAL_FOLDER,
+    Search,
+    Trial,
+    match_token_rates,
+    so_far,
+)
+from prony_analysis.series_tables import SeriesTable, search_table, sweep_table
+from prony_analysis.settings import LOADS
 from prony_analysis.sweeps import SWEEP_FORMAT, Point, SeriesState, Sweep
-from prony_analysis.targets import parse_targets
+from prony_analysis.targets import Target, counted, parse_targets
 from prony_common.checks import pass_or_fail
 from prony_common.errors import PronyError
 from prony_common.files import SERIES_FILE, SWEEP_FILE
-from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, Outcome, ended_as, outcome_of_exit
+from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 
 T = TypeVar("T")
 Points = dict[str, list[Run]]
@@ -39,6 +48,17 @@ class _Aggregate(Struct):
     answer: str = ""
 
 
+class _Iteration(Struct):
+    iteration_idx: int
+    feasible: bool = True
+
+
+class _AiperfSearch(Struct):
+    """AIPerf's search has a file of the same name as Prony's, with other content."""
+
+    iterations: list[_Iteration]
+
+
 class _WithOutcome(Struct):
     outcome: Outcome | None = None
 
@@ -50,15 +70,42 @@ class StoredSeries(NamedTuple):
     search: Search | None
     outcome: Outcome
 
-    def charts(self) -> list[charts.Chart]:
-        points = self.sweep.points
-        if len(points) < 2:
-            return []
-        load = next((axis.name for axis in self.outcome.answer.axes if axis.is_load), None)
-        curves = sweeps.curves_of(points, load)
-        return charts.sweep_curves(
-            curves or [points], load if curves else None, self.sweep.knees, self.sweep.pareto_front
-        )
+    def table(self) -> SeriesTable:
+        return search_table(self.search) if self.search else sweep_table(self.sweep)
+
+    def charts(self) -> list[Chart]:
+        return series_charts.sweep_charts(self._plotted(), self._targets())
+
+    def target_charts(self) -> list[Chart]:
+        return series_charts.target_charts(self._plotted(), self._targets())
+
+    def has_curve(self) -> bool:
+        return bool(sweeps.curves_of(self.sweep.points, self._plotted().load))
+
+    def while_running(self) -> str:
+        """In place of the answer."""
+        if self.search:
+            is_over = self.search.limit != "stopped"
+            return (
+                self.search.sentence if is_over else f"The search is running. {so_far(self.search.trials, self.search)}"
+            )
+        if not self.sweep.points:
+            return "The sweep is running. No point has ended yet."
+        return f"The sweep is running. So far: {self.sweep.answer}"
+
+    def _targets(self) -> list[Target]:
+        texts = self.search.targets if self.search else [check.name for check in self.outcome.targets]
+        with suppress(PronyError):  # a newer Prony may know more metrics
+            return parse_targets(texts, "--slo")
+        return []
+
+    def _plotted(self) -> series_charts.Plotted:
+        if not (search := self.search):
+            load = next((axis.name for axis in self.outcome.answer.axes if axis.is_load), None)
+            return series_charts.Plotted(self.sweep, load, series_charts.sweep_marks(self.sweep))
+        marks = {trial.id: "answer" if trial.load == search.answer else trial.outcome for trial in search.trials}
+        predicted = search.prediction.load if search.prediction else None
+        return series_charts.Plotted(self.sweep, search.over, marks, predicted)
 
 
 def _read(path: Path, kind: type[T]) -> T | None:
@@ -89,62 +136,41 @@ def _sweep_if_ours(path: Path) -> Sweep | None:
     return None
 
 
-def _varied_load(found: Points) -> str | None:
-    loads = {key: [load_of(runs[0], key) for runs in found.values()] for key in LOADS}
-    return next((key for key, values in loads.items() if all(values) and len(set(values)) > 1), None)
+def _point(label: str, parameters: dict[str, Any], runs: list[Run], state: SeriesState) -> Point:
+    """As the sweep itself works it out."""
+    whole = [run for run in runs if outcome_of(run.summary).is_whole]
+    summaries = {str(run.folder): run.summary for run in whole or runs}
+    targets = parse_targets(state.targets or [], SERIES_FILE)
+    point = sweeps.point_of(label, parameters, summaries, targets, state.confidence)
+    point.outcome = point_outcome(point, [run.summary for run in runs], state.max_error_rate)
+    return point
 
 
-def _swept_load(aggregate: _Aggregate) -> str | None:
-    swept = aggregate.metadata.get("sweep_parameters")
-    names = [str(each.get("name")) for each in swept if isinstance(each, dict)] if isinstance(swept, list) else []
-    return next((key for name in names for key in LOADS if name.endswith(key)), None)
-
-
-def _parameters_in_name(label: str, run: Run, load: str | None) -> dict[str, Any]:
-    """The load comes from the run's config, and whatever else was swept from its folder's name."""
-    if not load:
-        return {"": label.replace("__", " ")} if label else {}
-    parts = label.split("__")
-    others = [
-        part for part in parts if not re.match(rf"(request.|user_|num.)?{re.escape(load)}_[\d.]+$|search_iter", part)
-    ]
-    rest = {"": " ".join(others)} if 0 < len(others) < len(parts) else {}
-    return rest | {load: load_of(run, load) or 0}
-
-
-def _points(found: Points, load: str | None, known: dict[str, dict[str, Any]]) -> list[Point]:
-    points = []
-    for label, runs in found.items():
-        parameters = known[label] if label in known else _parameters_in_name(label, runs[0], load)
-        point = sweeps.point_of(label, parameters, {str(run.folder): run.summary for run in runs}, [])
-        point.outcome = point_outcome(point, [run.summary for run in runs], DEFAULT_MAX_ERROR_RATE)
-        points.append(point)
-    return points
+def _trial_point(trial: Trial, run: Run, over: str) -> Point:
+    """With the trial's own rates, which for an overloaded server are not those of the whole run."""
+    point = _point(trial.id, {over: trial.load}, [run], SeriesState())
+    point.checks = trial.targets
+    rates = {"request_throughput": trial.requests_per_second, "output_token_throughput": trial.output_tokens_per_second}
+    for tag in rates.keys() & point.metrics.keys():
+        point.metrics[tag]["avg"] = rates[tag]
+    return point
 
 
 def _search(path: Path, found: Points, search: Search) -> StoredSeries:
-    by_folder = {runs[0].folder.name: runs for runs in found.values()}
-    for trial in search.trials:
-        if trial.overloaded and trial.id in by_folder:  # an older search stored token rates of the whole trial
-            match_token_rates(trial, by_folder[trial.id][0].summary)
-        if not trial.targets and trial.id in by_folder:
-            summary = by_folder[trial.id][0].summary
+    by_folder = {runs[0].folder.name: runs[0] for runs in found.values()}
+    trials = [trial for trial in search.trials if trial.id in by_folder]
+    for trial in trials:
+        summary = by_folder[trial.id].summary
+        if trial.overloaded:  # an older search stored token rates of the whole trial
+            match_token_rates(trial, summary)
+        if not trial.targets:
             trial.targets = [target.check(summary) for target in parse_targets(search.targets, HISTORY_FILE)]
             trial.failed_share = failed_share([summary])
-    tried = {trial.id: by_folder[trial.id] for trial in search.trials if trial.load and trial.id in by_folder}
-    sweep = sweeps.conclude(str(path), _points(tried, search.over, {}), search.over)
-    sweep.knees = []
+    points = [_trial_point(trial, by_folder[trial.id], search.over) for trial in trials if trial.load]
+    passed = {trial.id for trial in trials if trial.outcome == "passed"}
+    front = sweeps.conclude(str(path), [point for point in points if point.label in passed], None).pareto_front
+    sweep = Sweep(folder=str(path), points=points, knees=[], pareto_front=front, answer=search.sentence)
     return StoredSeries(sweep, search, outcome_of(search))
-
-
-def _imported_parameters(found: Points, load: str | None) -> dict[str, dict[str, Any]]:
-    """For runs that were imported one by one. Those of different tools, models or data are on different curves."""
-    firsts = [runs[0] for runs in found.values()]
-    if not load or not any(run.source for run in firsts):
-        return {}
-    points = [own | {load: load_of(run, load)} for own, run in zip(conditions(firsts), firsts, strict=True)]
-    are_distinct = len(set(map(repr, points))) == len(points)
-    return {label: own if are_distinct else {"": label} for label, own in zip(found, points, strict=True)}
 
 
 def _without_verdict(sweep: Sweep, found: Points, outcome: Outcome) -> Outcome:
@@ -163,28 +189,125 @@ def _without_verdict(sweep: Sweep, found: Points, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _from_runs(path: Path, found: Points) -> StoredSeries:
-    state = _read_if_ours(path / SERIES_FILE, SeriesState)
-    aggregate = _read_if_ours(path / AGGREGATE, _Aggregate) or _read_if_ours(path / "aggregate" / AGGREGATE, _Aggregate)
-    if state and state.points:
-        load = state.load
-    elif aggregate:
-        load = _swept_load(aggregate)
-    else:
-        load = _varied_load(found)
-    known = state.points if state else _imported_parameters(found, load)
-    sweep = sweeps.conclude(str(path), _points(found, load, known), load)
+def _aggregate_in(path: Path) -> _Aggregate | None:
+    return _read_if_ours(path / AGGREGATE, _Aggregate) or _read_if_ours(path / "aggregate" / AGGREGATE, _Aggregate)
+
+
+def is_series_folder(path: Path) -> bool:
+    """Whether a sweep, a search or repeats made it, and not a person who put runs side by side."""
+    return any((path / name).exists() for name in (SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"))
+
+
+def unwrapped(path: Path) -> Path:
+    """An archive that was imported may hold the folder itself, as `tar -c FOLDER` packs it."""
+    folder = path
+    while not is_series_folder(folder):
+        inside = list(folder.iterdir())
+        if len(inside) != 1 or inside[0].is_symlink() or not inside[0].is_dir():
+            return path
+        [folder] = inside
+    return folder
+
+
+def _swept(aggregate: _Aggregate | None) -> list[str]:
+    swept = aggregate.metadata.get("sweep_parameters") if aggregate else None
+    return [str(each.get("name")) for each in swept if isinstance(each, dict)] if isinstance(swept, list) else []
+
+
+def _named_load(parameters: ByLabel) -> str | None:
+    names = [name for name in next(iter(parameters.values()), {}) if name in LOADS]
+    numeric = (name for name in names if all(isinstance(own.get(name), int | float) for own in parameters.values()))
+    return next(numeric, None)
+
+
+def _concluded(path: Path, found: Points, parameters: ByLabel, load: str | None, state: SeriesState) -> Sweep:
+    points = [_point(label, own, found[label], state) for label, own in parameters.items() if label in found]
+    not_run = [own for label, own in parameters.items() if label not in found]
+    sweep = sweeps.conclude(str(path), points, load, not_run)
+    sweep.confidence = state.confidence
+    return sweep
+
+
+def _with_outcome(sweep: Sweep, found: Points, load: str | None, state: SeriesState | None) -> StoredSeries:
+    outcome = _without_verdict(sweep, found, sweep_outcome(sweep, load))
+    outcome.targets_unknown = not state or state.targets is None
+    sweep.outcome = ended_as(outcome, UNFINISHED) if state and not state.finished else outcome
+    return StoredSeries(sweep, None, sweep.outcome)
+
+
+def _firsts(found: Points) -> dict[str, Run]:
+    return {label: runs[0] for label, runs in found.items()}
+
+
+def _from_state(path: Path, found: Points, state: SeriesState) -> StoredSeries:
+    """A run that was interrupted does not count, since the sweep will run it again."""
+    if list(found) == [""] and "" not in state.points:  # a lone point goes by no label
+        found = by_point(path, found[""])
+    ended = {label: [run for run in runs if not run.summary.get("was_cancelled")] for label, runs in found.items()}
+    ended = {label: runs for label, runs in ended.items() if runs}
+    unplanned = point_parameters.by_label(
+        {label: run for label, run in _firsts(ended).items() if label not in state.points}
+    )
+    sweep = _concluded(path, ended, state.points | unplanned, state.load, state)
+    return _with_outcome(sweep, ended, state.load, state)
+
+
+def _from_names(path: Path, found: Points, state: SeriesState | None, aggregate: _Aggregate | None) -> StoredSeries:
+    parameters = point_parameters.from_names(_firsts(found), _swept(aggregate))
+    load = _named_load(parameters)
+    sweep = _concluded(path, found, parameters, load, SeriesState())
     if aggregate and aggregate.answer:
         sweep.knees = aggregate.knees
         sweep.pareto_front = aggregate.pareto_front
         sweep.answer = aggregate.answer
-    if all(label.startswith("search_iter") for label in found):  # a search writes its own file when it ends
-        sweep.knees = []
-        sweep.answer = "The search did not finish."
-    outcome = _without_verdict(sweep, found, sweep_outcome(sweep, load))
-    outcome.targets_unknown = True
-    sweep.outcome = ended_as(outcome, UNFINISHED) if state and not state.finished else outcome
-    return StoredSeries(sweep, None, sweep.outcome)
+    return _with_outcome(sweep, found, load, state)
+
+
+def _from_settings(path: Path, found: Points) -> StoredSeries:
+    runs = _firsts(found)
+    load = point_parameters.varied_load(runs)
+    sweep = _concluded(path, found, point_parameters.from_settings(runs, load), load, SeriesState())
+    if runs and not point_parameters.are_comparable(runs):
+        sweep.pareto_front = []
+    return _with_outcome(sweep, found, load, None)
+
+
+def _unjudged_trials(path: Path, found: Points, state: SeriesState | None) -> StoredSeries:
+    """AIPerf's search, or one of an older Prony that wrote nothing because it did not end."""
+    runs = _firsts(found)
+    load = point_parameters.varied_load(runs)
+    sweep = _concluded(path, found, point_parameters.from_settings(runs, load, may_repeat=True), load, SeriesState())
+    sweep.knees = []
+    sweep.pareto_front = []
+    sweep.answer = "The search did not finish, and did not store which trials passed."
+    theirs = _read_if_ours(path / HISTORY_FILE, _AiperfSearch)
+    if theirs:
+        sweep.answer = f"AIPerf's search made {counted(len(found), 'trial')}. Its answer is in {HISTORY_FILE}."
+    stored = _with_outcome(sweep, found, load, state)
+    missed = (
+        {f"{TRIAL_FOLDER}{each.iteration_idx:04d}" for each in theirs.iterations if not each.feasible}
+        if theirs
+        else set()
+    )
+    for point in sweep.points:
+        if point.label in missed:
+            point.outcome = ended_as(
+                point.outcome, outcome_of_exit(EXIT_CODES["missed"], "It missed the search's limits.")
+            )
+    return stored
+
+
+def _from_runs(path: Path, found: Points) -> StoredSeries:
+    state = _read_if_ours(path / SERIES_FILE, SeriesState)
+    if state and state.search:
+        state.search.outcome = ended_as(outcome_of(state.search), UNFINISHED)
+        return _search(path, found, state.search)
+    if state and state.points:
+        return _from_state(path, found, state)
+    if found and all(label.startswith(TRIAL_FOLDER) for label in found):
+        return _unjudged_trials(path, found, state)
+    aggregate = _aggregate_in(path)
+    return _from_names(path, found, state, aggregate) if state or aggregate else _from_settings(path, found)
 
 
 def by_point(path: Path, runs: list[Run]) -> Points:
@@ -200,13 +323,19 @@ def stored_outcome(path: Path) -> Outcome | None:
     return stored.outcome if stored else None
 
 
+def concluded_sweep(path: Path) -> StoredSeries | None:
+    """A sweep that stored its result, so that its runs need not be read."""
+    if (path / HISTORY_FILE).exists() or not (sweep := _sweep_if_ours(path / SWEEP_FILE)):
+        return None
+    if sweep.format_version > SWEEP_FORMAT:
+        raise newer_prony(path / SWEEP_FILE)
+    return StoredSeries(sweep, None, outcome_of(sweep))
+
+
 def read_series(path: Path, found: Points) -> StoredSeries:
-    if search := _read(path / HISTORY_FILE, Search):
+    is_aiperfs = _read_if_ours(path / HISTORY_FILE, _AiperfSearch)
+    if not is_aiperfs and (search := _read(path / HISTORY_FILE, Search)):
         if search.format_version > SEARCH_FORMAT:
             raise newer_prony(path / HISTORY_FILE)
         return _search(path, found, search)
-    if sweep := _sweep_if_ours(path / SWEEP_FILE):
-        if sweep.format_version > SWEEP_FORMAT:
-            raise newer_prony(path / SWEEP_FILE)
-        return StoredSeries(sweep, None, outcome_of(sweep))
-    return _from_runs(path, found)
+    return concluded_sweep(path) or _from_runs(path, found)

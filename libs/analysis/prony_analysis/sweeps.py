@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,11 +11,12 @@ from msgspec import Struct
 
 from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import Summary
+from prony_analysis.search import Search
 from prony_analysis.settings import LOADS
 from prony_analysis.targets import Metric, Target, number
 from prony_common.catalogue import METRICS
 from prony_common.checks import Check
-from prony_common.outcomes import Outcome, has_too_many_errors
+from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, Outcome, has_too_many_errors
 
 SWEEP_FORMAT = 1
 STATE_FORMAT = 1
@@ -54,7 +56,8 @@ class Point(Struct, kw_only=True):
 
 
 class Sweep(Struct, kw_only=True):
-    """`knees` and `pareto_front` hold labels of points: a knee for each curve over a load."""
+    """`knees` and `pareto_front` hold labels of points: a knee for each curve over a load. `best` is the label of the
+    one with the highest throughput that meets the targets. `not_run` describes the points that have no results."""
 
     format_version: int = SWEEP_FORMAT
     outcome: Outcome | None = None
@@ -64,6 +67,8 @@ class Sweep(Struct, kw_only=True):
     pareto_front: list[str]
     answer: str
     confidence: float = 0.95
+    best: str | None = None
+    not_run: list[str] = []
 
 
 class SeriesState(Struct, kw_only=True):
@@ -80,6 +85,14 @@ class SeriesState(Struct, kw_only=True):
     """The parameters of each point, by its label."""
     load: str | None = None
     """The parameter along which the load grows."""
+    targets: list[str] | None = None
+    """With the next two, what a sweep's points are judged by. An older state has none."""
+    max_error_rate: float = DEFAULT_MAX_ERROR_RATE
+    confidence: float = 0.95
+    search: Search | None = None
+    """A search's trials so far."""
+    id: str = ""
+    """Its address in the dashboard. It stays when the series is resumed or moved."""
 
 
 def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
@@ -175,11 +188,16 @@ def curves_of(points: list[Point], load: str | None) -> list[list[Point]]:
     return [curve for curve in curves.values() if curve[1:]]
 
 
+def value_words(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def describe_parameters(parameters: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value_words(value)}".strip() for name, value in parameters.items())
+
+
 def describe(point: Point) -> str:
-    return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}".strip()
-        for name, value in point.parameters.items()
-    )
+    return describe_parameters(point.parameters)
 
 
 def _offered_and_achieved(point: Point) -> str:
@@ -202,8 +220,11 @@ def _counted_from(point: Point) -> str:
     return " from due time" if latency_of(point) > 1.05 * own > 0 else ""
 
 
-def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
-    """Where throughput over latency peaks: past it, latency grows faster than throughput."""
+def _knee(curve: list[Point], throughput: Metric, highest_load: bool) -> tuple[Point | None, str]:
+    """Where throughput over latency peaks: past it, latency grows faster than throughput.
+
+    `highest_load` says that the sweep has no higher load than the curve's last: none that failed, or has yet to run.
+    """
     candidates = list(filter(_has_few_errors, curve)) or curve
     knee = max(candidates, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
@@ -216,7 +237,8 @@ def _knee(curve: list[Point], throughput: Metric) -> tuple[Point | None, str]:
             f"The knee may lie between {describe(curve[-2])} and {describe(knee)}. The second gives {measured}.",
         )
     if knee is curve[-1]:
-        return None, f"No knee up to {describe(knee)}, which gives {measured}: try a higher load."
+        advice = ": try a higher load" if highest_load else ""
+        return None, f"No knee up to {describe(knee)}, which gives {measured}{advice}."
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1
     cost = latency_of(after) / latency - 1
@@ -238,8 +260,16 @@ def _without_latencies(points: list[Point]) -> str:
     return f"{highest} A knee cannot be found, since not every point has a request latency."
 
 
-def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
-    """`load` names the parameter that is a concurrency or a rate."""
+def _has_highest_load(curve: list[Point], planned: list[dict[str, Any]], load: str) -> bool:
+    last = curve[-1].parameters
+    alike = (each for each in planned if load in each and each | {load: last[load]} == last)
+    return all(each[load] <= last[load] for each in alike)
+
+
+def conclude(folder: str, points: list[Point], load: str | None, not_run: Sequence[dict[str, Any]] = ()) -> Sweep:
+    """`load` names the parameter that is a concurrency or a rate. `not_run` has the parameters of further points."""
+    sweep = Sweep(folder=folder, points=points, knees=[], pareto_front=[], answer="")
+    sweep.not_run = [describe_parameters(each) for each in not_run]
     throughput = throughput_metric(points)
     usable = [
         point
@@ -248,13 +278,15 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
     ]
     # Some tools' results have no request latency, and a knee among the rest would leave those out unnoticed.
     if not usable or any(throughput.of(point.metrics) and not latency_of(point) for point in points):
-        return Sweep(folder=folder, points=points, knees=[], pareto_front=[], answer=_without_latencies(points))
+        sweep.answer = _without_latencies(points)
+        return sweep
     curves = curves_of(usable, load)
     usable = list(filter(_has_few_errors, usable)) or usable
     speed = speed_metric(usable)
     scores = [(throughput.of(p.metrics) or 0, (speed and speed.of(p.metrics)) or 1 / latency_of(p)) for p in usable]
     front = sorted(undominated(scores, SAME_SHARE), key=scores.__getitem__)
-    knees = [_knee(curve, throughput) for curve in curves]
+    planned = [*(point.parameters for point in points), *not_run]
+    knees = [_knee(curve, throughput, _has_highest_load(curve, planned, load or "")) for curve in curves]
     best = max(usable, key=lambda point: throughput.of(point.metrics) or 0)
     rate = throughput.show(throughput.of(best.metrics) or 0)
     sentences = [sentence for _, sentence in knees] if len(knees) <= 4 else []
@@ -266,15 +298,13 @@ def conclude(folder: str, points: list[Point], load: str | None) -> Sweep:
     if best.checks and best.parameters:
         meeting = [point for point in usable if all(check.passed for check in point.checks)]
         top = max(meeting, key=lambda point: throughput.of(point.metrics) or 0, default=None)
+        sweep.best = top.label if top else None
         sentences.append(
             f"The best point that meets the targets is {describe(top)}." if top else "No point meets the targets."
         )
     if limited := sum(point.verdict == "client-limited" for point in usable):
         sentences.append(f"The client was the limit at {limited} of the {len(points)} points.")
-    return Sweep(
-        folder=folder,
-        points=points,
-        knees=[knee.label for knee, _ in knees if knee],
-        pareto_front=[usable[index].label for index in front],
-        answer=" ".join(sentences),
-    )
+    sweep.knees = [knee.label for knee, _ in knees if knee]
+    sweep.pareto_front = [usable[index].label for index in front]
+    sweep.answer = " ".join(sentences)
+    return sweep

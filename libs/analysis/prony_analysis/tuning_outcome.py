@@ -27,6 +27,12 @@ def ranks_per_gpu(tuning: Tuning) -> bool:
     return len({each.gpus for each in tuning.settings}) > 1
 
 
+def result_of(setting: Candidate, tuning: Tuning) -> str:
+    if tuning.best and setting.folder == tuning.best.folder:
+        return "best"
+    return "tied" if setting.folder in tuning.tied else setting.status
+
+
 def _named(settings: list[Candidate]) -> str:
     more = len(settings) - MOST_NAMED
     return "; ".join(each.label for each in settings[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
@@ -75,9 +81,13 @@ def _without_best(failed: list[Candidate], tuning: Tuning) -> tuple[OutcomeStatu
     return "missed", f"No setting {'that was measured ' if failed else ''}meets the targets."
 
 
-def _unfinished_sentence(tuning: Tuning) -> str:
+def _tried(tuning: Tuning) -> str:
     tried = sum(each.status != "untried" for each in tuning.settings)
-    return f"The tuning did not finish, with {tried:,} of {counted(len(tuning.settings), 'setting')} tried."
+    return f"{tried:,} of {counted(len(tuning.settings), 'setting')} tried"
+
+
+def while_running(tuning: Tuning) -> str:
+    return tuning.sentence if tuning.finished else f"The tuning is running, with {_tried(tuning)}."
 
 
 def conclude(tuning: Tuning, ending: Outcome | None = None) -> None:
@@ -88,7 +98,7 @@ def conclude(tuning: Tuning, ending: Outcome | None = None) -> None:
     tied = tied_with(best, tuning) if best else []
     status: OutcomeStatus
     if not tuning.finished:
-        status, sentence = "interrupted", _unfinished_sentence(tuning)
+        status, sentence = "interrupted", f"The tuning did not finish, with {_tried(tuning)}."
     elif best:
         status, sentence = "passed", _best_sentence(best, tied, tuning)
     else:

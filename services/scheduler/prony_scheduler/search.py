@@ -51,7 +51,7 @@ ONE_AT_A_TIME: dict[str, Any] = {
 
 
 def _folder_of(trial_number: int) -> str:
-    return f"search_iter_{trial_number:04d}"
+    return f"{search.TRIAL_FOLDER}{trial_number:04d}"
 
 
 def _replicas_seen(summary: Summary, plan: Plan) -> int | None:
@@ -252,7 +252,13 @@ class Searcher:
     def next_load(self) -> float | None:
         return search.next_load(self.trials, self.range)
 
+    def _save_progress(self) -> None:
+        """For the dashboard, and for a search that is killed."""
+        self._series.state.search = self.conclude(stopped=True)
+        self._series.save()
+
     def explore(self, is_warm: bool = False) -> None:
+        self._save_progress()
         if not is_warm and (failed := self._try_idle_server()):
             self.trials.append(failed)
             return
@@ -260,6 +266,7 @@ class Searcher:
         while (load := self.next_load()) is not None:
             amount = int(load) if self._over == "concurrency" else load
             self.trials.append(self._try(self._checked.trial({self._over: amount, **self.length(amount)}), amount))
+            self._save_progress()
 
     def conclude(self, stopped: bool) -> Search:
         found = search.conclude(self.trials, self.range, self._checked.targets, str(self._series.root), stopped)

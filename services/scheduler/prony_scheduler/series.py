@@ -38,7 +38,7 @@ class SeriesFolder:
         if first.config.artifacts.auto_plot:
             state.entries.append(REPORT_FILE)
         with artifacts.claiming(self.root, runner):
-            self.state = self._take_over(state, resume, runner.observer.note)
+            self.state = self._take_over(replace(state, id=self.id), resume, runner.observer.note)
             self.save()
         runner.open(self.root)
         runner.announce(SweepStarted(self.id, plan.namespace, plan.endpoint.models, plan.endpoint.urls))
@@ -49,7 +49,7 @@ class SeriesFolder:
             artifacts.discard_work(self.root)
             for name in (SWEEP_FILE, REPORT_FILE):  # they say that the sweep was interrupted
                 (self.root / name).unlink(missing_ok=True)
-            return replace(state, done=earlier.done)
+            return replace(state, done=earlier.done, id=earlier.id)
         lone_run = [*file_names(), *artifacts.OTHER_FILES]
         artifacts.move_aside(self.root, [*artifacts.series_files(self.root), *state.entries, *lone_run], note)
         return state

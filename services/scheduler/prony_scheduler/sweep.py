@@ -34,6 +34,9 @@ class Sweeper:
             entries=list(dict.fromkeys([SWEEP_FILE, "aggregate", "sweep_aggregate", *tops])),
             points={point.label: point.shown for point in checked.points},
             load=self._load,
+            targets=[target.text for target in checked.runs[0].targets],
+            max_error_rate=checked.runs[0].config.max_error_rate,
+            confidence=checked.repeats.confidence_level,
         )
         words = ["sweep", *titles] if titles else ["repeats"]
         self._series = SeriesFolder(runner, checked.runs[0], words, state, self._launch.resume)
@@ -130,6 +133,7 @@ class Sweeper:
         checked = self._checked
         confidence = checked.repeats.confidence_level
         points = []
+        not_run = []
         for asked, run, summaries in zip(checked.points, checked.runs, self._summaries, strict=True):
             if summaries:
                 kept = whole_runs(summaries) or summaries
@@ -137,7 +141,9 @@ class Sweeper:
                 point = sweeps.point_of(asked.label, asked.shown, by_path, run.targets, confidence)
                 point.outcome = point_outcome(point, list(summaries.values()), run.config.max_error_rate)
                 points.append(point)
-        sweep = sweeps.conclude(str(self._series.root), points, self._load)
+            else:
+                not_run.append(asked.shown)
+        sweep = sweeps.conclude(str(self._series.root), points, self._load, not_run)
         sweep.confidence = confidence
         sweep.outcome = sweep_outcome(sweep, self._load)
         return sweep

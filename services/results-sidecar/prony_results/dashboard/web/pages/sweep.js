@@ -1,24 +1,100 @@
-// A sweep's or a search's results.
+// The results of a sweep, a search or a tuning. The API words the answer, the table and the charts.
 
+import { titleOf } from "../chart/draw.js";
 import { chart } from "../chart.js";
-import { badge, card, h, link, notice, table } from "../dom.js";
-import { capital, number } from "../format.js";
-import { figureColumns, hrefOf, phaseCell } from "./shared.js";
+import { badge, card, empty, facts, h, link, notice, table, toneOf } from "../dom.js";
+import { figureColumns, hrefOf, isActive, phaseCell } from "./shared.js";
 
-const TITLES = ["Throughput", "Latency", "Throughput against each user's speed"];
+const LOGS_ON_A_PAGE = 10;
+const MARK_TONES = { knee: "warn", best: "good", tied: "good", rough: "warn", "requests cancelled": "warn" };
+const CLASSES = { setting: "short", figure: "number", marks: "short", text: "name" };
 
-const trials = ({ over, trials, targets }) => card(`Trials against ${targets.join(", ") || "saturation"}`, table([
-  ["", (_, place) => place + 1, "short"], [over === "rate" ? "Offered req/s" : capital(over), (each) => number(each.load), "number"], ["Outcome", (each) => badge(each.outcome)], ["Why", (each) => each.reason],
-  ["Achieved req/s", (each) => number(each.requests_per_second), "number"],
-], trials));
+const marksOf = (text) => text.split(", ").map((word) => [badge(word, MARK_TONES[word] ?? toneOf(word)), " "]);
 
-export const sweepParts = (view, sweep, everyMs) => view.part(() => `jobs/${sweep.id}/sweep`, ({ answer, search, charts, children }) => [
-  answer && notice("busy", h("p.answer", everyMs && "So far: ", answer)),
-  charts.length > 0 && h(".columns", charts.map((each, place) => card(TITLES[place], chart(each)))),
-  search && trials(search),
-  children.length > 0 && card("Runs", table([
-    ["Run", ({ job, label }) => link(hrefOf(job), label || job.name.slice(sweep.name.length + 1) || job.name), "name"], ["Folder", ({ job }) => job.name.slice(sweep.name.length + 1), "mono"], ["Status", ({ job }) => phaseCell(job)],
-    ["", (each) => h(".row", each.is_knee && badge("knee", "warn"), each.on_pareto_front && badge("Pareto front", "plain"))],
+/** The one run or search of each row that has only one. */
+function onlyChildren({ table, children }) {
+  const ids = new Set(table.rows.map((row) => row.id));
+  const groups = [...Map.groupBy(children, (child) => child.row)];
+  const lone = groups.filter(([id, own]) => id && ids.has(id) && own.length === 1);
+  return new Map(lone.map(([id, [child]]) => [id, child]));
+}
+
+function cellOf(row, place, kind, child) {
+  const text = row.cells[place];
+  if (kind === "marks") return h("span", { title: row.reason }, marksOf(text));
+  return kind === "setting" && child ? link(hrefOf(child.job), text) : text;
+}
+
+/** The marks come straight after the settings, so that a narrow screen shows them. */
+function columnsOf({ columns }, linked) {
+  const all = columns.map(({ title, kind }, place) => {
+    const cell = (row) => cellOf(row, place, kind, linked.get(row.id));
+    return { kind, column: [title, cell, CLASSES[kind]] };
+  });
+  const ofKinds = (...kinds) => all.filter(({ kind }) => kinds.includes(kind)).map(({ column }) => column);
+  return [...ofKinds("setting"), ...ofKinds("marks"), ...ofKinds("figure", "text")];
+}
+
+function results(view, shown, linked) {
+  const columns = columnsOf(shown, linked);
+  const rows = shown.rows.length > 0 && view.paged("rows", shown.rows, (some) => table(columns, some));
+  return h("section.card.results", h("h2", shown.title), rows, facts(...shown.facts));
+}
+
+function otherRuns(view, series, children, linked) {
+  const others = children.filter((child) => !linked.has(child.row));
+  const nameOf = ({ job, label }) => {
+    const folder = job.name.slice(series.name.length + 1) || job.name;
+    return [link(hrefOf(job), label || job.load || folder), h("small", folder)];
+  };
+  const columns = [
+    ["Run", nameOf, "name"],
+    ["Status", ({ job }) => phaseCell(job)],
     ...figureColumns(({ job }) => job),
-  ], children)),
-], everyMs);
+  ];
+  const title = linked.size > 0 ? "Other runs" : "Runs";
+  const pages = view.paged("runs", others, (some) => table(columns, some));
+  return others.length > 0 && card(title, pages);
+}
+
+function failedSettings(view, { table, tuning }) {
+  const labels = new Map(table.rows.map((row) => [row.id, row.cells[0]]));
+  const failed = tuning.settings.filter((setting) => setting.log_tail.length > 0);
+  const tail = (setting) => [
+    h("h3", labels.get(setting.folder)),
+    h("p", setting.reason),
+    notice("plain", ...setting.log_tail.map((line) => h("p.mono", line))),
+  ];
+  const pages = view.paged("logs", failed, (some) => some.map(tail), LOGS_ON_A_PAGE);
+  return failed.length > 0 && card("How the logs of the failed settings end", pages);
+}
+
+function answerOf(series, { answer, tuning }) {
+  const command = tuning?.best && h("p.mono", tuning.best.command);
+  const isShownAbove = answer === series.error;
+  return answer && !isShownAbove && notice("busy", h("p.answer", answer), command);
+}
+
+function noResults(series) {
+  if (!isActive(series)) return card("", empty("No run has results"));
+  const when = series.namespace ? "once the benchmark has stored them" : "as each run ends";
+  return card("", empty("No results yet", `They appear here ${when}.`));
+}
+
+function draw(view, series, found) {
+  if (!found.table) return noResults(series);
+  const linked = onlyChildren(found);
+  const charts = [...found.target_charts, ...found.charts].map((each) => card(titleOf(each.layout), chart(each)));
+  return [
+    answerOf(series, found),
+    charts.length > 0 && h(".columns", charts),
+    results(view, found.table, linked),
+    found.tuning && failedSettings(view, found),
+    otherRuns(view, series, found.children, linked),
+  ];
+}
+
+export function sweepParts(view, series, everyMs) {
+  const ask = () => `jobs/${series.id}/sweep`;
+  return view.part(ask, (found) => draw(view, series, found), everyMs);
+}
