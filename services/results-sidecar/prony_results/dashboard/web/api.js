@@ -112,6 +112,7 @@ export function listen(path, take, signal) {
     socket.onmessage = ({ data }) => {
       clearTimeout(timer);
       timer = setTimeout(end, SOCKET_SILENCE_MS);
+      showConnection(true);
       take(JSON.parse(data));
     };
   });
