@@ -178,11 +178,14 @@ def test_the_index_follows_the_folders(tmp_path, mock, spawn):
         latencies = sorted(each["metrics"]["request_latency"]["value"] for each in records_in(tmp_path / "run"))
         slowest = get(url, f"jobs/{first['id']}/charts")["slowest"]
         assert [each["request_latency"] for each in slowest] == latencies[:-21:-1]
+        (tmp_path / "run/report.html").touch()
         again = spawn([*PRONY, *line.split(), "--benchmark-duration", 100])
-        until(lambda: names(url, "phase=Running"))
+        until(lambda: [job for job in get(url, "jobs?phase=Running")["items"] if job["figures"]])
         assert get(url, f"jobs/{first['id']}")["job"] == first | {"moved_aside": True}
+        assert not (tmp_path / "run/report.html").exists()
         again.kill()
-        assert "prony recover" in until(lambda: get(url, "jobs?phase=Failed")["items"])[0]["error"]
+        [killed] = until(lambda: get(url, "jobs?phase=Failed")["items"])
+        assert killed["error"].endswith(f"prony recover {tmp_path / 'run'}")
         shutil.rmtree(tmp_path / "run/earlier")
         store_run(tmp_path / os.fsdecode(b"caf\xe9"))
         until(lambda: sorted(names(url)) == ["caf\ufffd", "run"])

@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import secrets
+import shlex
 import signal
 import sys
 import tempfile
@@ -64,6 +65,8 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
             f"Serving {counts.runs:,} runs from {options.folder or DEFAULT_FOLDER} until Ctrl+C, at {address}/",
             flush=True,
         )
+        if not counts.runs and not counts.states:
+            note(f"To add a run: prony profile --url URL --artifact-dir {shlex.quote(str(root / 'first'))}")
         await race(until_signalled(signal.SIGINT, signal.SIGTERM), serve_http(app, listener))
 
 

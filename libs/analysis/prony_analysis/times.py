@@ -1,4 +1,4 @@
-"""When a run began. A summary's `start_time` is on the clock of the machine that wrote it, and names no zone."""
+"""When a run began. A summary's `start_time` is on the clock of the machine that wrote it, in the zone `utc_offset`."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -31,7 +31,7 @@ def _first_request(run: Run) -> datetime | None:
 
 
 def _in_utc(on_clock: datetime, run: Run) -> datetime:
-    """The records' times are true ones, so they tell the zone. Without them, it is taken to be this machine's."""
+    """If the summary names no zone, as AIPerf's, the records' times tell it. Or else it is taken to be this one."""
     if not on_clock.tzinfo and (request := _first_request(run)):
         as_if_utc = on_clock.replace(tzinfo=UTC)
         zone = round((as_if_utc - request) / ZONE_STEP) * ZONE_STEP
@@ -42,7 +42,9 @@ def _in_utc(on_clock: datetime, run: Run) -> datetime:
 
 def started_at(run: Run) -> datetime | None:
     """An imported file that has no date goes by when it was saved."""
-    moment = run.summary.get("started_at") or run.summary.get("start_time") or (run.source and run.source.saved)
+    moment = run.source and run.source.saved
+    if on_clock := run.summary.get("start_time"):
+        moment = f"{on_clock}{run.summary.get('utc_offset', '')}"
     with suppress(ValueError, OverflowError, OSError):
         return _in_utc(datetime.fromisoformat(str(moment)), run)
     return None

@@ -240,3 +240,5 @@ class Runner(ExitStack):
         while (left := deadline - time.monotonic()) > 0:
             self.check_not_stopped()
             self._session.pause(min(1, left))
+            if self._root:  # a sign of life
+                write_live(self._root / WORK / LIVE_FILE, self._live)

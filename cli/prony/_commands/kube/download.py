@@ -17,6 +17,7 @@ import msgspec
 from prony._commands.kube.connection import controller_of
 from prony._output.notes import note
 from prony_common.errors import PronyError
+from prony_common.files import REPORTS
 from prony_kube import names
 from prony_kube.api import NETWORK_ERRORS, Api, ApiError, refusal, unless
 from prony_kube.controller import File, Listing
@@ -185,7 +186,7 @@ async def staging(folder: Path) -> AsyncIterator[Path]:
         try:
             yield draft
             entries = sorted(path.name for path in draft.iterdir())
-            artifacts.move_aside(folder, entries, note)
+            artifacts.move_aside(folder, [*entries, *REPORTS], note)
             for name in entries:
                 (draft / name).rename(folder / name)
         finally:

@@ -17,7 +17,8 @@ from prony_analysis.times import started_at
 from prony_analysis.tuning import TUNING_FILE, read_tuning
 from prony_common.errors import PronyError, printable
 from prony_common.files import READY_MARKER, SERIES_FILE
-from prony_common.live import Live, read_live
+from prony_common.live import WORK, Live, read_live
+from prony_common.outcomes import Outcome
 from prony_common.profiles import PROFILE_FILE
 from prony_prediction.design import MODEL_FILE
 from prony_results.dashboard.folders import LOGS, STANDARD, Folder, ResultFolder, look
@@ -38,11 +39,15 @@ from prony_results.dashboard.jobs import Entry, Job, stored_run, with_outcome
 MOST_FOLDERS = 200_000
 MOVED_ASIDE = re.compile(r"(^|/)earlier/\d{8}-\d{6}-\w+")
 MODEL_KEY = b'"prony_model_version"'
-RUN_AGAIN = "It was cut off. Run the same command again; a sweep or a tuning resumes where it stopped."
+RUN_AGAIN = "It was cut off. Run the same command again. A sweep resumes where it stopped."
 
 
 class _Identified(Struct):
     id: str = ""
+
+
+class _Unfinished(Struct):
+    bus: str | None = None
 
 
 def _stored_id(folder: Folder, name: str) -> str:
@@ -69,6 +74,11 @@ def _series_id(job: Job, results: ResultFolder, runs: list[Run], live: Live | No
     return short_id("series", live.run if live else job.name)
 
 
+def _with_advice(outcome: Outcome) -> Outcome:
+    """For a series that has left its work folder behind, as only a killed one does."""
+    return outcome if outcome.is_whole else replace(outcome, reason=RUN_AGAIN)
+
+
 def _series(job: Job, results: ResultFolder) -> Iterator[Found]:
     runs, damage = read_runs(results.with_runs)
     live = _live_of(results)
@@ -78,49 +88,66 @@ def _series(job: Job, results: ResultFolder) -> Iterator[Found]:
         job = replace(job, model=live.model[:300], endpoint=live.endpoint[:300])
     if results.is_running:
         yield from series_jobs(job, results.folder, runs, results.live_path, None)
+    elif results.has_work and not job.moved_aside and not job.parent:
+        yield from series_jobs(job, results.folder, runs, None, _with_advice)
     else:
-        was_killed = results.has_work and not job.moved_aside and not job.parent
-        advised = partial(replace, reason=RUN_AGAIN) if was_killed else replace
-        yield from series_jobs(job, results.folder, runs, None, lambda own: own if own.is_whole else advised(own))
+        yield from series_jobs(job, results.folder, runs, None, lambda outcome: outcome)
     yield from damage
+
+
+def _search(tuning: Job, search: ResultFolder, is_first: bool) -> Iterator[Found]:
+    own = printable(Path(search.folder.path).name)
+    job = replace(tuning, name=f"{tuning.name}/{own}", parent=tuning.id, is_superseded=is_first)
+    for each in _series(job, search):
+        if not isinstance(each, KernelProfile):
+            yield each
+        elif not is_first:
+            yield each._replace(below=f"{own}/{each.below}")
 
 
 def _searches(tuning: Job, results: ResultFolder) -> Iterator[Found]:
     for search in results.searches:
-        own = printable(Path(search.folder.path).name)
-        for each in _series(replace(tuning, name=f"{tuning.name}/{own}", parent=tuning.id), search):
-            yield each._replace(below=f"{own}/{each.below}") if isinstance(each, KernelProfile) else each
+        yield from _search(tuning, search, is_first=False)
+    for search in results.first_searches:
+        yield from _search(replace(tuning, moved_aside=True), search, is_first=True)
 
 
 def _tuning(job: Job, results: ResultFolder) -> Iterator[Found]:
     folder = results.folder
-    outcome = None
     try:
         tuning = read_tuning(Path(folder.path))
-        outcome = tuning.outcome if tuning else None
     except PronyError as error:
+        tuning = None
         if results.searches or LOGS in folder.folders:  # or else it is another tool's file of that name
             yield Damage(str(error))
-        yield from _searches(replace(job, id=""), results)
+    if not tuning:
+        yield from _searches(job, results)  # each on its own, since the job has no id
         return
-    job = replace(job, id=_stored_id(folder, TUNING_FILE) or "", started=_written_at(folder, TUNING_FILE))
-    if not job.id:
-        job.id = short_id("tuning", job.name, tuning and tuning.fingerprint)
+    id = _stored_id(folder, TUNING_FILE) or short_id("tuning", job.name, tuning.fingerprint)
+    job = replace(job, id=id, started=_written_at(folder, TUNING_FILE))
     found = list(_searches(job, results))
-    searches = [each for each in found if isinstance(each, Entry) and each.job.parent == job.id]
+    searches = [each for each in found if isinstance(each, Entry) and each.job.parent == id]
     job = like_its_parts(job, [each.job for each in searches if each.job.model])
     job = replace(job, kind="tuning", runs=sum(each.job.runs for each in searches))
     if not results.is_tuning_now:
-        job = with_outcome(job, outcome or UNFINISHED)
+        job = with_outcome(job, tuning.outcome or UNFINISHED)
     yield Entry(job, Path(folder.path), live=next((each.live for each in searches if each.live), None))
     yield from found
+
+
+def _after_a_kill(folder: Folder) -> str:
+    """The log is on the run's own bus in its folder, or on the one that it was given. A bus in memory leaves none."""
+    work = Path(folder.path, WORK)
+    with suppress(PronyError):
+        if read_json(work / "run.json", _Unfinished).bus or (work / "jetstream").is_dir():
+            return printable(f"It was cut off. To get its results: prony recover {shlex.quote(folder.path)}")
+    return "It was cut off. It left no log to recover results from."
 
 
 def _unfinished_run(job: Job, results: ResultFolder, live: Live) -> Entry:
     job = replace(job, id=live.run, started=live.started, model=live.model[:300], endpoint=live.endpoint[:300])
     if not results.is_running:
-        command = f"prony recover {shlex.quote(results.folder.path)}"
-        job = replace(job, phase="Failed", error=printable(f"It was cut off. To get its results: {command}"))
+        job = replace(job, phase="Failed", error=_after_a_kill(results.folder))
     return Entry(job, live=results.live_path)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from prony_analysis.runs import NOT_SUMMARIES, summaries_in
 from prony_analysis.search import HISTORY_FILE
-from prony_analysis.tuning import TUNING_FILE
+from prony_analysis.tuning import SERVER_LOG, TUNING_FILE
 from prony_common.files import (
     PHASE_MANIFEST,
     PHASES,
@@ -96,6 +96,33 @@ def with_runs(folder: Folder, depth: int = 0) -> Iterator[Folder]:
             yield from with_runs(look(path), depth + 1)
 
 
+def _first_search_in(aside: Folder) -> Folder | None:
+    """A tuning that starts a setting again moves that setting's folder, and nothing else, to `earlier/TIME/`."""
+    if aside.files or len(aside.folders) != 1 or Path(aside.path).parent.name != EARLIER:
+        return None
+    search = look(f"{aside.path}/{aside.folders[0]}")
+    return search if SERVER_LOG in search.files and search.is_series else None
+
+
+def _first_searches(tuning: Folder) -> list[Folder]:
+    """Those that were moved aside after the tuning before this one was."""
+    path = Path(tuning.path)
+    is_aside = path.parent.name == EARLIER
+    if not is_aside and EARLIER not in tuning.folders:
+        return []
+    earlier = look(str(path.parent if is_aside else path / EARLIER))
+    searches = []
+    for name in reversed(earlier.folders):
+        if is_aside and name >= path.name:
+            continue
+        aside = look(f"{earlier.path}/{name}")
+        if aside.is_tuning:
+            break
+        if search := _first_search_in(aside):
+            searches.append(search)
+    return searches
+
+
 class ResultFolder:
     """A folder with all that belongs to it: its runs, and for a tuning its searches. `others` are the rest in it."""
 
@@ -105,6 +132,7 @@ class ResultFolder:
         self.with_runs = [*with_runs(folder, depth if self.is_series else DEEPEST)]
         self.others = inside(folder, is_top=not depth) if depth < DEEPEST else []
         self.searches: list[ResultFolder] = []
+        self.first_searches: list[ResultFolder] = []
         self.has_work = WORK in folder.folders
         self.is_running = self.has_work and is_held(Path(folder.path, WORK))
         self.is_tuning_now = False
@@ -114,10 +142,13 @@ class ResultFolder:
             self.others = [path for path in self.others if path.endswith(f"/{EARLIER}")]
         elif folder.is_tuning:
             self._take_searches(depth)
+        elif _first_search_in(folder):  # its tuning has it
+            self.others = []
 
     def _take_searches(self, depth: int) -> None:
         folders = [look(path) for path in self.others]
         self.searches = [ResultFolder(each, depth + 1) for each in folders if each.is_series]
+        self.first_searches = [ResultFolder(each, depth + 1) for each in _first_searches(self.folder)]
         self.others = [each.path for each in folders if not each.is_series]
         self.others += (path for search in self.searches for path in search.others)
         # A tuning locks its own folder too, but a look at that lock could turn away a tuning that is starting.
@@ -138,7 +169,7 @@ class ResultFolder:
             self.has_work and self.live_path.exists(),
             self.folder.stamp(*self._marks, *self.models),
             *((each.path, each.stamp(*each.summaries)) for each in self.with_runs),
-            *((each.folder.path, each.stamp()) for each in self.searches),
+            *((each.folder.path, each.stamp()) for each in (*self.searches, *self.first_searches)),
         )
 
     def age(self) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from prony_analysis.stored_sweeps import by_point, read_series, stored_outcome
 from prony_common.errors import PronyError, printable
 from prony_common.files import READY_MARKER, kernel_profile_name
 from prony_common.outcomes import Outcome
+from prony_prediction.design import MODEL_FILE
 from prony_results.dashboard.folders import STANDARD, Folder
 from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run, with_outcome
 
@@ -124,7 +125,7 @@ def series_jobs(
     if ended:
         job = with_outcome(job, ended(stored_outcome(path) or read_series(path, by_point(path, runs)).outcome))
     kind: Kind = "search" if HISTORY_FILE in top.files or "search_iter_0000" in top.folders else "sweep"
-    yield Entry(replace(job, kind=kind, runs=len(children)), path, live=live)
+    yield Entry(replace(job, kind=kind, runs=len(children), has_model=MODEL_FILE in top.files), path, live=live)
     yield from children
     for run in runs:
         profile = run.folder / kernel_profile_name(run.names)

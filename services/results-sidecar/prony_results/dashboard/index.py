@@ -38,7 +38,8 @@ FIELDS = (
     "failed_share",
     "too_many_errors",
     "repeats_of",
-    "moved_aside",
+    "is_superseded",
+    "has_model",
     "schedule",
 )
 DERIVED: dict[str, Callable[[Job], object]] = {
@@ -245,8 +246,8 @@ class Index:
         return [message for (message,) in self.rows(damaged, {"id": id, "scope": scope})]
 
     def children(self, job: Job) -> list[Entry]:
-        """The runs of a sweep or a search, or the searches of a tuning."""
-        own = "parent = :id AND parent != '' AND namespace = :namespace"
+        """The runs of a sweep or a search, or the last search of each setting of a tuning."""
+        own = "parent = :id AND parent != '' AND namespace = :namespace AND NOT is_superseded"
         chosen = f"SELECT number FROM jobs WHERE {own} ORDER BY started"
         return self.entries(chosen, {"id": job.id, "namespace": job.namespace})
 

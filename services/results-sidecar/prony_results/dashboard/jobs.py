@@ -55,6 +55,8 @@ class Job(Struct, kw_only=True):
 
     The repeats of one point share `repeats_of`. If a job is nothing but repeats, that is its id, and it has it too,
     with the means as its figures. A job is `moved_aside` to `earlier/` when a later one takes its folder.
+    A search `is_superseded` if its tuning has searched that setting again.
+    A job `has_model` if `prony fit` has left a model of the server in its folder.
     """
 
     id: str
@@ -83,6 +85,8 @@ class Job(Struct, kw_only=True):
     too_many_errors: bool = False
     repeats_of: str = ""
     moved_aside: bool = False
+    is_superseded: bool = False
+    has_model: bool = False
     schedule: str = ""
     pinned: bool = False
     comparison: BaselineComparison | None = None

@@ -15,7 +15,7 @@ from prony_analysis.runs import Run
 from prony_common.live import ACTIVE, Live
 from prony_results.dashboard import details, listing, series
 from prony_results.dashboard.jobs import Entry, Job
-from prony_results.dashboard.listing import JobPage, JobQuery, Limit, Offset, Page, Problem, Totals
+from prony_results.dashboard.listing import JobPage, JobQuery, Limit, Offset, Problems, Totals
 from prony_results.dashboard.routing import API, BYTES, Routes
 from prony_results.dashboard.shelf import Shelf
 
@@ -51,7 +51,7 @@ def add_job_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explana
         return listing.totals(index, scope)
 
     @route("GET", "/problems")
-    def problems(scope: Scope, limit: Limit = 50, offset: Offset = 0) -> Page[Problem]:
+    def problems(scope: Scope, limit: Limit = 50, offset: Offset = 0) -> Problems:
         return listing.list_problems(index, scope, limit, offset)
 
     @route("POST", "/index")

@@ -26,7 +26,12 @@ ORDERS = {
     "name": "name_key",
     "namespace": "namespace_key",
     "model": "model_key",
-    "match": "2 * (lower(name) = :asked) + (instr(lower(name), :asked) = 1) + (name = :typed)",
+    "match": """CASE
+        WHEN name = :typed THEN 5
+        WHEN lower(name) = :asked THEN 4
+        WHEN substr(lower(name), -1 - length(:asked)) = '/' || :asked THEN 3
+        ELSE (parent = '') + (instr(lower(name), :asked) = 1)
+    END""",
 }
 MOST_CHOICES = 500
 
@@ -48,6 +53,7 @@ class JobQuery(BaseModel):
     phase: list[Phase] = []
     state: list[State] = Field([], description="Running takes in Silent.")
     errors: bool = Field(False, description="Only the jobs in which a request failed.")
+    has_model: bool = Field(False, description="Only the jobs that have a model of their server.")
     kind: list[Kind] = []
     namespace: Text = ""
     model: Text = ""
@@ -66,6 +72,12 @@ class Problem(Struct):
     namespace: str
     folder: str
     message: str
+
+
+class Problems(Page[Problem]):
+    """A folder may have several."""
+
+    folders: int
 
 
 class Totals(Struct):
@@ -108,6 +120,8 @@ def _filtered(scope: str, asked: JobQuery) -> tuple[str, dict[str, str]]:
         conditions.append("parent = ''")
     if asked.kind:
         conditions.append(_one_of("kind", asked.kind))
+    if asked.has_model:
+        conditions.append("has_model")
     if asked.errors:
         conditions.append("(failed_share > 0 OR too_many_errors)")
     return " AND ".join([where, *conditions]), given | words
@@ -136,10 +150,11 @@ def list_jobs(index: Index, scope: str, asked: JobQuery) -> JobPage:
     return JobPage(index.jobs(chosen, given), total, dict(phases), dict(states))
 
 
-def list_problems(index: Index, scope: str, limit: int, offset: int) -> Page[Problem]:
+def list_problems(index: Index, scope: str, limit: int, offset: int) -> Problems:
     damaged = f"SELECT namespace, name, damage FROM others WHERE damage NOT NULL AND {VISIBLE}"
     rows = sorted(index.rows(damaged, {"scope": scope}), key=lambda row: natural_key(row[1]))
-    return Page([Problem(*row) for row in rows[offset : offset + limit]], len(rows))
+    problems = [Problem(*row) for row in rows[offset : offset + limit]]
+    return Problems(problems, len(rows), len({name for _, name, _ in rows}))
 
 
 def _distinct(index: Index, scope: str, column: str) -> list[str]:
@@ -163,7 +178,7 @@ def totals(index: Index, scope: str) -> Totals:
         valid_runs=int(valid),
         judged_runs=int(judged),
         active_jobs=sum(states.get(state, 0) for state in ACTIVE),
-        problems=list_problems(index, scope, 0, 0).total,
+        problems=list_problems(index, scope, 0, 0).folders,
         models=models[:MOST_CHOICES],
         endpoints=endpoints[:MOST_CHOICES],
         metrics=[tag for tag, number in METRIC_NUMBERS.items() if index.rows(has, given | {"metric": number})],

@@ -1,55 +1,105 @@
 // Ctrl+K.
 
-import { get } from "./api.js";
+import { get, search } from "./api.js";
 import { fill, h } from "./dom.js";
+import { count } from "./format.js";
+import { hrefOf, kindWords } from "./pages/shared.js";
+
+const RECENT = 5;
+const MATCHES = 10;
+
+function jobChoice(job) {
+  const about = [job.namespace, kindWords(job), job.moved_aside && "moved to earlier/", job.state];
+  return { title: job.name, about: about.filter(Boolean).join(" · "), href: hrefOf(job) };
+}
+
+/** The best matches, and a way to the rest. */
+async function jobChoices(q) {
+  const filter = { q, children: Boolean(q) };
+  const toAll = (title, about) => ({ title, about, href: `#/jobs${search(filter)}` });
+  try {
+    const { items, total } = await get("jobs", { ...filter, limit: q ? MATCHES : RECENT, sort: q && "match" });
+    const rest = total > items.length ? [toAll(`All ${count(total, "job")}${q && " that match"}`, "list")] : [];
+    return [...items.map(jobChoice), ...rest];
+  } catch (error) {
+    return [toAll("The jobs could not be searched", error.message)];
+  }
+}
+
+/** Whatever has exactly that name is first. */
+async function choicesFor(q, pages) {
+  const matching = pages.filter(({ title }) => title.toLowerCase().includes(q.toLowerCase()));
+  const own = matching.map(({ title, path }) => ({ title, about: "page", href: `#/${path}` }));
+  const jobs = await jobChoices(q);
+  const isExact = ({ title }) => title.toLowerCase() === q.toLowerCase();
+  return q ? [...own, ...jobs].sort((first, second) => isExact(second) - isExact(first)) : [...jobs, ...own];
+}
 
 export function addPalette(pages) {
   const dialog = document.getElementById("palette");
   const [input, list] = dialog.children;
-  let choices = [], at = 0, searching;
+  let choices = [];
+  let at = 0;
+  let searching;
 
   const go = (choice) => {
     dialog.close();
     location.hash = choice.href;
   };
+  const option = (choice, place) => {
+    const own = { id: `choice-${place}`, role: "option", "aria-selected": `${place === at}` };
+    return h("li", { ...own, onclick: () => go(choices[place]) }, choice.title, h("span.quiet", choice.about));
+  };
   const draw = () => {
-    const options = choices.map((choice, place) =>
-      h("li", { id: `choice-${place}`, role: "option", "aria-selected": `${place === at}`, onclick: () => go(choice) }, choice.title, h("span.quiet", choice.about)));
-    fill(list, options.length ? options : h("li.quiet", "Nothing matches."));
+    fill(list, choices.length ? choices.map(option) : h("li.quiet", "Nothing matches."));
     input.setAttribute("aria-activedescendant", `choice-${at}`);
-    options[at]?.scrollIntoView({ block: "nearest" });
+    list.children[at]?.scrollIntoView({ block: "nearest" });
   };
   const look = async () => {
-    const typed = input.value, q = typed.trim().toLowerCase();
-    const own = pages.filter(({ title }) => title.toLowerCase().includes(q)).map(({ title, path }) => ({ title, about: "page", href: `#/${path}` }));
-    const { items } = await get("jobs", { q, limit: q ? 12 : 5, children: Boolean(q) }).catch(() => ({ items: [] }));
-    if (typed !== input.value) return;
-    const jobs = items.map((job) => ({ title: job.name, about: [job.namespace, job.model, job.phase].filter(Boolean).join(" · "), href: `#/jobs/${job.id}` }));
-    [choices, at] = [q ? [...own, ...jobs] : [...jobs, ...own], 0];
-    draw();
+    const typed = input.value;
+    const found = await choicesFor(typed.trim(), pages);
+    if (typed === input.value) {
+      choices = found;
+      at = 0;
+      draw();
+    }
+  };
+  const startLooking = () => {
+    searching = look();
   };
   const open = () => {
     input.value = "";
     dialog.showModal();
-    searching = look();
+    startLooking();
   };
-
-  input.addEventListener("input", () => (searching = look()));
-  input.addEventListener("keydown", async (event) => {
-    const step = { ArrowDown: 1, ArrowUp: choices.length - 1 }[event.key];
-    if (step === undefined && event.key !== "Enter") return;
+  const press = async (event) => {
+    if (!["ArrowDown", "ArrowUp", "Enter"].includes(event.key)) {
+      return;
+    }
     event.preventDefault();
     await searching;
-    if (!choices.length) return;
-    if (step === undefined) return go(choices[at]);
-    at = (at + step) % choices.length;
-    draw();
-  });
+    if (choices.length && event.key === "Enter") {
+      go(choices[at]);
+    } else if (choices.length) {
+      at = (at + (event.key === "ArrowDown" ? 1 : choices.length - 1)) % choices.length;
+      draw();
+    }
+  };
+  const toggle = (event) => {
+    if (!(event.ctrlKey || event.metaKey) || event.key.toLowerCase() !== "k") {
+      return;
+    }
+    event.preventDefault();
+    if (dialog.open) {
+      dialog.close();
+    } else {
+      open();
+    }
+  };
+
+  input.addEventListener("input", startLooking);
+  input.addEventListener("keydown", press);
   dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   document.getElementById("jump").addEventListener("click", open);
-  addEventListener("keydown", (event) => {
-    if (!(event.ctrlKey || event.metaKey) || event.key.toLowerCase() !== "k") return;
-    event.preventDefault();
-    dialog.open ? dialog.close() : open();
-  });
+  addEventListener("keydown", toggle);
 }

@@ -1,47 +1,102 @@
+// The lists of jobs and of sweeps.
+
 import { card, empty, h, heading, table } from "../dom.js";
-import { number } from "../format.js";
-import { JOB_COLUMNS, nameCell, noRuns, phaseCell, progressCell, when } from "./shared.js";
+import {
+  example,
+  JOB_COLUMNS,
+  MODEL_COLUMN,
+  NAME_COLUMN,
+  noRuns,
+  progressCell,
+  STARTED_COLUMN,
+  STATUS_COLUMN,
+} from "./shared.js";
 
-const PHASES = ["Running", "Pending", "Completed", "Failed", "Cancelled"], PAGE = 50;
+const STATES = ["Running", "Pending", "Completed", "Missed", "Failed", "Cancelled", "Imported"];
+const RARE_STATES = ["Pending", "Imported"];
+const PAGE = 50;
+const REFRESH_MS = 2000;
+const MOST_COMPARED = 6;
+const SEARCH = "Search by name, model or load";
 
-function listing(view, columns, only, whenNone) {
-  return view.part(() => ["jobs", { ...view.query, ...only, limit: PAGE }], ({ items, total, phases }) => {
-    const all = Object.values(phases).reduce((sum, each) => sum + each, 0);
-    if (!all && !view.query.q) return whenNone;
-    return [
-      view.chips("phase", [["", "All", all], ...PHASES.map((phase) => [phase, phase, phases[phase] ?? 0])]),
-      card("", items.length ? table(columns, items, view) : empty("No job matches", "Try other words, or another phase."), view.pager(total, PAGE)),
-    ];
-  }, 2000);
+function stateChips(view, states, all) {
+  const shown = STATES.filter((state) => states[state] || view.query.phase === state || !RARE_STATES.includes(state));
+  return view.chips("phase", [["", "All", all], ...shown.map((state) => [state, state, states[state] ?? 0])]);
+}
+
+/** `beside` draws what stands next to the chips. */
+function listing(view, { columns, only, whenNone, beside }) {
+  const ask = () => {
+    const { phase, ticked: _, ...others } = view.query;
+    return ["jobs", { ...others, state: phase, ...only, limit: PAGE }];
+  };
+  const draw = ({ items, total, states }) => {
+    const all = Object.values(states).reduce((sum, each) => sum + each, 0);
+    if (!all && !view.query.q && !view.query.errors) {
+      return whenNone();
+    }
+    const rows = items.length ? table(columns, items, view) : empty("No job matches", "Try other words or filters.");
+    return [h(".row.apart", stateChips(view, states, all), beside?.()), card("", rows, view.pager(total, PAGE))];
+  };
+  return view.part(ask, draw, REFRESH_MS);
+}
+
+const tickedIn = (view) => (view.query.ticked ?? "").split(",").filter(Boolean);
+const setTicked = (view, ids) => view.set({ ticked: ids.join(",") }, { typing: true });
+
+function tick(view, job) {
+  const onchange = ({ target }) => {
+    const others = tickedIn(view).filter((id) => id !== job.id);
+    setTicked(view, target.checked ? [...others, job.id] : others);
+  };
+  const checked = tickedIn(view).includes(job.id);
+  const box = { type: "checkbox", id: `tick-${job.id}`, "aria-label": `Compare ${job.name}`, checked, onchange };
+  return (job.workload || (job.repeats_of && job.outcome)) && h("input", box);
+}
+
+function tickAdvice(ticked) {
+  if (ticked > MOST_COMPARED) {
+    return `Six at most: untick ${ticked - MOST_COMPARED}`;
+  }
+  return ["Tick two to six runs", "Tick one more"][ticked];
+}
+
+function compareButtons(view) {
+  const ticked = tickedIn(view);
+  const advice = tickAdvice(ticked.length);
+  const onclick = () => {
+    location.hash = `#/compare?jobs=${tickedIn(view).join(",")}`;
+  };
+  return h(
+    ".row",
+    h("span.quiet", { role: "status" }, advice),
+    ticked.length > 0 && h("button", { id: "untick", onclick: () => setTicked(view, []) }, "Untick all"),
+    h("button.primary", { id: "compare", disabled: Boolean(advice), onclick }, `Compare ${ticked.length || ""}`.trim()),
+  );
 }
 
 export function jobsPage(view) {
-  const chosen = new Set();
-  const compare = h("button.primary", { disabled: true, title: "Tick two to six runs", onclick: () => (location.hash = `#/compare?jobs=${[...chosen]}`) }, "Compare");
-  const tick = (job) => {
-    const onchange = ({ target }) => {
-      chosen[target.checked ? "add" : "delete"](job.id);
-      compare.disabled = chosen.size < 2;
-      compare.textContent = `Compare ${chosen.size || ""}`;
-    };
-    return job.workload && h("input", { type: "checkbox", id: `tick-${job.id}`, "aria-label": `Compare ${job.name}`, checked: chosen.has(job.id), onchange });
-  };
+  const toggles = [view.toggle("Runs within sweeps", "children"), view.toggle("With failed requests", "errors")];
   return [
-    heading("Jobs", "Every run, sweep and search."),
-    h(".row.apart", h(".row", view.searchBox("Search by name, model or endpoint"), view.toggle("Runs within sweeps", "children")), compare),
-    listing(view, [["", tick, "short"], ...JOB_COLUMNS], {}, noRuns(view.about)),
+    heading("Jobs", "Every run, sweep, search and tuning."),
+    h(".row", view.searchBox(SEARCH), toggles),
+    listing(view, {
+      columns: [["", (job) => tick(view, job), "short"], ...JOB_COLUMNS],
+      whenNone: () => noRuns(view.about),
+      beside: () => compareButtons(view),
+    }),
   ];
 }
 
 export function sweepsPage(view) {
-  const columns = [
-    ["Name", nameCell, "name", "name"], ["Model", (job) => job.model, "", "model"], ["Status", phaseCell, "", "phase"], ["", progressCell],
-    ["Runs", (job) => number(job.runs), "number"], ["Started", (job) => when(job.started), "number", "started"],
-  ];
-  const example = h("code", `prony ${view.about.has_namespaces ? "kube " : ""}sweep --url URL --concurrency 1,8,64`);
+  const answer = ["Answer", (job) => progressCell(job) || job.outcome?.answer.text, "wide"];
   return [
-    heading("Sweeps", "Curves over a load or a setting, and searches for the highest load that meets a target."),
-    h(".row", view.searchBox("Search by name, model or endpoint")),
-    listing(view, columns, { kind: ["sweep", "search"] }, card("", empty("No sweeps yet", example))),
+    heading("Sweeps", "Curves over a load or a setting, searches for the highest load, and tunings of a server."),
+    h(".row", view.searchBox(SEARCH)),
+    listing(view, {
+      columns: [NAME_COLUMN, STATUS_COLUMN, MODEL_COLUMN, answer, STARTED_COLUMN],
+      only: { kind: ["sweep", "search", "tuning"] },
+      whenNone: () => card("", empty("No sweeps yet", example(view.about, "sweep", "curve", "--concurrency 1,8,64"))),
+    }),
   ];
 }
