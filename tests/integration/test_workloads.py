@@ -300,6 +300,16 @@ def test_named_phases_have_their_own_files_and_the_hooks_surround_the_measured_o
     assert (summary["ledger"]["succeeded"], summary["request_latency"]["count"]) == (7, 7)
 
 
+def test_a_server_without_a_profiler_is_named_and_leaves_nothing_to_recover(tmp_path):
+    with serving(lambda _: whole("404 Not Found", {})) as server:
+        done = prony(f"profile -u {server.url} -m scripted --no-probe --artifact-dir {tmp_path} --server-profiler")
+    assert (done.returncode, [request.path for request in server.requests]) == (1, ["/start_profile"])
+    assert "the server has no profiler" in done.stderr
+    assert "--profiler-config" in done.stderr
+    assert "prony recover" not in done.stderr
+    assert not (tmp_path / ".run").exists()
+
+
 def test_a_share_of_requests_is_cancelled_after_it_was_sent(run):
     flags = "--request-count 100 --concurrency 50 --request-cancellation-rate 30"
     flags += " --request-cancellation-delay 0.05 --random-seed 1"

@@ -22,6 +22,10 @@ FIRST_PAUSE_S = 0.05
 LONGEST_PAUSE_S = 1
 RESET_FLAG = "--reset-kv-cache"
 PROFILER_FLAG = "--server-profiler"
+TURN_PROFILER_ON = (
+    """Start vLLM with --profiler-config '{"profiler": "torch", "torch_profiler_dir": "/traces"}', """
+    "or SGLang with SGLANG_TORCH_PROFILER_DIR set."
+)
 
 
 def _post(client: Client, path: str, limit_s: float, flag: str) -> tuple[Answer, str]:
@@ -53,11 +57,12 @@ def check_trace_folder(options: Options, launch: Launch) -> None:
 
 def switch_profiler(client: Client, path: str, limit_s: float) -> None:
     answer, said = _post(client, path, limit_s, PROFILER_FLAG)
+    if answer.status in NO_SUCH_ROUTE:
+        routes = "--server-profiler-start-path and -stop-path name other routes"
+        fix = f"{TURN_PROFILER_ON} Or leave out {PROFILER_FLAG}; {routes}."
+        raise PronyError(f"{PROFILER_FLAG}: the server has no profiler, or it is turned off. {said}", fix)
     if answer.status >= 300:
-        fix = (
-            "Start the server with its profiler set up; --server-profiler-start-path and -stop-path name other routes."
-        )
-        raise PronyError(f"{PROFILER_FLAG}: {said}", fix)
+        raise PronyError(f"{PROFILER_FLAG}: {said}", f"See the server's log. {TURN_PROFILER_ON}")
 
 
 def _is_in_use(answer: Answer, path: str) -> bool:

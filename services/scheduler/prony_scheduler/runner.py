@@ -162,7 +162,11 @@ class Runner(ExitStack):
                 self.observer.note(error.cause)
 
         def start_profiler() -> None:
-            switch_profiler(profiler.start_path)
+            try:
+                switch_profiler(profiler.start_path)
+            except PronyError:
+                self._keep_log = False  # nothing was measured yet, so there is nothing to recover
+                raise
             cleanup.callback(stop_profiler)
 
         def follow(progress: RunProgress) -> None:
