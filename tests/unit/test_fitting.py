@@ -1,5 +1,6 @@
 import json
 from collections import deque
+from heapq import heappop, heappush
 from itertools import count
 
 import numpy as np
@@ -48,9 +49,13 @@ def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1, costs=T
         now += seconds * slowdown
         for sequence in given:
             times[sequence].append(now)
+    return as_bench_serve(times, inputs, outputs, now, rate, concurrency)
+
+
+def as_bench_serve(times, inputs, outputs, now, rate, concurrency):
     return {
         "model_id": "org/llm",
-        "completed": requests,
+        "completed": len(times),
         "duration": now,
         "total_input_tokens": int(inputs.sum()),
         "total_output_tokens": int(outputs.sum()),
@@ -63,6 +68,30 @@ def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1, costs=T
         "ttfts": [each[1] - each[0] for each in times.values()],
         "itls": [np.diff(each[1:]).tolist() for each in times.values()],
     }
+
+
+def served_behind_a_slow_front(seed, max_batch, concurrency, mean_delay_s, requests=32, kv_tokens=500_000):
+    """A closed loop whose requests take a random time to reach the batch, on a machine whose steps are uneven."""
+    rng = np.random.default_rng(seed)
+    batcher = Batcher(Settings(max_batch=max_batch, kv_tokens=kv_tokens), TRUTH.costs)
+    inputs, outputs = rng.integers(50, 150, requests), rng.integers(10, 30, requests)
+    unsent = deque(Sequence([str(number)] * inputs[number], int(outputs[number])) for number in range(requests))
+    on_their_way = []
+    times = {}
+    now = 0
+    while unsent or on_their_way or batcher.running or batcher.waiting:
+        while unsent and len(on_their_way) + len(batcher.running) + len(batcher.waiting) < concurrency:
+            times[sequence := unsent.popleft()] = [now]
+            heappush(on_their_way, (now + rng.exponential(mean_delay_s), len(times), sequence))
+        if not batcher.running and not batcher.waiting:
+            now = max(now, on_their_way[0][0])
+        while on_their_way and on_their_way[0][0] <= now:
+            batcher.waiting.append(heappop(on_their_way)[2])
+        seconds, given = batcher.step()
+        now += seconds * rng.lognormal(0, 0.3)
+        for sequence in given:
+            times[sequence].append(now)
+    return as_bench_serve(times, inputs, outputs, now, None, concurrency)
 
 
 def stored(folder, result, kind="token times"):
@@ -95,6 +124,7 @@ def test_a_fit_finds_a_known_server_again(tmp_path, results, kind):
     assert model.data == ["records" if kind == "untimed" else kind]
     assert (model.max_batch.value, model.max_batch.source, model.kv_tokens.source) == (8, "data", "unknown")
     assert (model.name, model.held_out, len(model.checks), poor_fit(model)) == ("org/llm", "runs", 4, None)
+    assert any("inferred from mean waits" in note for note in model.notes) == (kind in ("untimed", "summaries"))
     save_model(model, tmp_path / "model.json")
     assert load_model(tmp_path / "model.json") == model
     rng = np.random.default_rng(0)
@@ -103,6 +133,19 @@ def test_a_fit_finds_a_known_server_again(tmp_path, results, kind):
     for key, tolerance in ((ITL, 0.05), (LATENCY, 0.05), (TTFT, 0.1)):
         assert found[key] == pytest.approx(truth[key], rel=tolerance), key
     assert max_throughput(model, load) == pytest.approx(max_throughput(TRUTH, load), rel=0.1)
+
+
+@pytest.mark.parametrize(("max_batch", "mean_delay_s", "found"), [(64, 0.25, None), (8, 0.03, 8)])
+def test_a_limit_needs_requests_that_waited_while_the_batch_stayed_at_it(tmp_path, max_batch, mean_delay_s, found):
+    loads = [(1, 0.002, 6), (4, 0.002, 12), (16, mean_delay_s, 32)]
+    model = fit([stored(tmp_path, served_behind_a_slow_front(8, max_batch, *load)) for load in loads])
+    assert (model.max_batch.value, model.kv_tokens.value) == (found, None)
+
+
+def test_a_full_cache_is_still_found(tmp_path):
+    loads = [(1, 0.002, 6), (4, 0.002, 12), (16, 0.002, 48)]
+    runs = [stored(tmp_path, served_behind_a_slow_front(0, 64, *load, kv_tokens=1000)) for load in loads]
+    assert fit(runs).kv_tokens.value == pytest.approx(1000, rel=0.15)
 
 
 def test_one_run_is_tested_in_halves_if_it_can_be_and_the_fit_is_seeded(tmp_path, results):

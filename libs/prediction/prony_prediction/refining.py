@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from prony_analysis.timeline import Floats
 from prony_prediction.first_costs import STEP_COSTS, first_costs, steps_of
 from prony_prediction.least_squares import loss, solve
+from prony_prediction.limit_evidence import Evidence
 from prony_prediction.observations import Observation
 from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_TITLES, Costs, Limit, Limits, ServerModel
 from prony_prediction.short_prefill import find_short_prefill
@@ -38,6 +39,7 @@ class Refiner:
         self._seed = seed
         self._short_prefill = find_short_prefill(observed)
         self._reach = 0.95 * max(_most_in_flight(each) for each in observed)
+        self.evidence = Evidence(observed)
         costs, self.prior, self._nudges = first_costs(observed)
         self._least = np.concatenate([each.tolerances() for each in observed])
         self.tolerances = self._least
@@ -108,6 +110,10 @@ class Refiner:
                 break
         return 1 - self._loss(self.best) / before if before else 0
 
+    def _possible_batches(self, sizes: list[int]) -> list[int]:
+        """A limit that the client's own keeps out of reach would only fit noise."""
+        return [size for size in sizes if 0 < size < self._reach and self.evidence.allows_batch(size)]
+
     def _candidates(self) -> list[dict[str, int | None]]:
         """Where requests queued, the batch or the cache was about as full as it can be."""
         steps = [steps_of(each) for each in self.observed]
@@ -119,8 +125,11 @@ class Refiner:
             batches = [size for size in ROUND_SIZES if size <= batch]
         elif not any(each.typical.may_queue or each.is_behind for each in self.observed):
             batches = contexts = []
-        # A limit that the client's own keeps out of reach, or a tiny chunk that no prompt fills, would only fit noise.
-        batches = [size for size in batches if size < self._reach]
+        batches = self._possible_batches(batches) or self._possible_batches(
+            [self.evidence.top_batch] if batches else []
+        )
+        contexts = contexts if self.evidence.allows_cache() else []
+        # A tiny chunk that no prompt fills would only fit noise.
         longest = max(each.load.input_tokens.max() for each in self.observed)
         chunks = [size for size in CHUNKS if size >= SMALLEST_USUAL_CHUNK or size < longest]
         if all(each.typical.in_flight < 1.5 * each.replicas for each in self.observed):
@@ -135,9 +144,10 @@ class Refiner:
 
     def _nearby(self) -> list[dict[str, int | None]]:
         batch, cache = self.best.limits.max_batch, self.best.limits.kv_tokens
-        batches = [size for size in ROUND_SIZES if batch and 0.85 * batch <= size < min(1.34 * batch, self._reach)]
+        batches = self._possible_batches([size for size in ROUND_SIZES if batch and 0.85 <= size / batch < 1.34])
         caches = [round(cache * each) for each in (0.92, 0.97, 1.03, 1.08)] if cache else []
-        return [*({"max_batch": size} for size in batches), *({"kv_tokens": size} for size in caches)]
+        sizes = {"max_batch": batches, "kv_tokens": caches}
+        return [{name: size} for name, own in sizes.items() for size in own]
 
     def _try_limits(self, candidates: list[dict[str, int | None]]) -> bool:
         before = self.best.limits
