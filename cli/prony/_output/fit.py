@@ -5,28 +5,13 @@ from pathlib import Path
 
 from prony._output import terminal
 from prony._output.notes import note
-from prony_analysis.targets import Metric, counted
-from prony_prediction.server_model import ASSUMED_CHUNK, COST_TITLES, LIMIT_FLAGS, LIMIT_TITLES, Limit, ServerModel
+from prony_analysis.targets import counted
+from prony_prediction.server_model import COST_TITLES, LIMIT_FLAGS, LIMIT_TITLES, Limit, ServerModel
 from prony_prediction.trust import poor_fit
+from prony_prediction.wording import errors_in_words, limit_in_words
 
 SOURCES = {"server": "says the server", "data": "seen in the data", "flag": "as given"}
 TESTS = {"runs": "runs", "parts": "parts of runs"}
-TESTED = (
-    "time_to_first_token.p50",
-    "time_to_first_token.p95",
-    "inter_token_latency.p50",
-    "request_latency.p50",
-    "request_throughput.avg",
-)
-
-
-def errors_in_words(errors: dict[str, float]) -> str:
-    return ", ".join(f"{Metric(*key.split('.')).title} {errors[key]:.0%}" for key in TESTED if key in errors)
-
-
-def limit_in_words(name: str, value: int | None) -> str:
-    unknown = f"unknown ({ASSUMED_CHUNK:,} assumed)" if name == "prefill_chunk" else "unknown"
-    return f"{LIMIT_TITLES[name]} {f'{value:,}' if value else unknown}"
 
 
 def _limit(name: str, limit: Limit) -> str:
