@@ -4,6 +4,7 @@ The dashboard and the report draw them with `web/chart.js`, which knows only the
 The format allows markup in names, so others' text is escaped.
 """
 
+import re
 from html import escape
 from typing import Any
 
@@ -35,6 +36,7 @@ BOUND_COLOURS = {
 BOUND_BORDERS = ((0, 60, 60, 60), (60, 0, 60, 60), (60, 50, 100, 90), (50, 60, 90, 100))
 MOST_POINTS = 2000
 MOST_TRACKS = 16
+LONGEST_NAME = 20
 SILENT_INTERVALS = 5
 SERVER_ROWS = {
     "server requests": {"running": 1, "waiting": 1},
@@ -70,13 +72,28 @@ def _chart(traces: list[Trace], x: str, y: str, height: int = 280, **layout: Any
     return {"data": traces, "layout": {"height": height, **axes, **layout}}
 
 
+def _distinct_parts(names: list[str]) -> list[str]:
+    """A legend cuts long names. So these lose the words that all of them begin or end with."""
+    if len(set(names)) < 2 or max(map(len, names)) <= LONGEST_NAME:
+        return names
+    words = [re.findall(r"[^\W_]+(?:\.\d+)?|.", name) for name in names]
+    shortest = min(map(len, words))
+    first = next((n for n in range(shortest) if len({each[n] for each in words}) > 1), shortest - 1)
+    last = next(
+        (n for n in range(shortest - first - 1) if len({each[-1 - n] for each in words}) > 1), shortest - first - 1
+    )
+    if first >= 2 and any(each[first][0].isdigit() for each in words):
+        first -= 2  # a number needs the word before it
+    return [f"{'…' * bool(first)}{''.join(each[first : len(each) - last])}{'…' * bool(last)}" for each in words]
+
+
 def distributions(runs: dict[str, Requests]) -> list[Chart]:
     charts = []
     percents = np.concatenate([np.arange(0, 98, 0.5), np.linspace(98, 100, 41)])
     for tag in LATENCIES:
         traces = [
             _trace(name, percents, np.percentile(values, percents), colour)
-            for colour, (name, requests) in enumerate(runs.items())
+            for colour, (name, requests) in enumerate(zip(_distinct_parts(list(runs)), runs.values(), strict=True))
             if len(values := requests.known(tag))
         ]
         if traces:
@@ -144,7 +161,9 @@ def _sampled_rows(tracks: list[Track], wanted: dict[str, dict[str, int]], origin
                 continue
             name = _line_name(signal, track, len(signals) > 1, len(tracks) > 1) or title
             seconds = (np.array(track.time_ns, np.int64) - origin_ns) / SECOND
-            trace = _trace(name, *_broken_at_silences(seconds, values), colour, showlegend=1 < len(lines) <= 4)
+            trace = _trace(
+                name, *_broken_at_silences(seconds, values), colour, showlegend=1 < len(lines) <= len(COLOURS)
+            )
             rows.setdefault(title, []).append(trace)
     return rows
 

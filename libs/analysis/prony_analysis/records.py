@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from prony_analysis.charts import MOST_TRACKS
 from prony_analysis.requests import Requests
 from prony_analysis.runs import Run
 from prony_analysis.targets import counted
@@ -47,6 +48,21 @@ def missing_records(run: Run, requests: Requests) -> str:
         f"The records are cut short: {run.names.records} has {count} of the {counted(expected, 'request')}. "
         "Charts, sessions and findings show only those; the summary's figures are of all."
     )
+
+
+def records_notes(run: Run, requests: Requests | None) -> list[str]:
+    """What the charts of a run leave out."""
+    sampled = bool(requests and not requests.whole)
+    tracks = {"servers": len(run.timeline.servers), "GPUs": len(run.timeline.gpus)}
+    notes = {
+        "The run has no records, so single requests cannot be drawn.": not requests,
+        "The file does not say when each request was sent.": bool(requests and not requests.timed),
+        "The charts show stretches from all over the run; the figures are of every request.": sampled,
+        "The slowest requests are the slowest of those stretches.": sampled and not keeps_slowest(run),
+    }
+    for kind, count in tracks.items():
+        notes[f"{MOST_TRACKS} of the {count:,} {kind} are drawn; {run.names.timeline} has all."] = count > MOST_TRACKS
+    return [text for text, holds in notes.items() if holds]
 
 
 def _slowest_of(requests: Requests) -> list[dict[str, Any]]:

@@ -109,6 +109,11 @@ def error_words(error: dict[str, Any] | None, was_cancelled: bool) -> str:
     return "It was cancelled." if was_cancelled else ""
 
 
+def damaged_records(path: Path, position: int, error: Exception) -> PronyError:
+    fix = "Use the file as it was written, or remove it to go by the summary alone."
+    return PronyError(f"{path} is damaged in the line at byte {position:,}: {error}.", fix)
+
+
 def _lines(file: BinaryIO, size: int, budget: int | None, count: int) -> Iterator[tuple[int, bytes]]:
     """All of them, or beyond the budget some blocks from the first to the last."""
     blocks = [(0, size)]
@@ -179,8 +184,7 @@ def read_requests(
     except OSError as error:
         raise PronyError(f"Cannot read {path}: {error.strerror}.") from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        fix = "Use the file as it was written, or remove it to go by the summary alone."
-        raise PronyError(f"{path} is damaged in the line at byte {position:,}: {error}.", fix) from None
+        raise damaged_records(path, position, error) from None
     if not counts:
         return None
     table = np.frombuffer(times, np.int64).reshape(-1, 4)

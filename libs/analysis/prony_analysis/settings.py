@@ -96,3 +96,9 @@ def given_seed(run: Run) -> str:
 def settings_of(run: Run) -> dict[str, str]:
     seed = {"datasets.random_seed": given} if (given := given_seed(run)) else {}
     return {"tool": tool_of(run)} | flat_settings(run.config) | seed
+
+
+def differing_settings(settings: list[dict[str, str]]) -> dict[str, list[str]]:
+    """Each run's value, by the setting's name. It is empty for a run that lacks the setting."""
+    every = {name: [each.get(name, "") for each in settings] for own in settings for name in own}
+    return {name: values for name, values in every.items() if len(set(values)) > 1}

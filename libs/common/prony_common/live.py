@@ -74,6 +74,8 @@ class Live(Struct, kw_only=True):
     history: list[Moment] = []
     pods: list[Pod] = []
     findings: list[Finding] = []
+    pod_count: int = 0
+    """Of all pods. Beyond a limit, `pods` leaves out running ones."""
 
     def take(self, now: RunProgress, time: float) -> None:
         stages = {each.name: each for each in self.stages if now.run == self.run}

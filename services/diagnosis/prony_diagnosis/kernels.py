@@ -1,16 +1,14 @@
 """Rules over the server's own trace, which a run has if it was given --server-profiler-dir."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from prony_analysis.runs import Run, newer_prony, read_json
+from prony_analysis.run_traces import stored_trace, trace_of
+from prony_analysis.runs import Run
 from prony_analysis.targets import number
 from prony_common.errors import PronyError
-from prony_common.files import kernel_profile_name
 from prony_common.findings import Finding
 from prony_common.kernel_names import label
-from prony_common.kernel_traces import SLOWS_THE_SERVER, TRACE_FORMAT, Trace
-from prony_common.profiles import Profile
+from prony_common.kernel_traces import SLOWS_THE_SERVER
 from prony_diagnosis.evidence import Evidence, finding
 
 WAITS_FOR_CPU = "gpu-waits-for-cpu"
@@ -19,21 +17,6 @@ SLOW_RANK = "slow-rank"
 NO_GRAPHS = {"vllm": "--enforce-eager", "sglang": "--disable-cuda-graph"}
 # The profiler's own cost can leave the GPU waiting for a lesser share.
 FIRM_CPU_WAIT = 0.5
-
-
-def _stored(run: Run) -> Trace | None:
-    path = run.folder / kernel_profile_name(run.names)
-    trace = read_json(path, Profile).trace if path.exists() else None
-    if trace and trace.format_version > TRACE_FORMAT:
-        raise newer_prony(path)
-    return trace
-
-
-def trace_of(run: Run) -> Trace | None:
-    """If it cannot be read, `caveats` says so."""
-    with suppress(PronyError):
-        return _stored(run)
-    return None
 
 
 def waits_for_cpu(evidence: Evidence) -> Finding | None:
@@ -109,7 +92,7 @@ def caveats(run: Run) -> Iterator[str]:
     if was_profiled:
         yield "The server's profiler was on, and profiling itself slows the server. Measure speed in a run without it."
     try:
-        if trace := _stored(run):
+        if trace := stored_trace(run):
             yield from trace.warnings
         elif was_profiled:
             yield "The run has no trace of GPU work. It needs --server-profiler-dir, and a server on a GPU."

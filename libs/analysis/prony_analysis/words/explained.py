@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from prony_analysis.efficiency import Efficiency
+from prony_analysis.runs import Summary
 from prony_analysis.words import Facts
-from prony_analysis.words.facts import cost_facts
+from prony_analysis.words.facts import cost_facts, stored_costs
 from prony_common.findings import Finding
 from prony_common.stages import Stage
 
@@ -27,6 +30,16 @@ def input_facts(found: list[Efficiency]) -> Facts:
 def assumed_facts(found: list[Efficiency]) -> Facts:
     texts = dict.fromkeys(text for each in found if each.hardware for text in each.assumptions)
     return [("" if place else "Assumed", text) for place, text in enumerate(texts)]
+
+
+def gpu_facts(found: Efficiency, summary: Summary) -> Facts:
+    """With what is not known, and why. Costs are left out if the run's own figures give the same."""
+    if found.costs == stored_costs(summary):
+        found = replace(found, costs={})
+    return [
+        *efficiency_facts(found),
+        *(("" if place else "Not known", text) for place, text in enumerate(found.unknown)),
+    ]
 
 
 def efficiency_facts(found: Efficiency) -> Facts:

@@ -75,10 +75,14 @@ def cost_facts(costs: dict[str, float], gpus: str = "") -> Facts:
     return [(label, text) for label, text in facts.items() if text]
 
 
+def stored_costs(summary: Summary) -> dict[str, float]:
+    return {tag: value for tag in COSTS if (value := Metric(tag).of(summary))}
+
+
 def _costs(summary: Summary) -> Facts:
     used = summary.get("server_gpus")
     gpus = f", on {used['gpus']:g} GPU{'' if used['gpus'] == 1 else 's'} ({used['source']})" if used else ""
-    return cost_facts({tag: summary[tag]["avg"] for tag in COSTS if summary.get(tag)}, gpus)
+    return cost_facts(stored_costs(summary), gpus)
 
 
 def request_counts(figures: Summary) -> str:

@@ -46,6 +46,7 @@ def update(
     live.error = status.error or (f"{issue.message} {issue.fix}".strip() if issue else "")
     live.outcome = status.outcome
     live.pods = sorted(map(_pod, pods), key=lambda pod: (pod.status == "Running", pod.name))[:MOST_PODS]
+    live.pod_count = len(pods)
     if progress:
         live.take(progress, now.timestamp())
     if msgspec.json.encode(live) != before:
