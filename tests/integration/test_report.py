@@ -79,7 +79,7 @@ def label(figure, words):
 
 def test_every_chart_is_drawn_once_its_section_is_open(page):
     expect(page.locator("details .chart")).to_have_count(0)
-    for summary in page.locator("summary").all():
+    for summary in page.locator("body > details > summary").all():
         summary.click()
     # Two of kernels, two for each sweep, a comparison, three distributions, and four for each run.
     expect(page.locator(".chart:has(path, rect)")).to_have_count(2 + 2 * 2 + 1 + 3 + 4 * 4)
@@ -89,7 +89,7 @@ def test_every_chart_is_drawn_once_its_section_is_open(page):
 
 
 def test_others_text_stays_text(page):
-    page.locator("summary").first.click()
+    page.locator("body > details > summary").first.click()
     expect(page.locator(".warning", has_text=MARKUP)).to_be_visible()
     expect(page.get_by_role("button", name=f"running {MARKUP}")).to_be_visible()
     expect(page.locator("img, a")).to_have_count(0)

@@ -12,14 +12,16 @@ from prony_analysis.targets import number
 def _overview(runs: dict[str, Run]) -> list[list[str]]:
     summaries = [run.summary for run in runs.values()]
     columns = {title: metric for title, metric in KEY_METRICS.items() if any(map(metric.of, summaries))}
-    rows = [["run", "outcome", "verdict", "load", "requests", *columns]]
+    rows = [["run", "outcome", "verdict", "load", "requests", "failed", *columns]]
     for name, run in runs.items():
         values = [metric.of(run.summary) for metric in columns.values()]
         cells = ["" if value is None else number(value) for value in values]
-        states = [outcome_of(run.summary).status, run.summary.get("verdict", "")]
+        outcome = outcome_of(run.summary)
+        failed = "" if outcome.failed_share is None else f"{number(100 * outcome.failed_share)}%"
+        states = [outcome.status, run.summary.get("verdict", "")]
         if run.source:
             states = [f"imported from {run.source.title}", "none"]
-        rows.append([name, *states, load_words(run), number(run.figure("request_count")), *cells])
+        rows.append([name, *states, load_words(run), number(run.figure("request_count")), failed, *cells])
     return rows
 
 

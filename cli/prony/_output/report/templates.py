@@ -1,7 +1,10 @@
 """The report's templates, which lie beside this file. They escape every value."""
 
+import shlex
 from functools import cache
 from typing import TYPE_CHECKING, Any
+
+from prony_analysis.words.tables import known
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -13,7 +16,9 @@ Section = dict[str, Any]
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader
 
-    return Environment(loader=PackageLoader("prony._output.report", "."), autoescape=True)
+    environment = Environment(loader=PackageLoader("prony._output.report", "."), autoescape=True)
+    environment.filters |= {"number": known, "quoted": lambda path: shlex.quote(str(path))}
+    return environment
 
 
 def fill(template: str, **values: Any) -> str:
