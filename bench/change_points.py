@@ -1,6 +1,6 @@
 """How often History's change-point method marks a shift that is not there, and how often it finds one that is.
 
-The series are simulated from fixed seeds. It takes about a minute.
+The series are simulated from fixed seeds. It takes under a minute.
 """
 
 import sys

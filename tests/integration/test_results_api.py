@@ -95,11 +95,10 @@ def test_only_like_workloads_are_ranked_together(url):
     assert b"no metric called" in ask(url, "api/v1/leaderboard?metric=nonsense").data
 
 
-def test_history_marks_a_shift_once_and_a_changed_setting(url):
-    [trend] = get(url, "history?metric=request_latency.avg")["items"]
-    assert [each["shift"] and round(each["shift"], 1) for each in trend["points"]] == [*[None] * 4, 0.5, None, None]
-    changes = [each["changes"] for each in trend["points"]]
-    assert changes == [*[[]] * 6, [{"setting": "phases.concurrency", "before": "4", "after": "8"}]]
+def test_history_has_a_line_for_each_workload_and_marks_a_shift_once(url):
+    wide, trend = get(url, "history?metric=request_latency.avg")["items"]
+    assert [each["shift"] and round(each["shift"], 1) for each in trend["points"]] == [*[None] * 4, 0.5, None]
+    assert [each["changes"] for each in wide["points"] + trend["points"]] == [[]] * 7
 
 
 def test_compare_and_sweep_give_the_commands_answers(url, root):

@@ -6,8 +6,9 @@ from functools import partial
 from prony_analysis.targets import parse_metric
 from prony_results.dashboard.discovery import folder_locations
 from prony_results.dashboard.folders import Folder
+from prony_results.dashboard.history import history_of
 from prony_results.dashboard.index import Index
-from prony_results.dashboard.rankings import history, leaderboard
+from prony_results.dashboard.rankings import leaderboard
 from support.stored import store_run
 
 
@@ -19,7 +20,9 @@ def steps_to_rank(root, runs):
     index, steps, figure = Index(root, partial(folder_locations, root)), [], parse_metric("ttft.p99", "metric")
     index.scan()
     index._database.set_progress_handler(lambda: steps.append(1), 10)
-    assert leaderboard(index, "", figure, 5, 10, 0).items[0].runs == history(index, "", figure, False, 5).total == runs
+    assert (
+        leaderboard(index, "", figure, 5, 10, 0).items[0].runs == history_of(index, "", figure, False, 5).total == runs
+    )
     return len(steps)
 
 

@@ -74,7 +74,7 @@ def _noise(series: Floats, least: float) -> Floats:
 
 
 def _penalty(count: int) -> float:
-    """It is set by simulation, for false alarms in about 2 of 100 series. A short series knows little of its noise."""
+    """It is set by simulation, for false alarms in 1 or 2 of 100 series. A short series knows little of its noise."""
     return 3 + 0.7 * math.log(count) + 18 / math.pow(count - 3, 1.2)
 
 

@@ -1,139 +1,153 @@
-"""One metric across runs: ranked within each workload, and over time."""
+"""The leaderboard: one metric, ranked within each workload."""
 
-from collections import defaultdict
-from statistics import median
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
 
 from msgspec import Struct
 
 from prony_analysis.targets import Metric
-from prony_results.dashboard.index import METRIC_NUMBERS, Index
-from prony_results.dashboard.jobs import SERVER_SETTING, Entry, Job
+from prony_results.dashboard.index import Index
+from prony_results.dashboard.jobs import Job
 from prony_results.dashboard.listing import Page, matching
+from prony_results.dashboard.measures import (
+    Measure,
+    Repeats,
+    measure_of,
+    repeats_of,
+    set_as_job,
+    stored_runs,
+    value_column,
+)
 
-FEWEST_BEFORE = 3
-MOST_BEFORE = 10
-SMALLEST_SHIFT = 0.1
-DEVIATIONS = 6
-
-
-class Measure(Struct):
-    metric: str
-    statistic: str
-    title: str
-    unit: str
-    larger_is_better: bool
+REASONS = {
+    "errors": "had too many errors",
+    "missed": "missed a target or another limit",
+    "incomplete": "did not finish",
+    "unmeasured": "did not measure this",
+}
+DIRECTIONS = {
+    "higher": "Higher is better.",
+    "lower": "Lower is better.",
+    "neither": "The highest is first. Neither more nor less of this is better.",
+}
+# The first in the order of the alphabet is the one to tell.
+FAULT = """CASE WHEN too_many_errors THEN 'errors' WHEN phase != 'Completed' THEN 'incomplete'
+    WHEN status = 'missed' THEN 'missed' END"""
+# A job that is only repeats was judged on their mean, so it speaks for them. Those of a sweep's point go out together.
+FAULT_OF_SET = f"""coalesce(
+    (SELECT coalesce({FAULT}, '') FROM jobs AS whole WHERE whole.id = jobs.repeats_of),
+    (SELECT min({FAULT}) FROM jobs AS other WHERE other.repeats_of = jobs.repeats_of AND other.repeats_of != ''))"""
 
 
 class Rank(Struct):
+    """Equal values share a `place`. `against_first` is the difference from the first value, as a share of it."""
+
     value: float
     job: Job
+    place: int
+    against_first: float | None
+    repeats: Repeats | None
+
+
+class LeftOut(Struct):
+    """`words` go on from a count of runs."""
+
+    reason: str
+    words: str
+    runs: int
 
 
 class Board(Struct):
-    """The best of the `runs` completed runs of one workload. A run with too many errors is not ranked."""
+    """The ranks of one workload: `total` in all, of `runs` runs, since a set of repeats has one rank."""
 
     workload: str
     runs: int
     ranks: list[Rank]
     workload_id: str
+    total: int
+    left_out: list[LeftOut]
 
 
 class Leaderboard(Page[Board]):
-    measure: Measure
-
-
-class ChangedSetting(Struct):
-    setting: str
-    before: str
-    after: str
-
-
-class Mark(Struct):
-    """`changes` are against the run before. `shift` is the share by which the value left the level of the workload's
-    earlier runs, if it clearly did."""
-
-    job: Job
-    value: float
-    changes: list[ChangedSetting]
-    shift: float | None
-
-
-class Trend(Struct):
-    model: str
-    endpoint: str
-    points: list[Mark]
-
-
-class History(Page[Trend]):
-    """`total` counts the runs, of which the newest are given."""
+    """`left_out` counts the runs of every workload, also of those that have no rank and so no board."""
 
     measure: Measure
+    direction: str
+    left_out: list[LeftOut]
 
 
-def measure_of(metric: Metric) -> Measure:
-    return Measure(metric.tag, metric.statistic, metric.title, metric.unit, metric.larger_is_better)
+@dataclass
+class _Tally:
+    """The runs of one workload."""
+
+    ranked: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    order: tuple[bool, bool, float] = (True, True, 0)
 
 
-def _measured(metric: Metric, where: str) -> str:
-    chosen = f"metric = {METRIC_NUMBERS[metric.tag]} AND {metric.statistic} NOT NULL AND phase = 'Completed'"
-    return f"FROM jobs CROSS JOIN figures USING (number) WHERE {chosen} AND {where}"
+def _reason(metric: Metric) -> str:
+    """Why a run is not ranked, or null."""
+    fault = f"CASE WHEN repeats_of = '' THEN {FAULT} ELSE nullif({FAULT_OF_SET}, '') END"
+    return f"coalesce({fault}, CASE WHEN {value_column(metric)} ISNULL THEN 'unmeasured' END)"
 
 
-def _values(index: Index, metric: Metric, chosen: str, given: dict[str, str]) -> list[tuple[float, Entry]]:
-    query = f"SELECT number, {metric.statistic} {chosen}"
-    with index.steady:
-        return [(value, index.entry(number)) for number, value in index.rows(query, given)]
+def _left_out(counts: Counter[str]) -> list[LeftOut]:
+    return [LeftOut(reason, words, counts[reason]) for reason, words in REASONS.items() if counts[reason]]
+
+
+def _tallies(index: Index, metric: Metric, where: str, given: dict[str, str]) -> dict[str, _Tally]:
+    columns = f"workload_id, {_reason(metric)}, count(*), min(parent != repeats_of), max(started)"
+    tallies = defaultdict[str, _Tally](_Tally)
+    for workload_id, reason, count, in_sweeps, newest in index.rows(
+        f"SELECT {columns} {stored_runs(metric, where)} GROUP BY 1, 2", given
+    ):
+        tally = tallies[workload_id]
+        if reason:
+            tally.left_out[reason] = count
+        else:
+            tally.ranked = count
+            tally.order = (count == 1, in_sweeps, -newest)  # contests first, and sweeps' points after
+    return tallies
+
+
+def _ranks(index: Index, metric: Metric, where: str, given: dict[str, str], shown: slice) -> tuple[list[Rank], int]:
+    runs = stored_runs(metric, f"{where} AND workload_id = :own AND {_reason(metric)} ISNULL")
+    results = defaultdict[object, dict[int, float]](dict)
+    for number, set_id, value in index.rows(
+        f"SELECT jobs.number, repeats_of, {value_column(metric)} {runs} ORDER BY started", given
+    ):
+        results[set_id or number][number] = value
+    means = {key: fmean(values.values()) for key, values in results.items()}
+    ordered = sorted(means, key=means.__getitem__, reverse=not metric.smaller_is_better)
+    values = [means[key] for key in ordered]
+    ranks = []
+    for key in ordered[shown]:
+        entries = [index.entry(number) for number in results[key]]
+        is_set = isinstance(key, str)
+        job = set_as_job(index, entries) if is_set else entries[0].job
+        against_first = (means[key] - values[0]) / abs(values[0]) if values[0] else None
+        repeats = repeats_of(job, list(results[key].values())) if is_set else None
+        ranks.append(Rank(means[key], job, values.index(means[key]) + 1, against_first, repeats))
+    return ranks, len(ordered)
 
 
 def leaderboard(
-    index: Index, scope: str, metric: Metric, top: int, limit: int, offset: int, **exactly: str
+    index: Index, scope: str, metric: Metric, top: int, limit: int, offset: int, skip: int = 0, **exactly: str
 ) -> Leaderboard:
+    """`limit` and `offset` choose the boards, and `top` and `skip` the ranks of each."""
     where, given = matching(scope, **exactly)
-    runs = _measured(metric, f"{where} AND NOT too_many_errors")
-    best = "DESC" if metric.larger_is_better else "ASC"
-    order = "count(*) = 1, min(parent != ''), max(started) DESC"  # contests first, and sweeps' points after
-    groups = index.rows(f"SELECT workload_id, count(*) {runs} GROUP BY 1 ORDER BY {order}", given)
-    ranked = f"{runs} AND workload_id = :own ORDER BY 2 {best}, started LIMIT {top}"
     boards = []
-    for workload_id, count in groups[offset : offset + limit]:
-        found = _values(index, metric, ranked, given | {"own": workload_id})
-        ranks = [Rank(value, entry.job) for value, entry in found]
-        if ranks:  # none, if the runs were removed in the meantime
-            boards.append(Board(ranks[0].job.workload, count, ranks, workload_id))
-    return Leaderboard(boards, len(groups), measure_of(metric))
-
-
-def shift_of(value: float, earlier: list[float]) -> float | None:
-    if len(earlier) < FEWEST_BEFORE or not (level := median(earlier)):
-        return None
-    scatter = median(abs(each - level) for each in earlier)
-    return value / level - 1 if abs(value - level) > max(SMALLEST_SHIFT * abs(level), DEVIATIONS * scatter) else None
-
-
-def changed_settings(before: dict[str, str], after: dict[str, str]) -> list[ChangedSetting]:
-    """The server's come first. One that the server told in only one of the runs has not been seen to change."""
-    of_server = [name for name in before if name.startswith(SERVER_SETTING) and name in after]
-    of_run = [name for name in before | after if not name.startswith(SERVER_SETTING)]
-    pairs = ((name, before.get(name, ""), after.get(name, "")) for name in (*of_server, *of_run))
-    return [ChangedSetting(*each) for each in pairs if each[1] != each[2]]
-
-
-def history(index: Index, scope: str, metric: Metric, children: bool, limit: int, **exactly: str) -> History:
-    where, given = matching(scope, **exactly)
-    runs = _measured(metric, where if children else f"{where} AND parent = ''")
-    trends: dict[tuple[str, str], list[Mark]] = defaultdict(list)
-    levels = defaultdict[object, list[float]](list)
-    settings = dict[object, dict[str, str]]()
-    for value, entry in reversed(_values(index, metric, f"{runs} ORDER BY started DESC LIMIT {limit}", given)):
-        job = entry.job
-        key = (job.model, job.endpoint)
-        level = levels[job.model, job.endpoint, job.workload_id]
-        shift = shift_of(value, level[-MOST_BEFORE:])
-        trends[key].append(Mark(job, value, changed_settings(settings.get(key, entry.settings), entry.settings), shift))
-        if shift:
-            level.clear()  # a new level is marked once
-        level.append(value)
-        settings[key] = entry.settings
-    newest_first = sorted(trends.items(), key=lambda pair: pair[1][-1].job.started, reverse=True)
-    [(total,)] = index.rows(f"SELECT count(*) {runs}", given)
-    return History([Trend(*key, points) for key, points in newest_first], total, measure_of(metric))
+    with index.steady:
+        tallies = _tallies(index, metric, where, given)
+        contested = sorted((key for key in tallies if tallies[key].ranked), key=lambda key: tallies[key].order)
+        for workload_id in contested[offset : offset + limit]:
+            own = given | {"own": workload_id}
+            ranks, total = _ranks(index, metric, where, own, slice(skip, skip + top))
+            [(label,)] = index.rows(f"SELECT workload FROM jobs WHERE workload_id = :own AND {where} LIMIT 1", own)
+            label = ranks[0].job.workload if ranks else label
+            tally = tallies[workload_id]
+            boards.append(Board(label, tally.ranked, ranks, workload_id, total, _left_out(tally.left_out)))
+    measure = measure_of(metric)
+    left_out = _left_out(sum((tally.left_out for tally in tallies.values()), Counter()))
+    return Leaderboard(boards, len(contested), measure, DIRECTIONS[measure.better], left_out)

@@ -1,0 +1,76 @@
+"""What the leaderboard and History share: the metric that was chosen, and a set of repeats as one result."""
+
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prony_analysis.intervals import over_repeats
+from prony_analysis.runs import point_label
+from prony_analysis.targets import ERRORS, Metric
+from prony_results.dashboard.index import METRIC_NUMBERS, Index
+from prony_results.dashboard.jobs import Entry, Job
+
+CONFIDENCE = 0.95
+Direction = Literal["higher", "lower", "neither"]
+
+
+class Measure(Struct):
+    """`better` is `neither` for a figure such as a length or a count of requests."""
+
+    metric: str
+    statistic: str
+    title: str
+    unit: str
+    larger_is_better: bool
+    better: Direction
+
+
+class Repeats(Struct):
+    """The value is their mean, and `low` to `high` its 95% interval. /compare takes the set's `id` as a job."""
+
+    id: str
+    count: int
+    low: float | None
+    high: float | None
+
+
+def measure_of(metric: Metric) -> Measure:
+    better: Direction = "neither"
+    if metric.larger_is_better:
+        better = "higher"
+    elif metric.smaller_is_better:
+        better = "lower"
+    return Measure(metric.tag, metric.statistic, metric.title, metric.unit, metric.larger_is_better, better)
+
+
+def value_column(metric: Metric) -> str:
+    """For a query of `stored_runs`. Some summaries have the counts of requests, and no error rate."""
+    return "coalesce(avg, 100 * failed_share)" if metric == ERRORS else metric.statistic
+
+
+def stored_runs(metric: Metric, where: str) -> str:
+    figures = f"figures ON metric = {METRIC_NUMBERS[metric.tag]} AND figures.number = jobs.number"
+    return f"FROM jobs LEFT JOIN {figures} WHERE workload_id != '' AND {where}"
+
+
+def set_as_job(index: Index, repeats: list[Entry]) -> Job:
+    """The job that they belong to, with their name, workload and mean figures."""
+    first = repeats[0].job
+    parent = index.find(first.parent, first.namespace)
+    job = parent.job if parent else first
+    name = job.name if job.id == first.repeats_of else point_label(first.name.split("/"))
+    own = {key: getattr(first, key) for key in ("load", "workload", "workload_id", "repeats_of", "model", "endpoint")}
+    shared = [key for key in first.figures if all(key in each.job.figures for each in repeats)]
+    figures = {key: fmean(each.job.figures[key] for each in repeats) for key in shared}
+    return replace(job, name=name, started=first.started, runs=len(repeats), figures=figures, **own)
+
+
+def repeats_of(job: Job, values: list[float]) -> Repeats:
+    if len(values) < 2:
+        return Repeats(job.repeats_of, len(values), None, None)
+    estimate = over_repeats(np.array(values), CONFIDENCE)
+    low = estimate.low if min(values) < 0 else max(0.0, estimate.low)
+    return Repeats(job.repeats_of, len(values), low, estimate.high)
