@@ -55,8 +55,8 @@ DASHBOARDS = {
         "By pool": "gpu_utilization/pool gpu_memory/pool gpu_tflops_each/pool gpu_power/pool",
         "Use": "gpu_utilization gpu_memory gpu_power gpu_clock",
         "Heat": "gpu_temperature gpu_memory_temperature gpu_fan gpu_slowdown",
-        "Errors": "ecc_uncorrectable ecc_correctable row_remap_failure last_xid critical_xid new_critical_xids "
-        "kernel_events kernel_event_age profiling_ready",
+        "Errors": "ecc_uncorrectable ecc_uncorrectable_count ecc_correctable row_remap_failure last_xid "
+        "critical_xid new_critical_xids kernel_events kernel_event_age profiling_ready",
         "The nodes' hardware": "node_power cpu_power fans fans_failed cpu_temperature memory_temperature "
         "nic_temperature transceiver_temperature temperature_margin",
     }),

@@ -192,6 +192,7 @@ expect: {
   gpu_utilization: 120, gpu_utilization/: 60, gpu_utilization/pool: 60, gpu_tflops: 378, gpu_tflops_each: 378,
   gpu_memory: 100, gpu_memory/: 45, gpu_memory/pool: 45, gpu_power: 800, gpu_temperature: 150, gpu_temperature/: 80,
   gpu_memory_temperature: 75, gpu_fan: 45, gpu_clock: 3400, gpu_slowdown: 1, ecc_uncorrectable: 0.1, ecc_correctable: 3,
+  ecc_uncorrectable_count: 180,
   row_remap_failure: 1, last_xid: 92, critical_xid: 79, kernel_events: 2, kernel_event_age: 300, kernel_log_readable: 1,
   profiling_ready: 1, nvlink_throughput: 300, xgmi_throughput: 10000, pcie_throughput: 1000030, pcie_replays: 3,
   pcie_aer: 0.5, pcie_lanes_lost: 8, infiniband_in: 5000, infiniband_out: 6000, infiniband_link_downs: 1, roce_trouble: 11,

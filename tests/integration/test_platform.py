@@ -168,7 +168,8 @@ async def test_a_namespaces_token_shows_that_namespace_alone_on_every_route(tmp_
         assert (await ask("cluster/logs", headers={"Host": "localhost"}))[0] == 401
         assert not questions
         await answer("findings")
-        await answer("cluster/logs?source=kernel")
+        assert "belongs to a node" in await answer("cluster/logs?source=kernel")
+        await answer("cluster/logs")
     assert (questions[0].namespace, questions[1].search.namespace, questions[1].search.sources) == (
         "a",
         "a",

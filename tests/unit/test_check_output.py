@@ -46,8 +46,8 @@ def test_cluster_audit(bare_host):
     assert all(list(check) == CHECKLIST_KEYS for check in checks.values())
     assert [(checks[key]["section"], checks[key]["status"]) for key in ("inventory", "slurm", "kernel_logs")] == [
         ("Cluster overview", "manual"),
-        ("Resource managers", "not-applicable"),
-        ("Hardware", "fail"),
+        ("Resource managers", "manual"),
+        ("Hardware", "manual"),
     ]
 
 

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from prony._output import terminal
 from prony_common.markdown import markdown_table
-from prony_monitoring.checklist import Checklist, ChecklistRow, checklist_rows
+from prony_monitoring.checklist import STATUS_TITLES, Checklist, ChecklistRow, checklist_rows
 
 if TYPE_CHECKING:
     from prony_support.preflight.runner import TimedCheck
 
-CHECKLIST_LABELS = {"pass": "Pass", "fail": "Fail", "not-applicable": "N/A", "manual": "Manual"}
 PREFLIGHT_LABELS = {
     "pass": "Pass",
     "fail": "Fail",
@@ -30,13 +29,13 @@ def _print_check(label: str, lines: Sequence[str], fixes: Sequence[str]) -> None
 
 def _totals(rows: list[ChecklistRow]) -> str:
     counts = Counter[str](row.status for row in rows)
-    return ", ".join(f"{counts[status]} {label.lower()}" for status, label in CHECKLIST_LABELS.items())
+    return ", ".join(f"{counts[status]} {label.lower()}" for status, label in STATUS_TITLES.items())
 
 
 def _print_checklist_markdown(rows: list[ChecklistRow]) -> None:
     print(f"**{_totals(rows)}**")
     for section, members in groupby(rows, lambda row: row.section):
-        cells = [[CHECKLIST_LABELS[row.status], row.title, row.evidence, row.fix] for row in members]
+        cells = [[STATUS_TITLES[row.status], row.title, row.evidence, row.fix] for row in members]
         print(f"\n## {section or 'Checks'}\n")
         print(markdown_table([["Status", "Check", "Evidence", "Fix"], *cells], numeric=False))
 
@@ -46,7 +45,7 @@ def _print_checklist_text(rows: list[ChecklistRow]) -> None:
         if section:
             terminal.print_heading(section)
         for row in members:
-            _print_check(CHECKLIST_LABELS[row.status], [f"{row.title}: {row.evidence}"], [row.fix])
+            _print_check(STATUS_TITLES[row.status], [f"{row.title}: {row.evidence}"], [row.fix])
     terminal.print_answer(f"{_totals(rows)}.")
 
 

@@ -2,7 +2,7 @@
 
 from prony._output import terminal
 from prony_monitoring.catalogue import QUERIES
-from prony_monitoring.overview import Figures, NodeGroup, Overview, Team
+from prony_monitoring.overview import Figures, Holder, NodeGroup, Overview, Team
 
 GPU_COLUMNS = {
     "gpu_utilization": "GPU",
@@ -11,7 +11,7 @@ GPU_COLUMNS = {
     "gpu_tflops_each": "TFLOPS per GPU",
     "gpu_power": "GPU power",
     "gpu_temperature": "hottest",
-    "ecc_uncorrectable": "ECC DBE",
+    "ecc_uncorrectable_count": "ECC DBE",
     "ecc_correctable": "ECC SBE",
 }
 HOST_COLUMNS = {
@@ -55,21 +55,25 @@ def _cells(figures: Figures, columns: dict[str, str]) -> list[str]:
     return [_with_unit(figures.get(name), QUERIES[name].unit) for name in columns]
 
 
-def _print_table(header: list[str], rows: list[list[str]], text_columns: tuple[int, ...] = (0,)) -> None:
+def _print_table(
+    header: list[str], rows: list[list[str]], text_columns: tuple[int, ...] = (0,), limit: int = MAX_ROWS
+) -> None:
     """A table with no values is left out."""
     if all(cell == "-" for row in rows for cell in row[1:]):
         return
-    terminal.print_table([header, *rows[:MAX_ROWS]], text_columns)
-    if len(rows) > MAX_ROWS:
-        print(f"… and {len(rows) - MAX_ROWS:,} more; -o json has all.\n")
+    terminal.print_table([header, *rows[:limit]], text_columns)
+    if len(rows) > limit:
+        print(f"… and {len(rows) - limit:,} more; -o json has all.\n")
 
 
 def _print_groups(title: str, groups: list[NodeGroup]) -> None:
     rows = []
     for group in groups:
-        counts = (group.nodes, group.ready, group.pods, group.gpus, group.gpus_free)
+        gpus = (group.gpus, group.gpus_free, group.gpus_taken, group.gpus_unavailable)
+        counts = (group.nodes, group.ready, group.pods, *gpus)
         rows.append([group.name, *map(_with_unit, counts), ", ".join(group.problems) or "-"])
-    _print_table([title, "nodes", "ready", "pods", "GPUs", "free GPUs", "problems"], rows, (0, -1))
+    header = [title, "nodes", "ready", "pods", "GPUs", "free GPUs", "taken", "unavailable", "problems"]
+    _print_table(header, rows, (0, -1))
     for columns in (GPU_COLUMNS, HOST_COLUMNS):
         _print_table([title, *columns.values()], [[group.name, *_cells(group.figures, columns)] for group in groups])
 
@@ -79,10 +83,28 @@ def _print_teams(teams: list[Team]) -> None:
     header = ["namespace", "workloads", "running", "pending", "restarting", "GPUs", "GPU quota", "CPUs", "CPU quota"]
     rows = []
     for team in teams:
-        counts = (team.workloads, team.running, team.pending, team.restarting)
-        resources = (team.gpus, team.gpu_quota, team.cpu_requested, team.cpu_quota)
+        pods = (team.workloads, team.running, team.pending, team.restarting, team.cpu_requested)
+        *counts, cpus = (each if team.pods_read else None for each in pods)
+        resources = (team.gpus, team.gpu_quota, cpus, team.cpu_quota)
         rows.append([team.namespace, *map(_with_unit, (*counts, *resources)), *_cells(team.figures, columns)])
     _print_table([*header, *columns.values()], rows)
+
+
+def _holder(holder: Holder) -> str:
+    details = [holder.team and f"team {holder.team}", f"{holder.gpus} GPU(s)" if holder.gpus else ""]
+    name = f"{holder.namespace}/{holder.pod}"
+    return f"{name} ({', '.join(filter(None, details))})" if any(details) else name
+
+
+def _holders(holders: list[Holder] | None) -> str:
+    return "not known" if holders is None else ", ".join(map(_holder, holders)) or "nobody"
+
+
+def _print_node(node: NodeGroup, overview: Overview) -> None:
+    rows = [[each.gpu, *_cells(each.figures, GPU_COLUMNS), _holders(each.holders)] for each in overview.gpus]
+    _print_table(["GPU", *GPU_COLUMNS.values(), "held by"], rows, (0, -1))
+    if node.gpus != 0 or node.holders:
+        terminal.print_facts([("Held by", _holders(node.holders))])
 
 
 def _control_plane_figure(name: str, value: float) -> str:
@@ -103,10 +125,9 @@ def print_overview(overview: Overview, by: str) -> None:
     if by != "node":
         _print_teams(overview.namespaces)
     elif len(overview.nodes) == 1:
-        gpus = [[each.gpu, *_cells(each.figures, GPU_COLUMNS)] for each in overview.gpus]
-        _print_table(["GPU", *GPU_COLUMNS.values()], gpus)
-    pods = [[each.pod, each.state, str(each.restarts)] for each in overview.troubled_pods[:MAX_PROBLEM_PODS]]
-    _print_table(["pending or restarting", "state", "restarts"], pods, (0, 1))
+        _print_node(overview.nodes[0], overview)
+    pods = [[each.pod, each.state, str(each.restarts)] for each in overview.troubled_pods]
+    _print_table(["pending or restarting", "state", "restarts"], pods, (0, 1), MAX_PROBLEM_PODS)
     if overview.control_plane:
         figures = (_control_plane_figure(name, value) for name, value in overview.control_plane.items())
         terminal.print_facts([("Control", ", ".join(figures))])

@@ -1,5 +1,6 @@
 """Prometheus and the log stores: at a URL, or as a Service behind the API server's proxy."""
 
+import asyncio
 import math
 import os
 import re
@@ -86,6 +87,8 @@ class Backend:
                 f"{mask(address)} is not an address for {name}.", "Give http://HOST:PORT or NAMESPACE/SERVICE:PORT."
             )
         self.name = name
+        self.limit_s: float | None = None
+        """A shorter wait than the usual one, for each request."""
         self._address = address.rstrip("/")
         self._api = api
         self._token_variable = f"PRONY_{name.upper().replace(' ', '_')}_TOKEN"
@@ -123,7 +126,8 @@ class Backend:
     async def get(self, path: str, **query: Any) -> bytes:
         where = f"{self.name.capitalize()} at {self.display_address}"
         try:
-            status, data = await self._fetch(path, query)
+            async with asyncio.timeout(self.limit_s):
+                status, data = await self._fetch(path, query)
         except ApiError as error:
             status = error.status
             data = error.cause.encode()

@@ -336,6 +336,12 @@ QUERIES: dict[str, Query] = {
         any_vendor(dcgm("DEV_ECC_DBE_VOL_TOTAL", function=rate), rate(amd("gpu_ecc_uncorrect_total"))),
         GPU,
     ),
+    "ecc_uncorrectable_count": Query(
+        "Uncorrectable ECC errors so far",
+        "none",
+        any_vendor(dcgm("DEV_ECC_DBE_VOL_TOTAL"), amd("gpu_ecc_uncorrect_total")),
+        GPU,
+    ),
     "ecc_correctable": Query(
         "Correctable ECC errors",
         "ops",

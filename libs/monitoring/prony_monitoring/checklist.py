@@ -16,10 +16,11 @@ ROW_STATUSES: dict[CheckStatus, RowStatus] = {
     "skip": "not-applicable",
     "unknown": "manual",
 }
+STATUS_TITLES: dict[RowStatus, str] = {"pass": "Pass", "fail": "Fail", "not-applicable": "N/A", "manual": "Not checked"}
 
 
 class ChecklistRow(Struct):
-    """`manual` is what a person must check, because Prony could not."""
+    """`manual` is what Prony could not check, and the evidence says why."""
 
     id: str
     title: str

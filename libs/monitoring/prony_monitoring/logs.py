@@ -21,7 +21,8 @@ _STATED_LEVEL = re.compile(
     r"(?:^|\"?(?i:level|severity|lvl)\"?[=:] ?\"?|\[)(?P<word>(?i:debug|trace(?!back)|info|warn|err|fatal|crit|panic))"
     r"|\b(?P<loud>DEBUG|INFO|WARN|ERROR|FATAL|CRITICAL)|^(?P<klog>[IWEF])\d{4} "
 )
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# Colours, and the other sequences that steer a terminal. Syslog writes the escape character as #033.
+_CONTROL = re.compile(r"(?:\x1b|#033)\[[0-?]*[@-~]")
 _EXCEPTION = r"(?:[\w.]*(?:Error|Exception)(?::|$)|Traceback \(most recent call last\))"
 # After the prefixes that torchrun, vLLM and Ray give a child's lines.
 _BEGINS_WITH_AN_EXCEPTION = re.compile(rf"(?:\[\w+\d\]: ?|\([^()]*pid=[^()]*\) ?)*{_EXCEPTION}")
@@ -32,6 +33,10 @@ _CRASH = re.compile(
 _PYTHON_WARNING = re.compile(r"\wWarning: ")
 
 
+def without_colours(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
 class LogLine(Struct):
     time: datetime
     node: str
@@ -40,6 +45,9 @@ class LogLine(Struct):
     text: str
     pod: str = ""
     """NAMESPACE/POD/CONTAINER."""
+
+    def __post_init__(self) -> None:
+        self.text = without_colours(self.text)
 
 
 class LogQuery(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -75,7 +83,7 @@ def level_of(text: str, priority: int | None = None) -> Level:
 
     A program that crashes states none. Its exception comes first, as the message may have words like NCCL_DEBUG=INFO.
     """
-    start = _COLOUR.sub("", text[:200]).rstrip()
+    start = without_colours(text[:200]).rstrip()
     if _BEGINS_WITH_AN_EXCEPTION.match(start):
         return "error"
     if stated := _STATED_LEVEL.search(start):

@@ -11,6 +11,9 @@ from prony_common.profiles import Profile
 from prony_monitoring.checklist import ChecklistRow
 from prony_monitoring.logs import LogQuery
 
+KEPT_INCIDENTS = 200
+"""By each agent."""
+
 
 class Question(Struct):
     topic: Literal["overview", "incidents", "audit", "bug-report", "logs", "findings", "profiles"]
@@ -24,10 +27,13 @@ Ask = Callable[[Question], Awaitable[bytes]]
 
 
 class Incidents(Struct):
-    """The newest first."""
+    """The newest of `total`, from the agents of `watched` nodes that answered. `unwatched` nodes have no agent."""
 
     items: list[NodeIncident]
     not_checked: list[str]
+    total: int = 0
+    watched: int = 0
+    unwatched: list[str] = []
 
 
 class Audit(Struct):

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from prony_common.errors import PronyError
-from prony_common.events import NodeIncident
 from prony_kube import names
 from prony_kube.api import Api, unless
 from prony_kube.names import Json
@@ -34,17 +33,21 @@ async def _read_token(api: Api, pod: Json) -> str:
 
 
 class Agents:
-    def __init__(self, api: Api, pods: dict[str, Json], token: str) -> None:
-        """`pods` are by node."""
+    def __init__(self, api: Api, pods: dict[str, Json] | None, token: str, limit_s: float | None = None) -> None:
+        """`pods` are by node, or None if the user may not list them. `limit_s` is for all the replies to one `ask`."""
         self._api = api
         self._token = token
-        self.pods = pods
+        self._limit_s = limit_s
+        self.pods = pods or {}
+        self.are_listed = pods is not None
         self._slots = asyncio.Semaphore(AT_ONCE)
 
     @classmethod
-    async def find(cls, api: Api) -> "Agents":
+    async def find(cls, api: Api, limit_s: float | None = None) -> "Agents":
         namespace = os.environ.get("PRONY_AGENT_NAMESPACE")
-        labelled = await unless(403, api.list(names.POD, namespace, labelSelector=AGENT_SELECTOR)) or []
+        labelled = await unless(403, api.list(names.POD, namespace, labelSelector=AGENT_SELECTOR))
+        if labelled is None:
+            return cls(api, None, "")
         # Any tenant can put the label on a pod, which would then be sent the token.
         pods = [pod for pod in labelled if dig(pod["spec"]["containers"][0], "securityContext.privileged")]
         namespaces = sorted({pod["metadata"]["namespace"] for pod in pods})
@@ -54,7 +57,7 @@ class Agents:
         token = os.environ.get(TOKEN_VARIABLE, "")
         if running and not token:
             token = await _read_token(api, next(iter(running.values())))
-        return cls(api, running, token)
+        return cls(api, running, token, limit_s)
 
     async def _get(self, node: str, path: str, read_timeout_s: float = 30, **query: Any) -> bytes:
         if node not in self.pods:
@@ -77,23 +80,27 @@ class Agents:
                     raise PronyError(f"The reply of the agent on {node} is over {MAX_REPLY_BYTES >> 20} MiB.")
         return bytes(data)
 
-    async def ask(self, nodes: Iterable[str], path: str, kind: type[T], gaps: list[str], **query: Any) -> list[T]:
-        """The replies of the agents that answer. Each failure is added to `gaps`."""
+    async def _get_in_time(self, node: str, path: str, **query: Any) -> bytes:
+        try:
+            async with asyncio.timeout(self._limit_s):
+                return await self._get(node, path, **query)
+        except TimeoutError:
+            raise PronyError(f"It did not answer within {self._limit_s} s.") from None
 
-        async def ask_one(node: str) -> T | None:
+    async def ask(self, nodes: Iterable[str], path: str, kind: type[T], gaps: list[str], **query: Any) -> dict[str, T]:
+        """By node, the replies of the agents that answer. Each failure is added to `gaps`."""
+        replies = dict[str, T]()
+
+        async def ask_one(node: str) -> None:
             try:
-                return msgspec.json.decode(await self._get(node, path, **query), type=kind)
+                replies[node] = msgspec.json.decode(await self._get_in_time(node, path, **query), type=kind)
             except (PronyError, msgspec.DecodeError) as error:
                 gap = f"The agent on {node}: {error}" if self._token else str(error)
                 if gap not in gaps:
                     gaps.append(gap)
-                return None
 
-        return [reply for reply in await asyncio.gather(*map(ask_one, nodes)) if reply is not None]
+        await asyncio.gather(*map(ask_one, nodes))
+        return replies
 
     async def bug_report(self, node: str) -> bytes:
         return await self._get(node, "bug-report", REPORT_LIMIT_S)
-
-    async def incidents(self, gaps: list[str]) -> list[NodeIncident]:
-        replies = await self.ask(self.pods, "incidents", list[NodeIncident], gaps)
-        return sorted((each for reply in replies for each in reply), key=lambda each: each.time, reverse=True)

@@ -9,12 +9,13 @@ import msgspec
 
 from prony_cluster.agents import Agents
 from prony_cluster.audit.runner import audit
+from prony_cluster.incidents import read_incidents
 from prony_cluster.log_search import log_store, search_cluster, search_store
 from prony_cluster.overview import take_overview
 from prony_cluster.sources import Sources
 from prony_kube import names
-from prony_kube.api import Api, unless
-from prony_kube.backends import find_prometheus
+from prony_kube.api import Api, ApiError, unless
+from prony_kube.backends import find_prometheus, is_url
 from prony_kube.experiments import ProfileStatus
 from prony_kube.objects import dig
 from prony_monitoring.checklist import checklist_rows
@@ -25,21 +26,40 @@ from prony_triage.collect import Collector
 from prony_triage.engine import diagnose
 from prony_triage.snapshot import Scope, hide_other_tenants, masked_for_rules, read_thresholds
 
-MAX_INCIDENTS = 1000
+# Below the dashboard's own wait, so that a source which hangs does not hide what the others have said.
+SOURCE_LIMIT_S = 10
+LOGS_LIMIT_S = 15
+
+
+async def _why_unreachable(api: Api) -> str:
+    try:
+        async with asyncio.timeout(SOURCE_LIMIT_S):
+            await api.call("GET", "/version")
+    except ApiError as error:
+        return str(error)
+    except TimeoutError:
+        return f"It did not answer within {SOURCE_LIMIT_S} s."
+    return ""
 
 
 async def _sources(api: Api) -> Sources:
-    return Sources(api, await find_prometheus(api, None), os.environ.get("PRONY_POOL_LABEL", ""))
+    """A Prometheus that has a URL of its own is read even without the API."""
+    sources = Sources(api, None, os.environ.get("PRONY_POOL_LABEL", ""))
+    if is_url(os.environ.get("PRONY_PROMETHEUS_URL", "")) and (why := await _why_unreachable(api)):
+        sources.api = None
+        sources.add_gap(f"The Kubernetes API: {why}")
+    sources.prometheus = await find_prometheus(sources.api, None)
+    if sources.prometheus:
+        sources.prometheus.limit_s = SOURCE_LIMIT_S
+    return sources
 
 
 async def _overview(api: Api, _: Question) -> Overview:
     return await take_overview(await _sources(api))
 
 
-async def _incidents(api: Api, _: Question) -> Incidents:
-    agents = await Agents.find(api)
-    gaps = [] if agents.pods else ["No node's kernel log is watched. Set the chart's agent.enabled."]
-    return Incidents((await agents.incidents(gaps))[:MAX_INCIDENTS], gaps)
+async def _incidents(api: Api, question: Question) -> Incidents:
+    return await read_incidents(api, question.node, SOURCE_LIMIT_S)
 
 
 async def _audit(api: Api, _: Question) -> Audit:
@@ -53,8 +73,9 @@ async def _bug_report(api: Api, question: Question) -> bytes:
 
 async def _logs(api: Api, question: Question) -> LogResult:
     assert question.search
-    store = log_store(api, {})
-    return await (search_store(store, question.search) if store else search_cluster(api, question.search))
+    if store := log_store(api, {}):
+        return await search_store(store, question.search)
+    return await search_cluster(api, question.search, limit_s=LOGS_LIMIT_S)
 
 
 async def _findings(api: Api, question: Question) -> Findings:
@@ -63,8 +84,7 @@ async def _findings(api: Api, question: Question) -> Findings:
     if namespace:
         hide_other_tenants(snapshot, namespace)
     diagnosis = await asyncio.to_thread(lambda: diagnose(masked_for_rules(snapshot)))
-    findings = [each for each in diagnosis.findings if not namespace or f"/{namespace}/" in each.object]
-    return Findings(findings, [f"{gap.what}: {gap.why}" for gap in diagnosis.gaps])
+    return Findings(diagnosis.findings, [f"{gap.what}: {gap.why}" for gap in diagnosis.gaps])
 
 
 async def _profiles(api: Api, question: Question) -> list[NamedProfile]:

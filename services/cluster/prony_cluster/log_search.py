@@ -18,7 +18,16 @@ from prony_kube.api import Api, ApiError, raise_if_log_removed, unless
 from prony_kube.backends import Backend, BackendError
 from prony_kube.names import Json
 from prony_kube.objects import name_of
-from prony_monitoring.logs import LONGEST_LINE, MAX_LINES, SOURCES, LogLine, LogQuery, LogResult, level_of
+from prony_monitoring.logs import (
+    LONGEST_LINE,
+    MAX_LINES,
+    SOURCES,
+    LogLine,
+    LogQuery,
+    LogResult,
+    level_of,
+    without_colours,
+)
 from prony_triage.index import containers
 from prony_triage.snapshot import masker_for
 
@@ -95,7 +104,7 @@ async def _search_container(api: Api, pod: Json, container: str, previous: bool,
         async for raw in _container_log(api, pod, container, previous, search.since):
             count += 1
             stamp, _, text = raw.partition(" ")
-            if wanted not in text.lower():
+            if wanted not in without_colours(text).lower():
                 continue
             with suppress(ValueError):
                 time = datetime.fromisoformat(stamp)
@@ -112,20 +121,23 @@ async def _search_container(api: Api, pod: Json, container: str, previous: bool,
     return LogResult([replace(line, text=masker.text(line.text)[:LONGEST_LINE]) for line in matches], gaps)
 
 
-async def _search_containers(api: Api, search: LogQuery, selector: str) -> LogResult:
+async def _search_containers(api: Api, search: LogQuery, selector: str, limit_s: float | None) -> LogResult:
     on_node = f"spec.nodeName={search.node}" if search.node else ""
     pods = await unless(
         403, api.list(names.POD, search.namespace or None, labelSelector=selector, fieldSelector=on_node)
     )
     if pods is None:
-        where = f"in {search.namespace}" if search.namespace else "in all namespaces; add -n"
+        where = f"in {search.namespace}" if search.namespace else "in all namespaces; name one"
         return LogResult([], [f"Containers: you may not list pods {where}."])
     total = LogResult([], [])
     slots = asyncio.Semaphore(AT_ONCE)
+    searched = 0
 
     async def search_one(pod: Json, container: str, previous: bool) -> None:
+        nonlocal searched
         async with slots:
             result = await _search_container(api, pod, container, previous, search)
+        searched += 1
         total.gaps += result.gaps
         total.lines += result.lines
         total.lines = total.newest(search.limit).lines
@@ -136,30 +148,41 @@ async def _search_containers(api: Api, search: LogQuery, selector: str) -> LogRe
         for container in containers(pod)
         for previous in container.available_logs
     ]
-    await asyncio.gather(*(search_one(*each) for each in logs[:MAX_CONTAINERS]))
-    if len(logs) > MAX_CONTAINERS:
-        total.gaps.append(f"Only {MAX_CONTAINERS:,} of {len(logs):,} logs were searched. Add -n, -l or --node.")
+    in_time = ""
+    try:
+        async with asyncio.timeout(limit_s):
+            await asyncio.gather(*(search_one(*each) for each in logs[:MAX_CONTAINERS]))
+    except TimeoutError:
+        in_time = f" within {limit_s} s"
+    if searched < len(logs):
+        total.gaps.append(
+            f"Only {searched:,} of {len(logs):,} logs were searched{in_time}. Name a namespace or a node."
+        )
     return total
 
 
-async def _search_nodes(api: Api, search: LogQuery) -> LogResult:
-    agents = await Agents.find(api)
+async def _search_nodes(api: Api, search: LogQuery, limit_s: float | None) -> LogResult:
+    agents = await Agents.find(api, limit_s)
     if not agents.pods:
-        gap = "The nodes' kernel, journal, kubelet and runtime logs: no agent was found; see the chart's agent.enabled."
-        return LogResult([], [gap])
+        why = (
+            "no agent was found; see the chart's agent.enabled" if agents.are_listed else "you may not list the agents"
+        )
+        return LogResult([], [f"The nodes' kernel, journal, kubelet and runtime logs: {why}."])
     gaps = list[str]()
     nodes = [search.node] if search.node else agents.pods
-    results = await agents.ask(nodes, "logs", LogResult, gaps, search=msgspec.json.encode(search).decode())
+    replies = await agents.ask(nodes, "logs", LogResult, gaps, search=msgspec.json.encode(search).decode())
+    results = replies.values()
     gaps += [gap for each in results for gap in each.gaps]
     return LogResult([line for each in results for line in each.lines], gaps)
 
 
-async def search_cluster(api: Api, search: LogQuery, selector: str = "") -> LogResult:
+async def search_cluster(api: Api, search: LogQuery, selector: str = "", limit_s: float | None = None) -> LogResult:
+    """With `limit_s`, a container or an agent that has not answered by then is left out, and named in the gaps."""
     searches = []
     if search.includes("container"):
-        searches.append(_search_containers(api, search, selector))
+        searches.append(_search_containers(api, search, selector, limit_s))
     if not selector and any(search.includes(source) for source in SOURCES if source != "container"):
-        searches.append(_search_nodes(api, search))
+        searches.append(_search_nodes(api, search, limit_s))
     results = await asyncio.gather(*searches)
     gaps = list(dict.fromkeys(gap for each in results for gap in each.gaps))
     return LogResult([line for each in results for line in each.lines], gaps).newest(search.limit)

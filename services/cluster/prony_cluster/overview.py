@@ -1,16 +1,18 @@
 """The cluster's nodes, GPUs, teams and figures, by cluster, node pool, node, GPU or namespace."""
 
 import asyncio
-import math
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec.structs import replace
 
-from prony_cluster.sources import Sources
+from prony_cluster.holders import Holders, holders_query
+from prony_cluster.readings import Readings, partial_queries
+from prony_cluster.sources import NAME_A_PROMETHEUS, Sources
+from prony_common.ordering import natural_key
 from prony_kube import names
 from prony_kube.backends import TimeSeries
 from prony_kube.devices import GPU_QUOTA, Devices, uses_claims
@@ -18,7 +20,6 @@ from prony_kube.names import Json
 from prony_kube.objects import GPU, amounts, dig, gpus_in, has_condition, name_of, owner_of, parse_time, requests_of
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.overview import Figures, Gpu, NodeGroup, Overview, ProblemPod, Team
-from prony_monitoring.promql import aggregate
 from prony_triage.capacity import Capacity
 from prony_triage.collect import Collector, placed_pods
 from prony_triage.index import containers
@@ -34,6 +35,7 @@ GPU_QUERIES = (
     "gpu_power",
     "gpu_temperature",
     "ecc_uncorrectable",
+    "ecc_uncorrectable_count",
     "ecc_correctable",
 )
 NODE_QUERIES = (
@@ -50,62 +52,6 @@ TEAM_QUERIES = ("pod_cpu", "pod_memory", "pod_disk", "pod_network")
 CONTROL_PLANE_QUERIES = ("apiserver_latency", "apiserver_errors", "etcd_fsync", "scheduler_latency")
 NO_POOL = "(no pool)"
 RECENT_RESTART_S = 3600
-MAX_PODS = 50
-
-
-def _partial_queries(name: str, by: tuple[str, ...], match: str) -> list[str]:
-    """A mean or a ratio is queried as its numerator and its denominator, so that nodes can be combined afterwards."""
-    query = QUERIES[name]
-    if query.aggregation == "avg":
-        return [aggregate(query.expression, "sum", by, match), aggregate(query.expression, "count", by, match)]
-    if query.aggregation == "ratio":
-        return [aggregate(query.expression, "sum", by, match), aggregate(query.denominator, "sum", by, match)]
-    return [aggregate(query.expression, query.aggregation, by, match)]
-
-
-def _combine(name: str, numerators: list[float], denominators: list[float]) -> float | None:
-    aggregation = QUERIES[name].aggregation
-    if not numerators:
-        return None
-    if aggregation == "sum":
-        return sum(numerators)
-    if aggregation == "max":
-        return max(numerators)
-    if not sum(denominators):
-        return None
-    quotient = sum(numerators) / sum(denominators)
-    return quotient * 100 if aggregation == "ratio" else quotient
-
-
-class _Readings:
-    """The results of `_partial_queries`, by node or by namespace, and then by query name."""
-
-    def __init__(self, results: dict[str, list[list[TimeSeries]]], label: str, aliases: dict[str, str]) -> None:
-        self._by_key: dict[str, dict[str, list[list[TimeSeries]]]] = {}
-        for name, parts in results.items():
-            for position, part in enumerate(parts):
-                for series in part:
-                    if math.isfinite(series.value):
-                        key = series.labels.get(label, "")
-                        by_query = self._by_key.setdefault(aliases.get(key, key), {})
-                        by_query.setdefault(name, [[], []])[position].append(series)
-
-    @property
-    def keys(self) -> list[str]:
-        return list(self._by_key)
-
-    def label_values(self, key: str, label: str) -> Iterator[str]:
-        for numerators, _ in self._by_key[key].values():
-            yield from (series.labels[label] for series in numerators if label in series.labels)
-
-    def figures(self, keys: list[str], gpu: str | None = None) -> Figures:
-        values: dict[str, list[list[float]]] = {}
-        for key in keys:
-            for name, parts in self._by_key.get(key, {}).items():
-                for collected, part in zip(values.setdefault(name, [[], []]), parts, strict=True):
-                    collected += [series.value for series in part if gpu is None or series.labels.get("gpu") == gpu]
-        combined = {name: _combine(name, *parts) for name, parts in values.items()}
-        return {name: value for name, value in combined.items() if value is not None}
 
 
 def _problems(node: Json) -> list[str]:
@@ -115,6 +61,13 @@ def _problems(node: Json) -> list[str]:
         names.GPU_FAULT: has_condition(node, names.GPU_FAULT),
     }
     return [state for state, applies in states.items() if applies] + pressures(node)
+
+
+def _count_gpus(node: NodeGroup, unrequested: int | None) -> None:
+    node.gpus_free = 0 if node.problems else unrequested
+    if node.gpus is not None and unrequested is not None:
+        node.gpus_taken = node.gpus - unrequested
+        node.gpus_unavailable = unrequested if node.problems else 0
 
 
 def _node_groups(
@@ -132,12 +85,12 @@ def _node_groups(
         )
         if pods is not None:
             group.pods = len(node.pods)
-            group.gpus_free = 0 if group.problems else node.gpus.free
+            _count_gpus(group, node.gpus.free)
         groups[node.name] = group
     return groups
 
 
-def _merged(name: str, members: list[NodeGroup], readings: _Readings) -> NodeGroup:
+def _merged(name: str, members: list[NodeGroup], readings: Readings) -> NodeGroup:
     def total(field: str) -> int | None:
         known = [getattr(each, field) for each in members if getattr(each, field) is not None]
         return sum(known) if known else None
@@ -156,6 +109,8 @@ def _merged(name: str, members: list[NodeGroup], readings: _Readings) -> NodeGro
         pods=total("pods"),
         gpus=gpu_total("gpus"),
         gpus_free=gpu_total("gpus_free"),
+        gpus_taken=gpu_total("gpus_taken"),
+        gpus_unavailable=gpu_total("gpus_unavailable"),
         figures=readings.figures([each.name for each in members]),
     )
 
@@ -179,7 +134,7 @@ def _gpu_limit(limits: dict[str, int]) -> int | None:
 
 
 def _team(
-    namespace: str, pods: list[Json], quotas: list[Json], devices: Devices, readings: _Readings, now: datetime
+    namespace: str, pods: list[Json], quotas: list[Json], devices: Devices, readings: Readings, now: datetime
 ) -> Team:
     """`pods` are the namespace's active ones. Of several quotas, the lowest counts."""
     pending = sum(map(_is_pending, pods))
@@ -216,10 +171,10 @@ def _by_namespace(items: list[Json]) -> dict[str, list[Json]]:
     return grouped
 
 
-def _teams(pods: list[Json], quotas: list[Json], devices: Devices, readings: _Readings, now: datetime) -> list[Team]:
+def _teams(pods: list[Json], quotas: list[Json], devices: Devices, readings: Readings, now: datetime) -> list[Team]:
     pods_in = _by_namespace(pods)
     quotas_in = _by_namespace(quotas)
-    namespaces = sorted({*pods_in, *quotas_in, *readings.keys} - {""})
+    namespaces = sorted({*pods_in, *quotas_in, *readings.keys} - {""}, key=natural_key)
     teams = [
         _team(name, [*filter(_is_active, pods_in[name])], quotas_in[name], devices, readings, now)
         for name in namespaces
@@ -233,7 +188,7 @@ def _problem_pods(pods: list[Json], now: datetime) -> list[ProblemPod]:
         for pod in filter(_is_active, pods)
         if _is_pending(pod) or _restarted_recently(pod, now)
     ]
-    return sorted(rows, key=lambda row: -row.restarts)[:MAX_PODS]
+    return sorted(rows, key=lambda row: (-row.restarts, natural_key(row.pod)))
 
 
 async def _round_trip(sources: Sources) -> Figures:
@@ -256,14 +211,22 @@ async def _devices(sources: Sources, namespace: str, pods: list[Json]) -> Device
     return Devices(snapshot.objects, snapshot.device_holders)
 
 
-def _note_missing_metrics(sources: Sources, results: dict[str, list[list[TimeSeries]]]) -> None:
-    if not sources.prometheus:
+def _note_missing_metrics(
+    sources: Sources, queries: dict[str, list[str]], answers: dict[str, list[TimeSeries]]
+) -> None:
+    if not answers and not sources.failed_queries:
         sources.add_gap(
             "Without Prometheus there are no figures for utilization, power, ECC, the network or the control plane. "
-            "Name one with --prometheus, or in the chart's monitoring.prometheus.url."
+            + NAME_A_PROMETHEUS
         )
-    elif empty := [name for name, parts in results.items() if not parts[0]]:
+    if empty := [name for name, parts in queries.items() if answers.get(parts[0]) == []]:
         sources.add_gap(f"Prometheus has no series for {', '.join(empty)}.")
+    if answers and (unread := [name for name, parts in queries.items() if not answers.keys() >= {*parts}]):
+        sources.add_gap(f"Prometheus did not answer for {', '.join(unread)}.")
+
+
+def _with_unread_pods(team: Team) -> Team:
+    return replace(team, pods_read=False, gpus=None)
 
 
 async def take_overview(sources: Sources, namespace: str = "") -> Overview:
@@ -271,53 +234,69 @@ async def take_overview(sources: Sources, namespace: str = "") -> Overview:
     now = datetime.now(UTC)
     control_plane = await _round_trip(sources)
     pool_label = re.sub(r"\W", "_", sources.pool_label or "nodepool")
-    queries = {name: _partial_queries(name, ("node", "gpu", pool_label), sources.match) for name in NODE_QUERIES}
-    queries |= {name: _partial_queries(name, ("namespace",), sources.match) for name in TEAM_QUERIES}
+    queries = {name: partial_queries(name, ("node", "gpu", pool_label), sources.match) for name in NODE_QUERIES}
+    queries |= {name: partial_queries(name, ("namespace",), sources.match) for name in TEAM_QUERIES}
     queries |= {name: [QUERIES[name].promql((), sources.match)] for name in CONTROL_PLANE_QUERIES}
+    who_holds = holders_query(sources.match)
     nodes, all_pods, quotas, by_promql = await asyncio.gather(
         sources.objects(names.NODE),
         sources.objects(names.POD),
         sources.objects(names.QUOTA, namespace or None),
-        sources.series(part for parts in queries.values() for part in parts),
+        sources.series([*(part for parts in queries.values() for part in parts), who_holds]),
     )
     visible_pods = all_pods
     visible_namespace = namespace
-    if all_pods is None and sources.api:
+    if names.POD in sources.forbidden and sources.api:
         visible_namespace = namespace or sources.api.namespace
         visible_pods = await sources.objects(names.POD, visible_namespace)
     team_pods = [pod for pod in visible_pods or [] if namespace in ("", pod["metadata"]["namespace"])]
     devices = await _devices(sources, visible_namespace, team_pods)
     results = {name: [by_promql.get(part, []) for part in parts] for name, parts in queries.items()}
-    _note_missing_metrics(sources, results)
+    _note_missing_metrics(sources, queries, by_promql)
 
     # Some exporters name a node by its address.
     node_names = {
         each["address"]: node["metadata"]["name"] for node in nodes or [] for each in dig(node, "status.addresses", [])
     }
-    readings = _Readings({name: results[name] for name in NODE_QUERIES}, "node", node_names)
+    readings = Readings({name: results[name] for name in NODE_QUERIES}, "node", node_names)
     groups = _node_groups(nodes or [], all_pods, devices, sources)
     for name in readings.keys:
         group = groups.setdefault(name, NodeGroup(name))
         group.pool = group.pool or next(readings.label_values(name, pool_label), "")
         group.figures = readings.figures([name])
+    holders = Holders(all_pods, devices, by_promql.get(who_holds), node_names)
     pools: dict[str, list[NodeGroup]] = defaultdict(list)
     for group in groups.values():
+        group.holders = holders.of_node(group)
         pools[group.pool or NO_POOL].append(group)
-    gpus = {(node, gpu) for node in readings.keys for gpu in readings.label_values(node, "gpu")}
+    gpus = [
+        Gpu(node, gpu, readings.figures([node], gpu), holders.of_gpu(groups[node], gpu))
+        for node in sorted(readings.keys, key=natural_key)
+        for gpu in sorted(set(readings.label_values(node, "gpu")), key=natural_key)
+    ]
 
-    team_readings = _Readings({name: results[name] for name in TEAM_QUERIES}, "namespace", {})
+    team_readings = Readings({name: results[name] for name in TEAM_QUERIES}, "namespace", {})
     teams = _teams(team_pods, quotas or [], devices, team_readings, now)
+    if all_pods is None:
+        seen = None if visible_pods is None else visible_namespace
+        teams = [team if team.namespace == seen else _with_unread_pods(team) for team in teams]
+    was_read: dict[Literal["nodes", "pods", "metrics"], bool] = {
+        "nodes": nodes is not None,
+        "pods": all_pods is not None,
+        "metrics": bool(by_promql) and not sources.failed_queries,
+    }
     for name in CONTROL_PLANE_QUERIES:
         if series := results[name][0]:
             control_plane[name] = series[0].value
     return Overview(
         taken_at=now,
         cluster=_merged("cluster", [*groups.values()], readings),
-        pools=[_merged(name, members, readings) for name, members in sorted(pools.items())],
-        nodes=sorted(groups.values(), key=lambda group: (not group.problems, group.name)),
-        gpus=[Gpu(node, gpu, readings.figures([node], gpu)) for node, gpu in sorted(gpus)],
+        pools=[_merged(name, pools[name], readings) for name in sorted(pools, key=natural_key)],
+        nodes=sorted(groups.values(), key=lambda group: (not group.problems, natural_key(group.name))),
+        gpus=gpus,
         namespaces=[team for team in teams if namespace in ("", team.namespace)],
         troubled_pods=_problem_pods(team_pods, now),
         control_plane=control_plane,
         missing=sources.gaps,
+        not_read=[part for part, is_read in was_read.items() if not is_read],
     )

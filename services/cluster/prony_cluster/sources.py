@@ -18,6 +18,7 @@ POOL_LABELS = (
     "node.kubernetes.io/instance-type",
 )
 QUERIES_AT_ONCE = 8
+NAME_A_PROMETHEUS = "Name one in PRONY_PROMETHEUS_URL, or in the chart's monitoring.prometheus.url."
 
 
 @dataclass
@@ -28,6 +29,9 @@ class Sources:
     match: str = ""
     """PromQL matchers that pick this cluster's series."""
     gaps: list[str] = field(default_factory=list)
+    failed_queries: dict[str, str] = field(default_factory=dict, init=False)
+    """By PromQL, why Prometheus gave no answer."""
+    forbidden: set[Kind] = field(default_factory=set, init=False)
 
     def add_gap(self, gap: str) -> None:
         if gap not in self.gaps:
@@ -44,26 +48,36 @@ class Sources:
         try:
             return await self.api.list(kind, namespace, **selectors)
         except ApiError as error:
-            if error.status not in (403, 404):
+            if error.status == 401:
                 raise
-            where = f"in {namespace}" if namespace else "everywhere"
-            self.add_gap(f"{kind.plural}: you may not list them {where}.")
+            if error.status in (403, 404):
+                self.forbidden.add(kind)
+                where = f"in {namespace}" if namespace else "everywhere"
+                self.add_gap(f"{kind.plural}: you may not list them {where}.")
+            else:
+                self.add_gap(f"{kind.plural}: {error.cause}")
             return None
 
     async def series(self, queries: Iterable[str]) -> dict[str, list[TimeSeries]]:
-        """By PromQL. A query that fails has no entry."""
+        """By PromQL. A query that fails has no entry. Once Prometheus has not answered, it is not asked again."""
         results = dict[str, list[TimeSeries]]()
         slots = asyncio.Semaphore(QUERIES_AT_ONCE)
+        outage = ""
 
         async def run(promql: str) -> None:
+            nonlocal outage
             async with slots:
+                if outage:
+                    self.failed_queries[promql] = outage
                 if not self.prometheus:
                     return
                 try:
                     results[promql] = await self.prometheus.series(promql)
                 except BackendError as error:
-                    self.add_gap(str(error))
+                    self.failed_queries[promql] = error.cause
+                    self.add_gap(error.cause if error.reachable else str(error))
                     if not error.reachable:
+                        outage = error.cause
                         self.prometheus = None
 
         await asyncio.gather(*map(run, dict.fromkeys(queries)))

@@ -27,7 +27,7 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     parser = connection.cluster_parser("logs", "TEXT [FLAG ...]", purpose, group="cluster")
     add = parser.add_argument
     add("text", metavar="TEXT", help="Text to find, ignoring case. It is not a pattern. '' matches every line.")
-    add("--node", metavar="NAME", default="", help="Search only this node.")
+    add("--node", metavar="NAME", type=str.strip, default="", help="Search only this node.")
     add("--selector", "-l", metavar="LABELS", default="", help="Only pods with these labels. Not for a log store.")
     add("--since", metavar="TIME", type=time_or_age, default="1h", help="Start, as a time or an age. Default: 1h.")
     add("--until", metavar="TIME", type=time_or_age, default=datetime.now(UTC), help="End time. Default: now.")
@@ -89,7 +89,7 @@ def logs_command(arguments: list[str]) -> int:
     for gap in result.gaps:
         note(f"Not searched: {gap}")
     if not result.lines:
-        note("No line matches.")
+        note("No line matches in what was searched." if result.gaps else "No line matches.")
     elif len(result.lines) == query.limit:
         note(f"These are the newest {query.limit}; see --limit.")
     return 0

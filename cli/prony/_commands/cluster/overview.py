@@ -38,8 +38,8 @@ def _options(arguments: list[str]) -> argparse.Namespace:
         choices=("cluster", "pool", "node", "namespace"),
         help="How to group the rows. Default: pool.",
     )
-    add("--pool", metavar="NAME", help="Show the nodes of this pool.")
-    add("--node", metavar="NAME", help="Show this node and its GPUs.")
+    add("--pool", metavar="NAME", type=str.strip, help="Show the nodes of this pool.")
+    add("--node", metavar="NAME", type=str.strip, help="Show this node and its GPUs.")
     add("--watch", "-w", action="store_true", help="Refresh until Ctrl+C.")
     add("--interval", metavar="S", type=amount, default=10, help="Seconds between refreshes. Default: 10.")
     add("-o", "--output", choices=("table", "json"), help="Output format. Default: table.")
@@ -54,6 +54,8 @@ def _default_grouping(options: argparse.Namespace) -> str:
 
 def _filtered(overview: Overview, node: str | None, pool: str | None) -> Overview:
     nodes = [each for each in overview.nodes if node in (None, each.name) and pool in (None, each.pool)]
+    if not nodes and (node or pool) and "nodes" in overview.not_read:
+        raise PronyError(f"The nodes were not read, so nothing is known of {node or pool}.", overview.missing[0])
     if not nodes and node:
         raise PronyError(f"No node is named {node}.", "See --by node.")
     if not nodes and pool:

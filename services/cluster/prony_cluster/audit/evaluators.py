@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from prony_cluster.sources import NAME_A_PROMETHEUS
 from prony_common.checks import Check, CheckStatus
 from prony_kube.backends import TimeSeries
 from prony_kube.names import Json
@@ -11,6 +12,12 @@ from prony_triage.index import join_words
 
 Evaluation = tuple[CheckStatus, str]
 """A status, and the evidence for it."""
+NO_PROMETHEUS: Evaluation = ("fail", f"No Prometheus was found. {NAME_A_PROMETHEUS}")
+PROFILE_IN_A_POD = "prony cluster audit --profile-in NAMESPACE"
+
+
+class NotRead(Exception):
+    """An evaluator needs series that could not be read. The message says why."""
 
 
 @dataclass
@@ -19,9 +26,10 @@ class Facts:
 
     nodes: list[Json] | None
     quotas: list[Json] | None
-    series: dict[str, list[TimeSeries]] | None
-    """By query name."""
-    without_prometheus: Evaluation
+    series: dict[str, list[TimeSeries]]
+    """By query name, of the queries that were answered."""
+    unread: dict[str, str]
+    """By query name, why it was not. A query is in neither if the cluster is known to have no Prometheus."""
     alerting: Evaluation
     has_log_store: bool
     host_checks: dict[str, Check]
@@ -29,11 +37,22 @@ class Facts:
     pod_profiling: Check | None
     """Whether a pod could profile a kernel, if one was tried."""
 
+    def require(self, *queries: str) -> None:
+        """Raises NotRead if one of them was not read, unless another has series, which settles it."""
+        reasons = [self.unread[query] for query in queries if query in self.unread]
+        if reasons and not any(map(self.series.get, queries)):
+            raise NotRead(reasons[0])
+
     def series_of(self, query: str) -> list[TimeSeries]:
-        return (self.series or {}).get(query, [])
+        self.require(query)
+        return self.series.get(query, [])
 
     def has_series(self, *queries: str) -> bool:
-        return any(map(self.series_of, queries))
+        self.require(*queries)
+        return any(map(self.series.get, queries))
+
+    def surely_lacks(self, *queries: str) -> bool:
+        return not any(query in self.unread or self.series.get(query) for query in queries)
 
     def has_node_label(self, key: str, containing: str = "") -> bool:
         all_labels = (dig(node, "metadata.labels", {}) for node in self.nodes or [])
@@ -51,12 +70,15 @@ def scraped(*queries: str) -> Evaluator:
     """Passes if each query has series. For names joined by |, one of them is enough."""
 
     def evaluate(facts: Facts) -> Evaluation:
-        if facts.series is None:
-            return facts.without_prometheus
-        if missing := [each.replace("|", " or ") for each in queries if not facts.has_series(*each.split("|"))]:
+        if not facts.series and not facts.unread:
+            return NO_PROMETHEUS
+        choices = [each.split("|") for each in queries]
+        if missing := [" or ".join(names) for names in choices if facts.surely_lacks(*names)]:
             return "fail", f"Prometheus has no series for {join_words(missing, 6)}."
-        present = [name for each in queries for name in each.split("|") if facts.has_series(name)]
-        counts = ", ".join(f"{name} ({len(facts.series_of(name))})" for name in present)
+        for names in choices:
+            facts.require(*names)
+        present = [name for names in choices for name in names if facts.series.get(name)]
+        counts = ", ".join(f"{name} ({len(facts.series[name])})" for name in present)
         return "pass", f"Series: {counts}."
 
     return evaluate
@@ -66,7 +88,12 @@ def only_if(applies: Callable[[Facts], bool], otherwise: str, evaluator: Evaluat
     """Skips an item that does not apply, which can be known only if the nodes were read."""
 
     def evaluate(facts: Facts) -> Evaluation:
-        status, evidence = evaluator(facts)
+        try:
+            status, evidence = evaluator(facts)
+        except NotRead:
+            if facts.nodes is None or applies(facts):
+                raise
+            return "skip", otherwise
         if status == "pass" or applies(facts):
             return status, evidence
         if facts.nodes is None:
@@ -95,13 +122,21 @@ def exporters(facts: Facts) -> Evaluation:
     queries = ["nodes", "memory_utilization", "pod_memory"]
     if facts.gpus:
         queries.append("gpu_power")
-    return scraped(*queries)(facts)
+    status, evidence = scraped(*queries)(facts)
+    if status == "pass" and facts.nodes is None and not facts.has_series("gpu_power"):
+        return "unknown", f"The nodes were not read, so it is not known if a GPU exporter is needed. {evidence}"
+    return status, evidence
+
+
+def _some_nodes(nodes: list[str], query: str) -> str:
+    named = join_words(nodes)
+    return f"{named}; prony cluster query {query} lists all" if named.endswith(" more") else named
 
 
 def kernel_logs(facts: Facts) -> Evaluation:
     agents = facts.series_of("kernel_log_readable")
     if failing := [each.labels.get("node", "") for each in agents if not each.value]:
-        return "fail", f"The agent cannot read it on {join_words(failing)}."
+        return "fail", f"The agent cannot read it on {_some_nodes(failing, 'kernel_log_readable')}."
     if agents:
         return "pass", f"Agents read it on {len(agents)} node(s)."
     if facts.has_log_store:
@@ -143,15 +178,16 @@ def job_history(facts: Facts) -> Evaluation:
 
 def ready_to_profile(*settings: str) -> Evaluator:
     def evaluate(facts: Facts) -> Evaluation:
-        reported = [each for each in facts.series_of("profiling_ready") if each.labels.get("check") in settings]
+        reported = [each for each in facts.series.get("profiling_ready", []) if each.labels.get("check") in settings]
         if failing := [f"{each.labels.get('node')} ({each.labels['check']})" for each in reported if not each.value]:
-            return "fail", f"It fails on {join_words(failing)}."
+            return "fail", f"It fails on {_some_nodes(failing, 'profiling_ready')}."
         if reported:
             nodes = {each.labels.get("node") for each in reported}
             return "pass", f"It passes on all {len(nodes)} node(s) with an agent."
         if checks := [facts.host_checks[name] for name in settings if name in facts.host_checks]:
             evidence = f"On this host, {join_words(check.detail for check in checks)}."
             return "pass" if all(check.passed for check in checks) else "fail", evidence
+        facts.require("profiling_ready")
         return "unknown", "No agent reports it. Run prony node check on a GPU node."
 
     return evaluate
@@ -163,18 +199,18 @@ def counter_access(facts: Facts) -> Evaluation:
     status, evidence = ready_to_profile("gpu_counters_open")(facts)
     if status == "fail":
         return "fail", f"The driver restricts the counters to root. {evidence}"
-    return "unknown", "No kernel was profiled. Add --profile-in NAMESPACE, or run this on a GPU node."
+    return "unknown", f"No kernel was profiled. Run prony cluster audit on a GPU node, or {PROFILE_IN_A_POD}."
 
 
 def container_profiling(facts: Facts) -> Evaluation:
     if facts.pod_profiling:
         return counter_access(facts)
-    return "unknown", "No pod was tried. Add --profile-in NAMESPACE."
+    return "unknown", f"No pod was tried. Run {PROFILE_IN_A_POD}."
 
 
 def api_access(facts: Facts) -> Evaluation:
     if facts.nodes is None:
-        return "unknown", "No API was reached."
+        return "unknown", "The API did not list the nodes."
     return "pass", "The Kubernetes API answers."
 
 

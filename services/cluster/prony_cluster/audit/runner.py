@@ -5,11 +5,11 @@ import asyncio
 import msgspec
 
 from prony_cluster.audit.checklist import CHECKLIST, Item
-from prony_cluster.audit.evaluators import Evaluation, Facts
-from prony_cluster.sources import Sources
+from prony_cluster.audit.evaluators import NO_PROMETHEUS, Evaluation, Facts, NotRead
+from prony_cluster.sources import NAME_A_PROMETHEUS, Sources
 from prony_common.checks import Check
 from prony_kube import names
-from prony_kube.backends import Backend, BackendError, Prometheus
+from prony_kube.backends import PROMETHEUS_SELECTORS, Backend, BackendError, Prometheus
 from prony_kube.objects import dig
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.checklist import Checklist
@@ -21,7 +21,9 @@ async def _alerting(prometheus: Prometheus) -> Evaluation:
     try:
         alertmanagers = msgspec.json.decode(await prometheus.get("/api/v1/alertmanagers"))
         rules = msgspec.json.decode(await prometheus.get("/api/v1/rules"))
-    except (BackendError, msgspec.DecodeError):
+    except BackendError as error:
+        return "unknown", f"The alerts were not listed. {error.cause}"
+    except msgspec.DecodeError:
         return "unknown", "This Prometheus does not list its rules."
     alerts = sum(rule.get("type") == "alerting" for group in dig(rules, "data.groups", []) for rule in group["rules"])
     receivers = len(dig(alertmanagers, "data.activeAlertmanagers", []))
@@ -29,17 +31,18 @@ async def _alerting(prometheus: Prometheus) -> Evaluation:
     return "pass" if alerts and receivers else "fail", evidence
 
 
-def _without_prometheus(nodes_were_read: bool, gaps: list[str]) -> Evaluation:
-    """Prometheus is known to be missing only if everything else could be read."""
-    if gaps:
-        return "unknown", f"No Prometheus could be read. {gaps[-1]}"
-    if not nodes_were_read:
-        return "unknown", "No Prometheus could be read."
-    return "fail", "No Prometheus was found; name one with --prometheus, or monitoring.prometheus.url in the chart."
+async def _why_no_prometheus(sources: Sources) -> str:
+    """Empty if the cluster is known to have none: its Services could be searched."""
+    if await sources.objects(names.SERVICE, labelSelector=PROMETHEUS_SELECTORS[0]) is None:
+        return f"No Prometheus is named, and the cluster could not be searched for one. {NAME_A_PROMETHEUS}"
+    return ""
 
 
 def _evaluate(item: Item, facts: Facts) -> Check:
-    status, evidence = item.evaluate(facts)
+    try:
+        status, evidence = item.evaluate(facts)
+    except NotRead as reason:
+        return Check(item.title, "unknown", str(reason))
     return Check(item.title, status, evidence, item.fix if status in ("fail", "unknown") else "")
 
 
@@ -54,17 +57,21 @@ async def audit(
     nodes, quotas, results = await asyncio.gather(
         sources.objects(names.NODE), sources.objects(names.QUOTA), sources.series(queries.values())
     )
-    without_prometheus = _without_prometheus(nodes is not None, sources.gaps)
-    series = None
-    alerting = without_prometheus
+    unread = {name: why for name, promql in queries.items() if (why := sources.failed_queries.get(promql))}
     if sources.prometheus:
-        series = {name: results.get(promql, []) for name, promql in queries.items()}
         alerting = await _alerting(sources.prometheus)
+    elif unread:
+        alerting = ("unknown", next(iter(unread.values())))
+    elif why := await _why_no_prometheus(sources):
+        unread = dict.fromkeys(queries, why)
+        alerting = ("unknown", why)
+    else:
+        alerting = NO_PROMETHEUS
     facts = Facts(
         nodes=nodes,
         quotas=quotas,
-        series=series,
-        without_prometheus=without_prometheus,
+        series={name: results[promql] for name, promql in queries.items() if promql in results},
+        unread=unread,
         alerting=alerting,
         has_log_store=bool(log_store),
         host_checks=host_checks or {},

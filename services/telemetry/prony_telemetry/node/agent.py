@@ -153,7 +153,10 @@ class Agent:
         return web.Response(body=msgspec.json.encode(await asyncio.to_thread(search_host, self._host, search)))
 
     async def _incidents(self, _: web.Request) -> web.Response:
-        return web.Response(body=msgspec.json.encode(self._watcher.state.recent))
+        recent = self._watcher.state.recent
+        if not recent and not self._watcher.readable:
+            return web.json_response({"message": "It cannot read the kernel's log"}, status=503)
+        return web.Response(body=msgspec.json.encode(recent))
 
     async def _bug_report(self, _: web.Request) -> web.Response:
         async with self._report_lock:

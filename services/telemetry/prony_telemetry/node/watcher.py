@@ -20,6 +20,7 @@ from prony_common.errors import PronyError
 from prony_common.events import NODES, Incident, NodeIncident
 from prony_common.files import write_atomically
 from prony_common.service import wait_for_event
+from prony_monitoring.questions import KEPT_INCIDENTS
 from prony_telemetry.node.host import Host
 from prony_telemetry.node.kernel import KernelParser
 from prony_telemetry.node.kmsg import KernelLog, Record
@@ -28,7 +29,6 @@ from prony_telemetry.node.metrics import metric_family
 STATE_FORMAT = 1
 MAX_SERIES = 500
 MAX_UNSENT = 5000
-MAX_RECENT = 200
 BATCH_SIZE = 5000
 POLL_S = 1
 RING_PAUSE_S = 0.2
@@ -102,7 +102,7 @@ class Watcher(Collector):
         count.last = when.timestamp()
         identity = f"{self._host.name}/{state.boot}/{state.log}/{record.position}/{record.line}"
         event = NodeIncident(sha256(identity.encode()).hexdigest()[:12], NODES, self._host.name, when, incident)
-        state.recent = [*state.recent[1 - MAX_RECENT :], event]
+        state.recent = [*state.recent[1 - KEPT_INCIDENTS :], event]
         queue_limit = 2 * MAX_UNSENT if incident.severity == "critical" else MAX_UNSENT
         if self._publishes and len(state.unsent) < queue_limit:
             state.unsent.append(event)
