@@ -1,19 +1,44 @@
-import { badge, card, empty, h, heading, link, notice, unchecked } from "../dom.js";
-import { noCluster } from "./cluster.js";
+// What diagnosis finds in the cluster, or in one namespace.
 
-export const clusterFinding = (each) => notice(each.severity === "critical" ? "bad" : "warn",
-  h(".row", h("h3", each.title), badge(each.severity)), h("p.mono.quiet", each.object, each.objects.length > 1 && ` and ${each.objects.length - 1} more`),
-  each.evidence, h("p", h("b", "Fix: "), each.fix));
+import { badge, card, empty, h, heading, link, notice } from "../dom.js";
+import { more, noCluster, notChecked } from "./cluster/shared.js";
 
-const findings = ({ items, not_checked }) => [
-  items.length ? items.map(clusterFinding) : card("", empty(not_checked.length ? "Nothing was found in what could be read" : "Nothing is wrong", "No pod, node or benchmark shows a known cause of trouble.")),
-  unchecked(not_checked),
-];
+const EVERY_MS = 10_000;
+const PAGE = 25;
+
+const objectLine = (name) => h("p.mono.quiet", name);
+
+export function clusterFinding(finding) {
+  return notice(
+    finding.severity === "critical" ? "bad" : "warn",
+    h(".row", h("h3", finding.title), badge(finding.severity)),
+    objectLine(finding.object),
+    more(finding.objects.slice(1), objectLine),
+    finding.evidence,
+    h("p", h("b", "Fix: "), finding.fix),
+  );
+}
+
+function noFindings(gaps) {
+  if (gaps.length > 0) return empty("Nothing was found in what could be read");
+  return empty("Nothing was found", "No pod, node or benchmark showed a known cause of trouble.");
+}
+
+function findings(view, { items, not_checked }) {
+  const list = view.paged("offset", items, (rows) => rows.map(clusterFinding), PAGE);
+  return [items.length ? list : card("", noFindings(not_checked)), notChecked(not_checked)];
+}
+
+function scope(view, namespace) {
+  if (!namespace) return "the cluster.";
+  const seesAll = !view.about.namespace;
+  return [`the namespace ${namespace}, and on its pods' nodes. `, seesAll && link("#/findings", "See all")];
+}
 
 export function findingsPage(view) {
-  const { namespace } = view.query;
-  return [
-    heading("Findings", ["What diagnosis sees in ", namespace ? [`the namespace ${namespace} now. `, link("#/findings", "See all")] : "the cluster now.", " A run's own findings are on its page."]),
-    view.about.has_cluster ? view.part(() => ["findings", { namespace }], findings, 10_000) : noCluster(),
-  ];
+  const namespace = view.query.namespace?.trim() || view.about.namespace;
+  const about = ["A run's own findings are on its page. These are of ", scope(view, namespace)];
+  const ask = () => ["findings", { namespace }];
+  const content = view.about.has_cluster ? view.part(ask, (found) => findings(view, found), EVERY_MS) : noCluster();
+  return [heading("Findings", about), content];
 }
