@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from prony_common.errors import UsageError
+from prony_plan.values import listed
 
 
 class Lacking(NamedTuple):
@@ -34,8 +35,23 @@ SEARCH = Lacking(
     + _each("sweep.", "search_space sla_filters sla_precision sla_replicates sla_tiers sla_warmup_seconds"),
     (("sweep.type", "adaptive_search"),),
 )
+DCGM_FIELDS = Lacking("a file of DCGM fields", keys="gpu_telemetry.metrics_file")
+TWO_RATIOS = Lacking("a range for inputs and another for outputs")
+NAMED_POOLS = Lacking("several pools in a config")
 LACKING = [
     SEARCH,
+    DCGM_FIELDS,
+    TWO_RATIOS,
+    NAMED_POOLS,
+    Lacking(
+        "public data sets of media",
+        choices=(
+            ("dataset.dataset", "mmstar mmvu vision_arena llava_onevision"),
+            ("dataset.dataset", "librispeech voxpopuli gigaspeech ami spgispeech"),
+        ),
+    ),
+    Lacking("Exgentic's data sets", choices=(("dataset.dataset", "exgentic exgentic_v2"),)),
+    Lacking("a download of Spec-Bench", choices=(("dataset.dataset", "spec_bench"),)),
     Lacking(
         "sampled sweeps",
         keys=_each("sweep.", "dimensions samples seed scramble optimization label_format"),
@@ -59,7 +75,6 @@ LACKING = [
         keys=_each("server_metrics.discovery.", "label_selector namespace timeout_seconds"),
         choices=(("server_metrics.discovery.mode", "kubernetes"),),
     ),
-    Lacking("a file of DCGM fields", keys="gpu_telemetry.metrics_file"),
     Lacking("a refusal to repeat traces", "--no-allow-dataset-wrap"),
     Lacking(
         "accuracy benchmarks",
@@ -108,6 +123,16 @@ class NotInProny(UsageError):
         fix = f"Leave {'them' if len(asked) > 1 else 'it'} out. docs/from-aiperf.md lists what Prony lacks of AIPerf."
         super().__init__(f"Prony lacks {listed}.", fix)
         self.asked = asked
+
+
+def lacking_form(path: str, value: Any) -> Lacking | None:
+    """A setting that Prony has, written in a form that it lacks."""
+    words = [str(each).strip().lower() for each in listed(value)] if path == "gpu_telemetry.urls" else []
+    if any(word.endswith(".csv") for word in words):
+        return DCGM_FIELDS
+    if path == "dataset.random_range_ratio" and str(value).lstrip().startswith("{") and "{{" not in str(value):
+        return TWO_RATIOS
+    return NAMED_POOLS if path == "dataset.records" and isinstance(value, dict) else None
 
 
 def lacking_choice(path: str, value: Any) -> Lacking | None:

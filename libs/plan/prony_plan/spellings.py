@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prony_common.errors import UsageError, nearest
-from prony_plan.aiperf import LACKING_KEYS, WITHOUT_EFFECT, Lacking, NotInProny, lacking_choice
+from prony_plan.aiperf import LACKING_KEYS, WITHOUT_EFFECT, Lacking, NotInProny, lacking_choice, lacking_form
 from prony_plan.flags import CONFIG_FLAGS, LACKING_PATH
 from prony_plan.schema import CONFIG_FIELDS, PHASE_KINDS
 
@@ -60,6 +60,8 @@ def read_settings(document: Any, overrides: Sequence[Setting] = ()) -> Reading:
     for path, value, name in {each.path: each for each in found}.values():
         if choice := lacking_choice(path, value):
             lacking[f"{name} {value}"] = choice
+        elif form := lacking_form(path, value):
+            lacking[name] = form
     if lacking:
         raise NotInProny(lacking)
     notes = [f"{name} {WITHOUT_EFFECT[path]}" for path, _, name in found if path in WITHOUT_EFFECT]

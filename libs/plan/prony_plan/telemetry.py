@@ -71,8 +71,6 @@ def _gpus(options: Options, endpoint: Endpoint, secrets: Secrets) -> list[Source
         words = [config.collector]
     sources = []
     for number, word in enumerate(words):
-        if word.lower().endswith(".csv"):
-            raise UsageError(f"{name}: Prony takes no list of DCGM fields.", "Leave the file out.")
         if library := GPU_LIBRARIES.get(word.lower()):
             sources.append(Source([f"{library}://localhost"], gpus=True))
         else:

@@ -52,7 +52,6 @@ WEKA_CORPORA = {
     for size in ("", "_256k")
 }
 KNOWN |= {WEKA + name: f"semianalysisai/cc-traces-weka{corpus}" for name, corpus in WEKA_CORPORA.items()}
-WITH_MEDIA = "mmstar mmvu vision_arena llava_onevision librispeech voxpopuli gigaspeech ami spgispeech"
 DATA_FILE = re.compile(r"\.(parquet|jsonl|json|csv|tsv)(\.gz)?$")
 FIX = "Name it as OWNER/NAME or OWNER/NAME/FILE. For a gated data set, set HF_TOKEN."
 
@@ -72,11 +71,6 @@ def _known(name: str) -> Known:
         return KNOWN_PARTS[word]
     if word in KNOWN or "/" in name:
         return Known(KNOWN.get(word, name).removeprefix("hf://datasets/"))
-    if word == "spec_bench":
-        raise UsageError("Spec-Bench is not on the hub.", "Download its question.jsonl, and pass it as --input-file.")
-    if word in WITH_MEDIA.split() or word.startswith("exgentic"):
-        cause = f"Prony lacks the data set {name}: it reads neither embedded media nor Exgentic's rows from the hub."
-        raise UsageError(cause, "Pass an --input-file.")
     raise PronyError(f"Prony does not know the data set {name}.", nearest(word, [*KNOWN, *KNOWN_PARTS], FIX))
 
 
