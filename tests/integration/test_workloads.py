@@ -374,3 +374,28 @@ def test_responses_gets_earlier_replies_as_whole_output_messages(tmp_path):
         assert prony(f"profile -u {server.url} {line} --artifact-dir {tmp_path}").returncode == 0
     reply = server.requests[1].body["input"][1]
     assert (reply["type"], reply["content"]) == ("message", [{"type": "output_text", "text": "a", "annotations": []}])
+
+
+def test_a_trace_from_standard_input_is_sent_with_its_http_timings(tmp_path):
+    rows = "".join(json.dumps({"input_length": length, "output_length": 6}) + "\n" for length in (5, 8))
+    with serving() as server:
+        flags = f"-u {server.url} --input-file /dev/stdin --export-http-trace --artifact-dir {tmp_path}"
+        assert prony(f"profile {flags}", input=rows).returncode == 0
+    assert [len(request.body["messages"][0]["content"].split()) for request in server.requests] == [5, 8]
+    assert [bool(record["trace_data"]["response_chunks"]) for record in records_in(tmp_path)] == [True, True]
+
+
+def test_a_sweep_says_which_point_waited_for_a_stream_that_never_ended(tmp_path):
+    def hang_once_in_the_second_point(request):
+        is_second = len(request.body["messages"][0]["content"].split()) == 8
+        is_first_of_it = is_second and not hung
+        hung.extend([request] * is_first_of_it)
+        return streamed(TOKENS[0], 60) if is_first_of_it else good()
+
+    hung = []
+    load = "--isl 7,8,9 --osl 6 --request-rate 4 --arrival-pattern constant --benchmark-duration 1"
+    with serving(hang_once_in_the_second_point) as server:
+        done = prony(f"sweep -u {server.url} {load} --benchmark-grace-period 5 --artifact-dir {tmp_path}")
+    points = [line for line in done.stderr.splitlines() if line.startswith("[")]
+    assert ["cancelled, and the throughput includes the wait" in line for line in points] == [False, True, False]
+    assert done.stdout.count("requests cancelled") == 1

@@ -169,6 +169,14 @@ def test_one_error_names_all_that_is_lacking(checked):
     assert "docs/from-aiperf.md" in said
 
 
+@pytest.mark.parametrize("dataset", ["librispeech", "exgentic-v2", "spec_bench"])
+def test_that_error_also_names_the_values_that_are_lacking(checked, dataset):
+    line = f"""--public-dataset {dataset} --gpu-telemetry a.csv --random-range-ratio '{{"input": 0.1, "output": 0}}'"""
+    said = refusal(checked, f"{line} --uuid-and-strip", "dataset: {records: {a: [{text: x}]}}")
+    for name in (dataset, "--gpu-telemetry", "--random-range-ratio", "--uuid-and-strip", "dataset.records"):
+        assert name in said
+
+
 @pytest.mark.parametrize(
     ("line", "text", "note"),
     [
@@ -176,6 +184,7 @@ def test_one_error_names_all_that_is_lacking(checked):
         ("--warmup-concurrency 3", None, "--warmup-concurrency has no effect"),
         ("--prefill-concurrency-ramp-duration 3", None, "no effect without a prefill concurrency"),
         ("--api-port 9000", None, "--api-port tunes only AIPerf's internals"),
+        ("--tokenizer-trust-remote-code", None, "runs no tokenizer's code"),
         ("", "plot: {type: grid}", "plot has no effect here"),
         ("", "runtime: {communication: {type: ipc}}", "runtime.communication tunes only"),
     ],
@@ -184,6 +193,11 @@ def test_what_changes_nothing_gets_a_note(checked, line, text, note):
     run = checked(f"--concurrency 2 {line}", text)
     assert phases_of(run) == [Phase(concurrency=2, requests=10)]
     assert note in " ".join(run.notes)
+
+
+def test_artifacts_may_list_their_formats(checked):
+    run = checked("", "benchmark: {artifacts: {summary: [json], records: [jsonl]}, phases: [{name: a, requests: 4}]}")
+    assert (run.export.level, [phase.requests for phase in phases_of(run)]) == ("records", [4])
 
 
 def test_an_extra_input_can_turn_streaming_off(checked):
