@@ -166,7 +166,10 @@ def test_unreadable_folders_are_counted_once_each(tmp_path):
 def test_a_run_from_another_zone_has_its_true_time(tmp_path, on_clock, offset):
     run(tmp_path / "by its records", start_time=on_clock)
     (run(tmp_path / "by its offset", start_time=on_clock, utc_offset=offset) / "profile_export.jsonl").unlink()
-    assert [job.started.timestamp() for job in listed(indexed(tmp_path))] == [ORIGIN_NS / 1e9] * 2
+    records = run(tmp_path / "after a warm-up", start_time=on_clock, end_time=on_clock) / "profile_export.jsonl"
+    warm_up = {"metadata": {"request_start_ns": ORIGIN_NS - 1200 * 10**9, "benchmark_phase": "warmup"}}
+    records.write_text(f"{json.dumps(warm_up)}\n{records.read_text()}")
+    assert [job.started.timestamp() for job in listed(indexed(tmp_path))] == [ORIGIN_NS / 1e9] * 3
 
 
 @pytest.mark.parametrize("state", [{}, {"id": "cd" * 6}])

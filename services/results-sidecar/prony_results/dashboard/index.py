@@ -143,7 +143,7 @@ class Index:
             (
                 METRIC_NUMBERS[tag],
                 number,
-                *(float(each) if isinstance(each, int | float) else None for each in map(own.get, STATISTICS)),
+                *(float(each) if isinstance(each, (int, float)) else None for each in map(own.get, STATISTICS)),
             )
             for tag, own in entry.summary.items()
             if tag in METRIC_NUMBERS and own

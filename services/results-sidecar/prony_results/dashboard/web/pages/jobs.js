@@ -89,7 +89,7 @@ export function jobsPage(view) {
 }
 
 export function sweepsPage(view) {
-  const answer = ["Answer", (job) => progressCell(job) || job.outcome?.answer.text, "wide"];
+  const answer = ["Answer", (job) => progressCell(job) || job.outcome?.answer.text, "name"];
   return [
     heading("Sweeps", "Curves over a load or a setting, searches for the highest load, and tunings of a server."),
     h(".row", view.searchBox(SEARCH)),
