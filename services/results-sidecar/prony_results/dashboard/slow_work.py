@@ -1,7 +1,7 @@
 """Work that takes seconds of a core, such as a fit. One piece runs at a time, and its result is kept.
 
 Each runs in a process of its own with a low priority. So a benchmark on the same machine comes first, the pages keep
-answering, the work can be ended at its time limit, and its memory is given back.
+answering, the work can be ended at its limits, and its memory is given back.
 """
 
 import os
@@ -11,14 +11,17 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
-from time import monotonic
+from contextlib import AbstractContextManager, redirect_stdout, suppress
+from pathlib import Path
+from time import monotonic, sleep
 from typing import Any, NamedTuple, TypeVar
 
 from prony_common.errors import PronyError
 
 T = TypeVar("T")
 TIME_LIMIT_S = 180
+MEMORY_LIMIT_MIB = 512
+TOO_LARGE = 75  # an exit code
 WAIT_S = 1.5
 MOST_KEPT = 100
 FAILURE_KEPT_S = 300
@@ -37,6 +40,8 @@ def _in_a_process(work: Callable[[], T]) -> T:
     done = subprocess.run(command, input=pickle.dumps(work), capture_output=True, check=False)
     if done.returncode == -signal.SIGALRM:
         raise PronyError(f"The dashboard stopped this after {TIME_LIMIT_S} s.", BY_COMMAND)
+    if done.returncode == TOO_LARGE:
+        raise PronyError(f"The dashboard stopped this at {MEMORY_LIMIT_MIB} MiB of memory.", BY_COMMAND)
     if done.returncode:
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
         cause = f"The process that works this out ended with code {done.returncode}. {last_words}"
@@ -94,12 +99,22 @@ class SlowWork:
         return found  # type: ignore[no-any-return]
 
 
+def _end_if_too_large() -> None:
+    """In a pod, the kernel would end the server too. A limit on address space would count what Arrow only reserves."""
+    with suppress(OSError):
+        while int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") < MEMORY_LIMIT_MIB << 20:
+            sleep(0.05)
+        os._exit(TOO_LARGE)
+
+
 def _main() -> None:
     os.nice(NICENESS)
     signal.alarm(TIME_LIMIT_S)  # its own, so that it also ends if the server has gone
+    threading.Thread(target=_end_if_too_large, daemon=True).start()
     answer: tuple[object, tuple[str, str] | None]
     try:
-        answer = pickle.load(sys.stdin.buffer)(), None
+        with redirect_stdout(sys.stderr):
+            answer = pickle.load(sys.stdin.buffer)(), None
     except PronyError as error:
         answer = None, (error.cause, error.fix)
     sys.stdout.buffer.write(pickle.dumps(answer))
