@@ -17,6 +17,7 @@ from prony_results.dashboard import details, listing, series
 from prony_results.dashboard.jobs import Entry, Job
 from prony_results.dashboard.listing import JobPage, JobQuery, Limit, Offset, Problems, Totals
 from prony_results.dashboard.routing import API, BYTES, Routes
+from prony_results.dashboard.run_api import add_run_routes
 from prony_results.dashboard.shelf import Shelf
 
 LIVE_S = 0.5
@@ -69,15 +70,7 @@ def add_job_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explana
         with shelf.reading():
             return details.detail(entry)
 
-    @route("GET", "/jobs/{id}/explanation")
-    def explanation(entry: Named) -> Explanation:
-        with shelf.readers, shelf.reading(entry):
-            return explain(details.open_run(entry))
-
-    @route("GET", "/jobs/{id}/charts")
-    def charts(entry: Named) -> details.Charts:
-        with shelf.readers, shelf.reading(entry):
-            return details.run_charts(entry)
+    add_run_routes(route, shelf, explain)
 
     @route("GET", "/jobs/{id}/sweep")
     def sweep(entry: Named) -> series.SweepDetail:
