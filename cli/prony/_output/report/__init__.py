@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from prony._output.chart_assets import chart_script, chart_style
-from prony._output.report import comparisons, overview, profiles, runs, series
+from prony._output.report import comparisons, overview, predictions, profiles, runs, series
 from prony._output.report.given import read_given
 from prony._output.report.templates import fill
 from prony_diagnosis.efficiency.hardware import Overrides
 
-SECTIONS = (overview, profiles, series, comparisons, runs)
+SECTIONS = (overview, profiles, series, predictions, comparisons, runs)
 
 
 def render(paths: list[Path], overrides: Overrides | None = None) -> str:
@@ -17,6 +17,6 @@ def render(paths: list[Path], overrides: Overrides | None = None) -> str:
         "page.html",
         title=", ".join(map(str, paths)),
         sections=[section.html(given) for section in SECTIONS],
-        chart_script=chart_script(),
+        chart_script=chart_script("stored_curves.js"),
         chart_style=chart_style(),
     )

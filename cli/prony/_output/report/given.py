@@ -7,6 +7,7 @@ from prony_analysis.runs import Run, find_runs
 from prony_common.errors import UsageError
 from prony_common.profiles import Profile
 from prony_diagnosis.efficiency.hardware import Overrides
+from prony_prediction.server_model import MAX_MODEL_BYTES, ServerModel, load_model
 from prony_profiler.ncu import is_profile, read_profile
 
 MOST_RUNS = 2000
@@ -19,11 +20,22 @@ class Given:
     folders: dict[str, Points]  # by the path as it was given
     runs: dict[str, Run]  # those of every folder, by the name that the report shows
     overrides: Overrides
+    models: dict[str, ServerModel]  # files of prony fit
+
+
+def _is_model(path: Path) -> bool:
+    """Whether it is meant to be one. It may still be damaged."""
+    try:
+        with path.open("rb") as file:
+            return b'"prony_model_version"' in file.read(MAX_MODEL_BYTES)
+    except OSError:
+        return False
 
 
 def read_given(paths: list[Path], overrides: Overrides) -> Given:
     profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
-    folders = {str(path): find_runs(path) for path in paths if str(path) not in profiles}
+    models = {str(path): load_model(path) for path in paths if _is_model(path)}
+    folders = {str(path): find_runs(path) for path in paths if str(path) not in (*profiles, *models)}
     runs = {
         str(run.folder if len(points) == 1 or point.split("/")[-1] in run.folder.parts else run.folder / point): run
         for points in folders.values()
@@ -32,4 +44,4 @@ def read_given(paths: list[Path], overrides: Overrides) -> Given:
     }
     if len(runs) > MOST_RUNS:
         raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
-    return Given(profiles, folders, runs, overrides)
+    return Given(profiles, folders, runs, overrides, models)
