@@ -42,6 +42,29 @@ def store_run(folder, seed=0, count=400, slowness=1.0, concurrency=4, timeline=N
     return folder
 
 
+def record(session, turn, start_ms, end_ms, agent=0, error=None, **metadata):
+    """One line of a run with sessions, as Prony writes it."""
+    about = {"session_num": session, "turn_index": turn, "agent_index": agent, "phase_index": 0}
+    about |= {"x_request_id": f"request-{session}-{turn}", "x_correlation_id": f"agent-{session}-{agent}"}
+    about |= {"request_start_ns": ORIGIN_NS + start_ms * 10**6, "request_end_ns": ORIGIN_NS + end_ms * 10**6}
+    figures = {"time_to_first_token": 5, "request_latency": end_ms - start_ms, "input_sequence_length": 100 + turn}
+    metrics = {} if error else {tag: {"value": value} for tag, value in figures.items()}
+    return {"metadata": about | metadata, "metrics": metrics, "error": error and {"message": error}}
+
+
+def store_records(folder, records, **summary):
+    store_run(folder, count=len(records), **summary)
+    (folder / "profile_export.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    return folder
+
+
+def deployed(*pods, image="vllm:1"):
+    """A summary's `deployment`, with each pod on a node of its own."""
+    listed = [{"name": name, "namespace": "team", "node": f"node-of-{name}"} for name in pods]
+    group = {"image": image, "arguments": [], "replicas": len(pods), "pods": listed}
+    return {"replicas": len(pods), "gpus": None, "watched": True, "groups": [group]}
+
+
 def sampled(servers=(), gpus=()):
     """Each track gives its signals' twelve values, or one value for all twelve."""
     times = [ORIGIN_NS + second * 10**9 for second in range(12)]

@@ -291,7 +291,7 @@ def test_a_report_has_what_the_terminal_has_as_text(tmp_path):
     profile = (tmp_path / "run" / kernel_profile_name(file_names())).parent
     for folder, parts in [
         (profile, ["decode, ms", "communicating, ms", "Skew:", "Idle:"]),
-        (profile.parent, ["Kernels:"]),
+        (profile.parent, ["Kernels:", "<th>Class</th>", "<td>Communication</td>"]),
     ]:
         report.main([str(folder)])
         page = (folder / "report.html").read_text()

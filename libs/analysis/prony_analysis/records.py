@@ -105,7 +105,7 @@ def slowest_rows(slowest: list[dict[str, Any]]) -> Rows:
 def slowest_note(run: Run, requests: Requests | None, shown: int) -> str:
     """Of how many they are the slowest, and where the rest are."""
     among = counted(recorded_count(run), "request")
-    if requests and not keeps_slowest(run):
+    if requests and not keeps_slowest(run) and len(requests) != recorded_count(run):
         among = f"the {counted(len(requests), 'request')} that were read"
-    rest = f" Each request has a line in {run.names.records}." if requests else ""
+    rest = f" The others are in {run.names.records}." if requests and len(requests) > shown else ""
     return f"The {shown:,} slowest of {among}.{rest}"

@@ -50,7 +50,7 @@ class Download(Struct):
 class Detail(Struct):
     """`summary` is the content of profile_export_aiperf.json, with `settings` in place of its config and command.
     `words` are its figures as the terminal prints them. `files` are the first 2,000 of /downloads.
-    `notes` say which settings are left out."""
+    `notes` say which settings are left out. `read_at` is that of the job."""
 
     job: Job
     live: Live | None
@@ -59,6 +59,7 @@ class Detail(Struct):
     files: list[Download]
     words: RunWords | None
     notes: list[str]
+    read_at: datetime | None
 
 
 class Explained(Explanation, kw_only=True):
@@ -140,7 +141,8 @@ def detail(entry: Entry) -> Detail:
     notes = []
     if len(entry.settings) > MOST_SETTINGS:
         notes.append(f"At most {MOST_SETTINGS} settings of the config are listed; {entry.summary_name} has all.")
-    return Detail(entry.job, entry.now, shown, entry.settings, downloads(entry)[:MOST_FILES], words, notes)
+    files = downloads(entry)[:MOST_FILES]
+    return Detail(entry.job, entry.now, shown, entry.settings, files, words, notes, entry.job.read_at)
 
 
 def explained(entry: Entry, explain: Callable[[Run], Explanation]) -> Explained:
