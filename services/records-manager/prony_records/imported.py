@@ -223,7 +223,8 @@ def _times(result: Result, figures: dict[str, dict[str, Any]]) -> dict[str, str]
         seconds = figures.get("benchmark_duration", {}).get("avg", 0)
         moments = {"start_time": result.started, "end_time": result.started + seconds}
         with suppress(OSError, ValueError, OverflowError):
-            return {name: datetime.fromtimestamp(moment).isoformat() for name, moment in moments.items()}
+            times = {name: datetime.fromtimestamp(moment).isoformat() for name, moment in moments.items()}
+            return times | {"utc_offset": f"{datetime.fromtimestamp(result.started).astimezone():%z}"}
     return {}
 
 

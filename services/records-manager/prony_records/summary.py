@@ -225,6 +225,7 @@ def summarize(collector: Collector, bus: str, numbers: list[int], parts: list[di
         ],
         "start_time": local_time(start_ns),
         "end_time": local_time(end_ns),
+        "utc_offset": f"{datetime.fromisoformat(local_time(start_ns)).astimezone():%z}",
     }
     if found := _reply_checks(plan, totals):
         summary["reply_checks"] = found
