@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from prony_analysis.outcomes import Unjudged, outcome_of
 from prony_analysis.runs import Run, Summary
-from prony_analysis.servers import settings_in_words
+from prony_analysis.servers import deployment_in_words, settings_in_words
 from prony_analysis.settings import load_words, settings_of
 from prony_analysis.targets import Metric
 from prony_analysis.times import started_at
@@ -138,6 +138,7 @@ def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -
         settings |= {f"{SERVER_SETTING}{kind} {title}": value for title, value in words.items()}
     if servers:
         settings[f"{SERVER_SETTING}kind"] = next(iter(servers))
+    settings |= {f"{SERVER_SETTING}{title}": value for title, value in deployment_in_words(run.summary).items()}
     workload = workload_of(run)
     job = Job(
         id=id,
