@@ -10,6 +10,7 @@ from prony._output.notes import note
 from prony_analysis.tuning import SERVER_LOG, TUNING_FILE, Candidate, Tuning, read_tuning
 from prony_common.errors import PronyError, UsageError, printable
 from prony_common.files import REPORT_FILE, file_names, pretty_json, write_atomically
+from prony_plan.planner import new_id
 from prony_scheduler import artifacts
 
 RESET_LOG = "logs/reset.log"
@@ -59,6 +60,7 @@ class TuningFolder(ExitStack):
             raise UsageError(cause, fix)
         done = {each.folder: each for each in earlier.settings if each.has_result}
         self.tuning.settings = [done.get(each.folder, each) for each in self.tuning.settings]
+        self.tuning.id = earlier.id
         self.tuning.order = [folder for folder in earlier.order if folder in done]
         progress = f"{len(done)} of its {len(self.tuning.settings)} settings have been tried"
         note(f"Resuming the tuning in {self.root}: {progress}. --no-resume starts it again.")
@@ -77,6 +79,7 @@ class TuningFolder(ExitStack):
             if resume and earlier and not earlier.finished and any(each.has_result for each in earlier.settings):
                 self._resume(earlier)
                 return
+            self.tuning.id = new_id()
             # The file may have been edited, so only the names that are really in this folder are taken from it.
             folders = {each.folder for each in (*self.tuning.settings, *(earlier.settings if earlier else []))}
             searches = [path.name for path in self.root.iterdir() if path.name in folders - {"earlier", "logs"}]

@@ -70,6 +70,7 @@ class Tuning(Struct, kw_only=True):
     varied: dict[str, list[str]]
     full_grid: bool = False
     server_seconds: float = 0
+    id: str = ""
     folder: str = ""
     fingerprint: str = ""
     finished: bool = False
