@@ -1,6 +1,7 @@
 """The dashboard's History, leaderboard and comparison."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -116,6 +117,16 @@ def test_a_board_says_how_many_runs_it_leaves_out_and_why(tmp_path):
     left_out = {"errors": 4, "missed": 1, "incomplete": 1, "unmeasured": 1}
     assert {each.reason: each.runs for each in board.left_out} == left_out
     assert {each.reason: each.runs for each in found.left_out} == left_out | {"errors": 5}
+
+
+def test_a_board_follows_the_folders(tmp_path):
+    index = indexed(tmp_path)
+    counts = []
+    for change in (lambda path: store_day(path, 1), lambda _: None, shutil.rmtree):
+        change(tmp_path / "one")
+        index.scan()
+        counts.append(leaderboard(index, "", parse_metric("ttft", ""), 10, 10, 0).total)
+    assert counts == [1, 1, 0]
 
 
 def test_the_direction_is_stated_and_every_rank_is_reached(tmp_path):

@@ -160,6 +160,7 @@ def find_shifts(values: Sequence[float], is_percent: bool = False) -> list[Shift
     shifts = [
         Shift(new.start, median(values[old]), median(values[new]), _kind(series[old], series[new]))
         for old, new in pairwise(levels)
+        if abs(median(series[new]) - median(series[old])) >= smallest  # what a level took in may have moved it
     ]
     if _newest_is_far_off(series[levels[-1]], noise[-1], len(series), smallest):
         shifts.append(Shift(len(series) - 1, median(values[starts[-1] : -1]), values[-1], "unconfirmed"))

@@ -7,6 +7,7 @@ from msgspec import Struct
 from prony_analysis import charts
 from prony_analysis.compare import Pair, Side, compare_pairing, facts_of, table_of
 from prony_analysis.pairing import Pairing, lost_runs
+from prony_analysis.settings import differing_settings
 from prony_common.live import ACTIVE
 from prony_results.dashboard.details import open_run
 from prony_results.dashboard.index import VISIBLE, Index
@@ -77,12 +78,6 @@ def _missing(chosen: Chosen, side: Side) -> list[str]:
     return [text.replace(str(folder), side.label) for text in lost_runs(folder, {"": side.runs}, set())]
 
 
-def _differing_settings(chosen: list[Chosen]) -> dict[str, list[str]]:
-    settings = [each.runs[0].settings for each in chosen]
-    every = {name: [each.get(name, "") for each in settings] for own in settings for name in own}
-    return {name: values for name, values in every.items() if len(set(values)) > 1}
-
-
 def not_compared(chosen: list[Chosen], left_out: list[Unusable], why: str = "") -> SideBySide:
     ids = [each.id for each in chosen]
     return SideBySide([each.job for each in chosen], CONFIDENCE, ids=ids, answer=why, left_out=left_out)
@@ -102,7 +97,7 @@ def side_by_side(chosen: list[Chosen], left_out: list[Unusable]) -> SideBySide:
     found.facts = [facts_of(pair, CONFIDENCE) for pair in found.pairs]
     found.answer = compared.answer
     found.missing = compared.missing
-    found.settings = _differing_settings(chosen)
+    found.settings = differing_settings([each.runs[0].settings for each in chosen])
     drawn = {f"{side.label}, first repeat" if side.is_repeated else side.label: side.requests for side in sides}
     found.distributions = charts.distributions({label: requests for label, requests in drawn.items() if requests})
     return found

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import point_label
+from prony_analysis.sweeps import VERDICTS
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
 from prony_results.dashboard.jobs import Entry, Job
@@ -57,7 +58,7 @@ def stored_runs(metric: Metric, where: str) -> str:
 
 
 def set_as_job(index: Index, repeats: list[Entry]) -> Job:
-    """The job that they belong to, with their name, workload and mean figures."""
+    """The job that they belong to, with their name, workload, mean figures and worst verdict."""
     first = repeats[0].job
     parent = index.find(first.parent, first.namespace)
     job = parent.job if parent else first
@@ -65,6 +66,8 @@ def set_as_job(index: Index, repeats: list[Entry]) -> Job:
     own = {key: getattr(first, key) for key in ("load", "workload", "workload_id", "repeats_of", "model", "endpoint")}
     shared = [key for key in first.figures if all(key in each.job.figures for each in repeats)]
     figures = {key: fmean(each.job.figures[key] for each in repeats) for key in shared}
+    verdicts = {each.job.verdict for each in repeats}
+    own["verdict"] = next((each for each in reversed(VERDICTS) if each in verdicts), "")
     return replace(job, name=name, started=first.started, runs=len(repeats), figures=figures, **own)
 
 

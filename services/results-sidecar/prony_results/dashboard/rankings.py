@@ -1,8 +1,9 @@
 """The leaderboard: one metric, ranked within each workload."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from statistics import fmean
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -118,7 +119,7 @@ def _ranks(index: Index, metric: Metric, where: str, given: dict[str, str], show
         f"SELECT jobs.number, repeats_of, {value_column(metric)} {runs} ORDER BY started", given
     ):
         results[set_id or number][number] = value
-    means = {key: fmean(values.values()) for key, values in results.items()}
+    means = {key: math.fsum(values.values()) / len(values) for key, values in results.items()}
     ordered = sorted(means, key=means.__getitem__, reverse=not metric.smaller_is_better)
     values = [means[key] for key in ordered]
     ranks = []
@@ -132,22 +133,41 @@ def _ranks(index: Index, metric: Metric, where: str, given: dict[str, str], show
     return ranks, len(ordered)
 
 
-def leaderboard(
-    index: Index, scope: str, metric: Metric, top: int, limit: int, offset: int, skip: int = 0, **exactly: str
+@lru_cache(maxsize=16)
+def _leaderboard(
+    index: Index,
+    _changes: int,
+    scope: str,
+    metric: Metric,
+    top: int,
+    limit: int,
+    offset: int,
+    skip: int,
+    **exactly: str,
 ) -> Leaderboard:
-    """`limit` and `offset` choose the boards, and `top` and `skip` the ranks of each."""
     where, given = matching(scope, **exactly)
     boards = []
-    with index.steady:
-        tallies = _tallies(index, metric, where, given)
-        contested = sorted((key for key in tallies if tallies[key].ranked), key=lambda key: tallies[key].order)
-        for workload_id in contested[offset : offset + limit]:
-            own = given | {"own": workload_id}
-            ranks, total = _ranks(index, metric, where, own, slice(skip, skip + top))
-            [(label,)] = index.rows(f"SELECT workload FROM jobs WHERE workload_id = :own AND {where} LIMIT 1", own)
-            label = ranks[0].job.workload if ranks else label
-            tally = tallies[workload_id]
-            boards.append(Board(label, tally.ranked, ranks, workload_id, total, _left_out(tally.left_out)))
+    tallies = _tallies(index, metric, where, given)
+    contested = sorted((key for key in tallies if tallies[key].ranked), key=lambda key: tallies[key].order)
+    for workload_id in contested[offset : offset + limit]:
+        own = given | {"own": workload_id}
+        ranks, total = _ranks(index, metric, where, own, slice(skip, skip + top))
+        [(label,)] = index.rows(f"SELECT workload FROM jobs WHERE workload_id = :own AND {where} LIMIT 1", own)
+        label = ranks[0].job.workload if ranks else label
+        tally = tallies[workload_id]
+        boards.append(Board(label, tally.ranked, ranks, workload_id, total, _left_out(tally.left_out)))
     measure = measure_of(metric)
     left_out = _left_out(sum((tally.left_out for tally in tallies.values()), Counter()))
     return Leaderboard(boards, len(contested), measure, DIRECTIONS[measure.better], left_out)
+
+
+def leaderboard(
+    index: Index, scope: str, metric: Metric, top: int, limit: int, offset: int, skip: int = 0, **exactly: str
+) -> Leaderboard:
+    """`limit` and `offset` choose the boards, and `top` and `skip` the ranks of each.
+
+    It looks at every run, so it is made again only when the index has changed.
+    """
+    with index.steady:
+        [(changes,)] = index.rows("SELECT total_changes()", {})
+        return _leaderboard(index, changes, scope, metric, top, limit, offset, skip, **exactly)

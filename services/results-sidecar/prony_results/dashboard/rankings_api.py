@@ -42,7 +42,8 @@ def add_ranking_routes(route: Routes, shelf: Shelf) -> None:
             if isinstance(found, Unusable):
                 left_out.append(found)
             elif len(chosen) == MOST_COMPARED:
-                left_out.append(Unusable(found.id, found.job, f"At most {MOST_COMPARED} are compared at a time."))
+                reason = f"{found.job.name} does not fit: at most {MOST_COMPARED} are compared at a time."
+                left_out.append(Unusable(found.id, found.job, reason))
             else:
                 chosen.append(found)
         if left_out and not partial:

@@ -6,41 +6,37 @@ from time import monotonic
 from typing import Annotated
 
 import msgspec
-from fastapi import Depends, Query, Request
+from fastapi import Depends, HTTPException, Query, Request
 
-from prony_common.errors import PronyError
 from prony_kube.schedule_overview import ScheduleReading
 from prony_kube.store import Store
 from prony_monitoring.questions import Ask, Question
 from prony_results.dashboard import schedules
+from prony_results.dashboard.cluster_answers import ClusterAnswers
 from prony_results.dashboard.listing import Limit, Offset, Text
 from prony_results.dashboard.routing import Routes
 from prony_results.dashboard.schedules import Contents, JobBaseline, Schedules, ScheduleView
 from prony_results.dashboard.shelf import Shelf
 from prony_results.dashboard.words import natural_key
 
-ASK_LIMIT_S = 10
 CONTENTS_S = 10
-NO_CLUSTER = "No cluster is connected. Start prony serve with --kube, or set the chart's diagnosis.enabled."
 Namespace = Annotated[str, Query(pattern=r"^[a-z0-9-]{0,63}$")]
 Readings = dict[tuple[str, str], ScheduleReading]
 
 
-async def _read_cluster(ask: Ask | None, namespace: str) -> tuple[Readings, list[str]]:
+async def _read_cluster(cluster: ClusterAnswers, namespace: str) -> tuple[Readings, list[str]]:
     """The schedules by their namespaces and names, or else why they were not read."""
-    if not ask:
-        return {}, [NO_CLUSTER]
     try:
-        answer = await asyncio.wait_for(ask(Question("schedules", namespace)), ASK_LIMIT_S)
-    except TimeoutError:
-        return {}, [f"The cluster did not list its schedules within {ASK_LIMIT_S} s."]
-    except PronyError as error:
-        return {}, [f"The cluster's schedules were not read. {error}"]
-    return {(each.namespace, each.name): each for each in msgspec.json.decode(answer, type=list[ScheduleReading])}, []
+        answer = await cluster.shared(Question("schedules", namespace))
+    except HTTPException as refusal:
+        return {}, [f"The schedules were not read. {refusal.detail}"]
+    readings = msgspec.json.decode(answer.data, type=list[ScheduleReading])
+    return {(each.namespace, each.name): each for each in readings}, []
 
 
 def add_schedule_routes(route: Routes, shelf: Shelf, ask: Ask | None, store: Store | None) -> None:
     index = shelf.index
+    cluster = ClusterAnswers(ask)
     Scope = Annotated[str, Depends(shelf.scope_of)]
 
     @lru_cache(maxsize=32)
@@ -71,7 +67,7 @@ def add_schedule_routes(route: Routes, shelf: Shelf, ask: Ask | None, store: Sto
         if namespace:
             shelf.access.of_namespace(request, namespace)
         visible = scope or namespace
-        readings, gaps = await _read_cluster(ask, visible)
+        readings, gaps = await _read_cluster(cluster, visible)
 
         def listed() -> Schedules:
             known = readings.keys() | schedules.stored_schedules(index, visible)

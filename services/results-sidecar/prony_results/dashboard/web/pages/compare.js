@@ -71,7 +71,7 @@ function chips({ jobs, ids }) {
 function leftOut({ left_out, ids }) {
   function line({ id, job, reason }) {
     const swap = ids.length === MOST && job && link(hrefWith([...ids.slice(0, -1), id]), "Put it in place of the last");
-    return h("p", job && [link(hrefOf(job), job.name), ": "], reason, " ", swap);
+    return h("p", reason, " ", swap || (job && link(hrefOf(job), "Open it")));
   }
 
   const onwards = h("p", link(hrefWith(ids), ids.length > 1 ? "Go on without them" : "Choose another"));

@@ -23,7 +23,7 @@ const TONES = { better: "good", worse: "bad", changed: "plain" };
 
 function levelCell(level, unit) {
   const tone = level.kind === "unconfirmed" ? "warn" : TONES[level.verdict];
-  return [badge(level.words, tone), h("small", `${withUnit(level.before, unit)} → ${withUnit(level.after, unit)}`)];
+  return [badge(level.words, tone), h("small", `${number(level.before)} → ${withUnit(level.after, unit)}`)];
 }
 
 function valueCell({ value, repeats }, unit) {

@@ -15,12 +15,12 @@ function leftOut(reasons, lead, jobsQuery) {
 }
 
 /** Runs that were made in one folder have one name, so the date and the id tell them apart. */
-function runCell({ job, repeats }) {
+function runCell({ job, repeats, place }) {
   const state = job.imported && [" ", statusBadge(job)];
   const verdict = job.verdict === "client-limited" && [" ", badge(job.verdict)];
   const where = [job.namespace, job.endpoint, repeats && count(repeats.count, "repeat")].filter(Boolean).join(" · ");
   const when = `${dateOf(job.started)} · ${job.id.slice(0, 6)}`;
-  return [link(hrefOf(job), job.name), state, verdict, h("small", when), h("small", where)];
+  return [h("b", `${place}. `), link(hrefOf(job), job.name), state, verdict, h("small", when), h("small", where)];
 }
 
 function ranksTable(ranks, measure) {
@@ -32,7 +32,6 @@ function ranksTable(ranks, measure) {
   }
 
   const columns = [
-    ["#", ({ place }) => place, "short"],
     ["Run", runCell, "name"],
     ["", (rank) => bar([rank.value / most, isBest(rank) ? "busy" : "plain"]), "wide.optional"],
     [capital(measure.title), valueCell, "number.short"],

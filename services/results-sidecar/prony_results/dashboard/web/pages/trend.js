@@ -2,7 +2,7 @@
 
 import { COLOURS, chart, escaped } from "../chart.js";
 import { h, link } from "../dom.js";
-import { capital, count, unitOf, withUnit } from "../format.js";
+import { capital, count, number, unitOf, withUnit } from "../format.js";
 import { hrefOf } from "./shared.js";
 
 const STATISTICS = [["avg", "mean"], "p50", "p90", "p95", "p99", "min", "max"];
@@ -32,7 +32,7 @@ export const sideId = ({ job, repeats }) => repeats?.id ?? job.id;
 export const hasRegressed = ({ job }) => job.comparison?.result === "regressed";
 
 export function intervalWords({ low, high }, unit) {
-  return low == null ? "" : `${withUnit(low, unit)} to ${withUnit(high, unit)}`;
+  return low == null ? "" : `${number(low)} to ${withUnit(high, unit)}`;
 }
 
 /** With `last-pass`, nearly every run was once a baseline. So only the newest is pointed out, and the pinned ones. */
