@@ -20,9 +20,9 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser, url):
+def watched_page(browser, url, **options):
     """A page that may not throw, open a dialog, break the security policy or ask another server."""
-    faults, page = [], browser.new_page()
+    faults, page = [], browser.new_page(**options)
     page.on("pageerror", lambda error: faults.append(error.stack or error))
     page.on("dialog", faults.append)
     page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))

@@ -1,7 +1,7 @@
 """Routes that return msgspec's types, and the OpenAPI document that describes them."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from importlib.metadata import version
 from typing import Any, TypeVar, get_type_hints
@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 
+from prony_common.errors import printable
 from prony_kube.names import TOKEN_HEADER
 from prony_results.replies import json_reply
 
@@ -18,6 +19,24 @@ API = "/api/v1"
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 JSON = "application/json"
 BYTES = "application/octet-stream"
+MOST_QUOTED = 60
+MOST_FAULTS = 5
+# By the type of pydantic's error, whose context fills in the rest.
+INVALID_WORDS = {
+    "missing": "The value of {name} is missing.",
+    "too_short": "Give at least {min_length} values of {name}, not {actual_length}.",
+    "too_long": "Give at most {max_length} values of {name}, not {actual_length}.",
+    "string_too_long": "The value of {name} is too long. It may have {max_length} characters.",
+    "string_pattern_mismatch": 'No {name} can be named "{given}". Check it for spaces, capitals and punctuation.',
+    "greater_than": "The value of {name} must be over {gt}, not {given}.",
+    "greater_than_equal": "The value of {name} must be {ge} or more, not {given}.",
+    "less_than": "The value of {name} must be under {lt}, not {given}.",
+    "less_than_equal": "The value of {name} must be {le} or less, not {given}.",
+    "int_parsing": 'The value of {name} must be a whole number, not "{given}".',
+    "float_parsing": 'The value of {name} must be a number, not "{given}".',
+    "bool_parsing": 'The value of {name} must be true or false, not "{given}".',
+    "literal_error": 'The value of {name} must be {expected}, not "{given}".',
+}
 
 
 class Refusal(msgspec.Struct):
@@ -30,9 +49,16 @@ def refuse(status: int, detail: str) -> Response:
     return Response(msgspec.json.encode(Refusal(detail)), status, media_type=JSON)
 
 
+def _invalid_words(error: Mapping[str, Any]) -> str:
+    name = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "request")
+    given = printable(str(error.get("input"))[:MOST_QUOTED])
+    sentence = INVALID_WORDS.get(error["type"], 'The value of {name} cannot be "{given}".')
+    return sentence.format_map({**error.get("ctx", {}), "name": name, "given": given})
+
+
 async def _explain_invalid(_: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
-    return refuse(422, " ".join(f"{each['loc'][1]}: {each['msg']}." for each in error.errors()))
+    return refuse(422, " ".join(dict.fromkeys(map(_invalid_words, error.errors()[:MOST_FAULTS]))))
 
 
 class Routes:
