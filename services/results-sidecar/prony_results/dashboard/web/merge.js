@@ -1,7 +1,8 @@
 // Makes the nodes on the screen equal to newly drawn ones, and changes as little as it can. A node that stays keeps
 // what the browser holds for it: scrolling, focus, selection, typed text, an open menu and a click in progress.
 //
-// An element that draws its own content, as a chart does, has a method `updateFrom(fresh)`, and is left to that.
+// An element that draws its own content, as a chart does, has a method `updateFrom(fresh)`, and is left to that. Its
+// `subject` says what it shows.
 
 // The first of these in an element tells it from its siblings: a card's title, a row's link.
 const LANDMARKS = "[id], [name], [aria-label], a[href], h1, h2, h3, summary, th";
@@ -22,12 +23,17 @@ export function setHandlers(element, handlers) {
 /** Only a node of the same kind can be made into another. */
 const kindOf = (node) => [node.nodeName, node.classList?.[0], node.id, node.type, node.subject].join(" ");
 
+function ownName(element) {
+  const names = ["id", "name", "href", "aria-label"].map((attribute) => element.getAttribute(attribute));
+  return names.find(Boolean) ?? element.textContent;
+}
+
 function nameOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE || node.subject) return "";
-  const landmark = node.matches(LANDMARKS) ? node : node.querySelector(LANDMARKS);
-  const names = ["id", "name", "href", "aria-label"].map((attribute) => landmark?.getAttribute(attribute));
-  return names.find(Boolean) ?? (landmark ?? node).textContent;
+  return ownName(node.matches(LANDMARKS) ? node : (node.querySelector(LANDMARKS) ?? node));
 }
+
+const landmarkNames = (node) => new Set(Array.from(node.querySelectorAll?.(LANDMARKS) ?? [], ownName));
 
 /** The same in each drawing of the same thing. Siblings may share it. */
 export const keyOf = (node) => `${kindOf(node)} ${nameOf(node)}`;
@@ -62,21 +68,29 @@ function mergeNode(shown, fresh) {
   }
 }
 
-/** For each fresh node, the shown one that it is merged into, if there is one. */
-function partnersOf(freshNodes, shownNodes) {
-  const byKey = Map.groupBy(shownNodes, keyOf);
-  const partners = freshNodes.map((fresh) => byKey.get(keyOf(fresh))?.shift());
+/** Gives a free shown node to each fresh one that has none, but only between its neighbours, so that they stay put. */
+function fillGaps(partners, freshNodes, firstShown, isAlike) {
   const taken = new Set(partners);
-  // A node whose name has changed takes a free one of its kind, but only between its neighbours, so that they stay put.
-  let next = shownNodes[0];
+  let next = firstShown;
   for (const [index, fresh] of freshNodes.entries()) {
     for (let node = next; !partners[index] && node && !taken.has(node); node = node.nextSibling) {
-      if (kindOf(node) === kindOf(fresh)) partners[index] = node;
+      if (kindOf(node) === kindOf(fresh) && isAlike(node, fresh)) partners[index] = node;
     }
     if (!partners[index]) continue;
     taken.add(partners[index]);
     next = partners[index].nextSibling;
   }
+}
+
+/** For each fresh node, the shown one that it is merged into: of the same name, or else the likeliest of its kind. */
+function partnersOf(freshNodes, shownNodes) {
+  const byKey = Map.groupBy(shownNodes, keyOf);
+  const partners = freshNodes.map((fresh) => byKey.get(keyOf(fresh))?.shift());
+  if (partners.every(Boolean)) return partners;
+  const landmarks = new Map([...shownNodes, ...freshNodes].map((node) => [node, landmarkNames(node)]));
+  const sharesLandmark = (one, other) => [...landmarks.get(one)].some((name) => landmarks.get(other).has(name));
+  fillGaps(partners, freshNodes, shownNodes[0], sharesLandmark);
+  fillGaps(partners, freshNodes, shownNodes[0], () => true);
   return partners;
 }
 

@@ -72,7 +72,7 @@ class Part extends HTMLElement {
 
   /** For when the tab comes into view. It has asked nothing while it was hidden. */
   wake() {
-    if (this.#pause) this.read();
+    if (this.#pause || this.#shown.reading?.nextInMs) this.read();
   }
 
   async read() {
