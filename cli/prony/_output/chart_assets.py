@@ -42,4 +42,4 @@ def chart_script(*more_modules: str) -> str:
 
 
 def chart_style() -> str:
-    return _read("chart.css")
+    return _read("chart.css") + _read("curves.css")

@@ -25,6 +25,7 @@ from prony_results.dashboard.access import Access, Gate
 from prony_results.dashboard.cluster_api import add_cluster_routes
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.jobs_api import add_job_routes
+from prony_results.dashboard.predictions_api import add_prediction_routes
 from prony_results.dashboard.rankings_api import add_ranking_routes
 from prony_results.dashboard.routing import Routes
 from prony_results.dashboard.shelf import Shelf
@@ -80,6 +81,7 @@ def create_dashboard(
     shelf = Shelf(index, access, fetch)
     add_job_routes(route, shelf, explain)
     add_ranking_routes(route, shelf)
+    add_prediction_routes(route, shelf)
     add_cluster_routes(route, index, access, ask)
 
     @app.get("/")

@@ -10,6 +10,7 @@ import { homePage } from "./pages/home.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage, sweepsPage } from "./pages/jobs.js";
 import { leaderboardPage } from "./pages/leaderboard.js";
+import { predictionsPage } from "./pages/predictions.js";
 import { profilesPage } from "./pages/profiles.js";
 import { addPalette } from "./palette.js";
 import { rememberPlace, restorePlace } from "./place.js";
@@ -33,6 +34,7 @@ const PAGES = [
   { path: "leaderboard", title: "Leaderboard", draw: leaderboardPage, icon: "M9 20V5h6v15M3 20v-9h6M15 14h6v6H3" },
   { path: "compare", title: "Compare", draw: comparePage, icon: "M4 8h15l-4-4M20 16H5l4 4" },
   { path: "history", title: "History", draw: historyPage, icon: "M12 3a9 9 0 1 0 .01 0M12 7v5l3 2" },
+  { path: "predictions", title: "Predictions", draw: predictionsPage, icon: "M4 19c4 0 6-1 8-3M14 14l2-2M18 9l2-4" },
   { path: "cluster", title: "Cluster", draw: clusterPage, icon: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01" },
   {
     path: "profiles",
