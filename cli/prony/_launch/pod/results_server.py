@@ -51,7 +51,7 @@ def platform_app(
     prefix = settings.get("PRONY_BASE_PATH", "")
     fetch = bucket.fetch_folder if bucket else lambda _: None
     explain = partial(explain_offline, find_config=no_config)
-    routes = create_dashboard(index, access, explain, ask, prefix=prefix, fetch=fetch)
+    routes = create_dashboard(index, access, explain, ask, prefix=prefix, fetch=fetch, store=store)
     quotas = msgspec.json.decode(settings.get("PRONY_RESULTS_QUOTAS", "{}"), type=Quotas)
     add_stored_routes(routes, store, retention, access, int(settings["PRONY_MAX_RESULT_BYTES"]), quotas, bucket)
 

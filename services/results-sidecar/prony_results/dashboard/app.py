@@ -19,6 +19,7 @@ from prony_common.errors import printable
 from prony_common.messages import Health
 from prony_common.service import RESULTS_SIDECAR
 from prony_common.web import monitoring_app
+from prony_kube.store import Store
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.questions import Ask
 from prony_results.dashboard.access import Access, Gate
@@ -28,6 +29,7 @@ from prony_results.dashboard.jobs_api import add_job_routes
 from prony_results.dashboard.predictions_api import add_prediction_routes
 from prony_results.dashboard.rankings_api import add_ranking_routes
 from prony_results.dashboard.routing import Routes
+from prony_results.dashboard.schedules_api import add_schedule_routes
 from prony_results.dashboard.shelf import Shelf
 
 WEB = Path(__file__).with_name("web")
@@ -63,6 +65,7 @@ def create_dashboard(
     hosts: tuple[str, ...] | None = None,
     prefix: str = "",
     fetch: Callable[[Path], None] = lambda _: None,
+    store: Store | None = None,
 ) -> Routes:
     app: FastAPI = monitoring_app(lambda: Health(RESULTS_SIDECAR, "ok", 0), generate_latest)
     app.router.redirect_slashes = False  # a redirect would lose a proxy's prefix
@@ -82,6 +85,7 @@ def create_dashboard(
     add_job_routes(route, shelf, explain)
     add_ranking_routes(route, shelf)
     add_prediction_routes(route, shelf)
+    add_schedule_routes(route, shelf, ask, store)
     add_cluster_routes(route, index, access, ask)
 
     @app.get("/")

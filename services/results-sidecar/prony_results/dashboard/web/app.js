@@ -12,6 +12,7 @@ import { jobsPage, sweepsPage } from "./pages/jobs.js";
 import { leaderboardPage } from "./pages/leaderboard.js";
 import { predictionsPage } from "./pages/predictions.js";
 import { profilesPage } from "./pages/profiles.js";
+import { schedulesPage } from "./pages/schedules.js";
 import { addPalette } from "./palette.js";
 import { rememberPlace, restorePlace } from "./place.js";
 import { tokenForm, trouble } from "./trouble.js";
@@ -35,6 +36,7 @@ const PAGES = [
   { path: "compare", title: "Compare", draw: comparePage, icon: "M4 8h15l-4-4M20 16H5l4 4" },
   { path: "history", title: "History", draw: historyPage, icon: "M12 3a9 9 0 1 0 .01 0M12 7v5l3 2" },
   { path: "predictions", title: "Predictions", draw: predictionsPage, icon: "M4 19c4 0 6-1 8-3M14 14l2-2M18 9l2-4" },
+  { path: "schedules", title: "Schedules", draw: schedulesPage, icon: "M4 6h16v14H4zM4 11h16M8 3v5M16 3v5" },
   { path: "cluster", title: "Cluster", draw: clusterPage, icon: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01" },
   {
     path: "profiles",
