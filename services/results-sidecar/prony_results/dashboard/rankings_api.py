@@ -30,9 +30,7 @@ def add_ranking_routes(route: Routes, shelf: Shelf) -> None:
     Scope = Annotated[str, Depends(shelf.scope_of)]
 
     @route("GET", "/compare")
-    def compare(
-        scope: Scope, job: Annotated[list[str], Query(default_factory=list)], partial: bool = False
-    ) -> comparison.SideBySide:
+    def compare(scope: Scope, job: Annotated[list[str], Query()], partial: bool = False) -> comparison.SideBySide:
         """Two to six jobs: runs, or sets of repeats. With `partial`, what cannot be compared is in `left_out`."""
         if len(job) > MOST_ASKED or not (partial or 2 <= len(job) <= MOST_COMPARED):
             raise HTTPException(422, f"A comparison takes 2 to {MOST_COMPARED} jobs, and this has {len(job)}.")
