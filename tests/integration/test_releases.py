@@ -99,6 +99,7 @@ async def test_the_results_volume_serves_every_file_and_outcome(stored):
     await asyncio.gather(server, return_exceptions=True)
     assert len(manifests) == 2
     assert [replies[name]["job"]["outcome"]["status"] for name in ("done", "swept")] == ["passed", "missed"]
+    assert len(replies["swept"]["sweep"]["table"]["rows"]) == len(replies["swept"]["sweep"]["children"]) > 1
     assert replies["running"]["live"]["stages"][0]["succeeded"] > 0
 
 

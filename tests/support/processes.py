@@ -35,6 +35,10 @@ def records_in(folder):
     return [json.loads(line) for line in (folder / "profile_export.jsonl").read_text().splitlines()]
 
 
+def trials_so_far(folder):
+    return len(json.loads((folder / "series_state.json").read_text())["search"]["trials"])
+
+
 def until(condition, limit_s=30, every_s=0.02):
     deadline = time.monotonic() + limit_s
     while not (value := condition()):

@@ -11,8 +11,8 @@ import yaml
 from prony._benchmark_flags import read_benchmark
 from prony._output.observer import TerminalObserver
 from prony._output.plot import plot_if_asked
-from prony_analysis.series_tables import sweep_table
 from prony_analysis.sweeps import Sweep, point_of
+from prony_analysis.words.series import sweep_table
 from prony_common.errors import NotOffered, PronyError, UsageError
 from prony_common.findings import Finding
 from prony_common.plan import SECOND

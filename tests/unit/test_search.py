@@ -9,8 +9,8 @@ from prony._benchmark_flags import read_benchmark
 from prony_analysis import search
 from prony_analysis.requests import Requests
 from prony_analysis.search import Range, Trial
-from prony_analysis.series_tables import search_table
 from prony_analysis.targets import parse_targets
+from prony_analysis.words.series import search_table
 from prony_common.errors import NotOffered, UsageError
 from prony_plan.checking import check
 from prony_plan.host import Host

@@ -10,8 +10,8 @@ from prony_analysis.compare import compare_folders
 from prony_analysis.requests import read_requests
 from prony_analysis.runs import only_run
 from prony_analysis.search import Range, Trial
-from prony_analysis.series_tables import search_table
 from prony_analysis.targets import parse_targets
+from prony_analysis.words.series import search_table
 from prony_analysis.workloads import workload_of
 from prony_common.errors import UsageError
 from prony_diagnosis.evidence import Evidence

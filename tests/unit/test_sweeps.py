@@ -9,8 +9,8 @@ from prony._benchmark_flags import read_benchmark
 from prony_analysis import sweeps
 from prony_analysis.aggregates import spread
 from prony_analysis.runs import find_runs
-from prony_analysis.series_tables import sweep_table
 from prony_analysis.stored_sweeps import read_series
+from prony_analysis.words.series import sweep_table
 from prony_common.errors import UsageError
 from prony_plan.sweep_points import sweep_points
 from support.processes import SHARED

@@ -6,9 +6,9 @@ from typing import Self
 
 from prony._output.notes import note
 from prony._output.progress import progress_display
-from prony_analysis.cancelled import WAITED_IN_VAIN, waited_in_vain
 from prony_analysis.search import Search, Trial
 from prony_analysis.sweeps import KEY_METRICS, Sweep
+from prony_analysis.words.cancelled import WAITED_IN_VAIN, waited_in_vain
 from prony_common.events import RunProgress
 from prony_common.plan import Plan
 from prony_plan.checking import Checked

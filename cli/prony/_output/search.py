@@ -2,7 +2,7 @@
 
 from prony._output import terminal
 from prony_analysis.search import Search
-from prony_analysis.series_tables import search_table
+from prony_analysis.words.series import search_table
 from prony_common.checks import Check, pass_or_fail
 from prony_common.outcomes import Outcome
 

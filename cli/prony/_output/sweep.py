@@ -2,8 +2,8 @@
 
 from prony._output import terminal
 from prony_analysis.outcomes import outcome_of_point
-from prony_analysis.series_tables import sweep_table
 from prony_analysis.sweeps import Sweep
+from prony_analysis.words.series import sweep_table
 from prony_common.outcomes import Outcome
 
 DROPPED_FIRST = ("latency p50", "ITL p50", "TTFT p50", "latency p99", "tokens/s/user")  # on a narrow screen

@@ -50,7 +50,7 @@ def _listed(values: Any) -> list[float | None]:
     return [None if value != value else float(f"{value:.6g}") for value in np.asarray(values, np.float64).tolist()]
 
 
-def _trace(name: str, x: Any, y: Any, colour: int, mode: str = "lines", **more: Any) -> Trace:
+def trace_of(name: str, x: Any, y: Any, colour: int, mode: str = "lines", **more: Any) -> Trace:
     paint = COLOURS[colour % len(COLOURS)]
     marker = {"color": paint, **({"size": 4, "opacity": 0.55} if mode == "markers" else {"size": 7})}
     return {
@@ -64,7 +64,7 @@ def _trace(name: str, x: Any, y: Any, colour: int, mode: str = "lines", **more: 
     }
 
 
-def _chart(traces: list[Trace], x: str, y: str, height: int = 280, **layout: Any) -> Chart:
+def chart_of(traces: list[Trace], x: str, y: str, height: int = 280, **layout: Any) -> Chart:
     axes = {
         "xaxis": {"title": {"text": escape(x)}} | layout.pop("xaxis", {}),
         "yaxis": {"title": {"text": escape(y)}, "rangemode": "tozero"} | layout.pop("yaxis", {}),
@@ -92,13 +92,13 @@ def distributions(runs: dict[str, Requests]) -> list[Chart]:
     percents = np.concatenate([np.arange(0, 98, 0.5), np.linspace(98, 100, 41)])
     for tag in LATENCIES:
         traces = [
-            _trace(name, percents, np.percentile(values, percents), colour)
+            trace_of(name, percents, np.percentile(values, percents), colour)
             for colour, (name, requests) in enumerate(zip(_distinct_parts(list(runs)), runs.values(), strict=True))
             if len(values := requests.known(tag))
         ]
         if traces:
             title = Metric(tag).title.removeprefix("mean ")
-            charts.append(_chart(traces, "percentile", f"{title}, ms", showlegend=len(runs) > 1))
+            charts.append(chart_of(traces, "percentile", f"{title}, ms", showlegend=len(runs) > 1))
     return charts
 
 
@@ -129,15 +129,15 @@ def _client_rows(requests: Requests, shift_s: float) -> dict[str, list[Trace]]:
         shown = _extremes(requests.metrics[tag])
         title = Metric(tag).title.removeprefix("mean ")
         rows[f"{title} ms"] = [
-            _trace(title, starts[shown], requests.metrics[tag][shown], 0, "markers", showlegend=False)
+            trace_of(title, starts[shown], requests.metrics[tag][shown], 0, "markers", showlegend=False)
         ]
     if len(failed := starts[~requests.ok]):
         shown = np.unique(np.linspace(0, len(failed) - 1, MOST_POINTS).astype(int))
-        rows["failures"] = [_trace("failures so far", failed[shown], shown + 1, 1, "lines+markers", showlegend=False)]
+        rows["failures"] = [trace_of("failures so far", failed[shown], shown + 1, 1, "lines+markers", showlegend=False)]
     if requests.whole:
         moments = np.linspace(0, requests.end.max(), 600)
         level = requests.start.searchsorted(moments, "right") - np.sort(requests.end).searchsorted(moments, "right")
-        rows["in flight"] = [_trace("in flight", moments + shift_s, level, 0, showlegend=False)]
+        rows["in flight"] = [trace_of("in flight", moments + shift_s, level, 0, showlegend=False)]
     return rows
 
 
@@ -161,7 +161,7 @@ def _sampled_rows(tracks: list[Track], wanted: dict[str, dict[str, int]], origin
                 continue
             name = _line_name(signal, track, len(signals) > 1, len(tracks) > 1) or title
             seconds = (np.array(track.time_ns, np.int64) - origin_ns) / SECOND
-            trace = _trace(
+            trace = trace_of(
                 name, *_broken_at_silences(seconds, values), colour, showlegend=1 < len(lines) <= len(COLOURS)
             )
             rows.setdefault(title, []).append(trace)
@@ -212,21 +212,21 @@ def _change_trace(change: Change, amount: float) -> Trace:
     }
 
 
-def _categories(from_the_top: list[str]) -> dict[str, Any]:
+def category_axis(from_the_top: list[str]) -> dict[str, Any]:
     return {"type": "category", "categoryorder": "array", "categoryarray": from_the_top[::-1]}
 
 
 def changes(pair: Pair) -> Chart:
     """Each relative change with its interval. A metric in percent changes by points, so it is left out."""
     traces = [_change_trace(each, each.change) for each in pair.changes if each.change is not None and each.unit != "%"]
-    return _chart(
+    return chart_of(
         traces,
         "change, %",
         "",
         310,
         showlegend=False,
         xaxis={"zeroline": True, "rangemode": "tozero"},
-        yaxis=_categories([trace["y"][0] for trace in traces]),
+        yaxis=category_axis([trace["y"][0] for trace in traces]),
     )
 
 
@@ -272,20 +272,20 @@ def kernel_charts(profile: Profile, most: int) -> list[Chart]:
         bars.append(_kernel_bars(bound, BOUND_COLOURS[bound], own))
         if bound != "unknown":
             dots.append(_kernel_dots(bound, own))
-    time = _chart(
+    time = chart_of(
         bars,
         "share of the time, %",
         "",
         max(160, 90 + 24 * len(kernels)),
         xaxis={"rangemode": "tozero"},
-        yaxis=_categories(list(kernels)),
+        yaxis=category_axis(list(kernels)),
         barmode="overlay",
         showlegend=True,
     )
     if not dots:
         return [time]
     dotted = {"color": "#94a3b8", "width": 1, "dash": "dot"}
-    plane = _chart(
+    plane = chart_of(
         dots,
         "memory, % of the peak",
         "compute, % of the peak",

@@ -65,6 +65,13 @@ def from_names(runs: dict[str, Run], swept: list[str]) -> ByLabel:
     }
 
 
+def named_load(parameters: ByLabel) -> str | None:
+    """As in a sweep of today, the first of the loads that were swept."""
+    names = [name for name in next(iter(parameters.values()), {}) if name in LOADS]
+    numeric = (name for name in names if all(isinstance(own.get(name), int | float) for own in parameters.values()))
+    return next(numeric, None)
+
+
 def by_label(runs: dict[str, Run]) -> ByLabel:
     return {label: {"": label.replace("__", " ")} if label else {} for label in runs}
 

@@ -97,6 +97,10 @@ class Search(Struct, kw_only=True):
     prediction: Expected | None = None
 
 
+def trial_folder(index: int) -> str:
+    return f"{TRIAL_FOLDER}{index:04d}"
+
+
 def backlog_growth(requests: Requests) -> float:
     """Requests a second by which the number in flight grew, once the first replies were in. 0 if that may be chance."""
     due = np.sort(requests.due)

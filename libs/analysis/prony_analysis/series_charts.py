@@ -5,7 +5,7 @@ from html import escape
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from prony_analysis.charts import COLOURS, LATENCIES, VERDICT_COLOURS, Chart, Trace, _categories, _chart, _trace
+from prony_analysis.charts import COLOURS, LATENCIES, VERDICT_COLOURS, Chart, Trace, category_axis, chart_of, trace_of
 from prony_analysis.outcomes import outcome_of_point
 from prony_analysis.sweeps import (
     OFFERED_RATE,
@@ -104,15 +104,15 @@ def _titled(chart: Chart, title: str) -> Chart:
     return chart
 
 
-def _guide(name: str, x: list[float | None], y: list[float | None], colour: str) -> Trace:
-    return _trace(name, x, y, 0, line={"color": colour, "width": 1.5})
+def _guide(name: str, x: list[float | None], y: list[float | None], colour: str, dash: str = "dash") -> Trace:
+    return trace_of(name, x, y, 0, line={"color": colour, "width": 1.5, "dash": dash})
 
 
 def _curve_traces(plotted: Plotted, curves: _Curves, x: Reading, y: Reading) -> list[Trace]:
     traces = []
     mode = "lines+markers" if curves.along else "markers"
     for colour, (name, curve) in enumerate(curves.by_name.items()):
-        trace = _trace(name, [*map(x, curve)], [*map(y, curve)], colour, mode, text=_names(curve))
+        trace = trace_of(name, [*map(x, curve)], [*map(y, curve)], colour, mode, text=_names(curve))
         are_knees = [point.label in plotted.sweep.knees for point in curve]
         trace["marker"] |= {
             "opacity": 1,
@@ -130,7 +130,7 @@ def _mark_traces(plotted: Plotted, x: Reading, y: Reading) -> list[Trace]:
         own = [point for point in plotted.sweep.points if plotted.marks.get(point.label) == mark]
         if own := [point for point in own if y(point) is not None]:
             marker = {"color": colour, "size": 20, "opacity": 0.35}
-            trace = _trace(mark, [*map(x, own)], [*map(y, own)], 0, "markers", marker=marker, text=_names(own))
+            trace = trace_of(mark, [*map(x, own)], [*map(y, own)], 0, "markers", marker=marker, text=_names(own))
             traces.append(trace | {"line": {"color": colour}})
     return traces
 
@@ -144,7 +144,7 @@ def _interval_traces(sweep: Sweep, x: Reading, metric: Metric) -> list[Trace]:
         if value is not None and margin is not None:
             across += [x(point), x(point), None]
             ends += [max(0, value * (1 - margin)), value * (1 + margin), None]
-    return [_guide(f"{sweep.confidence:.0%} interval", across, ends, GREY)] if ends else []
+    return [_guide(f"{sweep.confidence:.0%} interval", across, ends, GREY, "solid")] if ends else []
 
 
 def _along_the_axis(plotted: Plotted, metric: Metric, target: Target | None = None) -> Chart:
@@ -161,7 +161,8 @@ def _along_the_axis(plotted: Plotted, metric: Metric, target: Target | None = No
         traces.append(_guide("predicted", [plotted.predicted] * 2, [0, highest], COLOURS[5]))
     along = curves.along or ""
     title = "offered rate, req/s" if OFFERED_RATE.fullmatch(along) else along
-    return _chart(traces, title, _axis_title(metric), showlegend=len(traces) > 1, xaxis=_ticks(curves))
+    has_names = any(trace["name"] for trace in traces)
+    return chart_of(traces, title, _axis_title(metric), showlegend=has_names, xaxis=_ticks(curves))
 
 
 def _judged(target: Target) -> Reading:
@@ -181,8 +182,8 @@ def _trade_off(plotted: Plotted, speed: Metric, throughput: Metric) -> Chart:
     by_label = {point.label: point for point in plotted.sweep.points}
     if front := [by_label[label] for label in plotted.sweep.pareto_front if label in by_label]:
         line = {"color": f"{GOOD}55", "width": 12}
-        traces.insert(0, _trace("Pareto front", [*map(x, front)], [*map(y, front)], 2, line=line))
-    return _chart(traces, _axis_title(speed), _axis_title(throughput), showlegend=True)
+        traces.insert(0, trace_of("Pareto front", [*map(x, front)], [*map(y, front)], 2, line=line))
+    return chart_of(traces, _axis_title(speed), _axis_title(throughput), showlegend=True)
 
 
 def sweep_marks(sweep: Sweep) -> dict[str, str]:
@@ -260,7 +261,7 @@ def tuning_charts(tuning: Tuning) -> list[Chart]:
             traces.append(_capacity_trace(result, spans, [*map(capacity_words, own.values())]))
     load = ("req/s" if tuning.over == "rate" else "concurrency") + (" per GPU" if is_per_gpu else "")
     height = max(170, 100 + 26 * len(shown))
-    axes = {"xaxis": {"rangemode": "tozero"}, "yaxis": _categories(list(shown))}
-    chart = _chart(traces, load, "", height, showlegend=True, **axes)
+    axes = {"xaxis": {"rangemode": "tozero"}, "yaxis": category_axis(list(shown))}
+    chart = chart_of(traces, load, "", height, showlegend=True, **axes)
     cut = f": the highest {len(shown)} of the {len(known):,} in the table" if len(known) > len(shown) else ""
     return [_titled(chart, f"Capacity{cut}")]

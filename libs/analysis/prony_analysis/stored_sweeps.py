@@ -1,16 +1,18 @@
-"""A stored sweep or search. What it did not store, because it is older or was cut off, is worked out from its runs."""
+"""Reads a sweep or a search from its folder."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from prony_analysis import point_parameters, series_charts, sweeps
+from prony_analysis import inferred_sweeps, series_charts, sweeps
 from prony_analysis.charts import Chart
-from prony_analysis.outcomes import failed_share, outcome_of, point_outcome, sweep_outcome, unjudged
-from prony_analysis.point_parameters import ByLabel
+from prony_analysis.inferred_sweeps import UNFINISHED, Aggregate, AiperfSearch, Points, point_from
+from prony_analysis.outcomes import failed_share, outcome_of
 from prony_analysis.runs import Run, in_natural_order, newer_prony, point_label, read_json
 from prony_analysis.search import (
     HISTORY_FILE,
@@ -21,42 +23,18 @@ from prony_analysis.search import (
     match_token_rates,
     so_far,
 )
-from prony_analysis.series_tables import SeriesTable, search_table, sweep_table
-from prony_analysis.settings import LOADS
 from prony_analysis.sweeps import SWEEP_FORMAT, Point, SeriesState, Sweep
-from prony_analysis.targets import Target, counted, parse_targets
+from prony_analysis.targets import Target, parse_targets
+from prony_analysis.words.series import SeriesTable, search_table, sweep_table
 from prony_common.checks import pass_or_fail
 from prony_common.errors import PronyError
 from prony_common.files import SERIES_FILE, SWEEP_FILE
 from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 
 T = TypeVar("T")
-Points = dict[str, list[Run]]
-"""The repeats of each point, by its label."""
 
 MAX_BYTES = 1 << 28
 AGGREGATE = "sweep_aggregate/profile_export_aiperf_sweep.json"
-UNFINISHED = outcome_of_exit(EXIT_CODES["interrupted"], "It did not finish.")
-
-
-class _Aggregate(Struct):
-    """AIPerf's file. Prony adds its answer."""
-
-    metadata: dict[str, Any] = {}
-    knees: list[str] = []
-    pareto_front: list[str] = []
-    answer: str = ""
-
-
-class _Iteration(Struct):
-    iteration_idx: int
-    feasible: bool = True
-
-
-class _AiperfSearch(Struct):
-    """AIPerf's search has a file of the same name as Prony's, with other content."""
-
-    iterations: list[_Iteration]
 
 
 class _WithOutcome(Struct):
@@ -84,11 +62,10 @@ class StoredSeries(NamedTuple):
 
     def while_running(self) -> str:
         """In place of the answer."""
+        if self.search and self.search.limit != "stopped":
+            return self.search.sentence
         if self.search:
-            is_over = self.search.limit != "stopped"
-            return (
-                self.search.sentence if is_over else f"The search is running. {so_far(self.search.trials, self.search)}"
-            )
+            return f"The search is running. {so_far(self.search.trials, self.search)}"
         if not self.sweep.points:
             return "The sweep is running. No point has ended yet."
         return f"The sweep is running. So far: {self.sweep.answer}"
@@ -136,19 +113,9 @@ def _sweep_if_ours(path: Path) -> Sweep | None:
     return None
 
 
-def _point(label: str, parameters: dict[str, Any], runs: list[Run], state: SeriesState) -> Point:
-    """As the sweep itself works it out."""
-    whole = [run for run in runs if outcome_of(run.summary).is_whole]
-    summaries = {str(run.folder): run.summary for run in whole or runs}
-    targets = parse_targets(state.targets or [], SERIES_FILE)
-    point = sweeps.point_of(label, parameters, summaries, targets, state.confidence)
-    point.outcome = point_outcome(point, [run.summary for run in runs], state.max_error_rate)
-    return point
-
-
 def _trial_point(trial: Trial, run: Run, over: str) -> Point:
     """With the trial's own rates, which for an overloaded server are not those of the whole run."""
-    point = _point(trial.id, {over: trial.load}, [run], SeriesState())
+    point = point_from(trial.id, {over: trial.load}, [run], SeriesState())
     point.checks = trial.targets
     rates = {"request_throughput": trial.requests_per_second, "output_token_throughput": trial.output_tokens_per_second}
     for tag in rates.keys() & point.metrics.keys():
@@ -173,26 +140,6 @@ def _search(path: Path, found: Points, search: Search) -> StoredSeries:
     return StoredSeries(sweep, search, outcome_of(search))
 
 
-def _without_verdict(sweep: Sweep, found: Points, outcome: Outcome) -> Outcome:
-    """A series that has an imported run is not judged, and nor are those runs."""
-    tools: dict[str, None] = {}
-    for point in sweep.points:
-        own = dict.fromkeys(run.source.title for run in found[point.label] if run.source)
-        if own and point.outcome:
-            point.outcome = unjudged(point.outcome, " and ".join(own))
-        tools |= own
-    if not tools:
-        return outcome
-    outcome = unjudged(outcome, " and ".join(tools))
-    if any(point.outcome and point.outcome.failed_share is None for point in sweep.points):
-        outcome.failed_share = None
-    return outcome
-
-
-def _aggregate_in(path: Path) -> _Aggregate | None:
-    return _read_if_ours(path / AGGREGATE, _Aggregate) or _read_if_ours(path / "aggregate" / AGGREGATE, _Aggregate)
-
-
 def is_series_folder(path: Path) -> bool:
     """Whether a sweep, a search or repeats made it, and not a person who put runs side by side."""
     return any((path / name).exists() for name in (SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"))
@@ -209,105 +156,16 @@ def unwrapped(path: Path) -> Path:
     return folder
 
 
-def _swept(aggregate: _Aggregate | None) -> list[str]:
-    swept = aggregate.metadata.get("sweep_parameters") if aggregate else None
-    return [str(each.get("name")) for each in swept if isinstance(each, dict)] if isinstance(swept, list) else []
-
-
-def _named_load(parameters: ByLabel) -> str | None:
-    names = [name for name in next(iter(parameters.values()), {}) if name in LOADS]
-    numeric = (name for name in names if all(isinstance(own.get(name), int | float) for own in parameters.values()))
-    return next(numeric, None)
-
-
-def _concluded(path: Path, found: Points, parameters: ByLabel, load: str | None, state: SeriesState) -> Sweep:
-    points = [_point(label, own, found[label], state) for label, own in parameters.items() if label in found]
-    not_run = [own for label, own in parameters.items() if label not in found]
-    sweep = sweeps.conclude(str(path), points, load, not_run)
-    sweep.confidence = state.confidence
-    return sweep
-
-
-def _with_outcome(sweep: Sweep, found: Points, load: str | None, state: SeriesState | None) -> StoredSeries:
-    outcome = _without_verdict(sweep, found, sweep_outcome(sweep, load))
-    outcome.targets_unknown = not state or state.targets is None
-    sweep.outcome = ended_as(outcome, UNFINISHED) if state and not state.finished else outcome
-    return StoredSeries(sweep, None, sweep.outcome)
-
-
-def _firsts(found: Points) -> dict[str, Run]:
-    return {label: runs[0] for label, runs in found.items()}
-
-
-def _from_state(path: Path, found: Points, state: SeriesState) -> StoredSeries:
-    """A run that was interrupted does not count, since the sweep will run it again."""
-    if list(found) == [""] and "" not in state.points:  # a lone point goes by no label
-        found = by_point(path, found[""])
-    ended = {label: [run for run in runs if not run.summary.get("was_cancelled")] for label, runs in found.items()}
-    ended = {label: runs for label, runs in ended.items() if runs}
-    unplanned = point_parameters.by_label(
-        {label: run for label, run in _firsts(ended).items() if label not in state.points}
-    )
-    sweep = _concluded(path, ended, state.points | unplanned, state.load, state)
-    return _with_outcome(sweep, ended, state.load, state)
-
-
-def _from_names(path: Path, found: Points, state: SeriesState | None, aggregate: _Aggregate | None) -> StoredSeries:
-    parameters = point_parameters.from_names(_firsts(found), _swept(aggregate))
-    load = _named_load(parameters)
-    sweep = _concluded(path, found, parameters, load, SeriesState())
-    if aggregate and aggregate.answer:
-        sweep.knees = aggregate.knees
-        sweep.pareto_front = aggregate.pareto_front
-        sweep.answer = aggregate.answer
-    return _with_outcome(sweep, found, load, state)
-
-
-def _from_settings(path: Path, found: Points) -> StoredSeries:
-    runs = _firsts(found)
-    load = point_parameters.varied_load(runs)
-    sweep = _concluded(path, found, point_parameters.from_settings(runs, load), load, SeriesState())
-    if runs and not point_parameters.are_comparable(runs):
-        sweep.pareto_front = []
-    return _with_outcome(sweep, found, load, None)
-
-
-def _unjudged_trials(path: Path, found: Points, state: SeriesState | None) -> StoredSeries:
-    """AIPerf's search, or one of an older Prony that wrote nothing because it did not end."""
-    runs = _firsts(found)
-    load = point_parameters.varied_load(runs)
-    sweep = _concluded(path, found, point_parameters.from_settings(runs, load, may_repeat=True), load, SeriesState())
-    sweep.knees = []
-    sweep.pareto_front = []
-    sweep.answer = "The search did not finish, and did not store which trials passed."
-    theirs = _read_if_ours(path / HISTORY_FILE, _AiperfSearch)
-    if theirs:
-        sweep.answer = f"AIPerf's search made {counted(len(found), 'trial')}. Its answer is in {HISTORY_FILE}."
-    stored = _with_outcome(sweep, found, load, state)
-    missed = (
-        {f"{TRIAL_FOLDER}{each.iteration_idx:04d}" for each in theirs.iterations if not each.feasible}
-        if theirs
-        else set()
-    )
-    for point in sweep.points:
-        if point.label in missed:
-            point.outcome = ended_as(
-                point.outcome, outcome_of_exit(EXIT_CODES["missed"], "It missed the search's limits.")
-            )
-    return stored
-
-
-def _from_runs(path: Path, found: Points) -> StoredSeries:
-    state = _read_if_ours(path / SERIES_FILE, SeriesState)
-    if state and state.search:
-        state.search.outcome = ended_as(outcome_of(state.search), UNFINISHED)
-        return _search(path, found, state.search)
+def _inferred(path: Path, found: Points, state: SeriesState | None) -> Sweep:
     if state and state.points:
-        return _from_state(path, found, state)
+        runs = found.get("")  # a sweep's only point has no label there
+        return inferred_sweeps.from_state(path, by_point(path, runs) if runs and len(found) == 1 else found, state)
     if found and all(label.startswith(TRIAL_FOLDER) for label in found):
-        return _unjudged_trials(path, found, state)
-    aggregate = _aggregate_in(path)
-    return _from_names(path, found, state, aggregate) if state or aggregate else _from_settings(path, found)
+        return inferred_sweeps.from_trials(path, found, state, _read_if_ours(path / HISTORY_FILE, AiperfSearch))
+    aggregate = _read_if_ours(path / AGGREGATE, Aggregate) or _read_if_ours(path / "aggregate" / AGGREGATE, Aggregate)
+    if state or aggregate:
+        return inferred_sweeps.from_names(path, found, state, aggregate)
+    return inferred_sweeps.from_settings(path, found)
 
 
 def by_point(path: Path, runs: list[Run]) -> Points:
@@ -332,10 +190,42 @@ def concluded_sweep(path: Path) -> StoredSeries | None:
     return StoredSeries(sweep, None, outcome_of(sweep))
 
 
-def read_series(path: Path, found: Points) -> StoredSeries:
-    is_aiperfs = _read_if_ours(path / HISTORY_FILE, _AiperfSearch)
-    if not is_aiperfs and (search := _read(path / HISTORY_FILE, Search)):
+def _read_search(path: Path) -> Search | None:
+    """One that is running, or was killed, has its trials in its state."""
+    if _read_if_ours(path / HISTORY_FILE, AiperfSearch):
+        return None
+    if search := _read(path / HISTORY_FILE, Search):
         if search.format_version > SEARCH_FORMAT:
             raise newer_prony(path / HISTORY_FILE)
+        return search
+    state = _read_if_ours(path / SERIES_FILE, SeriesState)
+    if not state or not state.search:
+        return None
+    return replace(state.search, outcome=ended_as(outcome_of(state.search), UNFINISHED))
+
+
+def read_series(path: Path, found: Points) -> StoredSeries:
+    if search := _read_search(path):
         return _search(path, found, search)
-    return concluded_sweep(path) or _from_runs(path, found)
+    if stored := concluded_sweep(path):
+        return stored
+    sweep = _inferred(path, found, _read_if_ours(path / SERIES_FILE, SeriesState))
+    return StoredSeries(sweep, None, outcome_of(sweep))
+
+
+def judge_as_trials(runs: Iterable[Run]) -> None:
+    """A run can pass by itself and fail as a search's trial, as when its queue grows. It then gets that outcome."""
+    trials = {run.folder: run for run in runs if run.folder.name.startswith(TRIAL_FOLDER)}
+    for path in {folder.parent for folder in trials}:
+        with suppress(PronyError):  # whoever reads the search itself says that it is damaged
+            search = _read_search(path)
+            for trial in search.trials if search else []:
+                if trial.outcome == "failed" and (run := trials.get(path / trial.id)):
+                    _fail(run, trial)
+
+
+def _fail(run: Run, trial: Trial) -> None:
+    outcome = outcome_of(run.summary)
+    if outcome.status == "passed":
+        missed = outcome_of_exit(EXIT_CODES["missed"], f"It failed as a trial of its search: {trial.reason}.")
+        run.summary["outcome"] = msgspec.to_builtins(ended_as(outcome, missed))

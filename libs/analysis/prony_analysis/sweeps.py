@@ -22,6 +22,7 @@ SWEEP_FORMAT = 1
 STATE_FORMAT = 1
 VERDICTS = ("valid", "client-limited", "incomplete")
 SPEED = Metric("output_token_throughput_per_user")
+TRY_HIGHER = ": try a higher load"
 SAME_SHARE = 0.02  # a point leaves the front if another beats it without being more than this behind
 # The parameters that set the measured phase's request rate, in any spelling.
 OFFERED_RATE = re.compile(r"(--|(phases\.)?profiling\.)?(request.|user.(centric.)?)?rate")
@@ -237,7 +238,7 @@ def _knee(curve: list[Point], throughput: Metric, highest_load: bool) -> tuple[P
             f"The knee may lie between {describe(curve[-2])} and {describe(knee)}. The second gives {measured}.",
         )
     if knee is curve[-1]:
-        advice = ": try a higher load" if highest_load else ""
+        advice = TRY_HIGHER if highest_load else ""
         return None, f"No knee up to {describe(knee)}, which gives {measured}{advice}."
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1

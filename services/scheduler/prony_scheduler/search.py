@@ -50,10 +50,6 @@ ONE_AT_A_TIME: dict[str, Any] = {
 }
 
 
-def _folder_of(trial_number: int) -> str:
-    return f"{search.TRIAL_FOLDER}{trial_number:04d}"
-
-
 def _replicas_seen(summary: Summary, plan: Plan) -> int | None:
     """None if nothing says how many there are."""
     workers = [int(each["workers"]) for each in described_servers(summary) if "workers" in each]
@@ -98,7 +94,7 @@ class Searcher:
 
             self._model = model_of(checked)
         most_runs = self.range._replace(predicted=1 if checked.search.like else None).most_trials + 2
-        state = SeriesState(entries=[HISTORY_FILE, *map(_folder_of, range(most_runs))])
+        state = SeriesState(entries=[HISTORY_FILE, *map(search.trial_folder, range(most_runs))])
         self._series = SeriesFolder(runner, checked.first, ["search", self._over], state, resume=False)
 
     def length(self, load: float) -> dict[str, float]:
@@ -183,7 +179,7 @@ class Searcher:
         run.draft = replace(run.draft, seed=self._typical_seed(run, planned) % 2**63)
         planned = self._runner.plan(run)
         planned = planned._replace(plan=self._stopping_early(planned.plan, run.targets))
-        result = self._series.run(run, planned, _folder_of(self._run_count))
+        result = self._series.run(run, planned, search.trial_folder(self._run_count))
         summary = result.summary
         self._run_count += 1
         if self._runner.interrupted or result.outcome.status == "interrupted":
@@ -254,7 +250,7 @@ class Searcher:
 
     def _save_progress(self) -> None:
         """For the dashboard, and for a search that is killed."""
-        self._series.state.search = self.conclude(stopped=True)
+        self._series.state.search = replace(self.conclude(stopped=True), outcome=None)
         self._series.save()
 
     def explore(self, is_warm: bool = False) -> None:

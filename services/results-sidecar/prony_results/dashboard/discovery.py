@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prony_analysis.inferred_sweeps import UNFINISHED
 from prony_analysis.runs import Run, read_json
-from prony_analysis.stored_sweeps import UNFINISHED
 from prony_analysis.times import started_at
 from prony_analysis.tuning import TUNING_FILE, read_tuning
 from prony_common.errors import PronyError, printable

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from prony_analysis.runs import Run, load_run
-from prony_analysis.search import HISTORY_FILE
-from prony_analysis.stored_sweeps import by_point, read_series, stored_outcome
+from prony_analysis.search import HISTORY_FILE, trial_folder
+from prony_analysis.stored_sweeps import by_point, judge_as_trials, read_series, stored_outcome, unwrapped
 from prony_common.errors import PronyError, printable
 from prony_common.files import READY_MARKER, kernel_profile_name
 from prony_common.outcomes import Outcome
@@ -117,14 +117,16 @@ def series_jobs(
 ) -> Iterator[Found]:
     """The sweep or the search first. For one that has `ended`, that function has the last word on its outcome."""
     path = Path(top.path)
+    judge_as_trials(runs)
     children = _children(job, path, runs)
     parts = [each.job for each in children]
     job = like_its_parts(job, parts)
     if parts and all(each.repeats_of == job.id for each in parts):
         job = _as_set_of_repeats(job, parts)
+    own = path if top.is_series else unwrapped(path)
     if ended:
-        job = with_outcome(job, ended(stored_outcome(path) or read_series(path, by_point(path, runs)).outcome))
-    kind: Kind = "search" if HISTORY_FILE in top.files or "search_iter_0000" in top.folders else "sweep"
+        job = with_outcome(job, ended(stored_outcome(own) or read_series(own, by_point(own, runs)).outcome))
+    kind: Kind = "search" if (own / HISTORY_FILE).exists() or (own / trial_folder(0)).exists() else "sweep"
     yield Entry(replace(job, kind=kind, runs=len(children), has_model=MODEL_FILE in top.files), path, live=live)
     yield from children
     for run in runs:

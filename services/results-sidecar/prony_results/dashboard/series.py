@@ -8,10 +8,10 @@ from prony_analysis.charts import Chart
 from prony_analysis.runs import point_label
 from prony_analysis.search import Search
 from prony_analysis.series_charts import tuning_charts
-from prony_analysis.series_tables import SeriesTable, tuning_table
 from prony_analysis.stored_sweeps import by_point, concluded_sweep, read_series, unwrapped
 from prony_analysis.tuning import Tuning, read_tuning
 from prony_analysis.tuning_outcome import while_running
+from prony_analysis.words.series import SeriesTable, tuning_table
 from prony_common.live import ACTIVE
 from prony_common.outcomes import Outcome, ended_as
 from prony_results.dashboard.details import open_run

@@ -4,7 +4,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prony_analysis.cancelled import WAITED_IN_VAIN, waited_in_vain
 from prony_analysis.costs import price
 from prony_analysis.outcomes import outcome_of_point
 from prony_analysis.search import Expected, Search, Trial
@@ -12,9 +11,9 @@ from prony_analysis.sweeps import KEY_METRICS, OFFERED_RATE, Point, Sweep, descr
 from prony_analysis.targets import Metric, counted, number
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import capacity_words, ranks_per_gpu, result_of
+from prony_analysis.words import Facts, Rows
+from prony_analysis.words.cancelled import WAITED_IN_VAIN, waited_in_vain
 from prony_common.escapes import REDACTED
-
-Facts = list[tuple[str, str]]
 
 
 class Column(Struct):
@@ -40,7 +39,7 @@ class SeriesTable(Struct):
     rows: list[Row]
     facts: Facts
 
-    def lines(self) -> list[list[str]]:
+    def lines(self) -> Rows:
         """The header, and then the rows."""
         return [[column.title for column in self.columns], *(row.cells for row in self.rows)]
 
