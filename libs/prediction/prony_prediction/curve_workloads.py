@@ -1,6 +1,6 @@
 """Sorts measured runs into the curves that they belong on, and finds the flags that predict each curve."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from math import sqrt
 from statistics import fmean
@@ -10,6 +10,7 @@ from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run
 from prony_analysis.settings import flat_settings, load_of
 from prony_analysis.targets import Metric, number
+from prony_analysis.timeline import Floats
 from prony_analysis.workloads import workload_of
 from prony_common.errors import PronyError, printable
 from prony_plan.flags import flag_name, flags_of
@@ -17,7 +18,7 @@ from prony_plan.host import Host
 from prony_plan.loader import benchmark_from_flags
 from prony_prediction.curve_types import CurveWorkload, MeasuredRun, Over, UndrawnRun
 from prony_prediction.fitting import MANY_FAILED
-from prony_prediction.measurements import failed_share, replicas_of, server_limits
+from prony_prediction.measurements import CACHED, failed_share, replicas_of, server_limits
 from prony_prediction.question import Question, questions_of
 from prony_prediction.rebuilt_loads import INPUT, OUTPUT, cached_share
 from prony_prediction.server_model import LIMIT_TITLES, ServerModel
@@ -98,8 +99,9 @@ def _own_limits(run: Run, model: ServerModel) -> dict[str, int]:
 
 
 def _identity(run: Run, model: ServerModel) -> Hashable:
+    """An imported file that names no model is a workload of its own elsewhere. Here its measured lengths decide."""
     workload = workload_of(run)
-    settings = {name: value for name, value in workload.settings.items() if name != _over(run)}
+    settings = {name: value for name, value in workload.settings.items() if name not in (_over(run), "file")}
     return _over(run), workload._replace(settings=settings).id, *_own_limits(run, model).items()
 
 
@@ -132,9 +134,9 @@ def _pooled(runs: list[Run], tag: str, statistic: str = "avg") -> float:
     return fmean([run.figure(tag, statistic) for run in runs], [run.figure("request_count") for run in runs])
 
 
-def _is_near(mean: float, spread: float, runs: list[Run], tag: str) -> bool:
-    chance = 3 * spread / sqrt(sum(run.figure("request_count") for run in runs))
-    return abs(_pooled(runs, tag) - mean) <= SAME_LENGTH * mean + chance + 1
+def _is_near(mean: float, spread: float, run: Run, tag: str) -> bool:
+    chance = 3 * spread / sqrt(run.figure("request_count"))
+    return abs(run.figure(tag) - mean) <= SAME_LENGTH * mean + chance + 1
 
 
 def _gives_their_lengths(flags: dict[str, str], runs: list[Run], model: ServerModel) -> bool:
@@ -143,8 +145,16 @@ def _gives_their_lengths(flags: dict[str, str], runs: list[Run], model: ServerMo
         drawn = question_for(model, flags).traffic.sample(Deployment(model))
     except PronyError:
         return False
-    lengths = {INPUT: drawn.input_tokens, OUTPUT: drawn.output_tokens}
-    return all(_is_near(float(each.mean()), float(each.std()), runs, tag) for tag, each in lengths.items())
+
+    def are_like(lengths: Floats, run: Run, tag: str) -> bool:
+        return _is_near(float(lengths.mean()), float(lengths.std()), run, tag)
+
+    def gives(run: Run) -> bool:
+        # The model leaves out the part of a chat template that is always cached.
+        prompts = (drawn.input_tokens, drawn.input_tokens + run.figure(CACHED, "p5"))
+        return any(are_like(each, run, INPUT) for each in prompts) and are_like(drawn.output_tokens, run, OUTPUT)
+
+    return all(map(gives, runs))
 
 
 def _measured_flags(runs: list[Run], model: ServerModel) -> dict[str, str]:
@@ -160,7 +170,7 @@ def _measured_flags(runs: list[Run], model: ServerModel) -> dict[str, str]:
 
 def _by_measured_lengths(members: list[Named]) -> list[list[Named]]:
     def belongs(run: Run, first: Run) -> bool:
-        return all(_is_near(first.figure(tag), first.figure(tag, "std"), [run], tag) for tag in (INPUT, OUTPUT))
+        return all(_is_near(first.figure(tag), first.figure(tag, "std"), run, tag) for tag in (INPUT, OUTPUT))
 
     groups: list[list[Named]] = []
     for member in sorted(members, key=lambda each: -each.run.figure("request_count")):
@@ -230,7 +240,7 @@ def curve_workloads(
     found = []
     for members in alike.values():
         flags = _asked_flags(members[0].run)
-        if flags and all(_gives_their_lengths(flags, [each.run], model) for each in members):
+        if flags and _gives_their_lengths(flags, [each.run for each in members], model):
             found.append(_workload(members, flags, model, replicas))
         elif any(each.run.summary.get("by_turn") for each in members):
             why = "Its conversations cannot be made again from its settings."
@@ -240,4 +250,8 @@ def curve_workloads(
                 flags = _measured_flags([each.run for each in group], model)
                 found.append(_workload(group, flags, model, replicas, LIKE_THE_MEASURED))
     found.sort(key=lambda each: (-len({run.load for run in each.runs}), -sum(run.requests for run in each.runs)))
+    labels = Counter(each.label for each in found)
+    for each in found:
+        if labels[each.label] > 1:
+            each.label += f", as in {each.runs[0].name}"
     return found or [_without_runs(model)], undrawn

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from prony._output.notes import note
 from prony._output.report.given import Given
 from prony._output.report.templates import Section, fill
 from prony_analysis.targets import counted
@@ -44,6 +45,7 @@ def _section(name: str, model: ServerModel, given: Given) -> Section:
     runs = [Named(title, printable(title), run) for title, run in given.runs.items() if not own or id(run) in own]
     workloads, undrawn = curve_workloads(model, runs, were_fitted=bool(own))
     chosen = _chosen(workloads)
+    note(f"Predicting the curves of {printable(name)}. That takes up to half a minute.")
     grid = {
         "commands": [f"prony predict {printable(shlex.quote(name))}"],
         "workloads": chosen,
@@ -51,8 +53,8 @@ def _section(name: str, model: ServerModel, given: Given) -> Section:
         "undrawn": undrawn,
     }
     others = len(workloads) - len(chosen)
-    note = f"The runs have {counted(others, 'more workload')}. {BY_DASHBOARD}" if others else ""
-    return {"name": name, "grid": msgspec.to_builtins(grid), "note": note}
+    more = f"The runs have {counted(others, 'more workload')}. {BY_DASHBOARD}" if others else ""
+    return {"name": name, "grid": msgspec.to_builtins(grid), "note": more}
 
 
 def html(given: Given) -> str:

@@ -1,7 +1,7 @@
 // A predicted curve beside its measured runs, with its controls. The dashboard and `prony report` both show it.
 
 import { chart } from "./chart.js";
-import { h } from "./dom.js";
+import { h, table } from "./dom.js";
 import { capital, number } from "./format.js";
 
 const LOAD_TITLES = { rate: "Rate, req/s", concurrency: "Concurrency" };
@@ -37,11 +37,9 @@ export function loadSlider({ over }, curve, load, choose) {
   return h("label.slider", LOAD_TITLES[over], h("input", attributes));
 }
 
-function rowsTable([titles, ...rows], firstCell = (words) => words) {
-  const head = titles.map((title) => h("th", { scope: "col" }, title));
-  const row = ([first, ...cells], place) => [h("td", [firstCell(first, place)]), cells.map((cell) => h("td", cell))];
-  const body = rows.map((cells, place) => h("tr", row(cells, place)));
-  return h(".scroll", { tabindex: 0 }, h("table", h("thead", h("tr", head)), h("tbody", body)));
+function rowsTable([[first, ...titles], ...rows], named = (words) => words) {
+  const figures = titles.map((title, place) => [title, (row) => row[place + 1], "number"]);
+  return table([[first, ([words], place) => named(words, place)], ...figures], rows);
 }
 
 function fact([label, text]) {
@@ -82,7 +80,7 @@ export function curveCharts(curve, load, openRun) {
 export function measuredRuns({ measured, measured_rows: rows }, undrawn, hrefOf) {
   const named = (name, id) => (hrefOf(id) ? h("a", { href: hrefOf(id) }, name) : name);
   const none = h("p.label", "No run of this workload was measured on this number of replicas.");
-  const table = measured.length > 0 ? rowsTable(rows, (name, place) => named(name, measured[place].id)) : none;
+  const runs = measured.length > 0 ? rowsTable(rows, (name, place) => named(name, measured[place].id)) : none;
   const reasons = undrawn.map(({ id, name, why }) => h("p", [named(name, id)], ` is on no curve. ${why}`));
-  return h(".figures", h("h3", "Measured runs"), table, reasons);
+  return h(".figures", h("h3", "Measured runs"), runs, reasons);
 }

@@ -23,10 +23,10 @@ function openRun(id) {
 function savedModels(view, job, ifNone) {
   const columns = [
     ["Saved model", (each) => link(modelHref(each.name, job ?? each.job), each.name), "name"],
-    ["Fitted to", (each) => (each.job ? link(hrefOf(each.job), each.job.name) : "Runs elsewhere"), "name"],
-    ["Serves", (each) => each.job?.model],
+    ["In the folder of", (each) => each.job && link(hrefOf(each.job), each.job.name), "name"],
   ];
-  const draw = ({ items, total }) => (total > 0 ? card("", table(columns, items), view.pager(total, PAGE)) : ifNone);
+  const title = job ? "Or draw its runs beside a saved model" : "";
+  const draw = ({ items, total }) => (total > 0 ? card(title, table(columns, items), view.pager(total, PAGE)) : ifNone);
   return view.part(() => ["models", { limit: PAGE, offset: view.query.offset }], draw);
 }
 
@@ -98,7 +98,8 @@ export function predictionsPage(view, id) {
   const draw = (answer) => {
     const { job, state } = answer;
     const title = `Predictions: ${job?.name ?? view.query.model}`;
-    const top = h(".row.apart", heading(title, ABOUT), job && link(hrefOf(job), "What was measured"));
+    const source = job && view.query.model ? ` The model is ${view.query.model}.` : "";
+    const top = h(".row.apart", heading(title, ABOUT + source), job && link(hrefOf(job), "What was measured"));
     return [top, state === "unfitted" ? offerToFit(view, job) : curves(view, question, answer)];
   };
   return view.part(() => ["predictions", question()], draw, whileWorking);
