@@ -1,69 +1,111 @@
 // One job: live while it runs, and from its files afterwards.
 
-import { address, follow, save, token } from "../api.js";
-import { badge, card, fill, h, heading, link, notice, table, tiles } from "../dom.js";
-import { bytes, capital, dateOf, number } from "../format.js";
+import { badge, card, h, heading, link, notice, table, tiles } from "../dom.js";
+import { capital, dateOf, number } from "../format.js";
+import { baselineCard } from "./baseline.js";
+import { downloads } from "./downloads.js";
 import { clusterFinding } from "./findings.js";
 import { liveCharts, pods, progress } from "./live.js";
 import { runParts } from "./run.js";
 import { FIGURES, isActive, statusBadge } from "./shared.js";
 import { sweepParts } from "./sweep.js";
 
-const failedTile = (outcome) => (outcome?.failed_share > 0 ? [["Failed", number(100 * outcome.failed_share), "%"]] : []);
-
+// An ended job may still be removed, damaged or recovered.
+const ENDED_MS = 4000;
+const SERIES_MS = 3000;
 const TARGET_WORDS = { pass: "met", fail: "missed", unknown: "not measured" };
-const targets = (outcome) => outcome?.targets.length > 0 && card("Targets", table([
-  ["Target", (each) => each.name, "mono"], ["Result", (each) => badge(TARGET_WORDS[each.status])], ["Measured", (each) => capital(each.detail)],
-], outcome.targets));
 
-function top(job, live, outcome = job.outcome) {
+function targets(outcome) {
+  const columns = [
+    ["Target", (each) => each.name, "mono"],
+    ["Result", (each) => badge(TARGET_WORDS[each.status])],
+    ["Measured", (each) => capital(each.detail)],
+  ];
+  return outcome?.targets.length > 0 && card("Targets", table(columns, outcome.targets));
+}
+
+function links(job) {
+  const hasCurves = ["sweep", "search"].includes(job.kind) && !isActive(job);
+  const history = new URLSearchParams({ workload: job.workload_id, children: true });
+  return h(
+    ".row",
+    job.parent && link(`#/sweeps/${job.parent}`, job.kind === "run" ? "Its sweep or search" : "Its tuning"),
+    hasCurves && link(`#/predictions/${job.id}`, "Predictions"),
+    job.workload && [link(`#/compare?jobs=${job.id}`, "Compare"), link(`#/history?${history}`, "History")],
+  );
+}
+
+function reason(job, live) {
+  const isInFinding = live?.findings.some(({ evidence }) => job.error.includes(evidence));
+  const tone = ["Failed", "Missed"].includes(job.state) ? "bad" : "warn";
+  return job.error && !isInFinding && notice(tone, job.error);
+}
+
+function keyFigures(job, summary) {
+  const phases = summary?.by_phase?.length;
+  const note = phases > 1 && `${phases} phases together`;
+  const measured = Object.entries(FIGURES).filter(([key]) => key in job.figures);
+  const valid = summary?.valid_reply_rate?.avg;
+  if (measured.length === 0) return false;
+  return tiles(
+    ...measured.map(([key, [, title, unit]]) => [title, number(job.figures[key]), unit, note]),
+    ["Succeeded", number(job.figures.requests)],
+    job.failed_share > 0 && ["Failed", number(100 * job.failed_share), "%"],
+    // Rounded down, so that only a run with no invalid reply has 100%.
+    typeof valid === "number" && ["Valid replies", number(Math.floor(10 * valid + 1e-9) / 10), "%"],
+  );
+}
+
+function top({ job, live, summary }) {
   document.title = `${job.name} · Prony`;
-  const about = [job.namespace, job.model, job.load, job.endpoint, dateOf(job.started), job.tool].filter(Boolean).join(" · ");
-  const figures = Object.entries(FIGURES).filter(([key]) => key in job.figures).map(([key, [, title, unit]]) => [title, number(job.figures[key]), unit]);
-  const links = [
-    job.parent && link(`#/sweeps/${job.parent}`, "Its sweep"),
-    job.workload && [link(`#/compare?jobs=${job.id}`, "Compare"), link(`#/history?${new URLSearchParams({ workload: job.workload_id, children: true })}`, "History")],
-  ];
+  const about = [job.namespace, job.model, job.load, job.endpoint, dateOf(job.started), job.tool].filter(Boolean);
+  // A green "valid" beside a run that did not pass would read as praise.
+  const doubt = job.verdict !== "valid" && badge(job.verdict);
   return [
-    h(".row.apart", heading(job.name, about, statusBadge(job), badge(job.verdict)), h(".row", links)),
-    job.error && !live?.findings.some(({ evidence }) => job.error.includes(evidence)) && notice(job.phase === "Failed" || job.outcome?.status === "missed" ? "bad" : "warn", job.error),
+    h(".row.apart", heading(job.name, about.join(" · "), statusBadge(job), doubt), links(job)),
+    reason(job, live),
+    job.moved_aside && notice("plain", "A later job took its folder, so its files are now in earlier/."),
     live?.findings.map(clusterFinding),
-    figures.length > 0 && tiles(...figures, ["Succeeded", number(job.figures.requests)], ...failedTile(outcome)),
+    keyFigures(job, summary),
     targets(job.outcome),
-    job.outcome?.targets_unknown && notice("plain", "This result did not store its targets, so its status does not count them."),
+    job.outcome?.targets_unknown &&
+      notice("plain", "This result did not store its targets, so its status does not count them."),
   ];
 }
 
-function downloads(job, files) {
-  const fetching = ({ path }) => {
-    const route = `jobs/${job.id}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
-    const onclick = (event) => token() && (event.preventDefault(), save(route, path.split("/").pop()).catch((error) => event.target.after(h("small", error.message))));
-    return h("a.mono", { href: address(route), download: path.split("/").pop(), onclick }, path);
-  };
-  return files.length > 0 && card("Downloads", table([["File", fetching], ["Size", ({ size }) => bytes(size), "number"]], files));
-}
-
-function ended(view, { job, live, summary, settings, files }) {
+function settingsCard(view, { settings, notes }) {
   const named = Object.entries(settings);
+  const columns = [
+    ["Setting", ([name]) => name, "mono"],
+    ["Value", ([, value]) => value, "mono"],
+  ];
+  const pages = view.paged("settings", named, (some) => table(columns, some));
+  const cuts = notes.map((each) => h("small", each));
+  return named.length > 0 && card("Settings", pages, cuts);
+}
+
+function ended(view, found) {
+  const { job, live, words } = found;
   return [
-    top(job, live, job.outcome ?? summary.outcome),
-    job.kind === "run" ? named.length > 0 && runParts(view, job, summary) : sweepParts(view, job),
-    pods(live),
-    h(".columns", downloads(job, files), named.length > 0 && card("Settings", table([["Setting", ([name]) => name, "mono"], ["Value", ([, value]) => value, "mono"]], named))),
+    top(found),
+    baselineCard(view, job),
+    job.kind === "run" ? words && runParts(view, found) : sweepParts(view, job),
+    pods(view, job, live),
+    h(".columns", downloads(view, job), settingsCard(view, found)),
   ];
 }
 
-function running(view, first) {
-  const [head, foot, charts] = [h(".stack"), h(".stack"), liveCharts()];
-  const take = ({ job, live }) => {
-    if (!isActive(job)) return dispatchEvent(new HashChangeEvent("hashchange"));
-    fill(head, top(job, live), progress(job, live));
-    fill(foot, pods(live));
-    charts.update(live?.history ?? []);
-  };
-  take(first);
-  follow(first.job.id, take, view.signal);
-  return [head, charts.element, foot, first.job.kind !== "run" && sweepParts(view, first.job, 3000)];
+function running(view, { job, live }) {
+  return [
+    top({ job, live }),
+    progress(job, live),
+    liveCharts(live?.history ?? []),
+    pods(view, job, live),
+    job.kind !== "run" && sweepParts(view, job, SERIES_MS),
+  ];
 }
 
-export const jobPage = (view, id) => view.part(() => `jobs/${encodeURIComponent(id)}`, (found) => (isActive(found.job) ? running : ended)(view, found));
+export function jobPage(view, id) {
+  const draw = (found) => (isActive(found.job) ? running(view, found) : ended(view, found));
+  return view.live(() => `jobs/${encodeURIComponent(id)}`, draw, ENDED_MS);
+}

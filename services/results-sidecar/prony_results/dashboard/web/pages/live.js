@@ -5,6 +5,13 @@ import { badge, bar, card, empty, h, table } from "../dom.js";
 import { number } from "../format.js";
 
 const WINDOW_S = 3;
+const PODS_ON_A_PAGE = 20;
+const LAYOUT = {
+  height: 230,
+  hovermode: "x",
+  xaxis: { type: "date", showgrid: false },
+  yaxis: { rangemode: "tozero" },
+};
 
 /** Over the last few seconds, so that a stall shows. A new phase counts from nothing again. */
 function rates(history, total) {
@@ -18,37 +25,77 @@ function rates(history, total) {
 
 const tokens = (now) => (now.succeeded * now.output_tokens_per_second) / (now.requests_per_second || 1);
 const column = (key) => (history) => history.map((now) => now[key]);
+const rateOf = (key) => (history) => rates(history, (now) => now[key]);
 const CHARTS = {
   "Tokens/s": { "tokens/s": (history) => rates(history, tokens) },
-  "Requests/s": { succeeded: (history) => rates(history, (now) => now.succeeded), failed: (history) => rates(history, (now) => now.failed) },
-  "Latency so far, ms": { "TTFT p50": column("time_to_first_token_p50_ms"), p50: column("request_latency_p50_ms"), p99: column("request_latency_p99_ms") },
+  "Requests/s": { succeeded: rateOf("succeeded"), failed: rateOf("failed") },
+  "Latency so far, ms": {
+    "TTFT p50": column("time_to_first_token_p50_ms"),
+    p50: column("request_latency_p50_ms"),
+    p99: column("request_latency_p99_ms"),
+  },
 };
 
-export function liveCharts() {
-  const traces = (lines, history) => Object.entries(lines).map(([name, values], place) => ({
-    name, x: history.map((now) => 1000 * now.time), y: values(history), mode: "lines", connectgaps: true,
-    line: { color: COLOURS[place], width: 2 }, fillcolor: Object.keys(lines).length < 3 && !place && `${COLOURS[0]}1c`,
+function tracesOf(lines, history) {
+  const named = Object.entries(lines);
+  return named.map(([name, values], place) => ({
+    name,
+    x: history.map((now) => 1000 * now.time),
+    y: values(history),
+    mode: "lines",
+    connectgaps: true,
+    line: { color: COLOURS[place], width: 2 },
+    fillcolor: named.length < 3 && place === 0 && `${COLOURS[0]}1c`,
   }));
-  const layout = { height: 230, hovermode: "x", xaxis: { type: "date", showgrid: false }, yaxis: { rangemode: "tozero" } };
-  const charts = Object.entries(CHARTS).map(([title, lines]) => ({ title, lines, element: chart({ data: traces(lines, []), layout }, title) }));
-  const element = h(".columns", { id: "live" }, charts.map((each) => card(each.title, each.element)));
-  const update = (history) => {
-    element.hidden = !history.length;
-    for (const each of charts) each.element.redraw(traces(each.lines, history));
-  };
-  return { element, update };
+}
+
+export function liveCharts(history) {
+  const one = ([title, lines]) => card(title, chart({ data: tracesOf(lines, history), layout: LAYOUT }, title));
+  return history.length > 0 && h(".columns", { id: "live" }, Object.entries(CHARTS).map(one));
+}
+
+function stageBar(name, share, words) {
+  const line = h(".row.apart", h("b", name), h("span.quiet", words, ` · ${Math.floor(100 * share)}%`));
+  return h("", line, bar([share, share < 1 ? "busy" : "good"]));
+}
+
+function countsOf({ succeeded, failed, planned_requests }) {
+  const planned = planned_requests ? ` of ${number(planned_requests)}` : "";
+  return `${number(succeeded)}${planned} succeeded, ${number(failed)} failed`;
 }
 
 export function progress(job, live) {
-  if (!live?.stages.length) return card("", empty(job.phase === "Pending" ? "Waiting for its pods" : "The load is about to begin"));
-  const stage = (name, share, words) => h("", h(".row.apart", h("b", name), h("span.quiet", words, ` · ${Math.floor(100 * share)}%`)), bar([share, share < 1 ? "busy" : "good"]));
-  return card(live.point ? `Progress: ${live.point}` : "Progress",
-    job.kind !== "run" && job.fraction_done != null && stage("The whole sweep", job.fraction_done, "of its runs"),
-    live.stages.map((each) => stage(each.name, each.fraction_done, each !== live.stages.at(-1) ? "done" :
-      `${number(each.succeeded)}${each.planned_requests ? ` of ${number(each.planned_requests)}` : ""} succeeded, ${number(each.failed)} failed`)));
+  if (!live?.stages.length) {
+    return card("", empty(job.phase === "Pending" ? "Waiting for its pods" : "The load is about to begin"));
+  }
+  const stage = (each) =>
+    stageBar(each.name, each.fraction_done, each === live.stages.at(-1) ? countsOf(each) : "done");
+  const hasWhole = job.kind !== "run" && job.fraction_done !== null;
+  return card(
+    live.point ? `Progress: ${live.point}` : "Progress",
+    hasWhole && stageBar(`The whole ${job.kind}`, job.fraction_done, "of its runs"),
+    live.stages.map(stage),
+  );
 }
 
-const podTone = ({ status }) => (["Running", "Succeeded"].includes(status) ? "good" : /Pending|Creating|Terminating/.test(status) ? "warn" : "bad");
-export const pods = (live) => live?.pods.length > 0 && card("Pods", table([
-  ["Pod", (pod) => pod.name, "mono"], ["Status", (pod) => badge(pod.status, podTone(pod))], ["Node", (pod) => pod.node], ["Restarts", (pod) => pod.restarts, "number"],
-], live.pods));
+function podTone({ status }) {
+  if (["Running", "Succeeded"].includes(status)) return "good";
+  return /Pending|Creating|Terminating/.test(status) ? "warn" : "bad";
+}
+
+function podsLeftOut(job, { pods: listed, pod_count }) {
+  const words = `${number(listed.length)} of ${number(pod_count)} pods are listed, those that do not run first. For all: `;
+  return pod_count > listed.length && h("small", words, h("code", `kubectl get pods -n ${job.namespace}`));
+}
+
+export function pods(view, job, live) {
+  if (!live?.pods.length) return false;
+  const columns = [
+    ["Pod", (pod) => pod.name, "mono"],
+    ["Status", (pod) => badge(pod.status, podTone(pod))],
+    ["Node", (pod) => pod.node],
+    ["Restarts", (pod) => pod.restarts, "number"],
+  ];
+  const pages = view.paged("pods", live.pods, (some) => table(columns, some), PODS_ON_A_PAGE);
+  return card("Pods", pages, podsLeftOut(job, live));
+}
