@@ -10,10 +10,10 @@ import pytest
 from prony._commands import compare, report
 from prony._commands import explain as explain_command
 from prony._output.report import comparisons, render, runs
-from prony_analysis import charts, records
+from prony_analysis import charts
 from prony_analysis.baselines import compare_with_baseline
 from prony_analysis.replicas import replicas_of
-from prony_analysis.requests import read_requests
+from prony_analysis.requests import missing_records, read_requests
 from prony_analysis.runs import only_run
 from prony_common.files import file_names
 from prony_diagnosis.efficiency import config_files
@@ -26,6 +26,7 @@ from prony_scheduler import artifacts
 from support.stored import ORIGIN_NS, deployed, record, sampled, store_records, store_run
 
 MISSED = {"status": "missed", "exit_code": 3, "reason": "Missed ttft.p99<1ms: the p99 TTFT is 110 ms."}
+MISSED["checks"] = [{"name": "the run is whole", "status": "pass", "detail": "valid"}]
 LLAMA = {"model_type": "llama", "hidden_size": 2000, "intermediate_size": 5000, "num_hidden_layers": 20}
 LLAMA |= {"num_attention_heads": 20, "num_key_value_heads": 5, "vocab_size": 50_000}
 
@@ -40,9 +41,9 @@ def text_of(*paths):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
 
-def keep_lines(folder, count):
+def keep_lines(folder, count, ending=""):
     path = folder / file_names().records
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:count]))
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:count]) + ending)
 
 
 @pytest.mark.parametrize("status", ["missed", "failed", "interrupted"])
@@ -85,10 +86,11 @@ def test_each_phase_has_its_own_load_and_figures(tmp_path):
     assert "Phase high 20 requests/s (poisson) p50 Request latency (ms) 110" in text_of(tmp_path)
 
 
-def test_records_that_are_cut_short_are_said_to_be_so(tmp_path):
+@pytest.mark.parametrize("ending", ["", '{"metadata": {"request_st'])
+def test_records_that_are_cut_short_are_said_to_be_so(tmp_path, ending):
     entry = entry_of(store_run(tmp_path, count=40))
     assert details.run_charts(entry).missing == ""
-    keep_lines(tmp_path, 5)
+    keep_lines(tmp_path, 5, ending)
     missing = details.run_charts(entry).missing
     assert "has 5 of the 40 requests" in missing
     assert missing in explain(only_run(tmp_path)).caveats
@@ -101,7 +103,7 @@ def test_so_are_those_of_which_only_stretches_are_read(tmp_path, kept, is_said):
     keep_lines(tmp_path, kept)
     requests = read_requests(run.records_path, [], budget_bytes=50_000)
     assert not requests.whole
-    assert ("has about" in records.missing_records(run, requests)) == is_said
+    assert ("has about" in missing_records(run, requests)) == is_said
 
 
 def test_the_slowest_requests_of_aiperf_have_their_ids_and_errors(tmp_path):
@@ -119,13 +121,14 @@ def test_each_pod_has_a_row_and_one_that_was_not_read_has_no_figure(tmp_path):
     samples["events"] = [{"time_ns": ORIGIN_NS + 4 * 10**9, "kind": "restarted", "subject": "b", "text": "b restarted"}]
     found = replicas_of(only_run(store_run(tmp_path, timeline=samples, deployment=deployed("a", "b", "c"))))
     assert found.rows == [
-        ["Pod", "Node", "Requests", "Share, %", "Waiting"],
-        ["a", "node-of-a", "33", "75", "9"],
-        ["b", "node-of-b", "11", "25", "not read"],
-        ["c", "node-of-c", "not read", "not read", "not read"],
+        ["Pod", "Node", "Requests", "Waiting"],
+        ["a", "node-of-a", "33", "9"],
+        ["b", "node-of-b", "11", "not read"],
+        ["c", "node-of-c", "not read", "not read"],
     ]
     assert found.events == ["After 4 s, b restarted."]
-    assert "a node-of-a 33 75 9 b" in text_of(tmp_path)
+    store_run(tmp_path, timeline=samples, deployment=deployed("a", "b"))
+    assert "Requests Share, % Waiting a node-of-a 33 75 9 b" in text_of(tmp_path)
     assert replicas_of(only_run(store_run(tmp_path / "one", timeline=sampled([{"waiting": 1}])))) is None
 
 
@@ -183,6 +186,8 @@ def test_a_report_shows_the_stored_comparison_with_a_baseline(tmp_path):
     page = text_of(new)
     for said in ("against its baseline nightly (0123456789ab)", "Failed: ttft.p50>+10%", "Server: pods: 1 → 2"):
         assert said in page
+    assert re.search("Outcome: missed [^.]*. Against its baseline nightly", page)
+    assert "Nothing stands out" not in page
     (new / "comparison.json").write_text("{")
     assert "The comparison with its baseline is not shown" in text_of(new)
 

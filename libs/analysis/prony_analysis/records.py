@@ -1,11 +1,11 @@
-"""What a run's records show of single requests, and what they lack."""
+"""What a run's records show of single requests."""
 
 from typing import Any
 
 import numpy as np
 
 from prony_analysis.charts import MOST_TRACKS
-from prony_analysis.requests import Requests
+from prony_analysis.requests import BLOCKS, Requests, read_requests, recorded_count
 from prony_analysis.runs import Run
 from prony_analysis.targets import counted
 from prony_analysis.words import Rows
@@ -26,28 +26,6 @@ COLUMNS = {
     "Input tokens": "input_sequence_length",
     "Output tokens": "output_sequence_length",
 }
-# A count from stretches of a file is rough, since lines differ in length and the warm-up's are not counted.
-SURELY_SHORT = 0.7
-
-
-def recorded_count(run: Run) -> int:
-    """How many measured requests have a record, by the summary."""
-    if ledger := run.summary.get("ledger"):
-        return int(sum(ledger.get(key, 0) for key in ("succeeded", "failed", "cancelled")))
-    return round(run.figure("request_count") + run.figure("error_request_count"))
-
-
-def missing_records(run: Run, requests: Requests) -> str:
-    """A sentence if the file holds fewer requests than the summary counts. An import says itself what it holds."""
-    expected = recorded_count(run)
-    held = len(requests) / requests.read_share
-    if run.source or held >= (expected if requests.whole else SURELY_SHORT * expected):
-        return ""
-    count = f"{held:,.0f}" if requests.whole else f"about {held:,.0f}"
-    return (
-        f"The records are cut short: {run.names.records} has {count} of the {counted(expected, 'request')}. "
-        "Charts, sessions and findings show only those; the summary's figures are of all."
-    )
 
 
 def records_notes(run: Run, requests: Requests | None) -> list[str]:
@@ -81,8 +59,13 @@ def _slowest_of(requests: Requests) -> list[dict[str, Any]]:
 
 
 def keeps_slowest(run: Run) -> bool:
-    """Prony's summaries list them. For any other, read the records with TAGS and their labels."""
+    """Prony's summaries list them."""
     return isinstance(run.summary.get("slowest_requests"), list)
+
+
+def requests_to_draw(run: Run, budget_bytes: int, blocks: int = BLOCKS) -> Requests | None:
+    with_labels = not keeps_slowest(run)
+    return read_requests(run.records_path, TAGS, budget_bytes, blocks, with_labels=with_labels, may_be_cut=True)
 
 
 def slowest_requests(run: Run, requests: Requests | None) -> list[dict[str, Any]]:

@@ -74,12 +74,14 @@ def _figures(servers: Servers, track: Track, role_total: float) -> dict[str, flo
     }
 
 
-def _cells(servers: Servers, tracks: list[Track]) -> list[dict[str, str]]:
-    """Of each track, only those that are known."""
+def _cells(servers: Servers, tracks: list[Track], are_all: bool) -> list[dict[str, str]]:
+    """The figures that any track has. A share of the requests needs the count of every replica."""
     roles = [_role(servers, track) for track in tracks]
     totals = dict.fromkeys(roles, 0.0)
-    for role, track in zip(roles, tracks, strict=True):
-        totals[role] += servers.requests_at([track]) or 0
+    counts = [servers.requests_at([track]) for track in tracks]
+    if are_all and None not in counts:
+        for role, count in zip(roles, counts, strict=True):
+            totals[role] += count or 0
     every = [_figures(servers, track, totals[role]) for role, track in zip(roles, tracks, strict=True)]
     titles = [title for title in every[0] if any(each[title] is not None for each in every)] if every else []
     return [
@@ -102,10 +104,10 @@ def replicas_of(run: Run) -> Replicas | None:
     tracks = [*(each for each in servers.gateways if _pod_of(each) in nodes), *(servers.engines or servers.routed)]
     if not nodes and len(tracks) < 2:
         return None
-    cells = dict(zip((track.name for track in tracks), _cells(servers, tracks), strict=True))
-    titles = list(next(iter(cells.values()), {}))
     sampled = set(map(_pod_of, tracks))
     unsampled = [name for name in nodes if name not in sampled]
+    cells = dict(zip((track.name for track in tracks), _cells(servers, tracks, not unsampled), strict=True))
+    titles = list(next(iter(cells.values()), {}))
     cells |= {name: dict.fromkeys(titles, NOT_READ) for name in unsampled}
     rows = [["Pod", "Node", *titles] if nodes else ["Replica", *titles]]
     for name, own in cells.items():

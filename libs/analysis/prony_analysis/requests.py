@@ -13,6 +13,8 @@ import numpy as np
 from msgspec import Meta, Struct, defstruct
 from numpy.typing import NDArray
 
+from prony_analysis.runs import Run
+from prony_analysis.targets import counted
 from prony_analysis.timeline import Floats
 from prony_common.catalogue import PER_SESSION
 from prony_common.errors import PronyError
@@ -21,6 +23,8 @@ from prony_common.plan import SECOND
 GAPS = "inter_chunk_latency"
 MAX_LINE_BYTES = 64 << 20
 BLOCKS = 8
+# A count from stretches of a file is rough, since lines differ in length and the warm-up's are not counted.
+SURELY_SHORT = 0.7
 Moment = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
@@ -114,6 +118,17 @@ def damaged_records(path: Path, position: int, error: Exception) -> PronyError:
     return PronyError(f"{path} is damaged in the line at byte {position:,}: {error}.", fix)
 
 
+def is_cut(line: bytes) -> bool:
+    """Whether the file ends in the middle of this line."""
+    if line.endswith(b"\n") or len(line) >= MAX_LINE_BYTES or not line.startswith(b"{"):
+        return False
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return True
+    return False
+
+
 def _lines(file: BinaryIO, size: int, budget: int | None, count: int) -> Iterator[tuple[int, bytes]]:
     """All of them, or beyond the budget some blocks from the first to the last."""
     blocks = [(0, size)]
@@ -136,8 +151,9 @@ def read_requests(
     blocks: int = BLOCKS,
     gaps_every: int = 1,
     with_labels: bool = False,
+    may_be_cut: bool = False,
 ) -> Requests | None:
-    """None if the run kept no records."""
+    """None if the run kept no records. A caller that says which are missing passes `may_be_cut`."""
     scalars = [tag for tag in dict.fromkeys(tags) if tag != GAPS]
     fields = [(tag, (_Values if tag == GAPS else _Value) | None, None) for tag in dict.fromkeys(tags)]
     metrics = defstruct("Metrics", fields, gc=False)
@@ -159,6 +175,8 @@ def read_requests(
         with path.open("rb") as file:
             size = path.stat().st_size
             for position, line in _lines(file, size, budget_bytes, blocks):  # noqa: B007
+                if may_be_cut and is_cut(line):
+                    continue
                 record: Any = decode(line)
                 if (about := record.metadata).benchmark_phase == "warmup":
                     continue
@@ -205,3 +223,23 @@ def read_requests(
     if wants_sessions:
         read.metrics |= _session_times(read, [sessions[number] for number in order.tolist()])
     return read
+
+
+def recorded_count(run: Run) -> int:
+    """How many measured requests have a record, by the summary."""
+    if ledger := run.summary.get("ledger"):
+        return int(sum(ledger.get(key, 0) for key in ("succeeded", "failed", "cancelled")))
+    return round(run.figure("request_count") + run.figure("error_request_count"))
+
+
+def missing_records(run: Run, requests: Requests) -> str:
+    """A sentence if the file holds fewer requests than the summary counts. An import says itself what it holds."""
+    expected = recorded_count(run)
+    held = len(requests) / requests.read_share
+    if run.source or held >= (expected if requests.whole else SURELY_SHORT * expected):
+        return ""
+    count = f"{held:,.0f}" if requests.whole else f"about {held:,.0f}"
+    return (
+        f"The records are cut short: {run.names.records} has {count} of the {counted(expected, 'request')}. "
+        "Charts, sessions and findings show only those; the summary's figures are of all."
+    )

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from prony_analysis.requests import MAX_LINE_BYTES, Moment, damaged_records, error_words
+from prony_analysis.requests import MAX_LINE_BYTES, Moment, damaged_records, error_words, is_cut
 from prony_analysis.runs import Run
 from prony_common.errors import PronyError
 from prony_common.plan import MILLISECOND, SECOND
@@ -129,7 +129,7 @@ def _records(run: Run, start: int, end: int) -> Iterator[tuple[int, _Record]]:
                 file.seek(start - 1)
                 position = start - 1 + len(file.readline(MAX_LINE_BYTES))
             while position < end and (line := file.readline(MAX_LINE_BYTES)):
-                if not line.isspace():
+                if not line.isspace() and not is_cut(line):
                     record = decode(line.removeprefix(b"\xef\xbb\xbf"))
                     if record.metadata.benchmark_phase != "warmup":
                         yield position, record

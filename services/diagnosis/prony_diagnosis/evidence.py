@@ -49,7 +49,9 @@ class Evidence:
         path = self.run.records_path
         read_share = min(1, RECORDS_BUDGET_BYTES / max(1, path.stat().st_size)) if path.exists() else 1
         plenty = min(self.figure(GAPS, "count") / ENOUGH_GAPS, self.figure("request_count") / ENOUGH_REPLIES)
-        return read_requests(path, TAGS, RECORDS_BUDGET_BYTES, gaps_every=max(1, int(read_share * plenty)))
+        return read_requests(
+            path, TAGS, RECORDS_BUDGET_BYTES, gaps_every=max(1, int(read_share * plenty)), may_be_cut=True
+        )
 
     def figure(self, tag: str, statistic: str = "avg") -> float:
         return self.run.figure(tag, statistic)

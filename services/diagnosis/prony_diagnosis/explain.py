@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from prony_analysis.explanation import Explanation
 from prony_analysis.outcomes import outcome_of
-from prony_analysis.records import missing_records
+from prony_analysis.requests import missing_records
 from prony_analysis.runs import Run
 from prony_analysis.servers import settings_in_words
 from prony_analysis.sources import NO_VERDICT, Source

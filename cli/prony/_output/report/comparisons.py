@@ -78,5 +78,8 @@ def html(given: Given) -> str:
     notes = list(filter(None, reasons.values()))
     sections = list(_with_baselines(given, notes))
     if comparable:
-        sections.append(_with_the_first([first, *comparable]))
+        try:
+            sections.append(_with_the_first([first, *comparable]))
+        except PronyError as error:
+            notes.append(f"Not compared: {error}")
     return fill("comparisons.html", sections=sections, notes=notes)

@@ -1,10 +1,16 @@
 """What a report is made from: the results at the paths that the user gave."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
+from prony_analysis.baselines import stored_comparison
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run, find_runs
-from prony_common.errors import UsageError
+from prony_common.baselines import BaselineComparison, judged_by
+from prony_common.errors import PronyError, UsageError
 from prony_common.profiles import Profile
 from prony_diagnosis.efficiency.hardware import Overrides
 from prony_prediction.server_model import MAX_MODEL_BYTES, ServerModel, load_model
@@ -32,6 +38,16 @@ def _is_model(path: Path) -> bool:
         return False
 
 
+def _judge_by_baseline(run: Run) -> None:
+    """A cluster compares a run after its summary is written, so the outcome in that does not count the gate."""
+    with suppress(PronyError):  # the section of comparisons says that the file is damaged
+        found = stored_comparison(run.folder)
+        outcome = outcome_of(run.summary)
+        if found and found.comparisons and not found.passed and outcome.status in ("passed", "missed"):
+            comparison = BaselineComparison("regressed", found.answer, found.comparisons[0].base)
+            run.summary["outcome"] = msgspec.to_builtins(judged_by(outcome, comparison))
+
+
 def read_given(paths: list[Path], overrides: Overrides) -> Given:
     profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
     models = {str(path): load_model(path) for path in paths if _is_model(path)}
@@ -44,4 +60,6 @@ def read_given(paths: list[Path], overrides: Overrides) -> Given:
     }
     if len(runs) > MOST_RUNS:
         raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
+    for run in runs.values():
+        _judge_by_baseline(run)
     return Given(profiles, folders, runs, overrides, models)

@@ -5,7 +5,7 @@ from prony._output.report.templates import Section, fill
 from prony_analysis import charts, records, sessions
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.replicas import replicas_of
-from prony_analysis.requests import Requests, read_requests
+from prony_analysis.requests import Requests, missing_records
 from prony_analysis.run_traces import kernel_classes
 from prony_analysis.runs import Run
 from prony_analysis.settings import settings_of
@@ -54,7 +54,7 @@ def _section(name: str, run: Run, requests: Requests | None, assessor: Assessor)
     outcome = outcome_of(run.summary)
     explanation = explain(run)
     slowest = records.slowest_requests(run, requests)
-    missing = records.missing_records(run, requests) if requests else ""
+    missing = missing_records(run, requests) if requests else ""
     said = [outcome.reason, missing, *run.summary.get("warnings", [])]
     return {
         "name": name,
@@ -88,8 +88,7 @@ def html(given: Given) -> str:
     overlaid = dict[str, Requests]()
     for name in names[:MOST_DETAILED]:
         run = given.runs[name]
-        labelled = not records.keeps_slowest(run)
-        requests = read_requests(run.records_path, records.TAGS, RECORDS_BUDGET_BYTES, with_labels=labelled)
+        requests = records.requests_to_draw(run, RECORDS_BUDGET_BYTES)
         details.append(_section(name, run, requests, assessor))
         if requests and 1 < len(names) <= MOST_OVERLAID:
             overlaid[name] = requests

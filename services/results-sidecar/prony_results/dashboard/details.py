@@ -13,7 +13,7 @@ from prony_analysis import charts, records
 from prony_analysis.explanation import Explanation
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.replicas import Replicas, replicas_of
-from prony_analysis.requests import read_requests
+from prony_analysis.requests import missing_records
 from prony_analysis.run_traces import KernelClass, kernel_classes
 from prony_analysis.runs import Run, load_run
 from prony_analysis.search import HISTORY_FILE
@@ -158,8 +158,7 @@ def explained(entry: Entry, explain: Callable[[Run], Explanation]) -> Explained:
 
 def run_charts(entry: Entry) -> Charts:
     run = open_run(entry)
-    labelled = not records.keeps_slowest(run)
-    requests = read_requests(run.records_path, records.TAGS, RECORDS_BUDGET_BYTES, BLOCKS, with_labels=labelled)
+    requests = records.requests_to_draw(run, RECORDS_BUDGET_BYTES, BLOCKS)
     slowest = records.slowest_requests(run, requests)
     notes = records.records_notes(run, requests)
     if _is_long(run.folder / run.names.timeline):
@@ -172,5 +171,5 @@ def run_charts(entry: Entry) -> Charts:
         notes=notes,
         slowest_rows=records.slowest_rows(slowest),
         slowest_note=records.slowest_note(run, requests, len(slowest)),
-        missing=records.missing_records(run, requests) if requests else "",
+        missing=missing_records(run, requests) if requests else "",
     )
