@@ -51,6 +51,6 @@ export function withUnit(value, unit) {
 export function ago(time) {
   const minutes = ageOf(time) / 60_000;
   if (minutes < -1 || minutes > 7 * 1440) return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
-  if (minutes < 60) return minutes < 1 ? "just now" : `${Math.floor(minutes)} min ago`;
+  if (minutes < 60) return minutes < 1 ? "<1 min ago" : `${Math.floor(minutes)} min ago`;
   return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} d ago`;
 }
