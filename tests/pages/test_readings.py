@@ -97,7 +97,6 @@ def test_a_server_that_hangs_ends_and_comes_back(browser, root, spawn):
         page.reload()
         expect_fresh(page)
         server.send_signal(signal.SIGSTOP)
-        page.wait_for_event("request")
         page.clock.fast_forward(12_000)
         expect_old(page, "")
         page.clock.fast_forward(30_000)
