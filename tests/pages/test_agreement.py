@@ -32,12 +32,20 @@ SEARCH = f"search {FEW} --over concurrency --max 9 --slo {MET}"
 PHASES = {"phases": [{"name": "low", "concurrency": 1, "requests": 6}, {"name": "high", "rate": 50, "requests": 12}]}
 # Each has its outcome, its server and its command.
 SHAPES = {
+    "run": ("passed", "mock", f"profile {FEW} --concurrency 3 --slo {MET} --goodput request_latency:60000 {COSTS}"),
+    "run that misses": ("missed", "mock", f"profile {FEW} --slo {MET},{MISSED}"),
+    "run with errors": ("missed", "half", f"profile {FEW}"),
+    "run that fails": ("failed", "none", f"profile {FEW}"),
+    "run of phases": ("passed", "mock", "profile --isl 16 --osl 6 -f phases.json"),
+    "run of sessions": ("passed", "mock", f"profile {FEW} --concurrency 2 --conversation-turn-mean 3"),
+    "run that is stopped": ("interrupted", "hanging", f"profile {FEW}"),
     "repeats": ("passed", "mock", f"profile {FEW} --repeats 2"),
     "variants": ("passed", "mock", "sweep --concurrency 1,4 --variant a:isl=8,osl=4 --variant b:isl=300,osl=6"),
     "two loads": ("passed", "mock", f"sweep {FEW} --vary request-rate=100,400 --concurrency 2,8 --slo {MET} {COSTS}"),
     "lengths": ("missed", "mock", f"sweep --isl 8,64 --osl 6 --request-count 6 --repeats 2 --slo {MISSED}"),
     "sweep that fails": ("failed", "weakening", f"sweep {FEW} --concurrency 1,2,4,8"),
     "sweep that is stopped": ("interrupted", "hanging later", f"sweep {FEW} --concurrency 1,2,4,8"),
+    "sweep that is resumed": ("passed", "hanging once", f"sweep {FEW} --concurrency 1,2,4 --slo {MET}"),
     "search": ("passed", "limited", f"{SEARCH} {COSTS}"),
     "search with no answer": ("missed", "mock", f"search {FEW} --slo {MISSED}"),
     "search that is stopped": ("interrupted", "limited and hanging", SEARCH),
@@ -76,6 +84,7 @@ def script_of(server, folder):
         "hanging": lambda turn: turn < 5 or HANG,
         "weakening": lambda turn: turn < 24 or (turn < 36 and turn % 2),
         "hanging later": lambda turn: turn < 26 or HANG,
+        "hanging once": lambda turn: turn != 15 or HANG,
         "limited": limited,
         "limited and hanging": lambda turn: HANG if trials_so_far(folder) == 2 else limited(turn),
     }[server]
@@ -102,6 +111,9 @@ def make(root, name, mock):
             until(lambda: hung, 300)
             process.send_signal(signal.SIGINT)
         output = process.communicate()[0]
+        if server == "hanging once":
+            process = stack.enter_context(subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True))
+            output = process.communicate()[0]
     return Made(process.returncode, read_printed(output))
 
 
@@ -161,15 +173,24 @@ def finding_in(printed):
     return re.split(r" \([\w-]+(?:; the evidence is thin)?\)\.(?: prony explain shows \d+ more\.)?", text)
 
 
+def parts_of(line):
+    """A page shows a run's model, address and load apart."""
+    heading = re.fullmatch(r"(\w+) at (http\S+), (.*)", line)
+    return heading.groups() if heading else [line]
+
+
 def lacking(printed, shown):
     """What was printed, and is not shown. The outcome and the targets are laid out otherwise, and checked apart."""
     keys = [row_key(row) for row in shown.rows]
     text = plain(shown.text)
     said = [fact for label, fact in printed.facts if label not in ("Files", "Met", "Missed", "Outcome", "Finding")]
-    return [
-        *(row for row in printed.rows if row_key(row) not in keys),
-        *(words for words in (*said, *finding_in(printed), *printed.sentences) if plain(words) not in text),
-    ]
+    said += finding_in(printed)
+    said += [part for line in printed.sentences for part in parts_of(line)]
+    # A page makes the first cell of such a header the title of its card.
+    said += [row[0] for row in printed.rows if row[0].startswith("By ")]
+    rows = [row for row in printed.rows if row_key(row) not in keys]
+    rows = [row for row in rows if not (row[0].startswith("By ") and row_key(row[1:]) in keys)]
+    return [*rows, *(words for words in said if plain(words) not in text)]
 
 
 def targets_in(printed):

@@ -80,7 +80,8 @@ def _place(curves: _Curves) -> Reading:
 
 def _ticks(curves: _Curves) -> dict[str, Any]:
     if not curves.along:
-        return {"tickvals": list(range(len(curves.points))), "ticktext": _names(curves.points)}
+        count = len(curves.points)
+        return {"tickvals": list(range(count)), "ticktext": _names(curves.points), "range": [-0.5, count - 0.5]}
     values = sorted({float(point.parameters[curves.along]) for point in curves.points})
     if values[0] <= 0 or any(later < CROWDED * earlier for earlier, later in pairwise(values)):
         return {}
