@@ -28,6 +28,7 @@ from support.cluster import (
     namespace,
     pod,
     run,
+    secret,
     status,
 )
 from support.installation import (
@@ -55,7 +56,23 @@ def stored(user, name):
     return json.loads(user(f"results list-runs {name} -o json").stdout)
 
 
-def test_a_schedule_catches_a_slowdown_that_is_rolled_out_and_a_subscriber_hears_of_it(tenant):
+def check_the_dashboards_schedule(url, regressed):
+    def get_as_tenant(path):
+        return json.loads(fetch(f"{url}api/v1/{path}", secret("token", "prony-results", TEAM)))
+
+    def with_the_new_baseline():
+        found = get_as_tenant("schedules?name=llm")
+        return [each for each in found["items"] if each["baseline"]["name"] == "llm-3" and not found["not_checked"]]
+
+    [schedule] = until(with_the_new_baseline, 60, every_s=1)
+    facts = schedule["facts"]
+    assert (facts["cron"], facts["rollout"], bool(facts["next_run"])) == ("0 2 * * *", "deployment/llm", True)
+    assert [each["comparison"]["result"] for each in schedule["jobs"][1:]] == ["regressed", "first"]
+    found = get_as_tenant(f"jobs/{regressed}/baseline")
+    assert (found["baseline"]["name"], bool(found["comparison"]["checks"])) == ("llm-1", True)
+
+
+def test_a_schedule_catches_a_slowdown_that_is_rolled_out_and_a_subscriber_hears_of_it(tenant, admin):
     deployment("llm", "--step-ms", "4", place=TEAM)
     source = (ROOT / "examples" / "durable_subscriber.py").read_text()
     password = {"secretKeyRef": {"name": "prony-platform", "key": "bus-subscriber-password"}}
@@ -92,6 +109,9 @@ def test_a_schedule_catches_a_slowdown_that_is_rolled_out_and_a_subscriber_hears
         assert set(operator_metric("regression").values()) == {0}
         assert [each["outcome"] for each in stored(tenant, "llm")] == ["passed", "missed", "passed"]
         assert await_status("llm", lambda now: now.get("lastOutcome") == "passed", kind="bsch")["runs"] == 3
+
+        with admin.dashboard() as url:
+            check_the_dashboards_schedule(url, slow["jobId"])
 
         assert re.search(r"^llm +\S+ +Waiting .* llm-3 +passed", tenant("list").stdout, re.M)
         assert [each["kind"] for each in json.loads(tenant("list --schedules -o json").stdout)["items"]] == [

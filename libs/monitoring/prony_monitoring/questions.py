@@ -16,7 +16,7 @@ KEPT_INCIDENTS = 200
 
 
 class Question(Struct):
-    topic: Literal["overview", "incidents", "audit", "bug-report", "logs", "findings", "profiles"]
+    topic: Literal["overview", "incidents", "audit", "bug-report", "logs", "findings", "profiles", "schedules"]
     namespace: str = ""
     node: str = ""
     search: LogQuery | None = None

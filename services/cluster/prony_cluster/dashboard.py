@@ -12,6 +12,7 @@ from prony_cluster.audit.runner import audit
 from prony_cluster.incidents import read_incidents
 from prony_cluster.log_search import log_store, search_cluster, search_store
 from prony_cluster.overview import take_overview
+from prony_cluster.schedules import read_schedules
 from prony_cluster.sources import Sources
 from prony_kube import names
 from prony_kube.api import Api, ApiError, unless
@@ -107,6 +108,7 @@ TOPICS: dict[str, Callable[[Api, Question], Awaitable[object]]] = {
     "logs": _logs,
     "findings": _findings,
     "profiles": _profiles,
+    "schedules": read_schedules,
 }
 
 
