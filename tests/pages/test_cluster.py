@@ -112,7 +112,7 @@ def card(page, title):
 
 def test_long_lists_are_counted_and_lead_to_the_rest(page):
     visit(page, "cluster")
-    expect(card(page, "Node pools")).to_contain_text("8: 3 taken, 3 unavailable")
+    expect(card(page, "Node pools")).to_contain_text("Of 8, 3 taken, 3 unavailable")
     expect(card(page, "Xids and other kernel events")).to_contain_text("1 to 20 of 30")
     expect(card(page, "Xids and other kernel events")).to_contain_text("203 of the 205 nodes are not watched")
     pods = card(page, "Pending and restarting pods")

@@ -6,6 +6,7 @@ from prony_common.errors import printable
 from prony_common.findings import Finding
 from prony_kube.objects import format_quantity
 from prony_triage.index import join_words
+from prony_triage.report import MAX_EVENTS as MAX_REPORTED_EVENTS
 from prony_triage.report import NodeGpus, NodeResource, NodeRow, Report
 
 MAX_PODS = 30
@@ -33,6 +34,8 @@ def _print_finding(finding: Finding) -> None:
     where = join_words(objects) if len(objects) < 3 else f"{len(objects):,} objects: {join_words(objects, 2)}"
     if finding.container:
         where += f" (container: {finding.container})"
+    if len(objects) > 3:
+        where += "; -o json has all"
     title = f"{finding.title} ({', '.join(filter(None, [finding.id, finding.reason]))})"
     terminal.print_facts(
         [
@@ -57,12 +60,14 @@ def _print_findings(findings: list[Finding]) -> None:
 def _print_events(report: Report) -> None:
     only_warnings = not report.logs and all(event.type == "Warning" for event in report.events)
     terminal.print_heading("Recent Warning Events" if only_warnings else "Recent Events")
-    events = report.events if report.logs else report.events[:MAX_EVENTS]
     rows = [
         [age((report.taken_at - event.time).total_seconds()), event.reason, event.object, event.message[:160]]
-        for event in events
+        for event in report.events
     ]
-    print_columns([["AGE", "REASON", "OBJECT", "MESSAGE"], *rows])
+    limit = len(rows) if report.logs else MAX_EVENTS
+    print_columns([["AGE", "REASON", "OBJECT", "MESSAGE"], *rows[:limit]])
+    if len(rows) > limit or len(rows) == MAX_REPORTED_EVENTS:
+        print(f"These are the newest {limit}; kubectl events has all.")
 
 
 def _resource_cell(name: str, resource: NodeResource | NodeGpus, *values: float | None) -> str:

@@ -1,10 +1,8 @@
 """A PyTorch trace in a terminal."""
 
 from prony._output import terminal
-from prony_analysis.kernel_facts import cut_label, in_ms, trace_facts
+from prony_analysis.kernel_facts import MOST_RANKS, cut_label, in_ms, trace_facts
 from prony_common.kernel_traces import CLASS_TITLES, Trace
-
-MOST_RANKS = 16
 
 
 def kernel_rows(trace: Trace, limit: int, name_width: int) -> list[list[str]]:

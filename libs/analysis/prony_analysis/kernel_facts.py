@@ -8,6 +8,7 @@ from prony_common.kernel_traces import SLOWS_THE_SERVER, Trace
 from prony_common.profiles import HEADINGS, Profile
 
 Fact = tuple[str, str]
+MOST_RANKS = 16
 SHARED_TIMES = ("busy_us", "idle_us", "cpu_wait_us", "communication_wait_us")
 
 
@@ -101,5 +102,7 @@ def trace_facts(trace: Trace, limit: int) -> Iterator[Fact]:
     yield from _trace_notes(trace)
     if (hidden := len(trace.kernels) - limit) > 0:
         yield "Not shown", f"{hidden:,} shorter kernel(s); see prony kernels --top, or -o json"
+    if (hidden := len(trace.ranks) - MOST_RANKS) > 0:
+        yield "Not shown", f"{hidden:,} GPU(s) that compute less; see prony kernels -o json"
     if command := trace.ncu_command():
         yield "Command", command

@@ -42,7 +42,7 @@ class Item(NamedTuple):
 CHECKLIST = {
     "Cluster overview": [
         Item("inventory", "Counts of nodes, pods and workloads", node_inventory, STACK),
-        Item("node_health", "Each node's health, now", node_inventory, STACK),
+        Item("node_health", "Each node's present health", node_inventory, STACK),
         Item(
             "utilization",
             "CPU, memory, disk and network, from the cluster down to the pod",
@@ -84,7 +84,7 @@ CHECKLIST = {
             if_gpus(gpu_quotas),
             "Give each team's namespace a ResourceQuota on requests.nvidia.com/gpu.",
         ),
-        Item("gpu_availability", "Which GPU nodes are free, now", if_gpus(node_inventory), STACK),
+        Item("gpu_availability", "Which GPU nodes are free", if_gpus(node_inventory), STACK),
         Item(
             "contention",
             "Contention in the scheduler",

@@ -32,12 +32,12 @@ function findings(view, { items, not_checked }) {
 function scope(view, namespace) {
   if (!namespace) return "the cluster.";
   const seesAll = !view.about.namespace;
-  return [`the namespace ${namespace}, and on its pods' nodes. `, seesAll && link("#/findings", "See all")];
+  return [`the namespace ${namespace}, and on its pods' nodes.`, seesAll && [" ", link("#/findings", "See all.")]];
 }
 
 export function findingsPage(view) {
   const namespace = view.query.namespace?.trim() || view.about.namespace;
-  const about = ["A run's own findings are on its page. These are of ", scope(view, namespace)];
+  const about = ["What diagnosis finds in ", scope(view, namespace), " A run's own findings are on its page."];
   const ask = () => ["findings", { namespace }];
   const content = view.about.has_cluster ? view.part(ask, (found) => findings(view, found), EVERY_MS) : noCluster();
   return [heading("Findings", about), content];

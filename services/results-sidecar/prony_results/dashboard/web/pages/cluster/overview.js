@@ -72,7 +72,7 @@ function gpusCell(group) {
   if (gpus === 0) return "none";
   if (gpus_taken == null) return [h("small", `${number(gpus)} in all`), unknown("use not read")];
   const shares = bar([gpus_taken / gpus, "busy"], [gpus_unavailable / gpus, "bad"]);
-  return [h("small", `${number(gpus)}: ${gpuWords(group)}`), shares];
+  return [h("small", `Of ${number(gpus)}, ${gpuWords(group)}`), shares];
 }
 
 function groupsCard(view, kind, groups) {
