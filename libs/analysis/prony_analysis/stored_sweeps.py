@@ -34,6 +34,7 @@ from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 T = TypeVar("T")
 
 MAX_BYTES = 1 << 28
+OF_A_SERIES = {SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"}
 AGGREGATE = "sweep_aggregate/profile_export_aiperf_sweep.json"
 
 
@@ -142,7 +143,7 @@ def _search(path: Path, found: Points, search: Search) -> StoredSeries:
 
 def is_series_folder(path: Path) -> bool:
     """Whether a sweep, a search or repeats made it, and not a person who put runs side by side."""
-    return any((path / name).exists() for name in (SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"))
+    return any((path / name).exists() for name in OF_A_SERIES)
 
 
 def unwrapped(path: Path) -> Path:

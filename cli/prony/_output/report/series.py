@@ -44,7 +44,7 @@ def _holder(run: Run, top: Path) -> Path | None:
 
 
 def _sections(top: Path, points: Points) -> Iterator[Section]:
-    held: dict[Path | None, list[Run]] = {}
+    held: dict[Path | None, list[Run]] = {} if points else {top: []}  # a tuning may have no run
     for runs in points.values():
         for run in runs:
             held.setdefault(_holder(run, top), []).append(run)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from prony_analysis.runs import NOT_SUMMARIES, summaries_in
 from prony_analysis.search import HISTORY_FILE
+from prony_analysis.stored_sweeps import OF_A_SERIES
 from prony_analysis.tuning import SERVER_LOG, TUNING_FILE
 from prony_common.files import (
     PHASE_MANIFEST,
@@ -26,7 +27,6 @@ MOST_MODEL_FILES = 100
 EARLIER = "earlier"
 LOGS = "logs"
 PASSED_OVER = ("node_modules", "__pycache__")
-OF_A_SERIES = {SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"}
 STANDARD = file_names()
 MARKS = (SERIES_FILE, SWEEP_FILE, HISTORY_FILE, TUNING_FILE, PROFILE_FILE, READY_MARKER, STANDARD.records)
 NOT_MODELS = {*STANDARD, *RESERVED_NAMES, *MARKS}
