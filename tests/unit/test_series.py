@@ -16,6 +16,7 @@ from prony_analysis.stored_sweeps import judge_as_trials, read_series, unwrapped
 from prony_analysis.sweeps import SeriesState
 from prony_analysis.targets import parse_targets
 from prony_analysis.tuning import Candidate, Tuning
+from prony_analysis.tuning_outcome import conclude
 from support.stored import store_run
 
 
@@ -189,6 +190,7 @@ def test_a_failed_trial_is_not_on_the_front_and_has_not_passed(killed_search):
     runs = [run for [run] in find_runs(killed_search).values()]
     judge_as_trials(runs)
     assert [outcome_of(run.summary).status for run in runs] == ["passed", "passed", "missed", "passed"]
+    assert "It failed as a trial of its search: the queue keeps growing." in render([killed_search])
 
 
 def test_aiperfs_search_shows_its_trials_and_no_answer_of_pronys(tmp_path):
@@ -216,6 +218,15 @@ def test_an_archive_may_hold_the_folder_of_its_sweep(tmp_path):
     assert unwrapped(tmp_path) == tmp_path
     write(tmp_path / "packed/sweep/series_state.json", SeriesState())
     assert unwrapped(tmp_path) == tmp_path / "packed/sweep"
+
+
+def test_a_tuning_whose_server_never_started_has_a_report(tmp_path):
+    failed = Candidate(values={"x": "1"}, folder="x_1", command="", status="failed", log_tail=["no <GPU>"])
+    tuning = Tuning(over="rate", targets=[], varied={"x": ["1"]}, settings=[failed])
+    conclude(tuning)
+    write(tmp_path / "tuning.json", tuning)
+    page = render([tmp_path])
+    assert ("No setting could be measured." in page, "no &lt;GPU&gt;" in page) == (True, True)
 
 
 def test_a_tunings_chart_has_each_interval_per_gpu():

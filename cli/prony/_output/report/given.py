@@ -9,6 +9,8 @@ import msgspec
 from prony_analysis.baselines import stored_comparison
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run, find_runs
+from prony_analysis.stored_sweeps import judge_as_trials
+from prony_analysis.tuning import read_tuning
 from prony_common.baselines import BaselineComparison, judged_by
 from prony_common.errors import PronyError, UsageError
 from prony_common.profiles import Profile
@@ -48,10 +50,18 @@ def _judge_by_baseline(run: Run) -> None:
             run.summary["outcome"] = msgspec.to_builtins(judged_by(outcome, comparison))
 
 
+def _points_in(path: Path) -> Points:
+    """A tuning that measured no setting may have no run, and still has something to say."""
+    tuning = read_tuning(path)
+    if tuning and not any(setting.has_result for setting in tuning.settings):
+        return {}
+    return find_runs(path)
+
+
 def read_given(paths: list[Path], overrides: Overrides) -> Given:
     profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
     models = {str(path): load_model(path) for path in paths if _is_model(path)}
-    folders = {str(path): find_runs(path) for path in paths if str(path) not in (*profiles, *models)}
+    folders = {str(path): _points_in(path) for path in paths if str(path) not in (*profiles, *models)}
     runs = {
         str(run.folder if len(points) == 1 or point.split("/")[-1] in run.folder.parts else run.folder / point): run
         for points in folders.values()
@@ -60,6 +70,7 @@ def read_given(paths: list[Path], overrides: Overrides) -> Given:
     }
     if len(runs) > MOST_RUNS:
         raise UsageError(f"A report can hold at most {MOST_RUNS:,} runs.", "Give fewer folders.")
+    judge_as_trials(runs.values())
     for run in runs.values():
         _judge_by_baseline(run)
     return Given(profiles, folders, runs, overrides, models)
