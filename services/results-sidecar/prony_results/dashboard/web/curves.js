@@ -24,7 +24,7 @@ export function workloadChoice(workloads, chosen, choose) {
 }
 
 /** It steps through the loads of the curve. */
-export function loadSlider({ over }, curve, load, choose) {
+export function loadSlider({ over }, curve, load, choose, beside) {
   const { points } = curve;
   const attributes = {
     type: "range",
@@ -34,7 +34,7 @@ export function loadSlider({ over }, curve, load, choose) {
     "aria-valuetext": number(load),
     oninput: ({ target }) => choose(points[target.value].load),
   };
-  return h("label.slider", LOAD_TITLES[over], h("input", attributes));
+  return h("label.slider", LOAD_TITLES[over], h("input", attributes), beside);
 }
 
 function rowsTable([[first, ...titles], ...rows], named = (words) => words) {

@@ -45,8 +45,7 @@ function showCurves(element, grid, suffix) {
   const controls = [
     workloadChoice(grid.workloads, place, (value) => choose({ workload: value, load: "", replicas: "" })),
     choice("Replicas", "replicas", counts, curve.replicas, (replicas) => choose({ replicas })),
-    loadSlider(workload, curve, point.load, (load) => choose({ load })),
-    h("b", number(point.load)),
+    loadSlider(workload, curve, point.load, (load) => choose({ load }), h("b", number(point.load))),
   ];
   fill(
     element,
