@@ -28,12 +28,13 @@ ITL, TTFT, LATENCY = "inter_token_latency.p50", "time_to_first_token.p50", "requ
 NUMBERS = count()
 
 
-def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1, costs=TRUTH.costs):
+def served(prompt, rate=None, concurrency=None, requests=48, slowdown=1, costs=TRUTH.costs, reply=None):
     """What vllm bench serve would write of a mock server with TRUTH's costs."""
     rng = np.random.default_rng(prompt)
     settings = Settings(max_batch=8, step_ms=12, step_ms_per_request=0.5, prefill_ms_per_token=0.08)
     batcher = Batcher(settings, costs)
     inputs, outputs = rng.integers(prompt * 0.9, prompt * 1.1, requests), rng.integers(10, 30, requests)
+    outputs = np.full(requests, reply) if reply else outputs
     sequences = [Sequence([str(number)] * inputs[number], int(outputs[number])) for number in range(requests)]
     coming = deque((number / rate if rate else 0, each) for number, each in enumerate(sequences))
     times = {}
@@ -140,6 +141,11 @@ def test_a_limit_needs_requests_that_waited_while_the_batch_stayed_at_it(tmp_pat
     loads = [(1, 0.002, 6), (4, 0.002, 12), (16, mean_delay_s, 32)]
     model = fit([stored(tmp_path, served_behind_a_slow_front(8, max_batch, *load)) for load in loads])
     assert (model.max_batch.value, model.kv_tokens.value) == (found, None)
+
+
+def test_a_batch_that_is_full_only_in_waves_is_still_found(tmp_path):
+    runs = [stored(tmp_path, served(400, None, each, 3 * each, reply=25)) for each in (1, 4, 16)]
+    assert fit(runs).max_batch.value == 8
 
 
 def test_a_full_cache_is_still_found(tmp_path):

@@ -251,7 +251,7 @@ def curve_workloads(
                 found.append(_workload(group, flags, model, replicas, LIKE_THE_MEASURED))
     found.sort(key=lambda each: (-len({run.load for run in each.runs}), -sum(run.requests for run in each.runs)))
     labels = Counter(each.label for each in found)
-    for each in found:
-        if labels[each.label] > 1:
-            each.label += f", as in {each.runs[0].name}"
+    for workload in found:
+        if labels[workload.label] > 1:
+            workload.label += f", as in {workload.runs[0].name}"
     return found or [_without_runs(model)], undrawn

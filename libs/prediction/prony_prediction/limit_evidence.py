@@ -19,6 +19,8 @@ FULL_BATCH = 0.9
 FULL_CACHE = 0.8
 """From these shares of its top, less one request, each is full. Records do not show what preemption frees."""
 MISCOUNT = 1.03
+LONG_QUEUE = 1.25
+"""Requests in flight, over the limit."""
 NEAR_BY_MEANS = (0.6, 1.15)
 """Of a limit. A mean over a whole run includes its start and its end."""
 
@@ -73,9 +75,13 @@ class Evidence:
         """The most requests that decoded together for more than a moment."""
 
     def batch_stayed_at(self, size: int) -> bool:
-        return any(
-            _stays_above(own.decoding[own.in_flight > size], FULL_BATCH * size - 1, 3 / 4) for _, own in self._timed
-        )
+        """Equal replies end together, and few decode while the next are prefilled. So with a long queue, it is enough
+        that the batch is right at its limit for a part of the time."""
+        for _, own in self._timed:
+            is_near = _stays_above(own.decoding[own.in_flight > size], FULL_BATCH * size - 1, 3 / 4)
+            if is_near or _stays_above(own.decoding[own.in_flight > LONG_QUEUE * size + 1], size / MISCOUNT, 1 / 4):
+                return True
+        return False
 
     def cache_stayed_full(self) -> bool:
         """While the batch is at its top, the cache is at its own too. So only the other moments count."""
