@@ -13,6 +13,7 @@ from prony_mock.batcher import Batcher, Sequence
 from prony_mock.settings import Settings
 from prony_prediction.fitting import fit, read_loads
 from prony_prediction.least_squares import non_negative
+from prony_prediction.limit_evidence import Evidence
 from prony_prediction.measurements import template_tokens
 from prony_prediction.server_model import Check, Costs, Limit, Limits, ServerModel, Span, load_model, save_model
 from prony_prediction.short_prefill import ShortPrefill, short_prefill_of
@@ -143,9 +144,11 @@ def test_a_limit_needs_requests_that_waited_while_the_batch_stayed_at_it(tmp_pat
     assert (model.max_batch.value, model.kv_tokens.value) == (found, None)
 
 
-def test_a_batch_that_is_full_only_in_waves_is_still_found(tmp_path):
-    runs = [stored(tmp_path, served(400, None, each, 3 * each, reply=25)) for each in (1, 4, 16)]
-    assert fit(runs).max_batch.value == 8
+def test_a_batch_that_is_full_only_in_waves_is_evidence_of_its_limit_and_of_no_other(tmp_path):
+    run = stored(tmp_path, served(1000, concurrency=16, requests=32, reply=25))
+    ((seen, *_),), _ = read_loads([run], Limits(), None, np.random.default_rng(0))
+    evidence = Evidence([seen])
+    assert [size for size in range(1, 17) if evidence.allows_batch(size)] == [8]
 
 
 def test_a_full_cache_is_still_found(tmp_path):
