@@ -15,7 +15,17 @@ from prony_prediction.fitting import fit, read_loads
 from prony_prediction.least_squares import non_negative
 from prony_prediction.limit_evidence import Evidence
 from prony_prediction.measurements import template_tokens
-from prony_prediction.server_model import Check, Costs, Limit, Limits, ServerModel, Span, load_model, save_model
+from prony_prediction.server_model import (
+    USUAL_COSTS,
+    Check,
+    Costs,
+    Limit,
+    Limits,
+    ServerModel,
+    Span,
+    load_model,
+    save_model,
+)
 from prony_prediction.short_prefill import ShortPrefill, short_prefill_of
 from prony_prediction.simulate import Load, figures, max_throughput, simulate
 from prony_prediction.trust import assess, poor_fit
@@ -252,7 +262,7 @@ def test_noise_is_seldom_taken_for_a_dearer_short_prefill():
     assert found.count(ShortPrefill()) >= 196
 
 
-@pytest.mark.parametrize("name", Costs.__struct_fields__)
+@pytest.mark.parametrize("name", USUAL_COSTS)
 def test_a_fitted_model_that_lost_a_cost_is_damaged(tmp_path, name):
     save_model(replace(TRUTH, runs=3), path := tmp_path / "model.json")
     document = json.loads(path.read_text())

@@ -166,6 +166,6 @@ def load_model(path: Path) -> ServerModel:
         raise PronyError(f"{path} is damaged: {error}.", fix) from None
     if not all(each.step_ms + each.step_ms_per_request for each in (model.costs, *model.alternatives)):
         raise PronyError(f"{path} is damaged: a step takes no time.", fix)
-    if model.runs and (lost := [name for name in COST_TITLES if name not in document["costs"]]):
+    if model.runs and (lost := [name for name in USUAL_COSTS if name not in document["costs"]]):
         raise PronyError(f"{path} is damaged: it was fitted, but its costs lack {lost[0]}.", fix)
     return model
