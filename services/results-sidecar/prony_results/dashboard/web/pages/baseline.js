@@ -33,9 +33,8 @@ function changesTable(changes, metrics) {
 
 function checksTable(checks) {
   const columns = [
-    ["Limit", ({ name }) => name, "mono.short"],
+    ["Limit", ({ name, detail }) => [h(".mono", name), h("small", detail)], "name"],
     ["", ({ status }) => (status === "warn" ? badge("inconclusive", "warn") : badge(status)), "short"],
-    ["", ({ detail }) => detail, "name"],
   ];
   return checks.length > 0 && table(columns, checks);
 }
