@@ -117,17 +117,3 @@ export function listen(path, take, signal) {
     };
   });
 }
-
-/** Calls `take` with each update of a job until it has ended. `View.live` replaces this. */
-export async function follow(id, take, signal) {
-  let hasEnded = false;
-  const pass = (update) => {
-    hasEnded = !["Pending", "Running"].includes(update.job.phase);
-    if (!signal.aborted) take(update);
-  };
-  while (!hasEnded && !signal.aborted) {
-    await listen(`jobs/${id}/live`, pass, signal);
-    if (!hasEnded) await get(`jobs/${id}`, {}, signal).then(pass, (error) => error.status === 404 && pass({ job: {} }));
-    await new Promise((resolve) => setTimeout(resolve, 1500));
-  }
-}

@@ -93,11 +93,6 @@ class Chart extends HTMLElement {
     this.#build();
   }
 
-  redraw(data) {
-    this.#source.figure = { ...this.#source.figure, data };
-    this.#build();
-  }
-
   #build() {
     const { figure, title } = this.#source;
     const rows = rowsOf(figure);

@@ -11,9 +11,8 @@ export { trouble } from "./trouble.js";
 const TYPING_MS = 200;
 
 export class View {
-  #ending = new AbortController();
+  #hasEnded = false;
   #typing = new Map();
-  signal = this.#ending.signal;
 
   constructor(hash) {
     const [path, query] = hash.replace(/^#\/?/, "").split(/\?(.*)/);
@@ -22,12 +21,12 @@ export class View {
   }
 
   end() {
-    this.#ending.abort();
+    this.#hasEnded = true;
   }
 
   /** With `typing`, the change is no step for Back. */
   set(changes, { typing } = {}) {
-    if (this.signal.aborted) return;
+    if (this.#hasEnded) return;
     this.query = Object.fromEntries(Object.entries({ ...this.query, ...changes }).filter(([, value]) => value));
     const hash = `#/${this.path}${search(this.query)}`;
     changeUrl(hash, !typing && hash !== location.hash);
