@@ -52,6 +52,12 @@ def test_it_says_when_the_server_was_not_the_limit():
     assert explore(RATES._replace(most=50), lambda _: "passed").sentence.startswith("Holds up to at least 50 req/s")
 
 
+def test_a_client_that_is_always_the_limit_says_nothing_against_the_server():
+    found = explore(RATES, lambda _: "client")
+    assert found.answer is None
+    assert found.sentence.startswith("The server's limit is unknown: even at 0.1 req/s")
+
+
 def test_an_overloaded_trials_rates_are_of_one_window_and_labelled():
     """20 requests a second are offered and 10 end, each with 32 tokens. Over the whole trial it is only 7."""
     due = np.arange(200) / 20

@@ -305,6 +305,8 @@ def _sentence(trials: list[Trial], space: Range, limit: str, confirmed: bool) ->
         return f"The search did not finish. {so_far(trials, space)}"
     if not low:
         where = f"even at {words(high.load)}" if high and high.load else "even with one request at a time"
+        if high and high.outcome == "client":
+            return f"The server's limit is unknown: {where}, {high.reason}. Give Prony cores that nothing else uses."
         return f"Nothing meets the targets: {where}, {high.reason if high else ''}."
     at_least = f"Holds up to at least {words(low.load)}"
     if high and limit == "server":
