@@ -132,3 +132,9 @@ def test_more_sessions_at_once_need_more_cache(tmp_path, capsys):
     assert [tuple(each.values()) for each in found["hit_rates"]] == [(8192, 0), (16384, 0), (32768, 0.5)]
     main(["inspect", str(source)])
     assert re.search(r"with 4 sessions at once(.*\n)+ +25,600 tokens +50.0%", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(("length", "reuse"), [(5, "unknown: .* no text as long as a block"), (32, "50.0% of")])
+def test_texts_have_a_reuse_only_if_they_fill_a_block(tmp_path, capsys, length, reuse):
+    main(["inspect", str(write_lines(tmp_path / "a", [{"text": "word " * length}] * 2))])
+    assert re.search(f"Prefix reuse +{reuse}", capsys.readouterr().out)

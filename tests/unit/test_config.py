@@ -104,6 +104,13 @@ def test_named_phases_with_variables_and_flags_over_them(read):
     )
 
 
+def test_users_without_turns_are_told_the_flag_that_the_manual_uses(read):
+    with pytest.raises(UsageError) as refusal:
+        read("--user-centric-rate 10 --num-users 50")
+    assert refusal.value.fix == "Add --conversation-turn-mean 5."
+    assert read("--user-centric-rate 10 --num-users 50 --conversation-turn-mean 5")[1][0].users == 50
+
+
 def test_a_request_count_cuts_the_last_conversation(read):
     [phase] = read("--session-turns-mean 3 --request-count 10")[1]
     assert (phase.sessions, phase.last_turns, phase.requests) == (4, 1, 10)

@@ -18,8 +18,8 @@ CLIENT = {
 }
 
 
-def failing(code):
-    errors = [{"error_details": {"code": code, "type": "Refused", "message": "no"}, "count": 50}]
+def failing(code, message="no"):
+    errors = [{"error_details": {"code": code, "type": "Refused", "message": message}, "count": 50}]
     return {"error_summary": errors, "error_request_count": {"avg": 50}}
 
 
@@ -66,6 +66,19 @@ def test_findings_from_samples_and_figures(tmp_path, servers, gpus, summary, fou
 def test_a_missing_route_is_not_blamed_on_the_requests(tmp_path):
     [finding] = prony.load(store_run(tmp_path, **failing(404))).findings()
     assert "Check the path in --url" in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("message", "names_the_flag"),
+    [
+        ("`max_output_tokens` (or `max_tokens`) is required by the mocker worker", True),
+        ("max_tokens: Field required", True),
+        ("max_tokens must be at least 16", False),
+    ],
+)
+def test_a_server_that_requires_an_output_limit_leads_to_its_flag(tmp_path, message, names_the_flag):
+    [finding] = prony.load(store_run(tmp_path, **failing(400, message))).findings()
+    assert ("--osl 128" in str(finding)) == names_the_flag
 
 
 def test_a_queue_that_the_requests_were_not_in_is_not_their_cause(tmp_path):

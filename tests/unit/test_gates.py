@@ -238,3 +238,8 @@ def test_a_share_of_one_keeps_its_meaning_with_a_note(key):
     runs = [checked(**{key: value}) for value in (1, "1%", "100%", 2)]
     assert [getattr(run.config, key) for run in runs] == [1, 0.01, 1, 0.02]
     assert ["1 means 100%" in " ".join(run.notes) for run in runs] == [True, False, False, False]
+
+
+def test_a_ratio_is_shown_without_a_unit():
+    [target] = parse_targets(["rtfx.p50>20"], "--slo")
+    assert target.check({"rtfx": {"p50": 31.3}}).detail.endswith(" is 31.3")

@@ -51,7 +51,9 @@ def _lines(figures: dict[str, Any]) -> dict[str, str]:
     if figures["peak_context"] is not None and figures["input_length"]:
         lines["Peak context"] = f"{figures['peak_context']:,} {figures['input_length']['unit']}, with the reply"
     reuse = figures["prefix_reuse"]
-    lines["Prefix reuse"] = "no hash ids" if reuse is None else f"{reuse:.1%} of the input tokens were seen before"
+    lines["Prefix reuse"] = "unknown: the input has no hash ids, and no text as long as a block"
+    if reuse is not None:
+        lines["Prefix reuse"] = f"{reuse:.1%} of the input tokens were seen before"
     if figures["cache"] and figures["cache"]["reused_blocks"]:
         lines["Cache"] = "\n".ljust(1 + TITLE_WIDTH).join(_cache_lines(figures))
     return lines

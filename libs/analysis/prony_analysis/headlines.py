@@ -77,6 +77,6 @@ def gate_answer(subject: str, checks: list[GateCheck]) -> str:
         return f"{subject} failed{' as inconclusive' if first.is_unsettled else ''}{_said(first)}{more}"
     if unsettled := [check for check in checks if check.is_unsettled]:
         hardest = max(unsettled, key=lambda check: check.requests_needed or 0)
-        more = f" That goes for {len(unsettled) - 1} more." if unsettled[1:] else ""
+        more = f" It is also inconclusive on {len(unsettled) - 1} more." if unsettled[1:] else ""
         return f"{subject} is inconclusive{_said(hardest)}{more}"
     return f"{subject} passed."

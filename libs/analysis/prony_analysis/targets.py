@@ -105,6 +105,8 @@ class Metric(NamedTuple):
     def show(self, value: float) -> str:
         if self.unit == "$":
             return f"{value:.3g}" if abs(value) < 1 else number(value)
+        if self.unit == "ratio":
+            return number(value)
         return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
 
 

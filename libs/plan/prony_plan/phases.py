@@ -157,7 +157,7 @@ class PhasePlanner:
             available = len(window)
         if config.users and not workload.multi_turn:
             cause = f"{asked.name('users')} needs conversations of two turns or more."
-            raise UsageError(cause, "Add --session-turns-mean 5.")
+            raise UsageError(cause, "Add --conversation-turn-mean 5.")
         fields = shared_fields(config, Phase)
         fields.update(
             name="" if asked.title == config.kind else asked.title,

@@ -88,7 +88,7 @@ def apply_scenario(options: "Options") -> None:
         _impose(options, phase)
     broken = dict.fromkeys(rule for phase in measured for rule in _broken_rules(options, phase))
     if broken and not options.config.unsafe_override:
-        fix = "Follow them, or add --unsafe-override, with which the result is marked as no valid submission."
+        fix = "Change these settings, or add --unsafe-override. With it, the result is not a valid submission."
         raise UsageError(f"{scenario} needs {'; '.join(broken)}.", fix)
     if broken:
         options.notes.append(f"{scenario} needs {'; '.join(broken)}. So this run is no valid submission.")

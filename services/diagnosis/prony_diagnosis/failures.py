@@ -13,6 +13,7 @@ from prony_workload.connecting import NO_HTTP2
 Cause = Literal["rate", "overload", "request", "timeout", "server"]
 
 OVERLOAD_WORDS = re.compile(r"overload|busy|capacity|queue is full|too many|pending requests", re.I)
+LIMIT_REQUIRED = re.compile(r"\bmax_\w*tokens\b.*\brequired\b")
 
 
 def incomplete(evidence: Evidence) -> Finding | None:
@@ -98,6 +99,8 @@ def server_errors(evidence: Evidence) -> Finding | None:
     too_long = context and evidence.figure("error_isl", "p50") + evidence.figure(OUTPUT, "p50") > context
     if too_long or (cause == "request" and CONTEXT_OVERFLOW.search(text)):
         step = f"Send shorter requests, or raise the context length{evidence.advice.hint('context_tokens')}"
+    elif cause == "request" and LIMIT_REQUIRED.search(text):
+        step = "Give the requests an output limit, such as --osl 128"
     elif cause == "timeout":
         step = "Lower the load if they wait in a queue. If they only need longer, raise the limit that ended them "
         step += "(Prony's are --request-timeout-seconds and --benchmark-grace-period)"
