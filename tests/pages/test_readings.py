@@ -1,15 +1,17 @@
 """A part says when it was read, and never passes an old answer off as new. The tests move the page's clock."""
 
+import json
 import os
 import re
 import signal
 from datetime import UTC, datetime, timedelta
+from urllib.error import HTTPError
 
 import pytest
 from playwright.sync_api import expect
 
 from support.browser import watched_page
-from support.processes import PRONY, TOKEN, serving
+from support.processes import PRONY, TOKEN, fetch, serving
 from support.stored import store_run
 
 ONE_PART = """async (everyMs) => {
@@ -189,6 +191,23 @@ def test_a_refusal_is_in_plain_words_and_has_a_way_on(page, url):
     page.goto(f"{url}#/jobs/none")
     page.get_by_role("link", name="Back to the jobs").click()
     expect(page.get_by_role("link", name="stored")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("route", "words"),
+    [
+        ("jobs?limit=0", "The value of limit must be 1 or more, not 0."),
+        ("jobs?limit=9999", "The value of limit must be 500 or less, not 9999."),
+        ("jobs?order=up", "The value of order must be 'asc' or 'desc', not \"up\"."),
+        ("jobs?q=" + "x" * 1001, "The value of q is too long. It may have 1000 characters."),
+    ],
+    ids=["low", "high", "choice", "long"],
+)
+def test_a_parameter_is_refused_in_plain_words(url, route, words):
+    with pytest.raises(HTTPError) as refused:
+        fetch(f"{url}api/v1/{route}")
+    with refused.value as reply:
+        assert json.load(reply)["detail"].startswith(words)
 
 
 def test_a_wrong_token_locks_nothing_and_signing_in_can_be_cancelled(page):
