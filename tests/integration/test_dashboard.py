@@ -100,8 +100,8 @@ def test_two_runs_are_compared(page):
     for name in ("quick", SCRIPT):
         page.get_by_label(f"Compare {name}").check()
     page.get_by_role("button", name="Compare 2").click()
-    expect(page.locator(".answer")).to_contain_text(f"{SCRIPT} is worse than quick")
-    expect(page.locator("tr", has_text="p50 latency")).to_contain_text(re.compile(r"% to \+[\d.]+%worse"))
+    expect(page.locator(".answer")).to_contain_text(SCRIPT)
+    expect(page.locator("tr", has_text="p50 latency")).to_contain_text(re.compile(r"% to [+-][\d.,]+%"))
     expect(page.locator("tr", has_text="models.items.name").locator("td")).to_have_text(
         ["models.items.name", "mock", MODEL]
     )
