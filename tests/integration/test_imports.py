@@ -19,6 +19,7 @@ for package in {PACKAGES}:
 """
 # Nothing may import aiohttp before these two, or the nats shortcut would not be tried.
 IMPORT_THE_SHORTCUTS = "import prony_common.bus.jetstream, prony_kube.client"
+NOT_FOR_A_RUN = ("prony_analysis.tuning", "prony_analysis.charts", "prony_results.dashboard")
 IMPORT_THE_LIBRARIES = "import nats, aiohttp, kubernetes_asyncio"
 USE_THE_LIBRARIES = """
 import asyncio
@@ -99,6 +100,7 @@ def test_the_command_skips_aiohttp_and_the_generated_kubernetes_classes(mock, tm
     imported = imported_modules(prony(f"profile -u {mock} --osl 2 --artifact-dir {tmp_path}", env=timed).stderr)
     assert "nats.aio.transport" in imported
     assert "aiohttp.client" not in imported
+    assert not [name for name in imported if name.startswith(NOT_FOR_A_RUN)]
 
     done = prony(f"kube list --kubeconfig {tmp_path}/absent", env=timed)
     imported = imported_modules(done.stderr)

@@ -18,7 +18,7 @@ from prony_analysis import tuning_steps as steps
 from prony_analysis.search import Range, Trial
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import conclude
-from prony_analysis.words.series import tuning_table
+from prony_analysis.words.tuning import tuning_table
 from prony_common.errors import PronyError, UsageError
 from prony_kube.resources import Spec
 from prony_plan.checking import check

@@ -2,7 +2,7 @@
 
 from prony._output import terminal
 from prony_analysis.tuning import SERVER_LOG, Tuning
-from prony_analysis.words.series import tuning_table
+from prony_analysis.words.tuning import tuning_table
 from prony_common.checks import Check, pass_or_fail
 from prony_common.outcomes import Outcome
 

@@ -9,7 +9,7 @@ from prony_analysis.runs import Run
 from prony_analysis.series_charts import tuning_charts
 from prony_analysis.stored_sweeps import by_point, is_series_folder, read_series
 from prony_analysis.tuning import Tuning, read_tuning
-from prony_analysis.words.series import tuning_table
+from prony_analysis.words.tuning import tuning_table
 from prony_diagnosis.series import explain_series
 
 

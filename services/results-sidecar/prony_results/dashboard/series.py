@@ -11,7 +11,8 @@ from prony_analysis.series_charts import tuning_charts
 from prony_analysis.stored_sweeps import by_point, concluded_sweep, read_series, unwrapped
 from prony_analysis.tuning import Tuning, read_tuning
 from prony_analysis.tuning_outcome import while_running
-from prony_analysis.words.series import SeriesTable, tuning_table
+from prony_analysis.words.series import SeriesTable
+from prony_analysis.words.tuning import tuning_table
 from prony_common.live import ACTIVE
 from prony_common.outcomes import Outcome, ended_as
 from prony_results.dashboard.details import open_run
