@@ -142,6 +142,15 @@ def test_a_sweep_in_progress_has_its_misses_intervals_and_what_is_left(tmp_path)
     assert low < chart["data"][0]["y"][0] < high
 
 
+@pytest.mark.parametrize(("status", "exit_code"), [("passed", 0), ("missed", 3), ("failed", 1)])
+@pytest.mark.parametrize("has_checks", [False, True])
+def test_a_stored_outcome_without_checks_counts_by_its_status(tmp_path, status, exit_code, has_checks):
+    store(tmp_path / "a", 1, outcome={"status": status, "exit_code": exit_code, "reason": "It said so."})
+    store(tmp_path / "b", 4, outcome=None if has_checks else {"status": "passed", "exit_code": 0})
+    outcome = read(tmp_path).outcome
+    assert (outcome.status, outcome.reason) == (status, "" if status == "passed" else "At concurrency 1: It said so.")
+
+
 def test_a_higher_load_is_not_advised_after_one_has_failed():
     def point(load, verdict="valid"):
         summary = {"request_throughput": {"avg": load}, "request_latency": {"avg": 10}, "verdict": verdict}

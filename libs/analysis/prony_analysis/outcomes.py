@@ -16,6 +16,7 @@ from prony_common.checks import Check, pass_or_fail
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, FEW_ERRORS, Answer, Axis, Outcome, OutcomeStatus
 
 WHOLE = "the run is whole"
+PASSED = "the run passed"
 LOAD_AXES = {"concurrency": ("concurrency", ""), "rate": ("request rate", "req/s"), "users": ("users", "")}
 SUCCEEDED = Metric("request_count")
 FAILED = Metric("error_request_count")
@@ -190,10 +191,18 @@ def _at(point: Point, check: Check, sentence: bool) -> Check:
     )
 
 
-def _target_over(points: list[Point], number: int) -> Check:
+def _checks_of(outcome: Outcome) -> list[Check]:
+    """One that comes from an exit code has none, so its status stands for them."""
+    if outcome.checks:
+        return outcome.checks
+    whole = Check(WHOLE, pass_or_fail(outcome.is_whole), outcome.reason)
+    return [whole, Check(PASSED, "fail", outcome.reason)] if outcome.status == "missed" else [whole]
+
+
+def _target_over(points: list[Point], name: str) -> Check:
     """The target's worst value among the points."""
-    found = [(point, point.checks[number]) for point in points]
-    sign = -1 if "<" in found[0][1].name or "≤" in found[0][1].name else 1
+    found = [(point, check) for point in points for check in point.checks if check.name == name]
+    sign = -1 if "<" in name or "≤" in name else 1
     point, worst = min(found, key=lambda each: (each[1].passed, each[1].value is None, sign * (each[1].value or 0)))
     check = _at(point, worst, sentence=False)
     misses = sum(not each.passed for _, each in found)
@@ -221,9 +230,9 @@ def sweep_outcome(sweep: Sweep, load: str | None) -> Outcome:
     if not points:
         return _decide([Check(WHOLE, "fail", "No point has results.")], [], None, answer)
     outcomes = [outcome_of_point(point) for point in points]
-    by_point = [[_at(point, check, True) for check in own.checks] for point, own in zip(points, outcomes, strict=True)]
-    checks = _worst_of_each(check for own in by_point for check in own)
-    targets = [_target_over(points, number) for number in range(len(points[0].checks))]
+    by_point = zip(points, outcomes, strict=True)
+    checks = _worst_of_each(_at(point, check, True) for point, own in by_point for check in _checks_of(own))
+    targets = [_target_over(points, check.name) for check in points[0].checks]
     weights = [(own.failed_share, _ended(point)) for point, own in zip(points, outcomes, strict=True)]
     ended = sum(count for share, count in weights if share is not None)
     share = sum(share * count for share, count in weights if share is not None) / ended if ended else None
