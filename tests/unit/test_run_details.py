@@ -114,6 +114,13 @@ def test_the_slowest_requests_of_aiperf_have_their_ids_and_errors(tmp_path):
     assert "request-2-0" in text_of(tmp_path)
 
 
+def test_a_latency_that_was_not_recorded_is_not_shown_as_zero(tmp_path):
+    lines = [record(0, 0, 0, 10), record(1, 0, 1, 1, error="Refused."), record(2, 0, 2, 32)]
+    del lines[0]["metrics"]["request_latency"]
+    header, *rows = details.run_charts(entry_of(store_records(tmp_path, lines))).slowest_rows
+    assert [row[header.index("Latency, ms")] for row in rows] == ["30", "", ""]
+
+
 def test_each_pod_has_a_row_and_one_that_was_not_read_has_no_figure(tmp_path):
     samples = sampled([{"requests": [3 * n for n in range(12)], "waiting": 9}, {"requests": list(range(12))}])
     for track, name in zip(samples["servers"], ("a", "b"), strict=True):

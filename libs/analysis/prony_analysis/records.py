@@ -45,9 +45,10 @@ def records_notes(run: Run, requests: Requests | None) -> list[str]:
 
 def _slowest_of(requests: Requests) -> list[dict[str, Any]]:
     until_end = 1000 * (requests.end - requests.start)
-    latencies = np.where(requests.ok, np.nan_to_num(requests.metrics["request_latency"]), until_end)
+    until_end[until_end <= 0] = np.nan  # its end was not recorded
+    latencies = np.where(requests.ok, requests.metrics["request_latency"], until_end)
     slowest = []
-    for place in np.argsort(-latencies)[:SLOWEST]:
+    for place in np.argsort(-latencies)[:SLOWEST]:  # an unknown latency is last
         request: dict[str, Any] = {tag: float(values[place]) for tag, values in requests.metrics.items()}
         request["request_latency"] = float(latencies[place])
         if requests.timed:
