@@ -99,7 +99,7 @@ def faulty_node_with_its_gpus_held():
         kubectl(f"patch node {node} --subresource status -p", json.dumps({"status": {"conditions": [fault]}}))
 
     node = offer_gpus(2)
-    holder = pod("unnamed-holder", OTHER_TEAM, ["sh", "-c", "echo from the others; exec sleep 600"])
+    holder = pod("unnamed-holder", OTHER_TEAM, ["sh", "-c", "echo greetings from the others; exec sleep 600"])
     holder["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": 2}}
     holder["metadata"]["labels"]["team"] = "vision"
     try:
@@ -124,7 +124,8 @@ def test_a_namespaces_token_shows_its_sweep_its_pending_job_and_its_nodes_fault_
         opened(f"{url}#/cluster/nodes/{node}") as page,
     ):
         apply(
-            job("waits", workerPod={"gpus": 2}), pod("talker", TEAM, ["sh", "-c", "echo from the team; exec sleep 600"])
+            job("waits", workerPod={"gpus": 2}),
+            pod("talker", TEAM, ["sh", "-c", "echo greetings from the team; exec sleep 600"]),
         )
         holders = page.locator("section", has_text="Held by").locator("td")
         expect(holders).to_have_text(["unnamed-holder", OTHER_TEAM, "vision", "2"])
@@ -138,7 +139,7 @@ def test_a_namespaces_token_shows_its_sweep_its_pending_job_and_its_nodes_fault_
         expect(page.get_by_text("The slowest requests")).to_be_visible()
 
         main = go(page, "Jobs")
-        main.get_by_role("link", name="waits").click()
+        main.get_by_role("link", name="waits", exact=True).click()
         expect(page.locator("header .badge").first).to_have_text("Pending")
         expect(page.locator("tr", has_text="worker")).to_contain_text("Pending", timeout=90_000)
         expect(main).to_contain_text("held by pods of other namespaces", timeout=90_000)
@@ -149,9 +150,9 @@ def test_a_namespaces_token_shows_its_sweep_its_pending_job_and_its_nodes_fault_
         expect(main).not_to_contain_text("unnamed-holder")
 
         go(page, "Cluster")
-        page.get_by_label("Text to find").fill("from the ")
+        page.get_by_label("Text to find").fill("greetings from")
         page.keyboard.press("Enter")
-        expect(page.locator("td.mono")).to_have_text(["from the team"])
+        expect(page.locator("td.mono")).to_have_text(["greetings from the team"])
         page.goto(f"{url}#/cluster/nodes/{node}")
         expect(main).to_contain_text("needs an administrator's token")
         kubectl(f"delete pod talker -n {TEAM} --wait=false")

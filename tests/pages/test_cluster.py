@@ -214,4 +214,4 @@ def test_a_source_that_hangs_is_not_waited_for_without_end(waiting_pages):
     expect(of_node.locator("main")).to_contain_text("The agent on gpu-1: It did not answer within")
     expect(of_node.locator("main")).not_to_contain_text("seen none")
     # At first nothing was read. Later the API's own time limit has passed, and only the events are missing.
-    expect(findings.locator("main")).to_contain_text(re.compile("The cluster was not read|events: .* timed out"))
+    expect(findings.locator("main")).to_contain_text(re.compile("The cluster was not read|events: .* does not answer"))

@@ -56,7 +56,10 @@ export function clusterPage(view, part = "", typedName = "", gpu = "") {
   const name = typedName.trim();
   const head = heading("Cluster", "Nodes, GPUs and what they have logged.");
   if (!view.about.has_cluster) return [head, noCluster()];
-  if (view.about.namespace && ["", "logs"].includes(part)) return namespacePage(view);
+  if (view.about.namespace) {
+    // The API refuses the overview, with a form for another token.
+    return ["", "logs"].includes(part) ? namespacePage(view) : [head, wholePart(view)];
+  }
   if (part === "nodes" && name) return nodePage(view, name, gpu.trim());
   if (part === "pools" && name) return [heading(name, "A node pool."), tabs(), poolPart(view, name)];
   if (part === "logs") return [head, tabs(part), logParts(view)];

@@ -48,7 +48,7 @@ function problems(view) {
 }
 
 function activeJobs(view) {
-  const progress = ["Progress", (job) => progressCell(job) || job.error, "wide"];
+  const progress = ["Progress", progressCell, "wide"];
   const columns = [NAME_COLUMN, STATUS_COLUMN, MODEL_COLUMN, progress, ...figureColumns().slice(0, 3)];
   const draw = ({ items, total }) =>
     total > 0 && card("Active jobs", table(columns, items), view.pager(total, ACTIVE, "active"));
