@@ -23,10 +23,9 @@ ONE_PART = """async (everyMs) => {
     fill(document.querySelector("main"), view.part(() => ["source", view.query], draw, everyMs));
 }"""
 FIGURES = """async () => {
-    const { naturalOrder, number, withUnit } = await import("./web/format.js");
+    const { number, withUnit } = await import("./web/format.js");
     const figures = [0, -0, 0.00039, -0.00039, 1.5e-7, 1e-10, 1234.5, NaN].map(number);
-    const names = ["16", "gpu10", "2", "gpu9", "1"].sort(naturalOrder);
-    return [figures, withUnit(7 / 86400, "ops"), withUnit(2e-7, "s"), names];
+    return [figures, withUnit(7 / 86400, "ops"), withUnit(2e-7, "s")];
 }"""
 HIDE = """(hidden) => {
     Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
@@ -230,6 +229,6 @@ def test_a_wrong_token_locks_nothing_and_signing_in_can_be_cancelled(page):
     expect(page.locator("#sign")).to_have_text("Sign in")
 
 
-def test_only_zero_is_shown_as_zero_and_names_sort_by_their_numbers(page):
+def test_only_zero_is_shown_as_zero(page):
     figures = ["0", "0", "0.00039", "-0.00039", "1.5e-7", "1e-10", "1,235", "–"]
-    assert page.evaluate(FIGURES) == [figures, "8.1e-5/s", "0.0002 ms", ["1", "2", "16", "gpu9", "gpu10"]]
+    assert page.evaluate(FIGURES) == [figures, "8.1e-5/s", "0.0002 ms"]

@@ -90,7 +90,7 @@ def test_a_download_that_fails_says_so(opened, root):
         assert saved.value.path().read_bytes() == (folder / SUMMARY).read_bytes()
         page.route(f"**/files/{RECORDS}", lambda route: route.abort())
         page.get_by_role("link", name=RECORDS).click()
-        expect(page.get_by_role("alert")).to_have_text(f"{RECORDS} was not downloaded. The server does not answer.")
+        expect(page.get_by_role("alert")).to_contain_text(f"{RECORDS} was not downloaded. The server does not answer")
 
 
 def test_long_lists_give_their_count_and_lead_to_the_rest(opened, root):

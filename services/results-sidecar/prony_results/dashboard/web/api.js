@@ -25,6 +25,7 @@ export class Refusal extends Error {
 }
 
 export const needsToken = (error) => [401, 403].includes(error.status);
+export const isActive = (job) => ["Pending", "Running"].includes(job.phase);
 
 export function search(query = {}) {
   const pairs = new URLSearchParams();
@@ -86,8 +87,15 @@ export async function signIn(secret) {
   useToken(secret);
 }
 
-/** A plain link cannot carry the token. */
+/** The browser saves a large file without holding it in memory, but does not tell the page if that fails. */
+async function saveByLink(path, name) {
+  await ask(address(path), (reply) => reply.body.cancel(), {});
+  h("a", { href: address(path), download: name }).click();
+}
+
 export async function save(path, name, method = "GET") {
+  // A plain link can carry neither the token nor a method.
+  if (!token() && method === "GET") return saveByLink(path, name);
   const href = URL.createObjectURL(await ask(address(path), (reply) => reply.blob(), { method }));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

@@ -1,7 +1,7 @@
 // A predicted curve beside its measured runs, with its controls. The dashboard and `prony report` both show it.
 
 import { chart } from "./chart.js";
-import { h, table } from "./dom.js";
+import { choice, h, table } from "./dom.js";
 import { capital, number } from "./format.js";
 
 const LOAD_TITLES = { rate: "Rate, req/s", concurrency: "Concurrency" };
@@ -12,15 +12,9 @@ export function nearestPoint({ points }, load) {
   return points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
 }
 
-/** Each option is a value and its words. */
-export function choice(title, name, options, chosen, choose) {
-  const entries = options.map(([value, words]) => new Option(words, value, value === chosen, value === chosen));
-  return h("label", title, h("select", { name, onchange: ({ target }) => choose(target.value) }, entries));
-}
-
 export function workloadChoice(workloads, chosen, choose) {
   const options = workloads.map(({ label, runs }, place) => [place, `${label} (${runs.length} measured)`]);
-  return choice("Workload", "workload", options, chosen, choose);
+  return choice("Workload", { name: "workload", onchange: ({ target }) => choose(target.value) }, options, chosen);
 }
 
 /** It steps through the loads of the curve. */

@@ -1,5 +1,6 @@
 // The pages' building blocks. Text only ever goes in as text nodes.
 
+import { number } from "./format.js";
 import { merge, setHandlers } from "./merge.js";
 
 const TONES = {
@@ -10,6 +11,7 @@ const TONES = {
 };
 // On a phone, each row of a table with more columns becomes a block of labelled cells.
 const MOST_NARROW_COLUMNS = 3;
+const FIRST_GAPS = 8;
 
 const isGiven = (value) => Boolean(value) || value === 0;
 const nodeOf = (child) => (child.nodeType ? child : new Text(child));
@@ -52,9 +54,26 @@ export const link = (href, ...content) => h("a", { href }, content);
 export const titled = (title, ...beside) => h(".row.apart", h("h2", title), beside);
 export const empty = (title, ...advice) => h(".state", h("h3", title), paragraphs(advice));
 export const notice = (tone, ...content) => h(`.notice.${tone}`, paragraphs(content));
-export const unchecked = (gaps) => gaps.length > 0 && notice("plain", h("h3", "Not checked"), ...gaps);
 /** Stands for a value that is not known. */
 export const unknown = (words = "not read") => h("span.quiet.unknown", words);
+
+/** A count, which opens to the rest of a list. */
+export function more(rest, draw) {
+  return rest.length > 0 && h("details", h("summary", `and ${number(rest.length)} more`), rest.map(draw));
+}
+
+export function unchecked(gaps) {
+  const rest = more(gaps.slice(FIRST_GAPS), (gap) => h("p", gap));
+  return gaps.length > 0 && notice("plain", h("h3", "Not checked"), ...gaps.slice(0, FIRST_GAPS), rest);
+}
+
+/** A labelled menu. Each option is a value, or a value and its words. */
+export function choice(title, attributes, options, chosen) {
+  const pairs = options.map((each) => (Array.isArray(each) ? each : [each, each]));
+  if (!pairs.some(([value]) => value === chosen)) pairs.push([chosen, chosen]);
+  const entries = pairs.map(([value, words]) => new Option(words, value, value === chosen, value === chosen));
+  return h("label", title, h("select", attributes, entries));
+}
 
 export function heading(title, about, ...beside) {
   return h("header", h(".row", h("h1", title), beside), h("p.quiet", about));

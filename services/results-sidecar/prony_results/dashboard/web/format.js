@@ -33,9 +33,6 @@ export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const dateOf = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
-/** For `sort`: numbers in names count as numbers, so the order is 1, 2, 4, 16. */
-export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
-
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, size)) / 3));
   return `${number(size / 1000 ** power)} ${["", "k", "M", "G", "T"][power]}B`;

@@ -3,7 +3,7 @@
 // It works only while it is on the page. When its parent is drawn again, the new part never gets there: the one on the
 // screen takes over its functions, and keeps its own answer.
 
-import { get, listen, needsToken, Refusal, search } from "./api.js";
+import { get, isActive, listen, needsToken, Refusal, search } from "./api.js";
 import { card, fill, h } from "./dom.js";
 import { PATIENCE_MS, readingOf, readingWords, whyOld } from "./reading.js";
 import { trouble } from "./trouble.js";
@@ -20,7 +20,6 @@ export const partsIn = (element) => element.querySelectorAll(TAG);
 
 /** These say nothing against the last answer, so it stays. Others do: a job was removed, or the token is refused. */
 const isOutage = ({ status }) => [0, 408, 424, 429].includes(status) || status >= 500;
-const isActive = ({ job }) => ["Pending", "Running"].includes(job.phase);
 const contentOf = (answer) => JSON.stringify({ ...answer, read_at: null });
 
 class Part extends HTMLElement {
@@ -109,7 +108,7 @@ class Part extends HTMLElement {
   }
 
   #isLive(answer) {
-    return this.#source.hasSocket && isActive(answer);
+    return this.#source.hasSocket && isActive(answer.job);
   }
 
   #pauseAfter(answer) {
@@ -123,7 +122,7 @@ class Part extends HTMLElement {
   async #follow(path, first, signal) {
     let hasEnded = false;
     const take = (update) => {
-      hasEnded = !isActive(update);
+      hasEnded = !isActive(update.job);
       if (!hasEnded) this.#take({ ...first, ...update });
     };
     await listen(`${path}/live`, take, signal);

@@ -1,7 +1,6 @@
 // The curves of `prony report`. They were predicted beforehand, so the controls choose among exactly those.
 
 import {
-  choice,
   curveCharts,
   loadSlider,
   measuredRuns,
@@ -10,7 +9,7 @@ import {
   pointFigures,
   workloadChoice,
 } from "./curves.js";
-import { fill, h } from "./dom.js";
+import { choice, fill, h } from "./dom.js";
 import { number } from "./format.js";
 
 const anchorOf = (id) => `run-${id}`;
@@ -41,10 +40,11 @@ function showCurves(element, grid, suffix) {
   const on = (replicas) => grid.curves[place].find((each) => each.replicas === replicas);
   const curve = on(chosen("replicas")) ?? on(workload.replicas);
   const point = nearestPoint(curve, chosen("load") || curve.usual);
-  const counts = grid.curves[place].map(({ replicas }) => [replicas, replicas]);
+  const counts = grid.curves[place].map(({ replicas }) => replicas);
+  const onchange = ({ target }) => choose({ replicas: target.value });
   const controls = [
     workloadChoice(grid.workloads, place, (value) => choose({ workload: value, load: "", replicas: "" })),
-    choice("Replicas", "replicas", counts, curve.replicas, (replicas) => choose({ replicas })),
+    choice("Replicas", { name: "replicas", onchange }, counts, curve.replicas),
     loadSlider(workload, curve, point.load, (load) => choose({ load }), h("b", number(point.load))),
   ];
   fill(

@@ -1,12 +1,10 @@
 // One showing of a page: its URL, the parts that load themselves, and the controls that change the URL.
 
 import { search } from "./api.js";
-import { h } from "./dom.js";
+import { choice, h } from "./dom.js";
 import { number } from "./format.js";
 import { part, partsIn } from "./part.js";
 import { changeUrl } from "./place.js";
-
-export { trouble } from "./trouble.js";
 
 const TYPING_MS = 200;
 
@@ -46,14 +44,9 @@ export class View {
     return part({ ask, draw, everyMs, hasSocket: true });
   }
 
-  /** Each option is a value, or a value and its words. */
   select(title, key, options, preset = "") {
-    const chosen = this.query[key] ?? preset;
-    const pairs = options.map((each) => (Array.isArray(each) ? each : [each, each]));
-    if (!pairs.some(([value]) => value === chosen)) pairs.push([chosen, chosen]);
-    const entries = pairs.map(([value, words]) => new Option(words, value, value === chosen, value === chosen));
     const onchange = ({ target }) => this.set({ [key]: target.value, offset: "" });
-    return h("label", title, h("select", { id: key, onchange }, entries));
+    return choice(title, { id: key, onchange }, options, this.query[key] ?? preset);
   }
 
   searchBox(placeholder, key = "q") {

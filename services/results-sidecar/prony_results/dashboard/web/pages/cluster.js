@@ -2,7 +2,7 @@
 
 import { save, search } from "../api.js";
 import { card, fill, h, heading, link } from "../dom.js";
-import { trouble } from "../view.js";
+import { trouble } from "../trouble.js";
 import { auditPart } from "./cluster/audit.js";
 import { incidentsPart } from "./cluster/incidents.js";
 import { logParts } from "./cluster/logs.js";

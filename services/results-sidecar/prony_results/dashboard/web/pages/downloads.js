@@ -1,6 +1,6 @@
 // A job's files.
 
-import { address, save, token } from "../api.js";
+import { address, save } from "../api.js";
 import { card, h, notice, table } from "../dom.js";
 import { bytes } from "../format.js";
 
@@ -8,25 +8,13 @@ const ON_A_PAGE = 50;
 // The last download that failed, for each showing of a page.
 const failures = new WeakMap();
 
-/** The browser saves a large file without holding it in memory, but does not tell the page if that fails. */
-async function saveByLink(route, name) {
-  const reply = await fetch(address(route)).catch(() => null);
-  if (!reply) throw new Error("The server does not answer.");
-  if (!reply.ok) {
-    const { detail } = await reply.json().catch(() => ({}));
-    throw new Error(detail ?? `The server answered with status ${reply.status}.`);
-  }
-  await reply.body.cancel();
-  h("a", { href: address(route), download: name }).click();
-}
-
 function fileLink(view, job, path) {
   const route = `jobs/${job.id}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
   const name = path.split("/").pop();
   const onclick = async (event) => {
     event.preventDefault();
     try {
-      await (token() ? save(route, name) : saveByLink(route, name));
+      await save(route, name);
       failures.delete(view);
     } catch (error) {
       failures.set(view, `${path} was not downloaded. ${error.message}`);

@@ -1,7 +1,7 @@
 // What diagnosis finds in the cluster, or in one namespace.
 
-import { badge, card, empty, h, heading, link, notice } from "../dom.js";
-import { more, noCluster, notChecked } from "./cluster/shared.js";
+import { badge, card, empty, h, heading, link, more, notice, unchecked } from "../dom.js";
+import { noCluster } from "./cluster/shared.js";
 
 const EVERY_MS = 10_000;
 const PAGE = 25;
@@ -26,7 +26,7 @@ function noFindings(gaps) {
 
 function findings(view, { items, not_checked }) {
   const list = view.paged("offset", items, (rows) => rows.map(clusterFinding), PAGE);
-  return [items.length ? list : card("", noFindings(not_checked)), notChecked(not_checked)];
+  return [items.length ? list : card("", noFindings(not_checked)), unchecked(not_checked)];
 }
 
 function scope(view, namespace) {

@@ -1,5 +1,6 @@
 // One job: live while it runs, and from its files afterwards.
 
+import { isActive } from "../api.js";
 import { badge, card, h, heading, link, notice, table, tiles } from "../dom.js";
 import { capital, dateOf, number } from "../format.js";
 import { baselineCard } from "./baseline.js";
@@ -7,7 +8,7 @@ import { downloads } from "./downloads.js";
 import { clusterFinding } from "./findings.js";
 import { liveCharts, pods, progress } from "./live.js";
 import { runParts } from "./run.js";
-import { FIGURES, isActive, statusBadge } from "./shared.js";
+import { FIGURES, statusBadge } from "./shared.js";
 import { sweepParts } from "./sweep.js";
 
 // An ended job may still be removed, damaged or recovered.

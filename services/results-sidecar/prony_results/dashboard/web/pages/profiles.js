@@ -2,9 +2,8 @@
 
 import { search } from "../api.js";
 import { chart } from "../chart.js";
-import { badge, bar, card, empty, facts, h, heading, link, notice, table, tiles, unknown } from "../dom.js";
+import { badge, bar, card, empty, facts, h, heading, link, notice, table, tiles, unchecked, unknown } from "../dom.js";
 import { capital, count, number, withUnit } from "../format.js";
-import { notChecked } from "./cluster/shared.js";
 
 const EVERY_MS = 15_000;
 const PAGE = 50;
@@ -73,7 +72,7 @@ function listing(view, { items, total, not_checked }) {
     ...metricColumns(items, ({ profile }) => profile.metrics),
   ];
   const list = total > 0 ? table(columns, items) : noProfiles(view, not_checked);
-  return [card("", list, view.pager(total, PAGE)), notChecked(not_checked)];
+  return [card("", list, view.pager(total, PAGE)), unchecked(not_checked)];
 }
 
 function kernelsCard(view, { profile, labels, stored_kernels }, kernels, columns) {

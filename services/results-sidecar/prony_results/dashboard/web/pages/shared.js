@@ -5,7 +5,6 @@ import { ago, count, dateOf, number, withUnit } from "../format.js";
 
 const LONGEST_REASON = 70;
 
-export const isActive = (job) => ["Pending", "Running"].includes(job.phase);
 export const hrefOf = (job) => `#/${job.kind === "run" ? "jobs" : "sweeps"}/${job.id}`;
 
 /** A command whose results will appear on this dashboard. `name` is that of the benchmark, or of its folder. */

@@ -1,9 +1,10 @@
 // The results of a sweep, a search or a tuning. The API words the answer, the table and the charts.
 
+import { isActive } from "../api.js";
 import { titleOf } from "../chart/draw.js";
 import { chart } from "../chart.js";
 import { badge, card, empty, facts, h, link, notice, table, toneOf } from "../dom.js";
-import { figureColumns, hrefOf, isActive, phaseCell } from "./shared.js";
+import { figureColumns, hrefOf, phaseCell } from "./shared.js";
 
 const LOGS_ON_A_PAGE = 10;
 const MARK_TONES = { knee: "warn", best: "good", tied: "good", rough: "warn", "requests cancelled": "warn" };

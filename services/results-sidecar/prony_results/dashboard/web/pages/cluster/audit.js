@@ -1,7 +1,6 @@
 // The cluster's audit.
 
-import { badge, card, h, table, toneOf } from "../../dom.js";
-import { notChecked } from "./shared.js";
+import { badge, card, h, table, toneOf, unchecked } from "../../dom.js";
 
 const EVERY_MS = 60_000;
 const OUTCOMES = { fail: "Fail", manual: "Not checked", pass: "Pass", "not-applicable": "Not applicable" };
@@ -17,7 +16,7 @@ function audit(view, { items, not_checked }) {
   const sections = Map.groupBy(having(view.query.status), (each) => each.section);
   return [
     view.chips("status", Object.entries({ "": "All", ...OUTCOMES }).map(chip)),
-    notChecked(not_checked),
+    unchecked(not_checked),
     [...sections].map(([section, checks]) => card(section, table(COLUMNS, checks))),
   ];
 }

@@ -1,9 +1,9 @@
 // The Xids and other kernel events of the cluster, a node or a GPU.
 
-import { badge, card, h, link, table } from "../../dom.js";
+import { badge, card, h, link, table, unchecked } from "../../dom.js";
 import { count, number } from "../../format.js";
 import { when } from "../shared.js";
-import { clusterHref, notChecked } from "./shared.js";
+import { clusterHref } from "./shared.js";
 
 const EVERY_MS = 15_000;
 const PAGE = 20;
@@ -32,7 +32,7 @@ function incidents(view, { items, total, watched, unwatched, not_checked }, node
     items.length > 0 && view.paged("events", items, (rows) => table(COLUMNS, rows), PAGE),
     items.length === 0 && watched > 0 && h("p.quiet", `${seers} seen none.`),
     total > items.length && h("p.quiet", cut),
-    notChecked(not_checked),
+    unchecked(not_checked),
     !node && unwatched.length > 0 && unwatchedNodes(unwatched),
   );
 }

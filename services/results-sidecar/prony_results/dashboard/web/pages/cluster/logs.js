@@ -1,8 +1,7 @@
 // The cluster's log search.
 
-import { badge, card, empty, h, table } from "../../dom.js";
+import { badge, card, choice, empty, h, table, unchecked } from "../../dom.js";
 import { count, dateOf } from "../../format.js";
-import { notChecked } from "./shared.js";
 
 const LINES_AT_ONCE = 2000;
 const PAGE = 100;
@@ -27,13 +26,9 @@ function field(view, name, words, type = "text") {
 }
 
 /** Unlike `view.select`, it changes nothing by itself: its form does, with all that was typed. */
-function choice(view, title, name, options, preset = "") {
-  const chosen = view.query[name] ?? preset;
-  const pairs = options.map((each) => (Array.isArray(each) ? each : [each, each]));
-  if (!pairs.some(([value]) => value === chosen)) pairs.push([chosen, chosen]);
-  const entries = pairs.map(([value, words]) => new Option(words, value, value === chosen, value === chosen));
+function formChoice(view, title, name, options, preset = "") {
   const onchange = ({ target }) => target.form.requestSubmit();
-  return h("label", title, h("select", { name, onchange }, entries));
+  return choice(title, { name, onchange }, options, view.query[name] ?? preset);
 }
 
 /** A search reads every container's log, so typing waits for Enter. `at` makes the same search ask again. */
@@ -49,9 +44,9 @@ function searchForm(view) {
     field(view, "text", "Text to find", "search"),
     field(view, "node", "Node"),
     seesNodes && field(view, "namespace", "Namespace"),
-    seesNodes && choice(view, "Source", "source", SOURCES),
-    choice(view, "From", "level", LEVELS, "debug"),
-    choice(view, "In the last", "minutes", SPANS, "60"),
+    seesNodes && formChoice(view, "Source", "source", SOURCES),
+    formChoice(view, "From", "level", LEVELS, "debug"),
+    formChoice(view, "In the last", "minutes", SPANS, "60"),
     h("button.primary", "Search"),
   );
 }
@@ -73,7 +68,7 @@ function results(view, found) {
   const none = empty(gaps.length ? "No line matches in what was searched" : "No line matches");
   const list = view.paged("offset", lines.toReversed(), (rows) => table(COLUMNS, rows), PAGE);
   const hasExtent = lines.length > 0 || view.query.until;
-  return [notChecked(gaps), card("", hasExtent && extent(view, found), lines.length ? list : none)];
+  return [unchecked(gaps), card("", hasExtent && extent(view, found), lines.length ? list : none)];
 }
 
 export function logParts(view) {

@@ -1,9 +1,9 @@
 // From the cluster down to a node pool, a node and a GPU.
 
 import { search } from "../../api.js";
-import { badge, bar, card, empty, h, link, table, tiles, unknown } from "../../dom.js";
+import { badge, bar, card, empty, h, link, table, tiles, unchecked, unknown } from "../../dom.js";
 import { number, withUnit } from "../../format.js";
-import { clusterHref, NO_POOL, notChecked } from "./shared.js";
+import { clusterHref, NO_POOL } from "./shared.js";
 
 const EVERY_MS = 15_000;
 const OF_GPUS = {
@@ -203,7 +203,7 @@ function gpu(view, found, name, index) {
 }
 
 function overviewPart(view, draw, ...names) {
-  const withGaps = (found) => [draw(view, found, ...names), notChecked(found.missing)];
+  const withGaps = (found) => [draw(view, found, ...names), unchecked(found.missing)];
   return view.part(() => "cluster/overview", withGaps, EVERY_MS);
 }
 
