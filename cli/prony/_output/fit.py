@@ -6,6 +6,7 @@ from pathlib import Path
 from prony._output import terminal
 from prony._output.notes import note
 from prony_analysis.targets import counted
+from prony_analysis.words import Facts
 from prony_prediction.server_model import COST_TITLES, LIMIT_FLAGS, LIMIT_TITLES, Limit, ServerModel
 from prony_prediction.trust import poor_fit
 from prony_prediction.wording import errors_in_words, limit_in_words
@@ -21,7 +22,7 @@ def _limit(name: str, limit: Limit) -> str:
     return f"{limit_in_words(name, None)}{seen}; {LIMIT_FLAGS[name]} gives it"
 
 
-def _facts(model: ServerModel) -> list[tuple[str, str]]:
+def _facts(model: ServerModel) -> Facts:
     span = model.span
     facts = [("" if at else "Limits", _limit(name, getattr(model, name))) for at, name in enumerate(LIMIT_TITLES)]
     lengths = "{:,} to {:,} tokens in, {:,} to {:,} out".format(*span.input_tokens, *span.output_tokens)

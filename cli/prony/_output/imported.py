@@ -11,6 +11,7 @@ from prony_analysis.settings import load_words
 from prony_analysis.sources import NO_VERDICT, Source
 from prony_analysis.sweeps import KEY_METRICS
 from prony_analysis.targets import Metric, counted, number
+from prony_analysis.words import Facts
 from prony_analysis.words.facts import SHOWN_ERRORS
 from prony_analysis.words.tables import ROWS, STATISTICS
 from prony_common.errors import printable
@@ -30,7 +31,7 @@ def _cell(run: Run, metric: Metric) -> str:
     return "" if value is None else number(value)
 
 
-def _listed(label: str, texts: list[str]) -> list[tuple[str, str]]:
+def _listed(label: str, texts: list[str]) -> Facts:
     return [("" if place else label, text) for place, text in enumerate(dict.fromkeys(texts))]
 
 

@@ -1,7 +1,7 @@
 """A PyTorch trace in a terminal."""
 
 from prony._output import terminal
-from prony_analysis.kernel_facts import MOST_RANKS, cut_label, in_ms, trace_facts
+from prony_analysis.words.kernels import MOST_RANKS, cut_label, in_ms, trace_facts
 from prony_common.kernel_traces import CLASS_TITLES, Trace
 
 

@@ -1,8 +1,9 @@
 """A kernel profile, or a comparison of two, in a terminal."""
 
 from prony._output import kernels, terminal
-from prony_analysis.kernel_facts import Fact, about_profile, answer_of, profile_facts
 from prony_analysis.targets import number
+from prony_analysis.words import Facts
+from prony_analysis.words.kernels import about_profile, answer_of, profile_facts
 from prony_common.kernel_traces import CLASS_TITLES
 from prony_common.profiles import HEADINGS, Kernel, Profile
 from prony_profiler.compare import KernelChange, ProfileComparison, us_per_launch
@@ -72,7 +73,7 @@ def class_change_rows(comparison: ProfileComparison) -> list[list[str]]:
     return rows
 
 
-def kernels_not_shown(comparison: ProfileComparison, limit: int) -> list[Fact]:
+def kernels_not_shown(comparison: ProfileComparison, limit: int) -> Facts:
     hidden = len(comparison.kernels) - limit
     return [("Not shown", f"{hidden:,} more kernel(s); see prony ncu compare --top, or -o json")] if hidden > 0 else []
 

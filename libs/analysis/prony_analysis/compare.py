@@ -15,6 +15,7 @@ from prony_analysis.pairing import Pairing, pair_up
 from prony_analysis.servers import changed_deployment, changed_settings
 from prony_analysis.sides import COMPARED, Side
 from prony_analysis.targets import ERRORS, VALID, Metric, Target, parse_targets
+from prony_analysis.words import Facts, Rows
 from prony_common.errors import UsageError
 
 __all__ = ["Change", "Comparison", "Pair", "Side", "compare_folders", "compare_pair", "facts_of", "rows_of", "table_of"]
@@ -246,7 +247,7 @@ def compare_pairing(
     )
 
 
-def rows_of(pair: Pair) -> list[list[str]]:
+def rows_of(pair: Pair) -> Rows:
     rows = [["", "base", "new", "change", "interval", "", ""]]
     for change in pair.changes:
         metric = Metric(change.metric, change.statistic)
@@ -265,7 +266,7 @@ def rows_of(pair: Pair) -> list[list[str]]:
     return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]
 
 
-def table_of(pair: Pair) -> list[list[str]]:
+def table_of(pair: Pair) -> Rows:
     """The changes, and below them the server's figures."""
     rows = rows_of(pair)
     for each in pair.conditions:
@@ -279,7 +280,7 @@ def check_words(check: GateCheck) -> str:
     return f"inconclusive: {check.detail}" if check.is_unsettled else check.detail
 
 
-def facts_of(pair: Pair, confidence: float) -> list[tuple[str, str]]:
+def facts_of(pair: Pair, confidence: float) -> Facts:
     """The labelled lines below a table. One with no label goes on from the one before."""
     method = f"{confidence:.0%} for all rows together, from the spread between {pair.method}"
     facts = [

@@ -8,15 +8,12 @@ from msgspec import Struct
 from prony_analysis import point_parameters, sweeps
 from prony_analysis.outcomes import outcome_of, point_outcome, sweep_outcome, unjudged
 from prony_analysis.point_parameters import ByLabel
-from prony_analysis.runs import Run
+from prony_analysis.runs import Points, Run
 from prony_analysis.search import HISTORY_FILE, trial_folder
 from prony_analysis.sweeps import Point, SeriesState, Sweep
 from prony_analysis.targets import counted, parse_targets
 from prony_common.files import SERIES_FILE
 from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
-
-Points = dict[str, list[Run]]
-"""The repeats of each point, by its label."""
 
 UNFINISHED = outcome_of_exit(EXIT_CODES["interrupted"], "It did not finish.")
 INFEASIBLE = outcome_of_exit(EXIT_CODES["missed"], "It missed the search's limits.")

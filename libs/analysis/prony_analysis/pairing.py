@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from prony_analysis.runs import Run, find_runs, point_label, read_json
+from prony_analysis.runs import Points, find_runs, point_label, read_json
 from prony_analysis.search import HISTORY_FILE
 from prony_analysis.sides import Side
 from prony_analysis.sweeps import SeriesState
@@ -13,7 +13,6 @@ from prony_common.errors import PronyError
 from prony_common.files import SERIES_FILE
 
 MOST_NAMED = 8
-Points = dict[str, list[Run]]
 
 
 class Pairing(NamedTuple):

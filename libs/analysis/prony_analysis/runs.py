@@ -204,18 +204,22 @@ def point_label(folders: Iterable[str]) -> str:
     return "/".join(part for part in folders if not REPEAT_FOLDER.fullmatch(part))
 
 
+Points = dict[str, list[Run]]
+"""The repeats of each point, by its label."""
+
+
 def in_natural_order(points: dict[str, T]) -> dict[str, T]:
     return {label: points[label] for label in sorted(points, key=_natural)}
 
 
-def find_runs(path: Path) -> dict[str, list[Run]]:
+def find_runs(path: Path) -> Points:
     """The runs at or below a path, with repeats together. The key names a point of a sweep, and is otherwise empty."""
     if not path.exists():
         raise PronyError(f"There is nothing at {path}.", "Give a run's artifact folder.")
     if not path.is_dir():
         beside = find_runs(path.parent) if path.suffix in (".jsonl", ".csv") else {}
         return beside if len(beside) == 1 else {"": [load_run(path)]}
-    points: dict[str, list[Run]] = defaultdict(list)
+    points: Points = defaultdict(list)
     for count, (parent, folders, files) in enumerate(os.walk(path)):
         parts = Path(parent).relative_to(path).parts
         if count == MAX_FOLDERS:

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from prony_analysis import inferred_sweeps, series_charts, sweeps
 from prony_analysis.charts import Chart
-from prony_analysis.inferred_sweeps import UNFINISHED, Aggregate, AiperfSearch, Points, point_from
+from prony_analysis.inferred_sweeps import UNFINISHED, Aggregate, AiperfSearch, point_from
 from prony_analysis.outcomes import failed_share, outcome_of
-from prony_analysis.runs import Run, in_natural_order, newer_prony, point_label, read_json
+from prony_analysis.runs import Points, Run, in_natural_order, newer_prony, point_label, read_json
 from prony_analysis.search import (
     HISTORY_FILE,
     SEARCH_FORMAT,

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from prony_analysis.words import Facts, Rows
+
 Over = Literal["rate", "concurrency"]
 MOST_REPLICAS = 256
 
@@ -51,8 +53,8 @@ class PredictedPoint(Struct, kw_only=True):
     max_request_throughput: float
     overloaded: bool
     figures: dict[str, tuple[float, float, float]]
-    rows: list[list[str]]
-    facts: list[tuple[str, str]]
+    rows: Rows
+    facts: Facts
 
 
 class Curve(Struct, kw_only=True):
@@ -64,5 +66,5 @@ class Curve(Struct, kw_only=True):
     usual: float
     charts: list[tuple[str, dict[str, Any]]]
     measured: list[MeasuredRun]
-    measured_rows: list[list[str]]
+    measured_rows: Rows
     notes: list[str]

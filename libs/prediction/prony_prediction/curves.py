@@ -6,6 +6,7 @@ from math import ceil, log2
 import numpy as np
 
 from prony_analysis.targets import Metric, counted, number
+from prony_analysis.words import Facts, Rows
 from prony_prediction import wording
 from prony_prediction.capacity import MOST_CONCURRENCY, most_requests_per_second
 from prony_prediction.curve_charts import charted, curve_chart
@@ -28,7 +29,7 @@ def _deployment(model: ServerModel, workload: CurveWorkload, replicas: int) -> D
     return Deployment(model, replicas, Limits(**workload.limits))
 
 
-def _utilization(found: Prediction) -> wording.Facts:
+def _utilization(found: Prediction) -> Facts:
     """A concurrency offers no rate, so its throughput counts."""
     most = found.max_request_throughput
     share = found.utilization or min(1, (Metric("request_throughput").of(found.figures) or 0) / most)
@@ -98,7 +99,7 @@ def loads_of(model: ServerModel, workload: CurveWorkload, replicas: int) -> list
     return sorted(loads)
 
 
-def _measured_rows(workload: CurveWorkload, runs: list[MeasuredRun]) -> list[list[str]]:
+def _measured_rows(workload: CurveWorkload, runs: list[MeasuredRun]) -> Rows:
     keys = [key for key in FIGURES if any(key in run.figures for run in runs)]
     titles = [f"{FIGURES[key].title}, {FIGURES[key].show(0)[2:]}" for key in keys]
     rows = [["Measured", workload.over, "requests", *titles]]

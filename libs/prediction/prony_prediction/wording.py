@@ -1,10 +1,10 @@
 """A prediction in words. The terminal, the dashboard and the report only lay these out."""
 
 from prony_analysis.targets import Metric, counted, number
+from prony_analysis.words import Facts, Rows
 from prony_prediction.prediction import Prediction
 from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_TITLES
 
-Facts = list[tuple[str, str]]
 STATISTICS = {"avg": "mean", "p50": "p50", "p95": "p95", "p99": "p99"}
 ROWS = {
     "time_to_first_token": "TTFT (ms)",
@@ -47,7 +47,7 @@ def with_range(found: Prediction, metric: Metric) -> str:
     return number(value) if low == high else f"{number(value)} ({low}–{high})"
 
 
-def figure_rows(found: Prediction) -> list[list[str]]:
+def figure_rows(found: Prediction) -> Rows:
     """The first has the titles."""
     rows = [
         [title, *(with_range(found, Metric(tag, statistic)) for statistic in STATISTICS)]

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from prony_analysis import sweeps
 from prony_analysis.explanation import ExplainedPoint, Explanation
-from prony_analysis.inferred_sweeps import Points
-from prony_analysis.runs import Run, find_runs
+from prony_analysis.runs import Points, Run, find_runs
 from prony_analysis.search import stopped_early
 from prony_analysis.stored_sweeps import StoredSeries, read_series
 from prony_analysis.targets import number

@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from prony._output.report.given import Given, Points
+from prony._output.report.given import Given
 from prony._output.report.templates import Section, fill
 from prony_analysis import charts
 from prony_analysis.baselines import CONFIDENCE, stored_comparison
 from prony_analysis.compare import Comparison, Pair, compare_pairing, facts_of, table_of
 from prony_analysis.pairing import pair_up
+from prony_analysis.runs import Points
 from prony_analysis.settings import differing_settings, settings_of
 from prony_analysis.sides import Side
 from prony_analysis.words import Rows

@@ -8,7 +8,7 @@ import msgspec
 
 from prony_analysis.baselines import stored_comparison
 from prony_analysis.outcomes import outcome_of
-from prony_analysis.runs import Run, find_runs
+from prony_analysis.runs import Points, Run, find_runs
 from prony_analysis.stored_sweeps import judge_as_trials
 from prony_analysis.tuning import read_tuning
 from prony_common.baselines import BaselineComparison, judged_by
@@ -19,7 +19,6 @@ from prony_prediction.server_model import MAX_MODEL_BYTES, ServerModel, load_mod
 from prony_profiler.ncu import is_profile, read_profile
 
 MOST_RUNS = 2000
-Points = dict[str, list[Run]]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from prony._output.ncu import class_change_rows, comparison_rows, kernel_rows, k
 from prony._output.report.given import Given
 from prony._output.report.templates import Section, fill
 from prony_analysis import charts
-from prony_analysis.kernel_facts import about_profile, answer_of, profile_facts, trace_facts
+from prony_analysis.words.kernels import about_profile, answer_of, profile_facts, trace_facts
 from prony_common.profiles import Profile
 from prony_profiler.compare import compare_profiles
 

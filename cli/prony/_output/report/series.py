@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from prony._output.report.given import Given, Points
+from prony._output.report.given import Given
 from prony._output.report.templates import Section, fill
-from prony_analysis.runs import Run
+from prony_analysis.runs import Points, Run
 from prony_analysis.series_charts import tuning_charts
 from prony_analysis.stored_sweeps import by_point, is_series_folder, read_series
 from prony_analysis.tuning import Tuning, read_tuning

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from prony_analysis.efficiency import PointEfficiency
 from prony_analysis.explanation import Explanation
-from prony_analysis.inferred_sweeps import Points
-from prony_analysis.runs import Run, find_runs
+from prony_analysis.runs import Points, Run, find_runs
 from prony_analysis.stored_sweeps import read_series
 from prony_analysis.sweeps import describe
 from prony_analysis.tuning import read_tuning

@@ -8,6 +8,7 @@ from prony_analysis import charts
 from prony_analysis.compare import Pair, Side, compare_pairing, facts_of, table_of
 from prony_analysis.pairing import Pairing, lost_runs
 from prony_analysis.settings import differing_settings
+from prony_analysis.words import Facts, Rows
 from prony_common.live import ACTIVE
 from prony_results.dashboard.details import open_run
 from prony_results.dashboard.index import VISIBLE, Index
@@ -36,8 +37,8 @@ class SideBySide(Struct):
     settings: dict[str, list[str]] = {}
     distributions: list[charts.Chart] = []
     ids: list[str] = []
-    tables: list[list[list[str]]] = []
-    facts: list[list[tuple[str, str]]] = []
+    tables: list[Rows] = []
+    facts: list[Facts] = []
     answer: str = ""
     missing: list[str] = []
     left_out: list[Unusable] = []

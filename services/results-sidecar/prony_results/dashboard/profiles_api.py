@@ -12,8 +12,9 @@ import msgspec
 from fastapi import Depends, HTTPException
 
 from prony_analysis.charts import Chart, kernel_charts
-from prony_analysis.kernel_facts import answer_of, profile_notes, time_shares
 from prony_analysis.runs import read_json
+from prony_analysis.words import Facts
+from prony_analysis.words.kernels import answer_of, profile_notes, time_shares
 from prony_common.errors import PronyError, printable
 from prony_common.ordering import natural_key
 from prony_common.profiles import Problem, Profile, unreadable_profile
@@ -44,7 +45,7 @@ class ProfileDetail(NamedProfile):
     ncu_command: str
     answer: str
     time_shares: dict[str, float]
-    notes: list[tuple[str, str]]
+    notes: Facts
     stored_kernels: int
     read_at: datetime
 

@@ -1,13 +1,13 @@
-"""What is said of a kernel profile, the same in the terminal, the dashboard and the report."""
+"""What is said of a kernel profile."""
 
 from collections.abc import Iterator
 
 from prony_analysis.targets import number
+from prony_analysis.words import Fact
 from prony_common.kernel_names import label
 from prony_common.kernel_traces import SLOWS_THE_SERVER, Trace
 from prony_common.profiles import HEADINGS, Profile
 
-Fact = tuple[str, str]
 MOST_RANKS = 16
 SHARED_TIMES = ("busy_us", "idle_us", "cpu_wait_us", "communication_wait_us")
 
