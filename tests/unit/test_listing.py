@@ -16,13 +16,13 @@ from fastapi import HTTPException
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import conclude
 from prony_common.live import Live, hold, write_live
+from prony_common.ordering import natural_key
 from prony_common.outcomes import outcome_of_exit
 from prony_results.dashboard.access import Access
 from prony_results.dashboard.discovery import folder_locations
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.listing import JobQuery, list_jobs, list_problems, totals
 from prony_results.dashboard.shelf import Shelf
-from prony_results.dashboard.words import natural_key
 from prony_scheduler import artifacts
 from support.stored import ORIGIN_NS, store_run
 
@@ -231,6 +231,8 @@ def test_names_sort_by_the_numbers_in_them(tmp_path):
     dice = random.Random(2)
     numbers = sorted({dice.randrange(10 ** dice.randrange(1, 12)) for _ in range(300)})
     assert sorted(numbers, key=lambda number: natural_key(f"gpu-{number}-x")) == numbers
+    addresses = ["10.0.1.9:80", "10.0.1.10:80", "10.0.2.1:80", "10.0.10.1:80", "10.2.0.1:80", "10.10.0.1:80"]
+    assert sorted(set(addresses), key=natural_key) == addresses
 
 
 def test_repeats_are_told_as_sets(tmp_path):

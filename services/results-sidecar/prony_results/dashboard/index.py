@@ -16,9 +16,10 @@ from prony_analysis.targets import PERCENTILES
 from prony_common.catalogue import METRICS
 from prony_common.errors import printable
 from prony_common.live import ACTIVE
+from prony_common.ordering import natural_key
 from prony_results.dashboard.found import Damage, Found, KernelProfile, Location, SavedModel, short_id
 from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now, state_of
-from prony_results.dashboard.words import natural_key, terms_of, text_of
+from prony_results.dashboard.search_terms import terms_of, text_of
 
 STATISTICS = ("avg", "min", "max", *PERCENTILES)
 METRIC_NUMBERS = {tag: number for number, tag in enumerate(METRICS)}

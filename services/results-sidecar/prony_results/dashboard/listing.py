@@ -9,9 +9,10 @@ from msgspec import Struct
 from pydantic import BaseModel, Field
 
 from prony_common.live import ACTIVE, Phase
+from prony_common.ordering import natural_key
 from prony_results.dashboard.index import METRIC_NUMBERS, VISIBLE, Index
 from prony_results.dashboard.jobs import Job, Kind, State
-from prony_results.dashboard.words import natural_key, searching
+from prony_results.dashboard.search_terms import searching
 
 T = TypeVar("T")
 Text = Annotated[str, Query(max_length=1000)]

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 from fastapi import Depends, HTTPException, Query, Request
 
+from prony_common.ordering import natural_key
 from prony_kube.schedule_overview import ScheduleReading
 from prony_kube.store import Store
 from prony_monitoring.questions import Ask, Question
@@ -17,7 +18,6 @@ from prony_results.dashboard.listing import Limit, Offset, Text
 from prony_results.dashboard.routing import Routes
 from prony_results.dashboard.schedules import Contents, JobBaseline, Schedules, ScheduleView
 from prony_results.dashboard.shelf import Shelf
-from prony_results.dashboard.words import natural_key
 
 CONTENTS_S = 10
 Namespace = Annotated[str, Query(pattern=r"^[a-z0-9-]{0,63}$")]

@@ -1,4 +1,4 @@
-"""How names are sorted, and how the words of a search find jobs."""
+"""How the words of a search find jobs."""
 
 import re
 
@@ -8,15 +8,10 @@ from prony_results.dashboard.jobs import Job
 MOST_WORDS = 10
 SHORTEST_ID = 4
 LONGEST_WHOLE_NUMBER = 3
-NUMBER = re.compile(r"([0-9]+)(?:\.([0-9]+))?")
+NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 LOAD = rf"(?:request[ _-]?)?({'|'.join(LOADS)})[ _=:-]*([0-9]+(?:\.[0-9]+)?)"
 LOAD_IN_TEXT = re.compile(LOAD)
 LOAD_IN_SEARCH = re.compile(rf"(?<!\S){LOAD},?(?!\S)")
-
-
-def natural_key(text: str) -> str:
-    """As text, these keys sort 1, 2, 4, 16."""
-    return NUMBER.sub(lambda found: found[1].zfill(20) + (found[2] or "").ljust(10, "0"), text.casefold())
 
 
 def text_of(job: Job) -> str:
