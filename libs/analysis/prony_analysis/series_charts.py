@@ -97,7 +97,7 @@ def _reading(metric: Metric) -> Reading:
 
 
 def _axis_title(metric: Metric) -> str:
-    return f"{metric.title}, {metric.show(0)[1:].strip()}".removesuffix(", ")
+    return f"{metric.title}, {metric.short_unit}".removesuffix(", ")
 
 
 def _titled(chart: Chart, title: str) -> Chart:

@@ -102,12 +102,17 @@ class Metric(NamedTuple):
         least = Metric(tag, self.statistic).of(summary) if tag else None
         return least if least is not None and least > (self.of(summary) or 0) else None
 
+    @property
+    def short_unit(self) -> str:
+        """Empty for a cost, which has no currency."""
+        return "" if self.unit == "$" else SHORT_UNITS.get(self.unit, self.unit)
+
     def show(self, value: float) -> str:
         if self.unit == "$":
             return f"{value:.3g}" if abs(value) < 1 else number(value)
         if self.unit == "ratio":
             return number(value)
-        return f"{number(value)} {SHORT_UNITS.get(self.unit, self.unit)}".replace(" %", "%")
+        return f"{number(value)} {self.short_unit}".replace(" %", "%")
 
 
 ERRORS = Metric("request_error_rate")

@@ -81,5 +81,5 @@ def curve_chart(key: str, over: Over, points: list[PredictedPoint], measured: li
     if over == "rate":  # the same in every chart, wherever its line ends
         across["range"] = [0, 1.04 * max(loads)]
     values = [value for trace in traces for value in trace["y"]]
-    up = _axis(metric.show(0)[2:], values, may_be_logarithmic=metric.distributed)
+    up = _axis(metric.short_unit, values, may_be_logarithmic=metric.distributed)
     return {"data": traces, "layout": {"height": HEIGHT, "xaxis": across, "yaxis": up, "showlegend": True}}

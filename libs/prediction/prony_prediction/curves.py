@@ -101,7 +101,7 @@ def loads_of(model: ServerModel, workload: CurveWorkload, replicas: int) -> list
 
 def _measured_rows(workload: CurveWorkload, runs: list[MeasuredRun]) -> Rows:
     keys = [key for key in FIGURES if any(key in run.figures for run in runs)]
-    titles = [f"{FIGURES[key].title}, {FIGURES[key].show(0)[2:]}" for key in keys]
+    titles = [f"{FIGURES[key].title}, {FIGURES[key].short_unit}" for key in keys]
     rows = [["Measured", workload.over, "requests", *titles]]
     for run in runs:
         figures = [number(run.figures[key]) if key in run.figures else "not measured" for key in keys]

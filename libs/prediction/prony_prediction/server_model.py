@@ -142,6 +142,15 @@ def save_model(model: ServerModel, path: Path) -> None:
         raise PronyError(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
 
 
+def is_meant_as_model(path: Path, head_bytes: int = MAX_MODEL_BYTES) -> bool:
+    """By the file's first bytes. It may still be damaged."""
+    try:
+        with path.open("rb") as file:
+            return b'"prony_model_version"' in file.read(head_bytes)
+    except OSError:
+        return False
+
+
 def load_model(path: Path) -> ServerModel:
     fix = "Give a file that prony fit --save wrote."
     try:

@@ -15,7 +15,7 @@ from prony_common.baselines import BaselineComparison, judged_by
 from prony_common.errors import PronyError, UsageError
 from prony_common.profiles import Profile
 from prony_diagnosis.efficiency.hardware import Overrides
-from prony_prediction.server_model import MAX_MODEL_BYTES, ServerModel, load_model
+from prony_prediction.server_model import ServerModel, is_meant_as_model, load_model
 from prony_profiler.ncu import is_profile, read_profile
 
 MOST_RUNS = 2000
@@ -28,15 +28,6 @@ class Given:
     runs: dict[str, Run]  # those of every folder, by the name that the report shows
     overrides: Overrides
     models: dict[str, ServerModel]  # files of prony fit
-
-
-def _is_model(path: Path) -> bool:
-    """Whether it is meant to be one. It may still be damaged."""
-    try:
-        with path.open("rb") as file:
-            return b'"prony_model_version"' in file.read(MAX_MODEL_BYTES)
-    except OSError:
-        return False
 
 
 def _judge_by_baseline(run: Run) -> None:
@@ -59,7 +50,7 @@ def _points_in(path: Path) -> Points:
 
 def read_given(paths: list[Path], overrides: Overrides) -> Given:
     profiles = {str(path): read_profile(path) for path in paths if is_profile(path)}
-    models = {str(path): load_model(path) for path in paths if _is_model(path)}
+    models = {str(path): load_model(path) for path in paths if is_meant_as_model(path)}
     folders = {str(path): _points_in(path) for path in paths if str(path) not in (*profiles, *models)}
     runs = {
         str(run.folder if len(points) == 1 or point.split("/")[-1] in run.folder.parts else run.folder / point): run

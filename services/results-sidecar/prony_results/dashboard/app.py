@@ -23,12 +23,14 @@ from prony_kube.store import Store
 from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.questions import Ask
 from prony_results.dashboard.access import Access, Gate
+from prony_results.dashboard.cluster_answers import ClusterAnswers
 from prony_results.dashboard.cluster_api import add_cluster_routes
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.jobs_api import add_job_routes
 from prony_results.dashboard.predictions_api import add_prediction_routes
 from prony_results.dashboard.rankings_api import add_ranking_routes
 from prony_results.dashboard.routing import Routes
+from prony_results.dashboard.run_api import add_run_routes
 from prony_results.dashboard.schedules_api import add_schedule_routes
 from prony_results.dashboard.shelf import Shelf
 
@@ -82,11 +84,13 @@ def create_dashboard(
         return About(version("prony"), viewer.scope, *has, metrics, queries, folder)
 
     shelf = Shelf(index, access, fetch)
-    add_job_routes(route, shelf, explain)
+    cluster = ClusterAnswers(ask)
+    add_job_routes(route, shelf)
+    add_run_routes(route, shelf, explain)
     add_ranking_routes(route, shelf)
     add_prediction_routes(route, shelf)
-    add_schedule_routes(route, shelf, ask, store)
-    add_cluster_routes(route, index, access, ask)
+    add_schedule_routes(route, shelf, cluster, store)
+    add_cluster_routes(route, index, access, cluster)
 
     @app.get("/")
     def page() -> Response:

@@ -11,7 +11,7 @@ from pydantic import AwareDatetime
 from prony_common.events import NodeIncident
 from prony_monitoring.logs import MAX_LINES, Level, LogQuery, LogResult, Source
 from prony_monitoring.overview import Overview
-from prony_monitoring.questions import Ask, Audit, Findings, Incidents, Question
+from prony_monitoring.questions import Audit, Findings, Incidents, Question
 from prony_results.dashboard.access import Access
 from prony_results.dashboard.cluster_answers import WAIT_S, ClusterAnswers
 from prony_results.dashboard.index import Index
@@ -73,8 +73,7 @@ async def _search(cluster: ClusterAnswers, search: LogQuery) -> DatedLogs:
     return found
 
 
-def add_cluster_routes(route: Routes, index: Index, access: Access, ask: Ask | None) -> None:
-    cluster = ClusterAnswers(ask)
+def add_cluster_routes(route: Routes, index: Index, access: Access, cluster: ClusterAnswers) -> None:
 
     def require_administrator(request: Request) -> None:
         if access.viewer(request).scope:

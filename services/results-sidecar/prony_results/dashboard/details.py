@@ -25,7 +25,7 @@ from prony_analysis.words.run import RunWords, run_words
 from prony_common.baselines import COMPARISON_FILE
 from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
-from prony_common.files import PHASE_MANIFEST, PHASES, REPORTS, SWEEP_FILE, file_names, kernel_profile_name
+from prony_common.files import PHASE_MANIFEST, PHASES, REPORTS, SWEEP_FILE, kernel_profile_name
 from prony_common.live import Live
 from prony_results.dashboard.jobs import Entry, Job
 
@@ -104,9 +104,7 @@ def downloads(entry: Entry) -> list[Download]:
     """Only what a run writes, since its folder may hold anything else besides."""
     if not (folder := entry.folder):
         return []
-    prefix = None if entry.summary_name in ("", file_names().summary) else entry.summary_name.removesuffix(".json")
-    own = file_names(prefix)
-    paths = [folder / name for name in (*own, kernel_profile_name(own), *OTHER_FILES, *LOGS)]
+    paths = [folder / name for name in (*entry.names, kernel_profile_name(entry.names), *OTHER_FILES, *LOGS)]
     for top in (folder / name for name in FOLDERS if not (folder / name).is_symlink()):
         paths += (
             Path(place, name)

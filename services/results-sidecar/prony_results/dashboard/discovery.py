@@ -21,6 +21,7 @@ from prony_common.live import WORK, Live, read_live
 from prony_common.outcomes import Outcome
 from prony_common.profiles import PROFILE_FILE
 from prony_prediction.design import MODEL_FILE
+from prony_prediction.server_model import is_meant_as_model
 from prony_results.dashboard.folders import LOGS, STANDARD, Folder, ResultFolder, look
 from prony_results.dashboard.found import (
     Damage,
@@ -38,7 +39,7 @@ from prony_results.dashboard.jobs import Entry, Job, stored_run, with_outcome
 
 MOST_FOLDERS = 200_000
 MOVED_ASIDE = re.compile(r"(^|/)earlier/\d{8}-\d{6}-\w+")
-MODEL_KEY = b'"prony_model_version"'
+MODEL_HEAD_BYTES = 100
 RUN_AGAIN = "It was cut off. Run the same command again. A sweep resumes where it stopped."
 
 
@@ -169,12 +170,6 @@ def _lone_runs(job: Job, results: ResultFolder) -> Iterator[Found]:
         yield Damage(f"It has no {STANDARD.summary}.")
 
 
-def _is_model(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return MODEL_KEY in file.read(100)
-    return False
-
-
 def _read(results: ResultFolder, below: str) -> Iterator[Found]:
     """A job that a later one has moved aside keeps its name."""
     folder = results.folder
@@ -190,7 +185,7 @@ def _read(results: ResultFolder, below: str) -> Iterator[Found]:
     if PROFILE_FILE in folder.files:
         yield KernelProfile(Path(folder.path, PROFILE_FILE))
     for path in (Path(folder.path, name) for name in results.models):
-        if path.name == MODEL_FILE or _is_model(path):
+        if path.name == MODEL_FILE or is_meant_as_model(path, MODEL_HEAD_BYTES):
             yield SavedModel(path)
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Hashable, Iterator
 from hashlib import sha256
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +16,7 @@ from prony_common.files import READY_MARKER, kernel_profile_name
 from prony_common.outcomes import Outcome
 from prony_prediction.design import MODEL_FILE
 from prony_results.dashboard.folders import STANDARD, Folder
-from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run, with_outcome
+from prony_results.dashboard.jobs import Entry, Job, Kind, mean_figures, stored_run, with_outcome
 
 
 class Damage(NamedTuple):
@@ -104,14 +103,6 @@ def like_its_parts(job: Job, parts: list[Job]) -> Job:
     return job
 
 
-def _as_set_of_repeats(job: Job, repeats: list[Job]) -> Job:
-    """As in the terminal, the means leave out a repeat that is not whole."""
-    whole = [each.figures for each in repeats if each.phase == "Completed"]
-    keys = [key for key in whole[0] if all(key in each for each in whole)] if whole else []
-    means = {key: fmean(each[key] for each in whole) for key in keys}
-    return replace(job, repeats_of=job.id, load=repeats[0].load, figures=means)
-
-
 def series_jobs(
     job: Job, top: Folder, runs: list[Run], live: Path | None, ended: Callable[[Outcome], Outcome] | None
 ) -> Iterator[Found]:
@@ -122,7 +113,7 @@ def series_jobs(
     parts = [each.job for each in children]
     job = like_its_parts(job, parts)
     if parts and all(each.repeats_of == job.id for each in parts):
-        job = _as_set_of_repeats(job, parts)
+        job = replace(job, repeats_of=job.id, load=parts[0].load, figures=mean_figures(parts))
     own = path if top.is_series else unwrapped(path)
     if ended:
         job = with_outcome(job, ended(stored_outcome(own) or read_series(own, by_point(own, runs)).outcome))

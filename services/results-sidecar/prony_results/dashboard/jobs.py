@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from prony_analysis.times import started_at
 from prony_analysis.tuning import SERVER_LOG, TUNING_FILE
 from prony_analysis.workloads import workload_label, workload_of
 from prony_common.baselines import BaselineComparison
+from prony_common.files import FileNames, file_names
 from prony_common.live import Live, Phase, read_live
 from prony_common.outcomes import Outcome, OutcomeStatus, has_too_many_errors, outline
 
@@ -103,6 +105,11 @@ class Entry:
     summary: Summary = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def names(self) -> FileNames:
+        is_standard = self.summary_name in ("", file_names().summary)
+        return file_names(None if is_standard else self.summary_name.removesuffix(".json"))
+
     @cached_property
     def now(self) -> Live | None:
         return read_live(self.live) if self.live else None
@@ -119,6 +126,13 @@ def with_outcome(job: Job, outcome: Outcome) -> Job:
         return replace(job, outcome=None, phase="Completed", error="", imported=True)
     short = outline(outcome)
     return replace(job, outcome=short, phase=PHASES[outcome.status], error=short.reason)
+
+
+def mean_figures(repeats: list[Job]) -> dict[str, float]:
+    """As in the terminal, the means leave out a repeat that is not whole."""
+    whole = [each.figures for each in repeats if each.phase == "Completed"]
+    keys = [key for key in whole[0] if all(key in each for each in whole)] if whole else []
+    return {key: fmean(each[key] for each in whole) for key in keys}
 
 
 def state_of(job: Job) -> State:

@@ -1,7 +1,6 @@
 """The routes for jobs, stored or in progress."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
@@ -10,14 +9,11 @@ import msgspec
 from fastapi import Depends, HTTPException, Query, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import FileResponse
 
-from prony_analysis.explanation import Explanation
-from prony_analysis.runs import Run
 from prony_common.live import ACTIVE, Live
 from prony_results.dashboard import details, listing, series
 from prony_results.dashboard.jobs import Entry, Job
 from prony_results.dashboard.listing import JobPage, JobQuery, Limit, Offset, Problems, Totals
 from prony_results.dashboard.routing import API, BYTES, Routes
-from prony_results.dashboard.run_api import add_run_routes
 from prony_results.dashboard.shelf import Shelf
 
 LIVE_S = 0.5
@@ -33,7 +29,7 @@ class Update(msgspec.Struct):
     read_at: datetime | None = None
 
 
-def add_job_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explanation]) -> None:
+def add_job_routes(route: Routes, shelf: Shelf) -> None:
     index = shelf.index
     access = shelf.access
     Scope = Annotated[str, Depends(shelf.scope_of)]
@@ -69,8 +65,6 @@ def add_job_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explana
             pass
         with shelf.reading():
             return details.detail(entry)
-
-    add_run_routes(route, shelf, explain)
 
     @route("GET", "/jobs/{id}/sweep")
     def sweep(entry: Named) -> series.SweepDetail:

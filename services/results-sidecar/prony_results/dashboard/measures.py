@@ -1,6 +1,5 @@
 """What the leaderboard and History share: the metric that was chosen, and a set of repeats as one result."""
 
-from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -12,7 +11,7 @@ from prony_analysis.runs import point_label
 from prony_analysis.sweeps import VERDICTS
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
-from prony_results.dashboard.jobs import Entry, Job
+from prony_results.dashboard.jobs import Entry, Job, mean_figures
 
 CONFIDENCE = 0.95
 Direction = Literal["higher", "lower", "neither"]
@@ -64,8 +63,7 @@ def set_as_job(index: Index, repeats: list[Entry]) -> Job:
     job = parent.job if parent else first
     name = job.name if job.id == first.repeats_of else point_label(first.name.split("/"))
     own = {key: getattr(first, key) for key in ("load", "workload", "workload_id", "repeats_of", "model", "endpoint")}
-    shared = [key for key in first.figures if all(key in each.job.figures for each in repeats)]
-    figures = {key: fmean(each.job.figures[key] for each in repeats) for key in shared}
+    figures = mean_figures([each.job for each in repeats])
     verdicts = {each.job.verdict for each in repeats}
     own["verdict"] = next((each for each in reversed(VERDICTS) if each in verdicts), "")
     return replace(job, name=name, started=first.started, runs=len(repeats), figures=figures, **own)

@@ -12,10 +12,10 @@ from msgspec import Struct
 from pydantic import BaseModel, Field
 
 from prony_common.errors import PronyError, printable
-from prony_common.files import file_names
 from prony_common.live import ACTIVE
 from prony_prediction.curve_types import MOST_REPLICAS, Curve, CurveWorkload, PredictedPoint, UndrawnRun
 from prony_prediction.design import MODEL_FILE
+from prony_results.dashboard.details import MAX_TIMELINE_BYTES
 from prony_results.dashboard.index import VISIBLE
 from prony_results.dashboard.jobs import Entry, Job
 from prony_results.dashboard.listing import Limit, Offset, Page
@@ -26,7 +26,6 @@ from prony_results.dashboard.slow_work import BY_COMMAND, SlowWork
 
 MOST_RUNS = 200
 MOST_RECORD_BYTES = 512 << 20
-MOST_TIMELINE_BYTES = 32 << 20
 
 
 class ListedModel(Struct):
@@ -90,8 +89,7 @@ def _refuse_unless_finished(entry: Entry, runs: list[Entry]) -> None:
 def _refuse_large(runs: list[Entry], kind: str, most_bytes: int) -> None:
     size = 0
     for run in runs:
-        names = file_names(None if run.summary_name == file_names().summary else Path(run.summary_name).stem)
-        path = Path(run.folder or "", getattr(names, kind))
+        path = Path(run.folder or "", getattr(run.names, kind))
         size += path.stat().st_size if path.is_file() else 0
     if size > most_bytes:
         cause = f"The runs' {kind} files have {size >> 20:,} MiB, and the dashboard takes {most_bytes >> 20}."
@@ -118,7 +116,7 @@ class Predictor:
 
     def _prepare(self, file: Path | None, entry: Entry | None, runs: list[Entry]) -> Callable[[], ModelAndRuns]:
         with self._shelf.reading(*([] if file else runs)):
-            _refuse_large(runs, "timeline", MOST_TIMELINE_BYTES)
+            _refuse_large(runs, "timeline", MAX_TIMELINE_BYTES)
             if not file:
                 _refuse_large(runs, "records", MOST_RECORD_BYTES)
         return partial(model_and_runs, file, entry.folder if entry else None, runs)

@@ -11,7 +11,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from prony_common.ordering import natural_key
 from prony_kube.schedule_overview import ScheduleReading
 from prony_kube.store import Store
-from prony_monitoring.questions import Ask, Question
+from prony_monitoring.questions import Question
 from prony_results.dashboard import schedules
 from prony_results.dashboard.cluster_answers import ClusterAnswers
 from prony_results.dashboard.listing import Limit, Offset, Text
@@ -34,9 +34,8 @@ async def _read_cluster(cluster: ClusterAnswers, namespace: str) -> tuple[Readin
     return {(each.namespace, each.name): each for each in readings}, []
 
 
-def add_schedule_routes(route: Routes, shelf: Shelf, ask: Ask | None, store: Store | None) -> None:
+def add_schedule_routes(route: Routes, shelf: Shelf, cluster: ClusterAnswers, store: Store | None) -> None:
     index = shelf.index
-    cluster = ClusterAnswers(ask)
     Scope = Annotated[str, Depends(shelf.scope_of)]
 
     @lru_cache(maxsize=32)

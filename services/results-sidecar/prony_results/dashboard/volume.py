@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from prony_common.live import Live, read_live
 from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 from prony_kube.names import BENCHMARK_SWEEP, BENCHMARKS
-from prony_kube.store import FILES, MANIFEST, Manifest, Store, read_manifest
+from prony_kube.store import FILES, MANIFEST, UNREADABLE_MANIFEST, Manifest, Store, read_manifest
 from prony_results.dashboard.folders import look, with_runs
 from prony_results.dashboard.found import Damage, Found, Location, read_runs, series_jobs
 from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run, with_outcome
@@ -47,7 +47,7 @@ def _read_benchmark(namespace: str, stored: Path | None, path: Path | None) -> I
     live = read_live(path) if path else None
     manifest = read_manifest(stored) if stored else None
     if stored and not manifest:
-        yield Damage(f"Its {MANIFEST} is damaged, or is from a newer Prony.")
+        yield Damage(UNREADABLE_MANIFEST)
     if not (stored and manifest):
         if path and live:
             yield Entry(_in_progress(namespace, path, live), live=path)
