@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from prony_analysis.runs import Summary
+from prony_analysis.runs import Summary, measured_phases
 from prony_analysis.search import Search, Trial, bracket
 from prony_analysis.sources import NO_VERDICT, source_of
 from prony_analysis.sweeps import Point, Sweep, describe, load_among
@@ -127,8 +127,7 @@ def _decide(checks: list[Check], targets: list[Check], share: float | None, answ
 
 
 def _run_answer(summary: Summary) -> Answer:
-    phases = (summary.get("input_config") or {}).get("phases") or []
-    measured = [phase for phase in phases if phase.get("kind", phase.get("name")) != "warmup"]
+    measured = measured_phases(summary)
     axes = [
         Axis(name, label, unit, True, values)
         for name, (label, unit) in LOAD_AXES.items()

@@ -96,6 +96,16 @@ def newer_prony(path: Path) -> PronyError:
     return PronyError(f"{path} is from a newer Prony.", "Read it with that version.")
 
 
+def config_of(summary: Summary) -> dict[str, Any]:
+    return summary.get("input_config") or {}
+
+
+def measured_phases(summary: Summary) -> list[dict[str, Any]]:
+    """Their settings."""
+    phases = config_of(summary).get("phases") or []
+    return [phase for phase in phases if phase.get("kind", phase.get("name")) != "warmup"]
+
+
 def models_in(config: dict[str, Any]) -> list[str]:
     items = config.get("models", {}).get("items")
     return [str(item.get("name")) for item in items if isinstance(item, dict)] if isinstance(items, list) else []
@@ -131,12 +141,11 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self.summary.get("input_config") or {}
+        return config_of(self.summary)
 
     @property
     def phases(self) -> list[dict[str, Any]]:
-        """The measured ones."""
-        return [phase for phase in self.config.get("phases", []) if phase.get("kind", phase.get("name")) != "warmup"]
+        return measured_phases(self.summary)
 
     @property
     def models(self) -> list[str]:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from prony_analysis.costs import price
-from prony_analysis.runs import Summary
+from prony_analysis.runs import Summary, config_of
 from prony_analysis.servers import deployment_in_words
 from prony_analysis.targets import Metric, counted
 from prony_analysis.validity import CANARIES
 from prony_analysis.words import Fact, Facts
-from prony_analysis.words.tables import config_of, figure, http_table
+from prony_analysis.words.tables import figure, http_table
 from prony_common.catalogue import COSTS, GPU_PLATFORMS
 from prony_common.outcomes import Outcome
 

@@ -2,18 +2,10 @@
 
 from msgspec import Struct
 
-from prony_analysis.runs import Summary, models_in
+from prony_analysis.runs import Summary, config_of, measured_phases, models_in
 from prony_analysis.words import Facts, Rows
 from prony_analysis.words.facts import figure_facts, rate_facts, request_counts
-from prony_analysis.words.tables import (
-    breakdowns,
-    config_of,
-    http_table,
-    main_table,
-    phase_load,
-    phase_settings,
-    phases_of,
-)
+from prony_analysis.words.tables import breakdowns, http_table, main_table, phase_load, phases_of
 from prony_common.outcomes import Outcome
 
 
@@ -37,7 +29,7 @@ class RunWords(Struct):
 
 
 def _load(summary: Summary) -> str:
-    phases = phase_settings(summary)
+    phases = measured_phases(summary)
     if len(phases) > 1:
         return f"{len(phases)} phases"
     return phase_load(phases[0]) if phases else ""

@@ -2,7 +2,7 @@
 
 import re
 
-from prony_analysis.runs import Summary
+from prony_analysis.runs import Summary, config_of, measured_phases
 from prony_analysis.targets import Metric, counted, number
 from prony_analysis.words import Rows
 
@@ -71,10 +71,6 @@ def _cell(summary: Summary, tag: str, statistic: str) -> str:
     return "" if value is None else figure(value)
 
 
-def config_of(summary: Summary) -> Summary:
-    return summary.get("input_config") or {}
-
-
 def phase_load(phase: Summary) -> str:
     parts = []
     kind = phase.get("type", "")
@@ -92,16 +88,10 @@ def phase_load(phase: Summary) -> str:
     return ", ".join(parts)
 
 
-def phase_settings(summary: Summary) -> list[Summary]:
-    """Of the measured phases."""
-    phases = config_of(summary).get("phases", [])
-    return [phase for phase in phases if phase.get("kind", phase.get("name")) != "warmup"]
-
-
 def phases_of(summary: Summary) -> list[tuple[Summary, Summary]]:
     """Each measured phase's settings and its own figures, if there are several. A phase that never began has none."""
     figures = summary.get("by_phase", [])
-    return list(zip(phase_settings(summary), figures, strict=False))
+    return list(zip(measured_phases(summary), figures, strict=False))
 
 
 def _rows(figures: Summary, heading: str, titles: dict[str, str]) -> Rows:
