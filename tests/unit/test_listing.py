@@ -18,12 +18,14 @@ from prony_analysis.tuning_outcome import conclude
 from prony_common.live import Live, hold, write_live
 from prony_common.ordering import natural_key
 from prony_common.outcomes import outcome_of_exit
+from prony_results.dashboard import profiles_api
 from prony_results.dashboard.access import Access
 from prony_results.dashboard.discovery import folder_locations
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.listing import JobQuery, list_jobs, list_problems, totals
 from prony_results.dashboard.shelf import Shelf
 from prony_scheduler import artifacts
+from support.fixtures import DATA, output_of
 from support.stored import ORIGIN_NS, store_run
 
 SUMMARY = "profile_export_aiperf.json"
@@ -305,3 +307,17 @@ def test_models_are_known_but_are_no_jobs_and_nor_is_a_prediction(tmp_path):
     index = indexed(tmp_path)
     assert index.saved_models("") == {name: tmp_path / name for name in ("fit/server_model.json", "h100.json")}
     assert names(index) == names(index, has_model=True) == ["fit"]
+
+
+def test_the_list_of_profiles_reads_only_the_files_that_have_changed(tmp_path, monkeypatch):
+    for name in ("a", "b"):
+        output_of("ncu import", DATA / "ncu" / "raw.csv", "--artifact-dir", tmp_path / name)
+    index = indexed(tmp_path)
+    assert [each.profile.complete for each in profiles_api.profiles_in_folders(index)] == [True, True]
+    read = []
+    read_json = profiles_api.read_json
+    monkeypatch.setattr(profiles_api, "read_json", lambda path, kind: read.append(path) or read_json(path, kind))
+    damaged = tmp_path / "b" / "profile.json"
+    damaged.write_text(damaged.read_text()[:300])
+    assert [each.profile.complete for each in profiles_api.profiles_in_folders(index)] == [True, False]
+    assert read == [damaged]

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ from prony_results.dashboard.listing import Limit, Offset, Page
 from prony_results.dashboard.routing import Routes
 
 CHARTED_KERNELS = 12
+MOST_KEPT = 10_000
 
 
 class Profiles(Page[NamedProfile]):
@@ -59,26 +61,51 @@ def _damaged(path: Path, error: PronyError) -> Profile | None:
     return None
 
 
-def _profiles_in_folders(index: Index) -> list[NamedProfile]:
-    index.freshen()
-    items = []
-    rows = dict(index.rows("SELECT name, profile FROM others WHERE profile NOT NULL", {}))
-    for name, stored in rows.items():
-        path = Path(os.fsdecode(stored))
-        try:
-            profile: Profile | None = read_json(path, Profile)
-        except PronyError as error:
-            profile = _damaged(path, error)
-        if profile:
-            own = printable(path.resolve().parent.name)  # for the served folder itself, since no URL can end in "."
-            items.append(NamedProfile("", name or (f"{own} (this folder)" if own in rows else own), "", profile))
-    return sorted(items, key=lambda each: natural_key(each.name))
-
-
 def _keep_kernels(profile: Profile, wanted: slice) -> None:
     profile.kernels = profile.kernels[wanted]
     if profile.trace:
         profile.trace.kernels = profile.trace.kernels[wanted]
+
+
+def _read(path: Path) -> Profile | None:
+    try:
+        return read_json(path, Profile)
+    except PronyError as error:
+        return _damaged(path, error)
+
+
+@lru_cache(maxsize=MOST_KEPT)
+def _without_kernels(path: Path, _stamp: Hashable) -> Profile | None:
+    """Every run may have a trace, and an open page asks for the list again and again."""
+    if profile := _read(path):
+        _keep_kernels(profile, slice(0))
+    return profile
+
+
+def _files(index: Index) -> dict[str, Path]:
+    """By the profiles' names."""
+    index.freshen()
+    rows = index.rows("SELECT name, profile FROM others WHERE profile NOT NULL", {})
+    files = {name: Path(os.fsdecode(stored)) for name, stored in rows}
+    if path := files.pop("", None):  # the served folder itself, since no URL can end in "."
+        own = printable(path.resolve().parent.name)
+        files[f"{own} (this folder)" if own in files else own] = path
+    return files
+
+
+def profiles_in_folders(index: Index) -> list[NamedProfile]:
+    items = []
+    for name, path in _files(index).items():
+        with suppress(OSError):  # it has just been removed
+            stat = path.stat()
+            if profile := _without_kernels(path, (stat.st_ctime_ns, stat.st_size)):
+                items.append(NamedProfile("", name, "", profile))
+    return sorted(items, key=lambda each: natural_key(each.name))
+
+
+def _named(index: Index, name: str) -> list[NamedProfile]:
+    path = _files(index).get(name)
+    return [NamedProfile("", name, "", profile)] if path and (profile := _read(path)) else []
 
 
 def _detail(named: NamedProfile, wanted: slice, read_at: datetime) -> ProfileDetail:
@@ -107,9 +134,9 @@ def add_profile_routes(
 ) -> None:
     VisibleNamespace = Annotated[str, Depends(visible_namespace)]
 
-    async def in_folders() -> Profiles:
+    async def in_folder(name: str) -> Profiles:
         read_at = datetime.now(UTC)
-        items = await asyncio.to_thread(_profiles_in_folders, index)
+        items = await asyncio.to_thread(_named, index, name)
         return Profiles(items, len(items), [], read_at)
 
     async def in_cluster(namespace: str) -> Profiles:
@@ -125,15 +152,15 @@ def add_profile_routes(
     @route("GET", "/profiles")
     async def profiles(namespace: VisibleNamespace, limit: Limit = 50, offset: Offset = 0) -> Profiles:
         found = await in_cluster(namespace)
-        items = found.items if namespace else (await in_folders()).items + found.items
-        for each in items:
+        for each in found.items:
             _keep_kernels(each.profile, slice(0))
+        items = found.items if namespace else await asyncio.to_thread(profiles_in_folders, index) + found.items
         return Profiles(items[offset : offset + limit], len(items), found.not_checked, found.read_at)
 
     @route("GET", "/profiles/{name:path}")
     async def profile(namespace: VisibleNamespace, name: str, limit: Limit = 50, offset: Offset = 0) -> ProfileDetail:
         """`limit` and `offset` choose the kernels."""
-        found = await (in_cluster(namespace) if namespace else in_folders())
+        found = await (in_cluster(namespace) if namespace else in_folder(name))
         for each in found.items:
             if each.name == name:
                 return _detail(each, slice(offset, offset + limit), found.read_at)
