@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prony._output.debug import print_report
 from prony_kube.devices import DEVICE_KINDS, holders_in
 from prony_kube.objects import format_quantity, parse_selector, quantity, requests_of, selects
 from prony_triage.collect import placed_pods
@@ -388,6 +389,31 @@ def test_a_tenant_does_not_learn_who_holds_the_devices():
     snapshot = snapshot_of(*CASES["devices_in_use"][1])
     hide_other_tenants(snapshot, "team")
     assert "held by pods of other namespaces" in diagnose(snapshot).findings[0].evidence
+
+
+def test_a_list_that_is_cut_is_also_given_whole_but_without_other_tenants():
+    holders = [pod(name=f"train-{n}", gpus=1, metadata={"namespace": "lab"}) for n in range(6)]
+    snapshot = snapshot_of(unplaced(gpus=1), node(gpus=6), *holders)
+    [found] = diagnose(snapshot).findings
+    assert "lab/train-2 and 3 more on n1" in found.evidence
+    assert re.findall(r"train-(\d)", found.unabridged) == list("012345")
+    hide_other_tenants(snapshot, "team")
+    assert diagnose(snapshot).findings[0].unabridged == ""
+
+
+@pytest.mark.parametrize(
+    ("state", "problem"),
+    [
+        ({"unschedulable": True}, "cordoned"),
+        ({"conditions": marks(Ready="It is down.")}, "NotReady"),
+        ({"conditions": marks(Ready=True, GpuFault=True)}, "GpuFault"),
+    ],
+)
+def test_no_gpu_is_free_on_a_node_that_has_a_problem(state, problem, capsys):
+    report = report_of(snapshot_of(unplaced(gpus=8), node(), node("n2", **state)))
+    assert [(row.gpu.free, row.problems) for row in report.nodes] == [(4, []), (0, [problem])]
+    print_report(report)
+    assert f" 0 ({problem})" in capsys.readouterr().out
 
 
 def test_fifty_pods_with_one_cause_are_one_finding():

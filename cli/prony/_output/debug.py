@@ -3,7 +3,7 @@
 from prony._output import terminal
 from prony._output.kubectl import age, print_columns
 from prony_common.errors import printable
-from prony_common.findings import Finding
+from prony_common.findings import ClusterFinding
 from prony_kube.objects import format_quantity
 from prony_triage.index import join_words
 from prony_triage.report import MAX_EVENTS as MAX_REPORTED_EVENTS
@@ -29,7 +29,7 @@ def _print_pods(report: Report) -> None:
     _print_table(["POD", "STATUS", "RESTARTS", "NODE", "ISSUES"], rows, MAX_PODS, "pods")
 
 
-def _print_finding(finding: Finding) -> None:
+def _print_finding(finding: ClusterFinding) -> None:
     objects = finding.objects
     where = join_words(objects) if len(objects) < 3 else f"{len(objects):,} objects: {join_words(objects, 2)}"
     if finding.container:
@@ -37,17 +37,18 @@ def _print_finding(finding: Finding) -> None:
     if len(objects) > 3:
         where += "; -o json has all"
     title = f"{finding.title} ({', '.join(filter(None, [finding.id, finding.reason]))})"
-    terminal.print_facts(
-        [
-            (finding.severity.capitalize(), title),
-            ("  Where", where),
-            ("  Evidence", finding.evidence),
-            ("  Fix", finding.fix),
-        ]
-    )
+    facts = [
+        (finding.severity.capitalize(), title),
+        ("  Where", where),
+        ("  Evidence", finding.evidence),
+        ("  Fix", finding.fix),
+    ]
+    if finding.unabridged:
+        facts.append(("  More", "-o json has the whole list, in unabridged."))
+    terminal.print_facts(facts)
 
 
-def _print_findings(findings: list[Finding]) -> None:
+def _print_findings(findings: list[ClusterFinding]) -> None:
     terminal.print_heading("Problems Found")
     for position, finding in enumerate(findings[:MAX_FINDINGS]):
         if position:
@@ -82,6 +83,8 @@ def _node_row(node: NodeRow, with_free: bool) -> list[str]:
     row = [node.name, "Yes" if node.ready else "No", *sizes, ", ".join(node.pressure) or "-"]
     if with_free:
         row += [_resource_cell(name, each, each.free) for name, each in resources.items()]
+        if node.problems and node.gpu.allocatable:
+            row[-1] += f" ({', '.join(node.problems)})"
     return row
 
 
@@ -91,7 +94,7 @@ def _print_nodes(nodes: list[NodeRow]) -> None:
     header = ["NODE", "READY", "CPU", "MEMORY", "GPU", "PRESSURE"]
     if with_free:
         header += ["FREE CPU", "FREE MEMORY", "FREE GPU"]
-    unhealthy_first = sorted(nodes, key=lambda node: node.ready and not node.pressure)
+    unhealthy_first = sorted(nodes, key=lambda node: not node.problems)
     _print_table(header, [_node_row(node, with_free) for node in unhealthy_first], MAX_NODES, "nodes")
 
 

@@ -31,3 +31,9 @@ class Finding(Struct, frozen=True):
     def __post_init__(self) -> None:
         force_setattr(self, "next_step", self.next_step or self.fix)
         force_setattr(self, "fix", self.fix or self.next_step)
+
+
+class ClusterFinding(Finding, frozen=True):
+    """`unabridged` has the evidence or the fix again with its whole list, if that ends in "and N more"."""
+
+    unabridged: str = ""

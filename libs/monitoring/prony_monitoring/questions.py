@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from prony_common.events import NodeIncident
-from prony_common.findings import Finding
+from prony_common.findings import ClusterFinding
 from prony_common.profiles import Profile
 from prony_monitoring.checklist import ChecklistRow
 from prony_monitoring.logs import LogQuery
@@ -42,7 +42,7 @@ class Audit(Struct):
 
 
 class Findings(Struct):
-    items: list[Finding]
+    items: list[ClusterFinding]
     not_checked: list[str]
 
 

@@ -5,13 +5,15 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from prony_common.errors import printable
-from prony_common.findings import Finding
+from prony_common.findings import ClusterFinding, Finding
 from prony_kube.names import BENCHMARKS, Json
 from prony_kube.objects import dig, has_condition, name_of, owner_of
 from prony_triage import rules
 from prony_triage.collect import WORKLOAD_CONTROLLERS, waits_for_a_node
-from prony_triage.index import ClusterIndex, containers
+from prony_triage.index import ClusterIndex, containers, whole_lists
 from prony_triage.rules import RULES, Cause, Rule, Subject, kueue, scheduling, workload_controllers
 from prony_triage.snapshot import Gap, Snapshot
 
@@ -19,6 +21,7 @@ for _module in iter_modules(rules.__path__):
     import_module(f"{rules.__name__}.{_module.name}")  # registers its rules
 
 MAX_TEXT = 1200
+MAX_UNABRIDGED = 50_000
 # Among findings of one severity, those that cause others come first.
 ORDER: tuple[Subject, ...] = (
     "queued",
@@ -41,6 +44,8 @@ class Match(NamedTuple):
     cause: Cause
     item: Json
     container: str = ""
+    target: Any = None
+    """What the rule was given."""
 
     @property
     def category(self) -> str:
@@ -52,7 +57,7 @@ class Match(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    findings: list[Finding]
+    findings: list[ClusterFinding]
     matches: list[Match]
     """In the findings' order."""
     gaps: list[Gap]
@@ -80,7 +85,7 @@ class _Evaluator:
                 self.gaps[Gap(f"the rule {rule.id}", f"It cannot read a {item['kind']}: {error!r}.")] = None
                 continue
             if cause:
-                yield Match(subject, rule, cause, item, container)
+                yield Match(subject, rule, cause, item, container, target)
                 if subject != "benchmark":
                     return
 
@@ -162,8 +167,17 @@ def finding_of(matches: list[Match]) -> Finding:
     )
 
 
+def _with_whole_lists(matches: list[Match], index: ClusterIndex) -> ClusterFinding:
+    first = matches[0]
+    with whole_lists():
+        whole = first.rule.evaluate(first.target, index) or first.cause
+    texts = [text for text in (whole.evidence, whole.fix) if text not in (first.cause.evidence, first.cause.fix)]
+    return ClusterFinding(**asdict(finding_of(matches)), unabridged=printable(" ".join(texts)[:MAX_UNABRIDGED]))
+
+
 def diagnose(snapshot: Snapshot) -> Diagnosis:
-    evaluator = _Evaluator(ClusterIndex(snapshot))
+    index = ClusterIndex(snapshot)
+    evaluator = _Evaluator(index)
     groups = dict[Hashable, list[Match]]()
     for match in evaluator.matches():
         default_key = reference(match.item) if match.subject == "benchmark" else match.cause.evidence
@@ -176,4 +190,5 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         return severity != "critical", ORDER.index(first.subject), -len(matches), first.rule.id, reference(first.item)
 
     ranked = sorted(groups.values(), key=rank)
-    return Diagnosis([*map(finding_of, ranked)], [match for matches in ranked for match in matches], [*evaluator.gaps])
+    findings = [_with_whole_lists(matches, index) for matches in ranked]
+    return Diagnosis(findings, [match for matches in ranked for match in matches], [*evaluator.gaps])

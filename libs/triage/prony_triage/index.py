@@ -1,7 +1,9 @@
 """A snapshot, indexed for the rules."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +16,8 @@ from prony_triage.snapshot import Snapshot
 
 # These say only that something is not up yet, or have rules of their own.
 ROUTINE_CONDITIONS = ("Ready", "ContainersReady", "Initialized", "PodScheduled", "Suspended")
+MAX_LISTED = 500
+_least_listed = ContextVar("least_listed", default=0)
 
 
 class Container(NamedTuple):
@@ -65,9 +69,20 @@ def _key(kind: str, metadata: Json) -> tuple[str, str, str]:
     return kind, metadata.get("namespace") or "", metadata.get("name", "")
 
 
+@contextmanager
+def whole_lists() -> Iterator[None]:
+    """Within it, `join_words` names up to MAX_LISTED words, whatever its limit."""
+    token = _least_listed.set(MAX_LISTED)
+    try:
+        yield
+    finally:
+        _least_listed.reset(token)
+
+
 def join_words(words: Iterable[str], limit: int = 3) -> str:
     """Such as "a, b, c and 4 more". Repeats are dropped."""
     unique = list(dict.fromkeys(words))
+    limit = max(limit, _least_listed.get())
     if len(unique) > limit + 1:
         unique = [*unique[:limit], f"{len(unique) - limit} more"]
     return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))

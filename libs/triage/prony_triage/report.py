@@ -7,13 +7,13 @@ from datetime import datetime
 from msgspec import Struct
 
 from prony_common.errors import printable
-from prony_common.findings import Finding
+from prony_common.findings import ClusterFinding
 from prony_kube.names import Json
 from prony_kube.objects import Amounts, amounts, dig, has_condition, last_seen, name_of
 from prony_triage.collect import Collector
 from prony_triage.engine import diagnose, reference
 from prony_triage.index import ClusterIndex, containers
-from prony_triage.rules.nodes import pressures
+from prony_triage.rules.nodes import pressures, problems
 from prony_triage.snapshot import Gap, Scope, Snapshot, masked_for_rules
 
 MAX_EVENTS = 50
@@ -49,7 +49,10 @@ class NodeResource(Struct):
 
 
 class NodeGpus(Struct):
-    """All are null where no device plugin offers a GPU, and the ResourceSlices were not read."""
+    """All are null where no device plugin offers a GPU, and the ResourceSlices were not read.
+
+    None is `free` on a node that has `problems`.
+    """
 
     allocatable: float | None
     capacity: float | None
@@ -63,6 +66,8 @@ class NodeRow(Struct):
     memory: NodeResource
     gpu: NodeGpus
     pressure: list[str]
+    problems: list[str] = []
+    """NotReady, cordoned, GpuFault and the pressures."""
 
 
 class Totals(Struct):
@@ -78,7 +83,7 @@ class Report(Struct, kw_only=True):
     scope: Scope
     taken_at: datetime
     healthy: bool
-    findings: list[Finding]
+    findings: list[ClusterFinding]
     not_checked: list[Gap]
     summary: Totals
     pods: list[PodRow]
@@ -113,8 +118,10 @@ def _nodes(index: ClusterIndex) -> list[NodeRow]:
         capacity = _cpu_and_memory(amounts(dig(item, "status.capacity")))
         free = _cpu_and_memory(+node.free) if index.capacity.knows_usage else (None, None)
         cpu, memory = map(NodeResource, allocatable, capacity, free)
-        gpu = NodeGpus(node.gpus.usable, node.gpus.present, node.gpus.free)
-        rows.append(NodeRow(node.name, has_condition(item, "Ready"), cpu, memory, gpu, pressures(item)))
+        free_gpus = 0 if node.gpus.free and problems(item) else node.gpus.free
+        gpu = NodeGpus(node.gpus.usable, node.gpus.present, free_gpus)
+        ready = has_condition(item, "Ready")
+        rows.append(NodeRow(node.name, ready, cpu, memory, gpu, pressures(item), problems(item)))
     return rows
 
 

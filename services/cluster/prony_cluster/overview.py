@@ -24,7 +24,7 @@ from prony_triage.capacity import Capacity
 from prony_triage.collect import Collector, placed_pods
 from prony_triage.index import containers
 from prony_triage.report import pod_state
-from prony_triage.rules.nodes import pressures
+from prony_triage.rules.nodes import problems
 from prony_triage.snapshot import Scope
 
 GPU_QUERIES = (
@@ -54,15 +54,6 @@ NO_POOL = "(no pool)"
 RECENT_RESTART_S = 3600
 
 
-def _problems(node: Json) -> list[str]:
-    states = {
-        "NotReady": not has_condition(node, "Ready"),
-        "cordoned": dig(node, "spec.unschedulable"),
-        names.GPU_FAULT: has_condition(node, names.GPU_FAULT),
-    }
-    return [state for state, applies in states.items() if applies] + pressures(node)
-
-
 def _count_gpus(node: NodeGroup, unrequested: int | None) -> None:
     node.gpus_free = 0 if node.problems else unrequested
     if node.gpus is not None and unrequested is not None:
@@ -80,7 +71,7 @@ def _node_groups(
             pool=sources.pool_of(node.labels),
             nodes=1,
             ready=int(has_condition(item, "Ready")),
-            problems=_problems(item),
+            problems=problems(item),
             gpus=node.gpus.usable,
         )
         if pods is not None:

@@ -27,7 +27,9 @@ def _encode_to_fit(report: Report) -> bytes:
     while len(data) > MAX_MESSAGE_BYTES:
         limit //= 2
         del report.pods[limit:], report.nodes[limit:], report.findings[limit:]
-        report.findings = [msgspec.structs.replace(each, objects=each.objects[:limit]) for each in report.findings]
+        report.findings = [
+            msgspec.structs.replace(each, objects=each.objects[:limit], unabridged="") for each in report.findings
+        ]
         data = msgspec.json.encode(report)
     return data
 

@@ -14,6 +14,16 @@ def pressures(node: Json) -> list[str]:
     ]
 
 
+def problems(node: Json) -> list[str]:
+    """While a node has any, its GPUs are not free."""
+    states = {
+        "NotReady": not has_condition(node, "Ready"),
+        "cordoned": dig(node, "spec.unschedulable"),
+        GPU_FAULT: has_condition(node, GPU_FAULT),
+    }
+    return [state for state, applies in states.items() if applies] + pressures(node)
+
+
 @rule("node", "A node is not ready", "warning", category=NOT_BLOCKING)
 def node_not_ready(node: Json, index: ClusterIndex) -> Cause | None:
     if not has_condition(node, "Ready"):

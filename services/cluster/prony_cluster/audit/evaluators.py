@@ -74,7 +74,7 @@ def scraped(*queries: str) -> Evaluator:
             return NO_PROMETHEUS
         choices = [each.split("|") for each in queries]
         if missing := [" or ".join(names) for names in choices if facts.surely_lacks(*names)]:
-            return "fail", f"Prometheus has no series for {join_words(missing, 6)}."
+            return "fail", f"Prometheus has no series for {join_words(missing, len(missing))}."
         for names in choices:
             facts.require(*names)
         present = [name for names in choices for name in names if facts.series.get(name)]

@@ -16,6 +16,7 @@ export function clusterFinding(finding) {
     more(finding.objects.slice(1), objectLine),
     finding.evidence,
     h("p", h("b", "Fix: "), finding.fix),
+    finding.unabridged && h("details", h("summary", "The whole list"), h("p", finding.unabridged)),
   );
 }
 
