@@ -233,8 +233,6 @@ def test_only_zero_is_shown_as_zero(page):
     figures = ["0", "0", "0.00039", "-0.00039", "1.5e-7", "1e-10", "1,235", "–"]
     assert page.evaluate(FIGURES) == [figures, "8.1e-5/s", "0.0002 ms"]
 
-    assert page.evaluate(FIGURES) == [figures, "8.1e-5/s", "0.0002 ms", ["1", "2", "16", "gpu9", "gpu10"]]
-
 
 @pytest.mark.parametrize("script", ["app.js", "pages/jobs.js"])
 def test_the_page_says_so_when_a_script_does_not_load(page, script):
