@@ -169,7 +169,8 @@ def test_a_report_holds_each_line_of_compare_and_the_settings_that_differ(tmp_pa
     new = store_run(tmp_path / "new", seed=1, slowness=1.3, concurrency=8, deployment=deployed("a", image="vllm:2"))
     compare.main([str(base), str(new)])
     page = text_of(base, new).replace(": ", " ")
-    assert [line for line in printed_lines(capsys) if line.replace(": ", " ") not in page] == []
+    lines = [f"{line} ".replace(": ", " ").strip() for line in printed_lines(capsys)]  # one may be wrapped at a colon
+    assert [line for line in lines if line not in page] == []
     assert "Server image vllm:1 → vllm:2" in page
     assert "phases.concurrency 4 8" in page
 
