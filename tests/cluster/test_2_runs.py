@@ -160,7 +160,10 @@ def test_a_tenant_sees_nothing_of_another_and_borrows_no_rights(tenant, admin):
     assert "theirs" not in tenant("list -o json").stdout
     for command in ("list", "results theirs", "logs theirs", "attach theirs", "cancel theirs"):
         assert "forbidden" in tenant(f"{command} -n {OTHER_TEAM}", check=False).stderr
-    assert tenant(f"dashboard --no-browser --operator-namespace {HOME}", check=False).returncode == 1
+    refused = tenant(f"dashboard --no-browser --operator-namespace {HOME}", check=False)
+    assert refused.returncode == 1
+    assert "ingress.enabled" in refused.stderr
+    assert "--operator-namespace" not in refused.stderr
     stored = f"/api/v1/namespaces/{HOME}/services/prony-results:http/proxy/api/v1/results/{OTHER_TEAM}/theirs/runs"
     assert kubectl(f"get --raw {stored}", check=False).returncode == 1  # with no token, even for an administrator
     kubectl(f"delete bj theirs -n {OTHER_TEAM}")

@@ -70,7 +70,7 @@ def test_a_sweep_without_a_model_offers_a_fit_and_the_saved_models(browser, url)
         page.get_by_role("link", name="untested.json").click()
         expect(page.locator(".predicted")).to_contain_text("Do not rely on this: the model was not tested.")
         page.go_back()
-        page.get_by_role("button", name="Fit one to 2 runs").click()
+        page.get_by_role("button", name="Fit a model to its 2 runs").click()
         expect(page.locator(".curves")).to_contain_text("Simulating the loads")
 
 

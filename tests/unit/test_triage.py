@@ -398,7 +398,8 @@ def test_a_list_that_is_cut_is_also_given_whole_but_without_other_tenants():
     assert "lab/train-2 and 3 more on n1" in found.evidence
     assert re.findall(r"train-(\d)", found.unabridged) == list("012345")
     hide_other_tenants(snapshot, "team")
-    assert diagnose(snapshot).findings[0].unabridged == ""
+    [hidden] = diagnose(snapshot).findings
+    assert (hidden.unabridged, hidden.fix) == ("", "Wait for pods of other namespaces to end; or add a node.")
 
 
 @pytest.mark.parametrize(

@@ -36,12 +36,24 @@ FileSource = Callable[[str | None], OpenResponse]
 """Opens the file at a path, or with None the listing."""
 
 
+def _platform_is_hidden(namespace: str | None) -> PronyError:
+    as_tenant = (
+        "A tenant asks the administrator for the dashboard's address (the chart's ingress.enabled), and signs in "
+        f"with the token in the Secret {names.RESULTS_SECRET}."
+    )
+    if namespace:
+        return PronyError(f"You may not look for Prony's platform in {namespace}.", as_tenant)
+    with_rights = "If you have rights in its namespace, name that with --operator-namespace."
+    return PronyError("You may not look for Prony's platform.", f"{with_rights} {as_tenant}")
+
+
 async def find_platform(api: Api, namespace: str | None) -> Json:
     """The results Service."""
     found = await unless(403, api.list(names.SERVICE, namespace, labelSelector=names.RESULTS_SELECTOR))
+    if found is None:
+        raise _platform_is_hidden(namespace)
     if not found:
-        cause = "You may not look for Prony's platform." if found is None else "Prony's platform was not found."
-        raise PronyError(cause, "Name its namespace with --operator-namespace.")
+        raise PronyError("Prony's platform was not found.", "Name its namespace with --operator-namespace.")
     if len(found) > 1 and not namespace:
         namespaces = ", ".join(each["metadata"]["namespace"] for each in found)
         raise PronyError(f"Prony is installed in {namespaces}.", "Choose with --operator-namespace.")

@@ -8,7 +8,7 @@ from prony_kube.objects import dig
 from prony_triage.capacity import Capacity, Node
 from prony_triage.index import ClusterIndex, join_words
 from prony_triage.rules import Cause, rule
-from prony_triage.rules.scheduling import UNSCHEDULABLE, scheduler_message
+from prony_triage.rules.scheduling import OTHER_TENANTS, UNSCHEDULABLE, scheduler_message, wait_for
 
 NOT_ALLOCATED = re.compile(r"cannot allocate all claims|resourceclaim not available|timed out trying to allocate")
 
@@ -118,14 +118,14 @@ def _all_devices_are_taken(pod: Json, capacity: Capacity) -> Cause | None:
     node = max(nodes, key=free_on)
     request = next(choices[0] for choices in requests if not devices.can_meet([choices], node.name, only_free=True))
     taken = filter(devices.is_taken, devices.candidates(request, node.name))
-    users = [devices.holder_of[device.id] or "pods of other namespaces" for device in taken]
+    users = [devices.holder_of[device.id] or OTHER_TENANTS for device in taken]
     if not users:
         return None
     free = devices.count(request, node.name, only_free=True)
     evidence = (
         f"{_needs(requests)}; the freest node has {free}, the rest are held by {join_words(users)} on {node.name}."
     )
-    return Cause(evidence, f"Wait for, or stop, {users[0]}; or add a node.", UNSCHEDULABLE)
+    return Cause(evidence, f"{wait_for(users[0])}; or add a node.", UNSCHEDULABLE)
 
 
 @rule("devices", "The devices that the pod claims are in use")

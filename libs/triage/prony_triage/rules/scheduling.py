@@ -10,6 +10,7 @@ from prony_triage.index import ClusterIndex, join_words
 from prony_triage.rules import Cause, rule
 
 UNSCHEDULABLE = "Unschedulable"
+OTHER_TENANTS = "pods of other namespaces"
 # With any of these in the scheduler's message, some node may yet take the pod.
 SHORTAGE = re.compile(
     r"Insufficient|cannot allocate|Too many pods|unbound|node\.kubernetes\.io/|free ports|unschedulable"
@@ -207,6 +208,11 @@ def _scarcest_resource(fit: Fit, node: Node) -> str:
     return min(lacking, key=lambda name: (not GPU.fullmatch(name), node.free[name] / fit.requests[name]))
 
 
+def wait_for(holder: str) -> str:
+    """A tenant cannot stop what it may not see."""
+    return f"Wait for {holder} to end" if holder == OTHER_TENANTS else f"Wait for, or stop, {holder}"
+
+
 def _all_nodes_are_full(fit: Fit) -> Cause | None:
     if fit.available or not fit.tolerated:
         return None
@@ -214,14 +220,14 @@ def _all_nodes_are_full(fit: Fit) -> Cause | None:
     name = _scarcest_resource(fit, node)
     used_by = Counter[str]()
     for pod in node.holders:
-        used_by[pod.name or "pods of other namespaces"] += pod.requests.get(name, 0)
+        used_by[pod.name or OTHER_TENANTS] += pod.requests.get(name, 0)
     users = [user for user, amount in used_by.most_common() if amount > 0]
     free = max(0, node.free[name])
     evidence = (
         f"The pod needs {describe_amount(name, fit.requests[name])}; the freest node has "
         f"{format_quantity(name, free)}, the rest are held by {join_words(users)} on {node.name}."
     )
-    options = [f"Wait for, or stop, {users[0]}"]
+    options = [wait_for(users[0])]
     if free:
         options.append(f"ask for {format_quantity(name, free)} or less")
     options.append("add a node.")

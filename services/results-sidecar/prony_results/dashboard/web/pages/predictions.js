@@ -38,7 +38,8 @@ function listPage(view) {
 
 function offerToFit(view, job) {
   const cost = "A fit keeps one core busy for some seconds. Wait if a benchmark is running on this machine.";
-  const fit = h("button.primary", { onclick: () => view.set({ fit: "true" }) }, `Fit one to ${count(job.runs, "run")}`);
+  const words = `Fit a model to its ${count(job.runs, "run")}`;
+  const fit = h("button.primary", { onclick: () => view.set({ fit: "true" }) }, words);
   return [card("", empty("This job has no saved model", cost, fit)), savedModels(view, job)];
 }
 
