@@ -16,6 +16,7 @@ from prony_analysis.compare import compare_pair
 from prony_analysis.runs import Run
 from prony_analysis.settings import settings_of
 from prony_analysis.targets import parse_targets
+from prony_analysis.workloads import workload_of
 from prony_common.files import file_names
 from prony_plan.checking import check
 from prony_plan.loader import benchmark_from_document
@@ -229,7 +230,9 @@ def checked(**keys):
 def test_a_setting_that_differs_is_named(tmp_path, before, after, said):
     configs = (Planner(tmp_path).plan(checked(**each)).plan.input_config for each in (before, after))
     runs = [Run(tmp_path, {"input_config": json.loads(msgspec.json.encode(each))}, file_names()) for each in configs]
-    assert list(unlike(*runs)) == ([f"The workloads differ: {said}."] if said else [])
+    share_a_board = workload_of(runs[0]).id == workload_of(runs[1]).id
+    what = "Settings beside the workload" if share_a_board else "The workloads"
+    assert list(unlike(*runs)) == ([f"{what} differ: {said}."] if said else [])
     assert (settings_of(runs[0]) == settings_of(runs[1])) == (said is None)
 
 

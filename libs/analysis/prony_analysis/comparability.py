@@ -56,7 +56,7 @@ def unlike(base: Run, new: Run) -> Iterator[str]:
     if is_imported := base.source or new.source:
         differences = known_differences(base, new)
     else:
-        differences = workload_of(base).differences(workload_of(new)) + other_differences(base, new)
+        differences = workload_of(base).differences(workload_of(new))
     for tag, name in (("input_sequence_length", "input"), ("output_sequence_length", "output")):
         before = base.figure(tag)
         after = new.figure(tag)
@@ -64,6 +64,8 @@ def unlike(base: Run, new: Run) -> Iterator[str]:
             differences.append(f"mean {name} tokens {number(before)} against {number(after)}")
     if differences:
         yield f"The workloads differ: {'; '.join(differences)}."
+    if not is_imported and (others := other_differences(base, new)):
+        yield f"Settings beside the workload differ: {'; '.join(others)}."
     if is_imported:
         if _tool(base) != _tool(new):
             yield (
