@@ -27,6 +27,7 @@ def test_a_server_that_refuses_ignore_eos_and_ends_its_replies_early_is_fitted(t
     assert len({prompt[:60] for prompt in prompts if len(prompt) > 60}) == sum(len(prompt) > 60 for prompt in prompts)
     [model] = tmp_path.glob("artifacts/*-fit/server_model.json")  # without --save, the load is not lost
     assert str(model.relative_to(tmp_path)) in done.stdout
+    assert json.loads((model.parent / "series_state.json").read_text())["targets"] == []  # none, and not unknown
     assert prony(f"predict {model} --concurrency 1").returncode == 0
 
 

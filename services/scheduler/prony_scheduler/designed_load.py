@@ -50,7 +50,8 @@ class DesignedLoad:
         self._checked = checked
         self._runner = runner
         self._probed = _probe(checked)
-        self._series = SeriesFolder(runner, checked.run(), ["fit"], SeriesState(entries=[MODEL_FILE]), resume=False)
+        state = SeriesState(entries=[MODEL_FILE], targets=[])
+        self._series = SeriesFolder(runner, checked.run(), ["fit"], state, resume=False)
         self._began = monotonic()
         self._failures = 0
 
