@@ -12,7 +12,8 @@ from prony_analysis.targets import number
 def _overview(runs: dict[str, Run]) -> list[list[str]]:
     summaries = [run.summary for run in runs.values()]
     columns = {title: metric for title, metric in KEY_METRICS.items() if any(map(metric.of, summaries))}
-    rows = [["run", "outcome", "verdict", "load", "requests", "failed", *columns]]
+    columns.pop("failed %", None)  # the outcome's share has a column already
+    rows = [["run", "outcome", "verdict", "load", "ok", "failed", *columns]]
     for name, run in runs.items():
         values = [metric.of(run.summary) for metric in columns.values()]
         cells = ["" if value is None else number(value) for value in values]
