@@ -93,6 +93,30 @@ def test_sets_of_repeats_are_compared(browser, url):
         expect(page.locator("tr", has_text="p50 TTFT")).to_contain_text(re.compile(r"% to \+[\d.]+%worse"))
 
 
+def test_the_page_of_repeats_says_that_it_has_means_and_that_the_client_was_the_limit(browser, tmp_path):
+    store_repeats(tmp_path / "set", 1, [1, 1.1], verdict="client-limited")
+    with serving(tmp_path) as url, watched_page(browser, f"{url}#/sweeps/{ids_of(url, 'set')}") as page:
+        expect(page.locator("header .badge").last).to_have_text("client-limited")
+        expect(page.locator(".tiles > *", has_text="Succeeded")).to_contain_text("mean of the repeats")
+        expect(section(page, "Runs").get_by_role("link")).to_contain_text(["run_0001", "run_0002"])
+        page.locator("main").get_by_role("link", name="Compare").click()
+        expect(page.get_by_label("Remove set")).to_be_visible()
+
+
+def test_no_name_in_the_legend_of_a_trend_is_cut_off_on_a_phone(browser, url):
+    with watched_page(browser, url) as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        expect(page.locator(".legend button")).to_have_count(8)
+        assert page.locator(".legend").evaluate("legend => legend.scrollHeight <= legend.clientHeight")
+
+
+def test_a_page_beyond_the_end_of_a_list_says_so_and_leads_back(browser, url):
+    with watched_page(browser, f"{url}#/jobs?offset=9999") as page:
+        expect(page.get_by_text("The list ends before this page")).to_be_visible()
+        page.get_by_role("button", name="Previous").click()
+        expect(page.get_by_role("link", name="day-13")).to_be_visible()
+
+
 def test_a_seventh_or_a_deleted_run_is_left_out_and_the_rest_are_compared(browser, url, root):
     seven = ids_of(url, *(f"load-{load}" for load in range(20, 27)))
     with watched_page(browser, f"{url}#/compare?jobs={seven}") as page:

@@ -136,6 +136,8 @@ def test_each_pod_has_a_row_and_one_that_was_not_read_has_no_figure(tmp_path):
     assert found.events == ["After 4 s, b restarted."]
     store_run(tmp_path, timeline=samples, deployment=deployed("a", "b"))
     assert "Requests Share, % Waiting a node-of-a 33 75 9 b" in text_of(tmp_path)
+    assert "None has figures" not in text_of(tmp_path)
+    assert "None has figures of its own" in text_of(store_run(tmp_path / "unread", deployment=deployed("a", "b")))
     assert replicas_of(only_run(store_run(tmp_path / "one", timeline=sampled([{"waiting": 1}])))) is None
 
 

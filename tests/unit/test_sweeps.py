@@ -83,6 +83,13 @@ def test_bad_usage(line, said):
         requests_of(line)
 
 
+@pytest.mark.parametrize(("loads", "said"), [([1], "the limit."), ([1, 2], "the limit at 2 of the 2 points.")])
+def test_the_points_that_the_client_limited_are_counted_if_there_are_several(loads, said):
+    summary = {"verdict": "client-limited", "request_throughput": {"avg": 1}, "request_latency": {"avg": 1}}
+    points = [sweeps.point_of(str(load), {"concurrency": load}, {"": summary}, []) for load in loads]
+    assert sweeps.conclude("", points, "concurrency").answer.endswith(said)
+
+
 def test_the_knee_is_where_the_slots_fill():
     def point(load):
         figures = {"request_throughput": min(load, 16), "request_latency": 1000 * max(1, load / 16)}

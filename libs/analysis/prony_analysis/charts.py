@@ -15,6 +15,7 @@ from prony_analysis.compare import Pair
 from prony_analysis.requests import Requests
 from prony_analysis.targets import Metric
 from prony_analysis.timeline import Floats, Timeline, Track
+from prony_analysis.words.kernels import cut_label
 from prony_common.kernel_traces import CLASS_TITLES
 from prony_common.plan import SECOND
 from prony_common.profiles import Kernel, Profile
@@ -257,7 +258,8 @@ def _kernel_dots(bound: str, kernels: dict[str, Kernel]) -> Trace:
 
 def kernel_charts(profile: Profile, most: int) -> list[Chart]:
     """The kernels' time, and their compute against their memory, each coloured by its class."""
-    kernels = {f"{rank} {escape(kernel.label[:44])}": kernel for rank, kernel in enumerate(profile.kernels[:most], 1)}
+    ranked = enumerate(profile.kernels[:most], 1)
+    kernels = {f"{rank} {escape(cut_label(kernel.name, 44))}": kernel for rank, kernel in ranked}
     bars = []
     dots = []
     if profile.trace:

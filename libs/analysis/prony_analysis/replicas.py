@@ -115,6 +115,7 @@ def replicas_of(run: Run) -> Replicas | None:
         rows.append([name, *node, *own.values()])
     notes = {
         "Times and levels are the server's own means during the load.": bool(titles),
+        "None has figures of its own. --server-metrics takes the address of each one's metrics.": not titles,
         "The server also served other requests, and these figures count them.": servers.has_other_traffic,
         f"The metrics of {len(unsampled):,} of the {len(nodes):,} pods were not read.": bool(unsampled),
         "The pods were not watched all along, so a restart may be missing.": bool(

@@ -304,7 +304,8 @@ def conclude(folder: str, points: list[Point], load: str | None, not_run: Sequen
             f"The best point that meets the targets is {describe(top)}." if top else "No point meets the targets."
         )
     if limited := sum(point.verdict == "client-limited" for point in usable):
-        sentences.append(f"The client was the limit at {limited} of the {len(points)} points.")
+        where = f" at {limited} of the {len(points)} points" if len(points) > 1 else ""
+        sentences.append(f"The client was the limit{where}.")
     sweep.knees = [knee.label for knee, _ in knees if knee]
     sweep.pareto_front = [usable[index].label for index in front]
     sweep.answer = " ".join(sentences)

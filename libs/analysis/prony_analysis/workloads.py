@@ -48,6 +48,8 @@ DEFAULTS = {
     "batch_size": "1",
     "sampling": "sequential",
     "replay_speedup": "1",
+    "subagents.count.max": "100",
+    "subagents.turns.max": "500",
     "turns.mean": "1",
 }
 # Settings of the endpoint that may move the figures without making it another workload, with their defaults.

@@ -16,7 +16,7 @@ from prony_common.files import READY_MARKER, kernel_profile_name
 from prony_common.outcomes import Outcome
 from prony_prediction.design import MODEL_FILE
 from prony_results.dashboard.folders import STANDARD, Folder
-from prony_results.dashboard.jobs import Entry, Job, Kind, mean_figures, stored_run, with_outcome
+from prony_results.dashboard.jobs import Entry, Job, Kind, mean_figures, stored_run, with_outcome, worst_verdict
 
 
 class Damage(NamedTuple):
@@ -114,6 +114,7 @@ def series_jobs(
     job = like_its_parts(job, parts)
     if parts and all(each.repeats_of == job.id for each in parts):
         job = replace(job, repeats_of=job.id, load=parts[0].load, figures=mean_figures(parts))
+        job.verdict = worst_verdict(parts)
     own = path if top.is_series else unwrapped(path)
     if ended:
         job = with_outcome(job, ended(stored_outcome(own) or read_series(own, by_point(own, runs)).outcome))

@@ -15,6 +15,7 @@ from prony_analysis.outcomes import Unjudged, outcome_of
 from prony_analysis.runs import Run, Summary
 from prony_analysis.servers import deployment_in_words, settings_in_words
 from prony_analysis.settings import load_words, settings_of
+from prony_analysis.sweeps import VERDICTS
 from prony_analysis.targets import Metric
 from prony_analysis.times import started_at
 from prony_analysis.tuning import SERVER_LOG, TUNING_FILE
@@ -133,6 +134,11 @@ def mean_figures(repeats: list[Job]) -> dict[str, float]:
     whole = [each.figures for each in repeats if each.phase == "Completed"]
     keys = [key for key in whole[0] if all(key in each for each in whole)] if whole else []
     return {key: fmean(each[key] for each in whole) for key in keys}
+
+
+def worst_verdict(repeats: list[Job]) -> str:
+    verdicts = {each.verdict for each in repeats}
+    return next((each for each in reversed(VERDICTS) if each in verdicts), "")
 
 
 def state_of(job: Job) -> State:

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import point_label
-from prony_analysis.sweeps import VERDICTS
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
-from prony_results.dashboard.jobs import Entry, Job, mean_figures
+from prony_results.dashboard.jobs import Entry, Job, mean_figures, worst_verdict
 
 CONFIDENCE = 0.95
 Direction = Literal["higher", "lower", "neither"]
@@ -64,8 +63,7 @@ def set_as_job(index: Index, repeats: list[Entry]) -> Job:
     name = job.name if job.id == first.repeats_of else point_label(first.name.split("/"))
     own = {key: getattr(first, key) for key in ("load", "workload", "workload_id", "repeats_of", "model", "endpoint")}
     figures = mean_figures([each.job for each in repeats])
-    verdicts = {each.job.verdict for each in repeats}
-    own["verdict"] = next((each for each in reversed(VERDICTS) if each in verdicts), "")
+    own["verdict"] = worst_verdict([each.job for each in repeats])
     return replace(job, name=name, started=first.started, runs=len(repeats), figures=figures, **own)
 
 

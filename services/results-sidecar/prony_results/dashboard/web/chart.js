@@ -107,7 +107,7 @@ class Chart extends HTMLElement {
     };
     this.#keys = traceKeys(figure.data);
     this.ariaLabel = title;
-    setPixels(this, { height: figure.layout.height });
+    if (figure.layout.height) setPixels(this, { height: figure.layout.height });
     // Screen readers pass the arrow keys on only to an application.
     const reader = h(".reader", { role: "application", tabindex: 0, "aria-label": KEYS_HELP });
     fill(this, reader, rows.map(row), this.#overlay.element);

@@ -4,7 +4,7 @@ import { needsToken, signIn, token, useToken } from "./api.js";
 import { empty, fill, h, link } from "./dom.js";
 
 const WHERE_TOKENS_ARE =
-  "On a cluster, a namespace's is in its Secret prony-results. " +
+  "On a cluster, a namespace's token is in its Secret prony-results. " +
   "With prony serve, it is PRONY_TOKEN, or in the file that the command named.";
 
 async function submitToken(event) {

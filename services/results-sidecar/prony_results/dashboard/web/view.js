@@ -95,7 +95,7 @@ export class View {
     const step = (words, to, disabled) => h("button", { disabled, onclick: () => this.set({ [key]: to }) }, words);
     const previous = step("Previous", Math.max(0, Math.min(offset, total) - size), offset === 0);
     const next = step("Next", offset + size, offset + size >= total);
-    const where = `${number(Math.min(total, offset + 1))} to ${number(Math.min(total, offset + size))}`;
+    const where = offset < total ? `${number(offset + 1)} to ${number(Math.min(total, offset + size))}` : "None";
     return h(".row.apart", h("span.quiet", `${where} of ${number(total)}`), h(".row", previous, next));
   }
 }

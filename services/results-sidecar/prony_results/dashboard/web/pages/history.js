@@ -123,7 +123,7 @@ function trends(view, found) {
   const names = lineNames(items);
 
   function drawLines(lines, first) {
-    const chart = trendChart({ items: lines, measure }, 380, names.slice(first));
+    const chart = trendChart({ items: lines, measure }, names.slice(first));
     return [chart, h("small", KEY), linesTable(view, lines, measure.unit)];
   }
 

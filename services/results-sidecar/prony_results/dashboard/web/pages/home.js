@@ -58,7 +58,7 @@ function activeJobs(view) {
 
 function trend(view) {
   const draw = (found) =>
-    found.total > 1 && card(titled("Token throughput", link("#/history", "History →")), trendChart(found, 250));
+    found.total > 1 && card(titled("Token throughput", link("#/history", "History →")), trendChart(found));
   return view.part(() => ["history", { limit: 200 }], draw, 10_000);
 }
 

@@ -8,7 +8,7 @@ import { downloads } from "./downloads.js";
 import { clusterFinding } from "./findings.js";
 import { liveCharts, pods, progress } from "./live.js";
 import { runParts } from "./run.js";
-import { FIGURES, statusBadge } from "./shared.js";
+import { FIGURES, isComparable, statusBadge } from "./shared.js";
 import { sweepParts } from "./sweep.js";
 
 // An ended job may still be removed, damaged or recovered.
@@ -18,7 +18,7 @@ const TARGET_WORDS = { pass: "met", fail: "missed", unknown: "not measured" };
 
 function targets(outcome) {
   const columns = [
-    ["Target", (each) => each.name, "mono"],
+    ["Target", (each) => h("code.target", each.name)],
     ["Result", (each) => badge(TARGET_WORDS[each.status])],
     ["Measured", (each) => capital(each.detail)],
   ];
@@ -32,7 +32,8 @@ function links(job) {
     ".row",
     job.parent && link(`#/sweeps/${job.parent}`, job.kind === "run" ? "Its sweep or search" : "Its tuning"),
     hasCurves && link(`#/predictions/${job.id}`, "Predictions"),
-    job.workload && [link(`#/compare?jobs=${job.id}`, "Compare"), link(`#/history?${history}`, "History")],
+    isComparable(job) && link(`#/compare?jobs=${job.id}`, "Compare"),
+    job.workload && link(`#/history?${history}`, "History"),
   );
 }
 
@@ -44,13 +45,14 @@ function reason(job, live) {
 
 function keyFigures(job, summary) {
   const phases = summary?.by_phase?.length;
-  const note = phases > 1 && `${phases} phases together`;
+  const ofRepeats = job.kind !== "run" && job.repeats_of && !isActive(job) && "mean of the repeats";
+  const note = ofRepeats || (phases > 1 && `${phases} phases together`);
   const measured = Object.entries(FIGURES).filter(([key]) => key in job.figures);
   const valid = summary?.valid_reply_rate?.avg;
   if (measured.length === 0) return false;
   return tiles(
     ...measured.map(([key, [, title, unit]]) => [title, number(job.figures[key]), unit, note]),
-    ["Succeeded", number(job.figures.requests)],
+    ["Succeeded", number(job.figures.requests), "", ofRepeats],
     job.failed_share > 0 && ["Failed", number(100 * job.failed_share), "%"],
     // Rounded down, so that only a run with no invalid reply has 100%.
     typeof valid === "number" && ["Valid replies", number(Math.floor(10 * valid + 1e-9) / 10), "%"],

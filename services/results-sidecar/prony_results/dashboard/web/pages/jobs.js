@@ -3,6 +3,7 @@
 import { card, empty, h, heading, table } from "../dom.js";
 import {
   example,
+  isComparable,
   JOB_COLUMNS,
   MODEL_COLUMN,
   NAME_COLUMN,
@@ -35,7 +36,10 @@ function listing(view, { columns, only, whenNone, beside }) {
     if (!all && !view.query.q && !view.query.errors) {
       return whenNone();
     }
-    const rows = items.length ? table(columns, items, view) : empty("No job matches", "Try other words or filters.");
+    const none = total
+      ? empty("The list ends before this page")
+      : empty("No job matches", "Try other words or filters.");
+    const rows = items.length ? table(columns, items, view) : none;
     return [h(".row.apart", stateChips(view, states, all), beside?.()), card("", rows, view.pager(total, PAGE))];
   };
   return view.part(ask, draw, REFRESH_MS);
@@ -51,7 +55,7 @@ function tick(view, job) {
   };
   const checked = tickedIn(view).includes(job.id);
   const box = { type: "checkbox", id: `tick-${job.id}`, "aria-label": `Compare ${job.name}`, checked, onchange };
-  return (job.workload || (job.repeats_of && job.outcome)) && h("input", box);
+  return isComparable(job) && h("input", box);
 }
 
 function tickAdvice(ticked) {

@@ -53,12 +53,13 @@ function controls(view, { workloads, curve, most_replicas: mostReplicas }, load)
   const workload = workloads[place];
   const replicas = view.query.replicas ?? workload?.replicas;
   const steps = workload?.over === "rate" ? { min: 0.0001, step: "any" } : { min: 1 };
+  const box = numberBox(view, "load", load, { "aria-label": "Load", ...steps });
+  const slide = (chosen) => view.set({ load: String(chosen) }, { typing: true });
   return h(
     ".controls",
     workloadChoice(workloads, place, (chosen) => view.set({ workload: chosen, load: "", replicas: "" })),
     h("label", "Replicas", numberBox(view, "replicas", replicas, { min: 1, max: mostReplicas })),
-    curve && loadSlider(workload, curve, load, (chosen) => view.set({ load: String(chosen) }, { typing: true })),
-    curve && numberBox(view, "load", load, { "aria-label": "Load", ...steps }),
+    curve && loadSlider(workload, curve, load, slide, box),
   );
 }
 

@@ -1,10 +1,13 @@
 // What several pages show of jobs.
 
+import { isActive } from "../api.js";
 import { badge, bar, card, empty, h, link } from "../dom.js";
 import { ago, count, dateOf, number, withUnit } from "../format.js";
 
 const LONGEST_REASON = 70;
 
+/** A run, or a set of repeats that has ended. */
+export const isComparable = (job) => Boolean(job.workload || (job.repeats_of && job.outcome));
 export const hrefOf = (job) => `#/${job.kind === "run" ? "jobs" : "sweeps"}/${job.id}`;
 
 /** A command whose results will appear on this dashboard. `name` is that of the benchmark, or of its folder. */
@@ -50,6 +53,9 @@ export function kindWords(job) {
   if (job.kind === "run") {
     return job.load;
   }
+  if (isActive(job) && !job.repeats_of) {
+    return job.kind;
+  }
   if (job.repeats_of) {
     return [`mean of ${count(job.runs, "repeat")}`, job.load].filter(Boolean).join(" · ");
   }
@@ -61,6 +67,9 @@ export function nameCell(job) {
   const predictions = job.has_model && [" · ", link(`#/predictions/${job.id}`, "Predictions")];
   return [link(hrefOf(job), job.name), h("small", about.filter(Boolean).join(" · "), predictions)];
 }
+
+/** A browser does not break a line at a slash by itself. */
+const modelCell = (job) => job.model.split(/(?<=\/)/).map((part, place) => [place > 0 && h("wbr"), part]);
 
 export const statusBadge = (job) => badge(job.state);
 
@@ -92,11 +101,14 @@ export function phaseCell(job) {
 }
 
 export function progressCell(job) {
-  return typeof job.fraction_done === "number" && bar([job.fraction_done, job.state === "Silent" ? "warn" : "busy"]);
+  if (typeof job.fraction_done === "number") {
+    return bar([job.fraction_done, job.state === "Silent" ? "warn" : "busy"]);
+  }
+  return h("span.quiet", job.runs > 0 && job.kind !== "run" ? `${count(job.runs, "run")} so far` : "starting");
 }
 
 export const NAME_COLUMN = ["Name", nameCell, "name", "name"];
 export const STATUS_COLUMN = ["Status", phaseCell, "status", "state"];
-export const MODEL_COLUMN = ["Model", (job) => job.model, "model", "model"];
+export const MODEL_COLUMN = ["Model", modelCell, "model", "model"];
 export const STARTED_COLUMN = ["Started", (job) => when(job.started), "number", "started"];
 export const JOB_COLUMNS = [NAME_COLUMN, STATUS_COLUMN, MODEL_COLUMN, ...figureColumns(), STARTED_COLUMN];

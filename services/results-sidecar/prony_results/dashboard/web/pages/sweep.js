@@ -22,7 +22,7 @@ function onlyChildren({ table, children }) {
 
 function cellOf(row, place, kind, child) {
   const text = row.cells[place];
-  if (kind === "marks") return h("span", { title: row.reason }, marksOf(text));
+  if (kind === "marks") return h("span.marks", { title: row.reason }, marksOf(text));
   return kind === "setting" && child ? link(hrefOf(child.job), text) : text;
 }
 
@@ -46,6 +46,7 @@ function otherRuns(view, series, children, linked) {
   const others = children.filter((child) => !linked.has(child.row));
   const nameOf = ({ job, label }) => {
     const folder = job.name.slice(series.name.length + 1) || job.name;
+    if (series.repeats_of) return link(hrefOf(job), folder);
     return [link(hrefOf(job), label || job.load || folder), h("small", folder)];
   };
   const columns = [
@@ -88,7 +89,7 @@ function draw(view, series, found) {
   const charts = [...found.target_charts, ...found.charts].map((each) => card(titleOf(each.layout), chart(each)));
   return [
     answerOf(series, found),
-    charts.length > 0 && h(".columns", charts),
+    charts.length > 0 && h(charts.length % 3 === 0 ? ".columns.narrow" : ".columns", charts),
     results(view, found.table, linked),
     found.tuning && failedSettings(view, found),
     otherRuns(view, series, found.children, linked),

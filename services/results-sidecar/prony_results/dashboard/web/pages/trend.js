@@ -115,15 +115,16 @@ function traceOf(vertices, name, color, hasLabels) {
 }
 
 /** A diamond is a change of settings, and a red ring a shift or a regression. */
-export function trendChart({ items, measure }, height, names = lineNames(items)) {
+export function trendChart({ items, measure }, names = lineNames(items)) {
   const lines = items.slice(0, MOST_LINES).map((line) => verticesOf(line, measure.unit));
   const hasLabels = lines.flat().filter(({ label }) => label).length <= MOST_LABELS;
   const data = lines.map((vertices, place) => traceOf(vertices, names[place], COLOURS[place], hasLabels));
   const yaxis = { rangemode: "tozero", title: { text: unitOf(measure.unit) } };
-  const layout = { height, xaxis: { type: "date", showgrid: false }, yaxis };
+  const layout = { xaxis: { type: "date", showgrid: false }, yaxis };
+  const open = (href) => location.assign(href);
   const rest = link("#/history", "History has them all.");
   return [
-    chart({ data, layout }, `${capital(measure.title)} over time`, (href) => location.assign(href)),
+    h(".trend", chart({ data, layout }, `${capital(measure.title)} over time`, open)),
     items.length > MOST_LINES && h("small", `These are ${MOST_LINES} of ${items.length} lines. `, rest),
   ];
 }
