@@ -197,3 +197,15 @@ def test_names_sort_by_their_numbers():
         pairs = [(chance.randrange(30), chance.randrange(1000)) for _ in range(20)]
         names = sorted((f"rack{rack}-n{number}" for rack, number in pairs), key=natural_key)
         assert names == [f"rack{rack}-n{number}" for rack, number in sorted(pairs)]
+
+
+def test_a_user_of_one_namespace_is_told_how_to_see_it(cluster):
+    allowed = cluster.answer
+    refused = 403, json.dumps({"message": "User ada cannot list that at the cluster scope"})
+    cluster.answer = lambda address: allowed(address) if "/namespaces/a/" in address else refused
+    assert "?namespace=NAME" in ask("findings")["not_checked"][0]
+    assert "?namespace=NAME" not in str(ask("findings", namespace="a"))
+    for topic in ("profiles", "schedules"):
+        with pytest.raises(PronyError, match="namespace=NAME"):
+            ask(topic)
+        assert ask(topic, namespace="a") == []

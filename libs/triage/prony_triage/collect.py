@@ -28,6 +28,7 @@ RELEVANT_EVENTS = (
 PLACED_PODS = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 LOG_BYTES = 2 << 20
 LOGS_AT_ONCE = 8
+FORBIDDEN = "You may not read them."
 
 
 def placed_pods(pods: list[Json]) -> list[PlacedPod]:
@@ -59,7 +60,7 @@ class Collector:
         except ApiError as error:
             if error.status == 401:
                 raise
-            why = "You may not read them." if error.status == 403 and " cannot " in error.cause else error.cause
+            why = FORBIDDEN if error.status == 403 and " cannot " in error.cause else error.cause
             if Gap(what, why) not in self.snapshot.gaps:
                 self.snapshot.gaps.append(Gap(what, why))
             return None

@@ -23,13 +23,14 @@ from prony_monitoring.checklist import checklist_rows
 from prony_monitoring.logs import LogResult
 from prony_monitoring.overview import Overview
 from prony_monitoring.questions import Audit, Findings, Incidents, NamedProfile, Question
-from prony_triage.collect import Collector
+from prony_triage.collect import FORBIDDEN, Collector
 from prony_triage.engine import diagnose
-from prony_triage.snapshot import Scope, hide_other_tenants, masked_for_rules, read_thresholds
+from prony_triage.snapshot import Gap, Scope, hide_other_tenants, masked_for_rules, read_thresholds
 
 # Below the dashboard's own wait, so that a source which hangs does not hide what the others have said.
 SOURCE_LIMIT_S = 10
 LOGS_LIMIT_S = 15
+NAME_A_NAMESPACE = "If you have rights in one namespace, add ?namespace=NAME to this page's address."
 
 
 async def _why_unreachable(api: Api) -> str:
@@ -85,7 +86,10 @@ async def _findings(api: Api, question: Question) -> Findings:
     if namespace:
         hide_other_tenants(snapshot, namespace)
     diagnosis = await asyncio.to_thread(lambda: diagnose(masked_for_rules(snapshot)))
-    return Findings(diagnosis.findings, [f"{gap.what}: {gap.why}" for gap in diagnosis.gaps])
+    gaps = [f"{gap.what}: {gap.why}" for gap in diagnosis.gaps]
+    if not namespace and Gap("pods", FORBIDDEN) in diagnosis.gaps:
+        gaps.insert(0, f"You may not list the pods of all namespaces. {NAME_A_NAMESPACE}")
+    return Findings(diagnosis.findings, gaps)
 
 
 async def _profiles(api: Api, question: Question) -> list[NamedProfile]:
@@ -113,5 +117,10 @@ TOPICS: dict[str, Callable[[Api, Question], Awaitable[object]]] = {
 
 
 async def answer(api: Api, question: Question) -> bytes:
-    reply = await TOPICS[question.topic](api, question)
+    try:
+        reply = await TOPICS[question.topic](api, question)
+    except ApiError as error:
+        if error.status == 403 and question.topic in ("profiles", "schedules") and not question.namespace:
+            error.fix = NAME_A_NAMESPACE
+        raise
     return reply if isinstance(reply, bytes) else msgspec.json.encode(reply)

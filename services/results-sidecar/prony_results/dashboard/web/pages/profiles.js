@@ -173,7 +173,7 @@ export function profilesPage(view, name) {
     const ask = () => [`profiles/${encodeURIComponent(name)}`, { ...page(), namespace: view.query.namespace }];
     return view.part(ask, (found) => detail(view, found));
   }
-  const ask = () => ["profiles", page()];
+  const ask = () => ["profiles", { ...page(), namespace: view.query.namespace }];
   return [
     heading("Profiles", "Each workload's GPU kernels, from Nsight Compute or from a server's trace."),
     view.part(ask, (found) => listing(view, found), EVERY_MS),
