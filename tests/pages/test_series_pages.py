@@ -43,6 +43,9 @@ def test_a_search_shows_its_bracket_while_it_runs_and_after_it_is_killed(browser
         with watched_page(browser, address_of_the_job(url)) as page:
             expect(page.locator(".answer")).to_contain_text(f"The search is running. {bracket}")
             expect(page.locator(".results .badge")).to_have_text(["passed", "failed"])
+            page.goto(url)
+            expect(page.get_by_text("3 runs so far")).to_be_visible()
+            page.go_back()
             os.killpg(search.pid, signal.SIGKILL)
             expect(page.locator(".answer")).to_contain_text(f"The search did not finish. {bracket}")
             page.locator(".results").get_by_role("link", name="32").click()
