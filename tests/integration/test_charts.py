@@ -13,11 +13,11 @@ from support.stored import store_run
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 SHOW = """async (figure) => {
-    const { chart } = await import("./web/chart.js");
+    const { chart } = (await import("./dashboard.js")).modules["chart.js"];
     document.querySelector("main").replaceChildren(chart(figure));
 }"""
 TICKS = """async (cases) => {
-    const { Axis } = await import("./web/chart/axis.js");
+    const { Axis } = (await import("./dashboard.js")).modules["chart/axis.js"];
     return cases.map(([type, values]) => new Axis({ type }, values, 0.05).ticks(6));
 }"""
 CENTRE = """(element) => {

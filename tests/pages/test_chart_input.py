@@ -9,8 +9,8 @@ from support.stored import store_run
 
 PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True}
 SHOW = """async (figure) => {
-    const { chart } = await import("./web/chart.js");
-    const { h } = await import("./web/dom.js");
+    const { chart } = (await import("./dashboard.js")).modules["chart.js"];
+    const { h } = (await import("./dashboard.js")).modules["dom.js"];
     const filler = h("");
     filler.style.height = "2000px";
     document.querySelector("main").replaceChildren(chart(figure, "Test", (id) => (window.picked = id)), filler);

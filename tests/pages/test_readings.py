@@ -15,15 +15,15 @@ from support.processes import PRONY, TOKEN, fetch, serving
 from support.stored import store_run
 
 ONE_PART = """async (everyMs) => {
-    const { View } = await import("./web/view.js");
-    const { fill, h } = await import("./web/dom.js");
+    const { View } = (await import("./dashboard.js")).modules["view.js"];
+    const { fill, h } = (await import("./dashboard.js")).modules["dom.js"];
     const view = new View(location.hash);
     const draw = ({ words }) => [view.searchBox("Words"), h("p", words)];
     document.querySelector("main").replaceChildren();
     fill(document.querySelector("main"), view.part(() => ["source", view.query], draw, everyMs));
 }"""
 FIGURES = """async () => {
-    const { number, withUnit } = await import("./web/format.js");
+    const { number, withUnit } = (await import("./dashboard.js")).modules["format.js"];
     const figures = [0, -0, 0.00039, -0.00039, 1.5e-7, 1e-10, 1234.5, NaN].map(number);
     return [figures, withUnit(7 / 86400, "ops"), withUnit(2e-7, "s")];
 }"""
@@ -234,10 +234,9 @@ def test_only_zero_is_shown_as_zero(page):
     assert page.evaluate(FIGURES) == [figures, "8.1e-5/s", "0.0002 ms"]
 
 
-@pytest.mark.parametrize("script", ["app.js", "pages/jobs.js"])
-def test_the_page_says_so_when_a_script_does_not_load(page, script):
-    words = page.get_by_text("scripts have not loaded")
-    page.route(f"**/web/{script}", lambda route: route.abort(), times=1)
+def test_the_page_says_so_when_its_script_does_not_load(page):
+    words = page.get_by_text("script has not loaded")
+    page.route("**/dashboard.js", lambda route: route.abort(), times=1)
     page.reload()
     expect(words).to_be_visible()
     page.reload()

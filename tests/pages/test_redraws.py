@@ -11,9 +11,9 @@ from support.stored import store_run
 
 # Each round has another figure in every piece, and odd rounds have a notice and a trace more, ahead of the rest.
 BUSY_PAGE = """async () => {
-    const { View } = await import("./web/view.js");
-    const { chart } = await import("./web/chart.js");
-    const { card, fill, h, notice, table } = await import("./web/dom.js");
+    const { View } = (await import("./dashboard.js")).modules["view.js"];
+    const { chart } = (await import("./dashboard.js")).modules["chart.js"];
+    const { card, fill, h, notice, table } = (await import("./dashboard.js")).modules["dom.js"];
     const view = new View(location.hash);
     const trace = (name, top) => ({ name, x: [0, 50, 100], y: [1, 2, top], mode: "lines", line: { color: "red" } });
     const draw = ({ round }) => [
@@ -37,7 +37,7 @@ BUSY_PAGE = """async () => {
     fill(document.querySelector("main"), view.part(() => "rounds", draw, 50));
 }"""
 MERGES = """async (trees) => {
-    const { fill, h } = await import("./web/dom.js");
+    const { fill, h } = (await import("./dashboard.js")).modules["dom.js"];
     const build = (tree) => (tree.tag ? h(tree.tag, tree.attributes, tree.children.map(build)) : tree);
     const shown = document.body.appendChild(h(""));
     return trees.filter((tree) => !fill(shown, tree.map(build)).isEqualNode(h("", tree.map(build))));

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from prony._output.chart_assets import chart_script, chart_style
 from prony._output.report import comparisons, overview, predictions, profiles, runs, series
 from prony._output.report.given import read_given
 from prony._output.report.templates import fill
 from prony_diagnosis.efficiency.hardware import Overrides
+from prony_results.dashboard.scripts import chart_script, chart_style
 
 SECTIONS = (overview, profiles, series, predictions, comparisons, runs)
 

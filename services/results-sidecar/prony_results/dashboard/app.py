@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from prony_results.dashboard.rankings_api import add_ranking_routes
 from prony_results.dashboard.routing import Routes
 from prony_results.dashboard.run_api import add_run_routes
 from prony_results.dashboard.schedules_api import add_schedule_routes
+from prony_results.dashboard.scripts import dashboard_script
 from prony_results.dashboard.shelf import Shelf
 
 WEB = Path(__file__).with_name("web")
@@ -95,6 +97,15 @@ def create_dashboard(
     @app.get("/")
     def page() -> Response:
         return FileResponse(WEB / "index.html")
+
+    script = dashboard_script().encode()
+    script_tag = f'"{sha256(script).hexdigest()[:16]}"'
+
+    @app.get("/dashboard.js")
+    async def joined_modules(request: Request) -> Response:
+        if request.headers.get("if-none-match") == script_tag:
+            return Response(status_code=304, headers={"ETag": script_tag})
+        return Response(script, media_type="text/javascript", headers={"ETag": script_tag})
 
     app.mount("/web", StaticFiles(directory=WEB))
     return route

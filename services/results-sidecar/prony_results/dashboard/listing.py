@@ -135,7 +135,7 @@ def list_jobs(index: Index, scope: str, asked: JobQuery) -> JobPage:
     states = Counter[str]()
     total = 0
     for phase, state, count in index.rows(
-        f"SELECT phase, state, count(*) FROM jobs WHERE {where} GROUP BY 1, 2", given
+        f"SELECT phase, state, count(*) FROM jobs WHERE {where} GROUP BY 2, 1", given
     ):
         phases[phase] += count
         states[state] += count

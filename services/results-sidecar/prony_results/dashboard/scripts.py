@@ -1,7 +1,7 @@
-"""The dashboard's chart renderer, as text for a page that loads nothing.
+"""The pages' modules as one script: a report cannot import any, and fifty requests would slow the dashboard's start.
 
-A page that is opened from a file cannot import modules. So each module becomes a function that returns its exports,
-and the functions run in the order of their imports. Only named imports and exports are supported.
+Each module becomes a function that returns its exports, and the functions run in the order of their imports. Only
+named imports and exports are supported, and no cycles.
 """
 
 import posixpath
@@ -9,7 +9,7 @@ import re
 from importlib.resources import files
 
 IMPORT = re.compile(r'^import (\{[\w\s,]+\}) from "([^"]+)";$', re.MULTILINE)
-EXPORT = re.compile(r"^export ((?:const|function|class) (\w+))", re.MULTILINE)
+EXPORT = re.compile(r"^export ((?:const|(?:async )?function|class) (\w+))", re.MULTILINE)
 
 
 def _read(name: str) -> str:
@@ -31,14 +31,20 @@ def _add_module(name: str, wrapped: dict[str, str]) -> None:
     wrapped[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();'
 
 
-def chart_script(*more_modules: str) -> str:
-    """JavaScript that defines the function `chart`, and `modules`, which has each module's exports by its name."""
+def _joined(*names: str) -> str:
+    """JavaScript that defines `modules`, which has each module's exports by its name."""
     wrapped: dict[str, str] = {}
-    for name in ("chart.js", *more_modules):
+    for name in names:
         _add_module(name, wrapped)
-    return "\n".join(
-        ['"use strict";', "const modules = {};", *wrapped.values(), 'const { chart } = modules["chart.js"];']
-    )
+    return "\n".join(['"use strict";', "const modules = {};", *wrapped.values()])
+
+
+def dashboard_script() -> str:
+    return _joined("app.js") + "\nexport { modules };"
+
+
+def chart_script(*more_modules: str) -> str:
+    return _joined("chart.js", *more_modules) + '\nconst { chart } = modules["chart.js"];'
 
 
 def chart_style() -> str:
