@@ -15,6 +15,7 @@ from fastapi import HTTPException
 
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import conclude
+from prony_common.errors import PronyError
 from prony_common.live import Live, hold, write_live
 from prony_common.ordering import natural_key
 from prony_common.outcomes import outcome_of_exit
@@ -321,3 +322,12 @@ def test_the_list_of_profiles_reads_only_the_files_that_have_changed(tmp_path, m
     damaged.write_text(damaged.read_text()[:300])
     assert [each.profile.complete for each in profiles_api.profiles_in_folders(index)] == [True, False]
     assert read == [damaged]
+
+
+def test_recover_names_the_run_that_a_later_one_moved(tmp_path):
+    moved = tmp_path / "my runs" / "earlier" / "20270101-000000-abcd"
+    (moved / artifacts.UNFINISHED_FILE).parent.mkdir(parents=True)
+    (moved / artifacts.UNFINISHED_FILE).write_text("{}")
+    with pytest.raises(PronyError) as refusal:
+        artifacts.read_unfinished(tmp_path / "my runs")
+    assert refusal.value.fix == f"Run: prony recover '{moved}'"

@@ -17,6 +17,7 @@ from prony_analysis.sweeps import SeriesState
 from prony_analysis.targets import parse_targets
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import conclude
+from prony_common.checks import Check
 from support.stored import store_run
 
 
@@ -158,6 +159,9 @@ def test_a_higher_load_is_not_advised_after_one_has_failed():
 
     assert sweeps.conclude("", [point(1), point(2)], "concurrency").answer.endswith("try a higher load.")
     assert "higher load" not in sweeps.conclude("", [point(1), point(2), point(4, "incomplete")], "concurrency").answer
+    missed = point(2)
+    missed.checks = [Check(name="ttft<1ms", status="fail", detail="It is 2 ms.")]
+    assert "higher load" not in sweeps.conclude("", [point(1), missed], "concurrency").answer
 
 
 @pytest.fixture

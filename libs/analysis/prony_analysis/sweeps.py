@@ -238,7 +238,8 @@ def _knee(curve: list[Point], throughput: Metric, highest_load: bool) -> tuple[P
             f"The knee may lie between {describe(curve[-2])} and {describe(knee)}. The second gives {measured}.",
         )
     if knee is curve[-1]:
-        advice = TRY_HIGHER if highest_load else ""
+        has_missed = any(check.status == "fail" for check in knee.checks)
+        advice = TRY_HIGHER if highest_load and not has_missed else ""
         return None, f"No knee up to {describe(knee)}, which gives {measured}{advice}."
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1

@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import secrets
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -170,6 +171,10 @@ def read_unfinished(folder: Path) -> Unfinished:
     try:
         unfinished = msgspec.json.decode(path.read_bytes(), type=Unfinished)
     except (FileNotFoundError, NotADirectoryError):
+        if moved := max(folder.glob(f"earlier/*/{UNFINISHED_FILE}"), default=None):
+            place = Path(folder, *moved.relative_to(folder).parts[:2])
+            fix = f"Run: prony recover {shlex.quote(str(place))}"
+            raise PronyError(f"The run that was cut off is no longer in {folder}: a later one moved it.", fix) from None
         if (folder / READY_MARKER).exists():
             raise PronyError(f"The run in {folder} has its results, so there is nothing to recover.") from None
         if (folder / SERIES_FILE).exists():
