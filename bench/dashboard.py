@@ -1,6 +1,6 @@
 """How fast the dashboard answers over 10,000 stored runs, one of them of 1,000,000 requests.
 
-Making that run takes 10 to 20 minutes and 2.5 GB of disk.
+Making that run takes 10 to 20 minutes and 2.5 GB of disk. An argument says how often each route is asked.
 """
 
 import json
@@ -18,7 +18,7 @@ from support.processes import fetch, mock_server, prony, serving, summary_in
 
 RUNS = 10_000
 REQUESTS = 1_000_000
-TRIES = 100
+TRIES = int(sys.argv[1]) if sys.argv[1:] else 100
 LISTS = ["jobs", "jobs?sort=name&order=asc&offset=9000", "jobs?q=model-7&sort=output_tokens_per_second"]
 NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 FAST = ["--step-ms", "0", "--step-ms-per-request", "0", "--prefill-ms-per-token", "0", "--max-batch", "256"]
