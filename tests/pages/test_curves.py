@@ -71,7 +71,7 @@ def test_a_sweep_without_a_model_offers_a_fit_and_the_saved_models(browser, url)
         expect(page.locator(".predicted")).to_contain_text("Do not rely on this: the model was not tested.")
         page.go_back()
         page.get_by_role("button", name="Fit a model to its 2 runs").click()
-        expect(page.locator(".curves")).to_contain_text("Simulating the loads")
+        expect(page.locator(".curves code")).to_contain_text("--save model.json && prony predict model.json")
 
 
 def test_a_report_chooses_among_its_stored_loads_and_replicas(browser, root, tmp_path, monkeypatch):
