@@ -5,7 +5,7 @@ import pytest
 
 from prony._benchmark_flags import read_benchmark
 from prony_common.errors import UsageError
-from prony_prediction.design import DEFAULT_SECONDS, Design
+from prony_prediction.design import DEFAULT_SECONDS, LONGEST_PROMPT_SHARE, Design
 from prony_prediction.designed_runs import CheckedFit
 from prony_prediction.server_model import Costs, Limit, ServerModel
 from prony_prediction.simulate import Load, simulate
@@ -16,6 +16,7 @@ SERVERS = {
     "H100": (Costs(step_ms=6, step_ms_per_request=0.04, prefill_ms_per_token=0.025, overhead_ms=8), 256),
     "far away": (Costs(step_ms=20, step_ms_per_request=0.2, prefill_ms_per_token=0.1, overhead_ms=300), 40),
     "one core": (Costs(step_ms=25, step_ms_per_request=12, prefill_ms_per_token=5), 4),
+    "one slow core": (Costs(step_ms=25, step_ms_per_request=12, prefill_ms_per_token=9), 4),
     "one at a time": (Costs(step_ms=400, prefill_ms_per_token=10), 1),
 }
 
@@ -61,6 +62,13 @@ def test_any_server_gets_every_kind_of_load_in_time_and_meets_its_batch_limit(se
     assert sum(bool(load.rate) for load, _ in sent) == 4
     assert max(load.concurrency or 0 for load, _ in sent) > SERVERS[server][1]
     assert all(summary["ledger"]["succeeded"] and not summary["ledger"]["cancelled"] for _, summary in sent)
+
+
+@pytest.mark.parametrize("server", ["H100", "far away", "one core", "one slow core"])
+def test_the_longest_prompt_takes_about_its_share_of_the_time(server):
+    longest = max(load.isl * (1 + load.spread) for load, _ in sent_to(server)[0])
+    seconds = longest * SERVERS[server][0].prefill_ms_per_token / 1000
+    assert seconds < 1.15 * LONGEST_PROMPT_SHARE * DEFAULT_SECONDS
 
 
 def test_no_request_is_longer_than_the_stated_context():

@@ -129,7 +129,7 @@ class Design:
             load = self._load(name, longest / 1.9, 8, share, spread=0.9)
             if 1.9 * load.isl < 1.5 * self._longest_prompt:
                 break
-            self._read_prompts((yield load._replace(requests=24)), load, _figure(summary, "time_to_first_token", "min"))
+            self._read_prompts((yield load._replace(requests=24)), load, summary)
 
     def _read_settings(self, summary: Summary) -> None:
         for server in described_servers(summary):
@@ -141,7 +141,7 @@ class Design:
             if isinstance(workers := server.get("workers"), int):
                 self._replicas = max(self._replicas, workers)
 
-    def _read_prompts(self, summary: Summary, load: Load, shortest_ms: float) -> None:
+    def _read_prompts(self, summary: Summary, load: Load, short: Summary) -> None:
         longest = _figure(summary, "input_sequence_length", "max")
         was_cut = longest < 0.7 * _figure(summary, "prompt_token_count", "max")
         # Where the longest prompts succeeded, the failures had another cause.
@@ -153,7 +153,11 @@ class Design:
         self._longest_prompt = round(min(longest if summary["ledger"]["failed"] else 1.9 * load.isl, self._context))
         if tokens := _figure(summary, "input_sequence_length"):
             ttft_ms = _figure(summary, "time_to_first_token")
-            self._prompt_token_s = max(1e-6, max(ttft_ms - shortest_ms, ttft_ms / 4) / 1000 / tokens)
+            more_ms = ttft_ms - _figure(short, "time_to_first_token", "min")
+            slope_ms = more_ms / max(1, tokens - _figure(short, "input_sequence_length"))
+            # Noise decides the slope if these prompts were hardly longer than the short ones.
+            token_ms = min(max(slope_ms, ttft_ms / tokens / 4), ttft_ms / tokens)
+            self._prompt_token_s = max(1e-6, token_ms / 1000)
 
     def _reply_tokens(self, step_s: float) -> int:
         return _within(REPLY_SHARE * self._seconds / step_s, 8, 200)
