@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 from xml.etree import ElementTree
@@ -246,3 +247,11 @@ def test_a_share_of_one_keeps_its_meaning_with_a_note(key):
 def test_a_ratio_is_shown_without_a_unit():
     [target] = parse_targets(["rtfx.p50>20"], "--slo")
     assert target.check({"rtfx": {"p50": 31.3}}).detail.endswith(" is 31.3")
+
+
+def test_the_answer_of_several_pairs_asks_for_no_more_requests_than_any_one_does(tmp_path):
+    folders = [store_run(tmp_path / str(seed), seed, 20, 1 + 0.02 * seed) for seed in range(3)]
+    found = prony.compare(*folders)
+    counts = [re.findall(r"([\d,]+) requests on each side", each.answer) for each in (found, *found.comparisons)]
+    whole, *of_pairs = (int(each[0].replace(",", "")) for each in counts if each)
+    assert whole == max(of_pairs)

@@ -176,9 +176,7 @@ def _answer_of_many(compared: list[Pair], is_gated: bool) -> str:
     failed = [pair for pair in compared if not all(check.passed for check in pair.checks)]
     worse = [pair for pair in compared if any(change.verdict == "worse" for change in pair.changes)]
     unsettled = [pair for pair in compared if pair.result == "inconclusive"]
-    parts = [part for pair in unsettled for part in pair.checks or pair.changes]
-    needed = max((part.requests_needed or 0 for part in parts), default=0)
-    settle = f" Up to {needed:,} requests on each side would settle it." if needed else ""
+    settle = headlines.settling_of_many([(pair.changes, pair.checks) for pair in unsettled])
     got_worse = f"{counted(worse)} got worse: {listed(worse)}." if worse else ""
     if failed:
         return f"The gate failed for {counted(failed)}: {listed(failed)}."

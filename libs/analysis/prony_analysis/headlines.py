@@ -27,16 +27,31 @@ def _leading(changes: list[Change], survivors: Survivors) -> str:
     )
 
 
-def _inconclusive(changes: list[Change], base: Side, new: Side) -> str:
+def _needed(changes: list[Change]) -> tuple[int | None, str]:
+    """The requests that would settle them, and words for what those leave open."""
     unsettled = [change for change in changes if change.result == "inconclusive"]
     # A tail needs far more requests than the rest, so it decides the count only when nothing else is open.
     deciding = [change for change in unsettled if change.statistic != "p99"] or unsettled
     needed = max((change.requests_needed or 0 for change in deciding), default=0) or None
+    return needed, "" if len(deciding) == len(unsettled) else ", apart from the p99"
+
+
+def settling_of_many(pairs: list[tuple[list[Change], list[GateCheck]]]) -> str:
+    """The largest count that the answer of any one pair gives."""
+    counts = [(check.requests_needed or 0, "") for _, checks in pairs for check in checks]
+    counts += [(needed or 0, tails) for needed, tails in (_needed(changes) for changes, checks in pairs if not checks)]
+    most = max((needed for needed, _ in counts), default=0)
+    tails = max((tails for _, tails in counts), default="")
+    return f" Up to {most:,} requests on each side would settle it{tails}." if most else ""
+
+
+def _inconclusive(changes: list[Change], base: Side, new: Side) -> str:
+    unsettled = [change for change in changes if change.result == "inconclusive"]
+    needed, tails = _needed(changes)
     what = "the " + " and the ".join(_metric(change).title for change in unsettled)
     if unsettled[2:]:
         what = f"{len(unsettled)} of {len(changes)} figures"
     settle = what_would_settle(needed, base, new)
-    tails = "" if len(deciding) == len(unsettled) else ", apart from the p99"
     rest = " The other figures did not change." if len(unsettled) < len(changes) else ""
     return (
         f"It is inconclusive whether {new.label} differs from {base.label}: "
