@@ -1,7 +1,6 @@
 """The part of `prony explain` that says how well the GPUs were used."""
 
 from prony._output import terminal
-from prony_analysis.costs import price
 from prony_analysis.efficiency import Efficiency, PointEfficiency
 from prony_analysis.targets import number
 from prony_analysis.words.explained import assumed_facts, input_facts
@@ -24,7 +23,7 @@ def _cells(found: Efficiency) -> dict[str, str]:
     if prefill := found.prefill:
         share = ("≥ " if prefill.is_lower_bound else "") + percent(prefill.flops_share)
         cells["prefill"] = share + ("" if prefill.is_possible else " (!)")
-    return cells | {title: price(found.costs[tag]) for title, tag in COSTS.items() if tag in found.costs}
+    return cells | {title: number(found.costs[tag]) for title, tag in COSTS.items() if tag in found.costs}
 
 
 def print_efficiency_by_point(points: list[PointEfficiency]) -> None:

@@ -2,13 +2,8 @@
 
 from typing import Any
 
-from prony_analysis.targets import Metric, number
+from prony_analysis.targets import Metric
 from prony_common.catalogue import METRICS
-
-
-def price(value: float) -> str:
-    """Without a currency. A small one is not rounded to 0."""
-    return number(value) if abs(value) >= 0.001 else f"{value:.2g}"
 
 
 def costs(

@@ -40,6 +40,7 @@ OTHER_UNITS: dict[str, dict[str, float]] = {
 SHORT_UNITS = {"requests/sec": "req/s", "tokens/sec": "tokens/s", "tokens/sec/user": "tokens/s"}
 COST_UNITS = ("ms", "ms/image", "$", "J", "mJ/token", "joules/request", "W", "MB")
 FAULTS = ("request_error_rate", "error_request_count", "osl_mismatch_count", "unfinished_session_count")
+ROUNDING_ERROR = 1e-9
 OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 LIMIT = re.compile(r"([a-z][\w.:-]*?)\s*([<>]=?)\s*([+-]?)\s*(\d{1,15}\.?\d{0,15}|\.\d{1,15})\s*([a-zµ%/]*)")
 
@@ -48,7 +49,7 @@ def number(value: float) -> str:
     """Three significant digits, but never fewer than the whole part has."""
     if abs(value) >= 100:
         return f"{value:,.0f}"
-    return f"{value:.3g}" if abs(value) >= 0.001 else "0"
+    return f"{value:.3g}" if abs(value) >= ROUNDING_ERROR else "0"
 
 
 def counted(count: float, thing: str) -> str:

@@ -1,6 +1,5 @@
 """A prediction in words. The terminal, the dashboard and the report only lay these out."""
 
-from prony_analysis.costs import price
 from prony_analysis.targets import Metric, counted, number
 from prony_analysis.words import Facts, Rows
 from prony_prediction.prediction import Prediction
@@ -63,7 +62,7 @@ def cost(found: Prediction) -> str:
     if found.cost_per_hour:
         parts.append(f"{found.cost_per_hour:,.2f} an hour")
     if per_million := Metric("cost_per_million_output_tokens").of(found.figures):
-        parts.append(f"{price(per_million)} per million output tokens")
+        parts.append(f"{number(per_million)} per million output tokens")
     return ", ".join(parts)
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from prony_analysis.costs import price
 from prony_analysis.runs import Summary, config_of
 from prony_analysis.servers import deployment_in_words
-from prony_analysis.targets import Metric, counted
+from prony_analysis.targets import Metric, counted, number
 from prony_analysis.validity import CANARIES
 from prony_analysis.words import Fact, Facts
 from prony_analysis.words.tables import figure, http_table
@@ -57,7 +56,7 @@ def cost_facts(costs: dict[str, float], gpus: str = "") -> Facts:
     """`costs` are by the metrics' tags, and `gpus` says on how many."""
 
     def shown(words: dict[str, str]) -> str:
-        return ", ".join(f"{price(costs[tag])} {text}" for tag, text in words.items() if tag in costs)
+        return ", ".join(f"{number(costs[tag])} {text}" for tag, text in words.items() if tag in costs)
 
     rates = {"output_tokens_per_second_per_gpu": "output tokens/s", "total_tokens_per_second_per_gpu": "with the input"}
     if "output_tokens_per_second_per_gpu" not in costs:

@@ -4,7 +4,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prony_analysis.costs import price
 from prony_analysis.outcomes import outcome_of_point
 from prony_analysis.search import Expected, Search, Trial
 from prony_analysis.sweeps import KEY_METRICS, OFFERED_RATE, Point, Sweep, describe, margin_key, value_words
@@ -46,7 +45,7 @@ def _cell(metric: Metric, point: Point) -> str:
     if value is None:
         return ""
     margin = point.margins.get(margin_key(metric))
-    shown = price(value) if metric.unit == "$" else number(value)
+    shown = number(value)
     return shown if margin is None else f"{shown} ±{margin:.0%}"
 
 
@@ -122,8 +121,8 @@ def _search_facts(found: Search) -> Facts:
     if per_gpu := found.output_tokens_per_second_per_gpu:
         facts.append(("Per GPU", f"{number(per_gpu)} output tokens/s"))
     if found.cost_per_million_output_tokens and found.cost_per_million_tokens:
-        output = f"{price(found.cost_per_million_output_tokens)} per million output tokens"
-        total = f"{price(found.cost_per_million_tokens)} per million input and output tokens"
+        output = f"{number(found.cost_per_million_output_tokens)} per million output tokens"
+        total = f"{number(found.cost_per_million_tokens)} per million input and output tokens"
         facts.append(("Cost", f"{output}, or {total}"))
     return facts
 

@@ -1,6 +1,5 @@
 """The table of a tuning."""
 
-from prony_analysis.costs import price
 from prony_analysis.targets import number
 from prony_analysis.tuning import Candidate, Tuning
 from prony_analysis.tuning_outcome import capacity_words, ranks_per_gpu, result_of
@@ -40,7 +39,7 @@ def tuning_table(tuning: Tuning) -> SeriesTable:
     ]
     rows = []
     for setting, own in zip(tuning.settings, figures, strict=True):
-        shown = [price(value) if (value := own[title]) else "" for title in titles]
+        shown = [number(value) if (value := own[title]) else "" for title in titles]
         cells = [setting.label, capacity_words(setting), *shown, result_of(setting, tuning), setting.reason]
         rows.append(Row(setting.folder, cells))
     return SeriesTable("Settings", columns, rows, _tuning_facts(tuning))
