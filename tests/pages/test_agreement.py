@@ -220,6 +220,9 @@ def test_the_terminal_the_api_the_page_and_the_report_agree(browser, root, url, 
         shown = on_screen(page.locator("main"))
     assert lacking(printed, shown) == []
     assert plain(outcome["reason"]) in plain(shown.text)
+    if job["kind"] in ("sweep", "search"):
+        why = json.loads(prony("explain", f"results/{name}", "-o", "json", cwd=root).stdout)["answer"]
+        assert plain(why) in plain(shown.text)
     for target, check in targets.items():
         word = {"pass": "met", "fail": "missed", "unknown": "not measured"}[check["status"]]
         assert row_key([target, word, check["detail"]]) in map(row_key, shown.rows)

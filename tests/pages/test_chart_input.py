@@ -150,3 +150,14 @@ def test_no_figure_is_off_a_phones_screen(page, url):
         expect(page.locator("h1")).to_be_visible()
         expect(page.locator(".loading")).to_have_count(0)
         assert page.evaluate(OUTSIDE, ["main :is(td, .card, .badge, a, button, p)", "html"]) == [], address
+
+
+def test_the_labels_of_near_points_never_overlap_or_leave_the_chart(page):
+    points = {"x": [1, 98, 99, 100], "y": [5] * 4, "text": ["shift one", "shift two", "shift three", "shift four"]}
+    marked = trace("one", None, mode="markers+text", marker={"color": "red", "size": 8}) | points
+    show(page, LINES | {"data": [marked]})
+    labels = page.locator(".chart text", has_text="shift")
+    expect(labels).to_have_text(["shift one", "shift two", "shift three"])
+    _, above, below = (each.bounding_box() for each in labels.all())
+    assert above["y"] + above["height"] <= below["y"]
+    assert page.evaluate(OUTSIDE, [".chart text", ".chart"]) == []

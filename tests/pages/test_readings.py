@@ -187,6 +187,8 @@ def test_a_refusal_is_in_plain_words_and_has_a_way_on(page, url):
     expect(page.get_by_role("alert")).to_contain_text('offset must be a whole number, not "many"')
     page.get_by_role("link", name="Start again").click()
     expect(page.get_by_role("link", name="stored")).to_be_visible()
+    page.goto(f"{url}#/jobs/cut%E0%A")
+    expect(page.get_by_text("There is no such page")).to_be_visible()
     page.goto(f"{url}#/jobs/none")
     page.get_by_role("link", name="Back to the jobs").click()
     expect(page.get_by_role("link", name="stored")).to_be_visible()

@@ -31,6 +31,7 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
     from prony_common.service import race
     from prony_common.web import listen, serve_http
     from prony_diagnosis.efficiency.explained import explain_offline
+    from prony_diagnosis.series import explain_series
     from prony_results.dashboard.access import Access
     from prony_results.dashboard.app import create_dashboard
     from prony_results.dashboard.discovery import folder_locations
@@ -55,7 +56,9 @@ async def _serve(options: argparse.Namespace, root: Path) -> None:
         index = Index(root, partial(folder_locations, root))
         index.scan()
         hosts = (*map(str.lower, options.allow_host), options.host) if is_local or options.allow_host else None
-        app = create_dashboard(index, Access(token), explain_offline, ask, hosts, options.base_path).app
+        app = create_dashboard(
+            index, Access(token), explain_offline, ask, hosts, options.base_path, explain_series=explain_series
+        ).app
         gc.freeze()  # otherwise a garbage collection over all the imports would sometimes delay a request
         counts = totals(index, "")
         if counts.problems:

@@ -5,7 +5,7 @@ from prony_monitoring.catalogue import QUERIES
 from prony_monitoring.overview import Figures, Holder, NodeGroup, Overview, Team
 
 GPU_COLUMNS = {
-    "gpu_utilization": "GPU",
+    "gpu_utilization": "GPU use",
     "gpu_memory": "GPU memory",
     "gpu_tflops": "TFLOPS",
     "gpu_tflops_each": "TFLOPS per GPU",

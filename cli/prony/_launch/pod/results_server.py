@@ -20,6 +20,7 @@ from prony_common.service import race
 from prony_common.web import listen, serve_http
 from prony_diagnosis.efficiency.config_files import no_config
 from prony_diagnosis.efficiency.explained import explain_offline
+from prony_diagnosis.series import explain_series
 from prony_kube.names import RESULTS_PORT
 from prony_kube.store import Quotas, Retention, Store
 from prony_monitoring.questions import Ask, Question
@@ -51,7 +52,9 @@ def platform_app(
     prefix = settings.get("PRONY_BASE_PATH", "")
     fetch = bucket.fetch_folder if bucket else lambda _: None
     explain = partial(explain_offline, find_config=no_config)
-    routes = create_dashboard(index, access, explain, ask, prefix=prefix, fetch=fetch, store=store)
+    routes = create_dashboard(
+        index, access, explain, ask, prefix=prefix, fetch=fetch, store=store, explain_series=explain_series
+    )
     quotas = msgspec.json.decode(settings.get("PRONY_RESULTS_QUOTAS", "{}"), type=Quotas)
     add_stored_routes(routes, store, retention, access, int(settings["PRONY_MAX_RESULT_BYTES"]), quotas, bucket)
 

@@ -34,6 +34,7 @@ from prony_results.dashboard.routing import Routes
 from prony_results.dashboard.run_api import add_run_routes
 from prony_results.dashboard.schedules_api import add_schedule_routes
 from prony_results.dashboard.scripts import dashboard_script
+from prony_results.dashboard.series import ExplainSeries
 from prony_results.dashboard.shelf import Shelf
 
 WEB = Path(__file__).with_name("web")
@@ -70,6 +71,7 @@ def create_dashboard(
     prefix: str = "",
     fetch: Callable[[Path], None] = lambda _: None,
     store: Store | None = None,
+    explain_series: ExplainSeries | None = None,
 ) -> Routes:
     app: FastAPI = monitoring_app(lambda: Health(RESULTS_SIDECAR, "ok", 0), generate_latest)
     app.router.redirect_slashes = False  # a redirect would lose a proxy's prefix
@@ -88,7 +90,7 @@ def create_dashboard(
     shelf = Shelf(index, access, fetch)
     cluster = ClusterAnswers(ask)
     add_job_routes(route, shelf)
-    add_run_routes(route, shelf, explain)
+    add_run_routes(route, shelf, explain, explain_series)
     add_ranking_routes(route, shelf)
     add_prediction_routes(route, shelf)
     add_schedule_routes(route, shelf, cluster, store)

@@ -20,6 +20,7 @@ from prony_results.dashboard import details
 from prony_results.dashboard.jobs import Entry
 from prony_results.dashboard.listing import Limit, Offset, Page, Text
 from prony_results.dashboard.routing import Routes
+from prony_results.dashboard.series import ExplainSeries, explained_series
 from prony_results.dashboard.shelf import Shelf
 
 Part = Annotated[int, Query(ge=0, le=10**6, description="Large records are read a part at a time.")]
@@ -37,7 +38,9 @@ class SessionTree(Page[SessionRequest]):
     notes: list[str]
 
 
-def add_run_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explanation]) -> None:
+def add_run_routes(
+    route: Routes, shelf: Shelf, explain: Callable[[Run], Explanation], explain_series: ExplainSeries | None
+) -> None:
     def entry_of(id: str, scope: Annotated[str, Depends(shelf.scope_of)]) -> Entry:
         return shelf.entry_of(id, scope)
 
@@ -46,6 +49,8 @@ def add_run_routes(route: Routes, shelf: Shelf, explain: Callable[[Run], Explana
     @route("GET", "/jobs/{id}/explanation")
     def explanation(entry: Named) -> details.Explained:
         with shelf.readers, shelf.reading(entry):
+            if entry.job.kind != "run" and explain_series:
+                return explained_series(entry, shelf.index.children(entry.job), explain_series)
             return details.explained(entry, explain)
 
     @route("GET", "/jobs/{id}/charts")

@@ -1,11 +1,14 @@
 """A sweep, a search or a tuning in full, with its runs."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from prony_analysis.charts import Chart
-from prony_analysis.runs import point_label
+from prony_analysis.explanation import Explanation
+from prony_analysis.runs import Points, point_label
 from prony_analysis.search import Search
 from prony_analysis.series_charts import tuning_charts
 from prony_analysis.stored_sweeps import by_point, concluded_sweep, read_series, unwrapped
@@ -13,10 +16,13 @@ from prony_analysis.tuning import Tuning, read_tuning
 from prony_analysis.tuning_outcome import while_running
 from prony_analysis.words.series import SeriesTable
 from prony_analysis.words.tuning import tuning_table
+from prony_common.errors import PronyError
 from prony_common.live import ACTIVE
 from prony_common.outcomes import Outcome, ended_as
-from prony_results.dashboard.details import open_run
+from prony_results.dashboard.details import Explained, open_run
 from prony_results.dashboard.jobs import Entry, Job
+
+ExplainSeries = Callable[[Path, Points], Explanation]
 
 
 class Child(Struct):
@@ -60,6 +66,16 @@ def _tuning_detail(job: Job, tuning: Tuning, children: list[Entry]) -> SweepDeta
     answer = while_running(tuning) if job.phase in ACTIVE else tuning.sentence
     outcome = _outcome(tuning.outcome, job)
     return SweepDetail(answer, None, tuning_charts(tuning), searches, outcome, tuning_table(tuning), tuning=tuning)
+
+
+def explained_series(entry: Entry, children: list[Entry], explain: ExplainSeries) -> Explained:
+    if entry.job.kind == "tuning" or entry.job.phase in ACTIVE or not entry.folder or not children:
+        raise PronyError(f"{entry.job.name} has no runs to explain.", "Choose a run, sweep or search that has ended.")
+    folder = unwrapped(entry.folder)
+    found = explain(folder, by_point(folder, [open_run(each) for each in children]))
+    for point in found.points:
+        point.folder = Path(point.folder).relative_to(entry.folder).as_posix()
+    return Explained(**asdict(found), gpu_facts=[], kernel_classes=[], replicas=None)
 
 
 def sweep_detail(entry: Entry, children: list[Entry]) -> SweepDetail:

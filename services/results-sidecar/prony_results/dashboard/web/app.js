@@ -90,6 +90,15 @@ async function readAbout() {
   byId("sign").textContent = about.has_token ? `Sign out (${about.namespace || "administrator"})` : "Sign in";
 }
 
+/** Null for an address that was cut in the middle of an escape. */
+function decoded(parts) {
+  try {
+    return parts.map(decodeURIComponent);
+  } catch {
+    return null;
+  }
+}
+
 async function show(event) {
   rememberPlace();
   view?.end();
@@ -105,7 +114,8 @@ async function show(event) {
     own.about = about;
     const missing = card("", empty("There is no such page", link("#/", "To the dashboard")));
     main.replaceChildren(); // nothing of the page before is carried over
-    fill(main, page ? page.draw(own, ...rest.map(decodeURIComponent)) : missing);
+    const names = decoded(rest);
+    fill(main, page && names ? page.draw(own, ...names) : missing);
     if (event) main.focus({ preventScroll: true });
     restorePlace();
   } catch (error) {

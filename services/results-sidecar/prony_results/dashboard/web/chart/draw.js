@@ -6,6 +6,7 @@ import { intervalOf, isPlaced, marks, settingAt } from "./marks.js";
 
 // In pixels.
 const LINE_HEIGHT = 18;
+const LABEL_HEIGHT = 13;
 const LEAST_LETTER_WIDTH = 2;
 const TOP = 8;
 const RIGHT = 14;
@@ -100,11 +101,24 @@ function footLabels({ up, height }, across, foot) {
   return [labels, centredLabel(titleOf(across.settings), (across.start + across.end) / 2, height - 8, across)];
 }
 
-function pointLabels(points) {
-  const labelled = points.filter((point) => point.trace.mode?.includes("text") && isPlaced(point));
-  return labelled.map(({ trace, index, x, y }) =>
-    label(unescaped(trace.text[index]), x, y - settingAt(trace.marker.size, index) / 2 - 8),
-  );
+const overlap = (one, other) =>
+  Math.abs(one.x - other.x) < one.half + other.half && Math.abs(one.y - other.y) < LABEL_HEIGHT;
+
+/** Each is above its point, or else below it. One that has no room is left out until a zoom gives it some. */
+function pointLabels(points, across) {
+  const placed = [];
+  for (const point of points.filter((each) => each.trace.mode?.includes("text") && isPlaced(each))) {
+    const { trace, index } = point;
+    const words = unescaped(trace.text[index]);
+    if (!words || !across.shows(trace.x[index])) continue;
+    const half = widthOf(words) / 2 + 2;
+    const x = Math.max(across.start + half, Math.min(point.x, across.end + RIGHT - half));
+    const gap = settingAt(trace.marker.size, index) / 2 + 8;
+    const places = [point.y - gap, point.y + gap].map((y) => ({ words, half, x, y }));
+    const free = places.find((place) => !placed.some((other) => overlap(place, other)));
+    if (free) placed.push(free);
+  }
+  return placed.map(({ words, x, y }) => label(words, x, y));
 }
 
 /** The area inside the axes. It cuts off what a zoom leaves outside. */
@@ -138,7 +152,7 @@ function drawRow(row, across, foot, { shapes = [], isLast, isZoomed }) {
       grid(row, across, foot),
       sideLabels(row, across),
       isLast && footLabels(row, across, foot),
-      pane(across, up, isZoomed, guides, shapesOfTraces, points.map(pointLabels)),
+      pane(across, up, isZoomed, guides, shapesOfTraces, pointLabels(points.flat(), across)),
     ),
   );
   const isInside = ({ trace, index }) => across.shows(trace.x[index]) && up.shows(trace.y[index]);

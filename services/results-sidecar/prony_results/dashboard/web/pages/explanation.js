@@ -12,15 +12,9 @@ function finding({ id, title, confidence, evidence, next_step }) {
   return notice("warn", head, evidence, h("p", h("b", "Next: "), next_step));
 }
 
-function findingsCard({ findings, answer, server, caveats }, said) {
+function findingsCard({ findings, server, caveats }, answer, said) {
   const unsaid = caveats.filter((each) => !said.some((text) => text.includes(each)));
-  return card(
-    "Findings",
-    h("p.answer", answer),
-    findings.map(finding),
-    server && facts(["Server", server]),
-    unchecked(unsaid),
-  );
+  return card("Findings", answer, findings.map(finding), server && facts(["Server", server]), unchecked(unsaid));
 }
 
 /** Each part begins where the one before it ends. */
@@ -36,9 +30,9 @@ function shareTable(title, parts) {
   return h(".dense", table(columns, parts));
 }
 
-function timeCard({ breakdown }) {
+function timeCard({ breakdown }, heading = "Where the time of a mean request goes") {
   const stage = ({ title, ms, parts, text }) => [shareTable(`${title}: ${number(ms)} ms`, parts), h("small", text)];
-  return breakdown.length > 0 && card("Where the time of a mean request goes", breakdown.map(stage));
+  return breakdown.length > 0 && card(heading, breakdown.map(stage));
 }
 
 function replicasCard(view, { title, rows, events, notes }) {
@@ -60,9 +54,15 @@ function kernelsCard({ kernels, kernel_classes, ncu_command }) {
 /** `said` are the texts that the page shows elsewhere. */
 export function explanation(view, found, said) {
   return [
-    h(".columns", findingsCard(found, said), timeCard(found)),
+    h(".columns", findingsCard(found, h("p.answer", found.answer), said), timeCard(found)),
     found.replicas && replicasCard(view, found.replicas),
     gpuCard(found),
     kernelsCard(found),
   ];
+}
+
+/** Of a sweep or a search, by the runs on both sides of its knee or its answer. */
+export function seriesExplanation(found) {
+  const times = found.points.map((point) => timeCard(point, [point.place, point.label].filter(Boolean).join(": ")));
+  return [findingsCard(found, h("p", found.answer), []), h(".columns", times)];
 }

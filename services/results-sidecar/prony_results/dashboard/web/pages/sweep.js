@@ -4,6 +4,7 @@ import { isActive } from "../api.js";
 import { titleOf } from "../chart/draw.js";
 import { chart } from "../chart.js";
 import { badge, card, empty, facts, h, link, notice, table, toneOf } from "../dom.js";
+import { seriesExplanation } from "./explanation.js";
 import { figureColumns, hrefOf, phaseCell } from "./shared.js";
 
 const LOGS_ON_A_PAGE = 10;
@@ -87,10 +88,12 @@ function draw(view, series, found) {
   if (!found.table) return noResults(series);
   const linked = onlyChildren(found);
   const charts = [...found.target_charts, ...found.charts].map((each) => card(titleOf(each.layout), chart(each)));
+  const isExplained = !found.tuning && !isActive(series);
   return [
     answerOf(series, found),
     charts.length > 0 && h(charts.length % 3 === 0 ? ".columns.narrow" : ".columns", charts),
     results(view, found.table, linked),
+    isExplained && view.part(() => `jobs/${series.id}/explanation`, seriesExplanation),
     found.tuning && failedSettings(view, found),
     otherRuns(view, series, found.children, linked),
   ];
