@@ -55,7 +55,7 @@ def test_the_profiles_page_shows_traces_durations_and_damage(tmp_path):
         (root / name / "profile.json").write_text(text)
     with processes.serving(root) as url, chromium() as browser, watched_page(browser, f"{url}#/profiles") as page:
         rows = page.locator("tbody tr")
-        expect(rows).to_contain_text(["4 ms", "damaged", "ncu"])
+        expect(rows).to_contain_text(["damaged", "ncu", "4 ms"])
         expect(rows).to_have_count(3)
         page.get_by_role("link", name="served").click()
         for text in ("Decode, 1 step", "GEMM", markup, "prony ncu run --kernel"):

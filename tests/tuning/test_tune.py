@@ -90,8 +90,9 @@ def test_it_outlives_bad_servers_names_the_best_and_keeps_the_secrets():
     assert prony("report out").returncode == 0
     assert "The best is mode=loading" in Path("out/report.html").read_text()
     with serving("out") as url:
-        jobs = until(lambda: json.loads(fetch(f"{url}api/v1/jobs", TOKEN))["items"])
-    assert {job["name"] for job in jobs if job["kind"] == "search"} >= {"mode_weak", "mode_loading"}
+        jobs = until(lambda: json.loads(fetch(f"{url}api/v1/jobs?children=true", TOKEN))["items"])
+    [whole] = [job for job in jobs if job["kind"] == "tuning"]
+    assert {job["name"] for job in jobs if job["parent"] == whole["id"]} >= {"out/mode_weak", "out/mode_loading"}
     assert "sweep" not in {job["kind"] for job in jobs}
 
     written = [path.read_text(errors="replace") for path in Path("out").rglob("*") if path.is_file()]
