@@ -126,3 +126,29 @@ def test_findings_from_the_records_alone(tmp_path, change, found):
         record["metrics"] |= {tag: {"value": value} for tag, value in change(number).items()}
     path.write_text("\n".join(json.dumps(records[number]) for number in np.random.default_rng(0).permutation(400)))
     assert [finding.id for finding in prony.load(tmp_path).findings()] == found
+
+
+@pytest.mark.parametrize(
+    ("limit", "in_flight", "slow_ttft", "cancelled", "found"),
+    [
+        (16, {"p50": 17}, 900, 0, [("queueing", "thin")]),
+        (16, {"p50": 19}, 900, 0, [("queueing", "firm")]),
+        (16, {"p50": 16, "p90": 32}, 900, 32, [("queueing", "firm")]),
+        (16, {"p50": 16, "p90": 32}, 900, 0, []),
+        (16, {"p50": 17}, 120, 0, []),
+        (32, {"p50": 17}, 900, 0, []),
+        (8, {"p50": 17}, 900, 0, []),
+    ],
+)
+def test_a_short_queue_is_found_only_where_the_stated_batch_was_full(
+    tmp_path, limit, in_flight, slow_ttft, cancelled, found
+):
+    figures = {
+        "servers": [{"kind": "vllm", "batch_requests": limit}],
+        "effective_concurrency": in_flight,
+        "effective_decode_concurrency": {"p50": 15, "p99": 16},
+        "time_to_first_token": {"avg": 110, "min": 90, "p50": 100, "p99": slow_ttft},
+        "ledger": {"scheduled": 400 + cancelled, "succeeded": 400, "failed": 0, "cancelled": cancelled},
+    }
+    findings = explain(only_run(store_run(tmp_path, **figures))).findings
+    assert [(each.id, each.confidence) for each in findings if each.id == "queueing"] == found

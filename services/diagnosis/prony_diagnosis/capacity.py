@@ -23,6 +23,7 @@ from prony_diagnosis.phases import prefill_fills_the_engine
 
 WAITING_SHARE = 0.1
 QUEUED_SAMPLES = 0.25
+STREAMS_RANK = (0.6, 0.74)
 ASK_FOR_WORKERS = "Add the workers' metrics with --server-metrics to see why."
 
 
@@ -103,6 +104,40 @@ def _held_back(evidence: Evidence) -> tuple[float, float, str] | None:
     return in_flight, most_streaming, text
 
 
+def _replicas(evidence: Evidence) -> float:
+    servers = evidence.servers
+    return max(
+        servers.amount("workers") or 1, len(servers.doing("decode")), len(evidence.run.summary.get("by_url", []))
+    )
+
+
+def _past_the_stated_limit(evidence: Evidence) -> Finding | None:
+    """A full batch of a known size shows a queue too short to move the median, as just past a search's answer."""
+    limit = evidence.servers.amount("batch_requests")
+    streaming = evidence.figure("effective_decode_concurrency", "p99")
+    # The figure leaves out requests that were cut off, so its median is too low in a trial that was stopped.
+    was_cut = evidence.run.summary.get("ledger", {}).get("cancelled")
+    in_flight = evidence.figure("effective_concurrency", "p90" if was_cut else "p50")
+    if not limit or streaming != limit * _replicas(evidence) or in_flight < streaming + 1:
+        return None
+    slow_ttft, best_ttft = evidence.figure(TTFT, "p99"), evidence.figure(TTFT, "min")
+    if slow_ttft - best_ttft < 0.25 * evidence.figure(LATENCY, "p50") or _waits_in_front(evidence):
+        return None
+    text = f"About {number(in_flight)} requests were in flight, and the server runs at most {number(streaming)} at "
+    text += f"once. The p99 TTFT is {number(slow_ttft)} ms, against {number(best_ttft)} ms at best."
+    step = _raise_the_limit(evidence, limit)
+    strength, firm = 1 - streaming / in_flight, in_flight >= 1.15 * streaming
+    return finding("queueing", _at_the_limit(evidence), text, step, rank=STREAMS_RANK, strength=strength, firm=firm)
+
+
+def _waits_in_front(evidence: Evidence) -> bool:
+    return evidence.times.get("network", 0) >= 0.5 * evidence.figure(TTFT)
+
+
+def _at_the_limit(evidence: Evidence) -> str:
+    return f"Requests queue at the {'decode pool' if evidence.servers.disaggregated else 'server'}'s batch limit"
+
+
 def _queueing_in_streams(evidence: Evidence) -> Finding | None:
     if not (held_back := _held_back(evidence)):
         return None
@@ -110,11 +145,7 @@ def _queueing_in_streams(evidence: Evidence) -> Finding | None:
     advice = evidence.advice
     servers = evidence.servers
     limit = evidence.servers.amount("batch_requests")
-    replicas = max(
-        evidence.servers.amount("workers") or 1,
-        len(servers.doing("decode")),
-        len(evidence.run.summary.get("by_url", [])),
-    )
+    replicas = _replicas(evidence)
     one_at_a_time = streaming == replicas and any(kind.one_at_a_time for kind in advice.kinds)
     at_limit = one_at_a_time or bool(limit and streaming >= FULL * limit * replicas)
     if not at_limit and (
@@ -122,7 +153,7 @@ def _queueing_in_streams(evidence: Evidence) -> Finding | None:
     ):
         return None
     firm = in_flight >= 1.4 * streaming
-    if evidence.times.get("network", 0) >= 0.5 * evidence.figure(TTFT):
+    if _waits_in_front(evidence):
         title = "Requests queue before they reach the engine"
         step = f"Raise the limit of the gateway in front of it{advice.hint('queue_limit')}, or lower the load."
     elif servers.reporting("waiting", servers.engines) and limit and not at_limit:
@@ -132,10 +163,10 @@ def _queueing_in_streams(evidence: Evidence) -> Finding | None:
         step = f"The batch limit of {number(limit)} is not reached, so the KV cache may be full. {ASK_FOR_WORKERS}"
         firm = False
     else:
-        title = f"Requests queue at the {'decode pool' if servers.disaggregated else 'server'}'s batch limit"
+        title = _at_the_limit(evidence)
         step = _raise_the_limit(evidence, streaming / replicas)
         text += "" if at_limit else " A full KV cache would look the same from here."
-    return finding("queueing", title, text, step, rank=(0.6, 0.74), strength=1 - streaming / in_flight, firm=firm)
+    return finding("queueing", title, text, step, rank=STREAMS_RANK, strength=1 - streaming / in_flight, firm=firm)
 
 
 def queueing(evidence: Evidence) -> Finding | None:
@@ -143,7 +174,7 @@ def queueing(evidence: Evidence) -> Finding | None:
     engines = evidence.servers.reporting("waiting", evidence.servers.engines)
     in_metrics = [_queueing_in_metrics(evidence, track) for track in engines]
     firm = [each for each in in_metrics if each and each.confidence == "firm"]
-    return strongest(firm or [*in_metrics, _queueing_in_streams(evidence)])
+    return strongest(firm or [*in_metrics, _queueing_in_streams(evidence), _past_the_stated_limit(evidence)])
 
 
 def _full_cache(evidence: Evidence, text: str, strength: float, firm: bool, track: Track | None) -> Finding:
