@@ -54,7 +54,7 @@ def _change_cell(change: KernelChange) -> str:
         return "new"
     if not change.new:
         return "gone"
-    return "-" if change.change is None else f"{change.change:+.1%}"
+    return "-" if change.change is None else f"{change.change:+z.1%}"
 
 
 def comparison_rows(comparison: ProfileComparison, limit: int) -> list[list[str]]:
@@ -69,7 +69,7 @@ def comparison_rows(comparison: ProfileComparison, limit: int) -> list[list[str]
 def class_change_rows(comparison: ProfileComparison) -> list[list[str]]:
     rows = [["class", "µs before", "µs after", "change"]]
     for name, (base, new) in comparison.classes.items():
-        rows.append([CLASS_TITLES[name], _time(base), _time(new), f"{new / base - 1:+.1%}" if base else "new"])
+        rows.append([CLASS_TITLES[name], _time(base), _time(new), f"{new / base - 1:+z.1%}" if base else "new"])
     return rows
 
 

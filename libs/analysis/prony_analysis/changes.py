@@ -105,7 +105,7 @@ def word_for(change: Change) -> str:
 def signed(change: Change, amount: float | None) -> str:
     if amount is None:
         return ""
-    return f"{amount:+.1f} points" if change.unit == "%" else f"{amount:+,.{0 if abs(amount) >= 1 else 1}%}"
+    return f"{amount:+z.1f} points" if change.unit == "%" else f"{amount:+z,.{0 if abs(amount) >= 1 else 1}%}"
 
 
 def what_would_settle(requests: int | None, base: Side, new: Side) -> str:

@@ -77,7 +77,7 @@ def _what_happened(rule: Target, found: Difference) -> str:
     metric = rule.metric
     if rule.of == "value":
         return f"the {metric.title} is {metric.show(found.new)}"
-    share = f" ({found.moved / found.base:+.1%})" if found.base else ""
+    share = f" ({found.moved / found.base:+z.1%})" if found.base else ""
     return f"the {metric.title} went from {number(found.base)} to {metric.show(found.new)}{share}"
 
 

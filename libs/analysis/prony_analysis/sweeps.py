@@ -244,7 +244,7 @@ def _knee(curve: list[Point], throughput: Metric, highest_load: bool) -> tuple[P
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1
     cost = latency_of(after) / latency - 1
-    beyond = f"the next point changes throughput by {gain:+.0%} and latency by {cost:+.0%}"
+    beyond = f"the next point changes throughput by {gain:+z.0%} and latency by {cost:+z.0%}"
     if after.outcome and not _has_few_errors(after):
         beyond = f"at the next point, {after.outcome.failed_share or 0:.1%} of the requests failed"
     where = "at or below" if knee is curve[0] else "at"

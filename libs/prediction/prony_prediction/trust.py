@@ -176,7 +176,7 @@ def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilis
     found += _lengths_beyond("Replies", load.output_tokens, span.output_tokens)
     for name, words, reached, seen in (
         ("max_batch", "The batch reaches {:,} requests", times.batch, span.batch),
-        ("kv_tokens", "The KV cache holds up to {:,} tokens", times.context_tokens, span.context_tokens),
+        ("kv_tokens", "This load puts up to {:,} tokens in the KV cache", times.context_tokens, span.context_tokens),
     ):
         if reached > MARGIN * seen:
             unknown = f" The {LIMIT_TITLES[name]} is not known: give {LIMIT_FLAGS[name]}."

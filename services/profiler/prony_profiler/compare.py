@@ -87,7 +87,7 @@ def compare_profiles(base: Profile, new: Profile) -> ProfileComparison:
         assert kernel
         kernels.append(KernelChange(kernel.name, before, after, _change(us_per_launch(before), us_per_launch(after))))
     change = _change(base.duration_us, new.duration_us)
-    time = "A profile has no durations" if change is None else f"The kernels' time changed by {change:+.1%}"
+    time = "A profile has no durations" if change is None else f"The kernels' time changed by {change:+z.1%}"
     if base.trace and new.trace:
         answer, by_class = _compare_traces(base.trace, new.trace, time)
         return ProfileComparison(answer, change, _warnings(base, new), kernels, by_class)

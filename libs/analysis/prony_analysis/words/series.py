@@ -111,7 +111,7 @@ def _beside_prediction(found: Search, prediction: Expected) -> str:
     if found.limit != "server":
         return f"{predicted}; measured: {number(found.answer)} or more"
     error = prediction.load / found.answer - 1
-    return f"{predicted}; measured: {number(found.answer)} (the model is off by {error:+.0%})"
+    return f"{predicted}; measured: {number(found.answer)} (the model is off by {error:+z.0%})"
 
 
 def _search_facts(found: Search) -> Facts:

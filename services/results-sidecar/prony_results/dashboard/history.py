@@ -102,9 +102,9 @@ def _shifts(values: tuple[float, ...], is_percent: bool) -> list[Shift]:
 def _level_change(shift: Shift, metric: Metric) -> LevelChange:
     moved = shift.after - shift.before
     if metric.unit == "%":
-        size = f"{moved:+.1f} points"
+        size = f"{moved:+z.1f} points"
     elif shift.before:
-        size = f"{moved / abs(shift.before):+,.0%}"
+        size = f"{moved / abs(shift.before):+z,.0%}"
     else:
         size = "from zero"
     change = LevelChange(shift.kind, shift.before, shift.after, "changed", size + KIND_WORDS[shift.kind])

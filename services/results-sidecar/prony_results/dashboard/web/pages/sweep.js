@@ -88,10 +88,10 @@ function draw(view, series, found) {
   if (!found.table) return noResults(series);
   const linked = onlyChildren(found);
   const charts = [...found.target_charts, ...found.charts].map((each) => card(titleOf(each.layout), chart(each)));
-  const isExplained = !found.tuning && !isActive(series);
+  const isExplained = !found.tuning && !series.has_model && !isActive(series);
   return [
     answerOf(series, found),
-    charts.length > 0 && h(charts.length % 3 === 0 ? ".columns.narrow" : ".columns", charts),
+    charts.length > 0 && h(charts.length % 3 === 0 ? ".columns.narrow" : ".columns.broad", charts),
     results(view, found.table, linked),
     isExplained && view.part(() => `jobs/${series.id}/explanation`, seriesExplanation),
     found.tuning && failedSettings(view, found),
