@@ -80,7 +80,8 @@ IGNORE_EOS = "--extra-inputs ignore_eos:true"
 STICKY = "--router-mode kv --router-prefill-load-scale 50"
 MIXED = "--concurrency 8 --benchmark-duration 5 --seq-dist"
 TIMED = "--concurrency 8 --isl 128 --osl 24 --benchmark-duration"
-TURNS = "--concurrency 3 --conversation-num 9 --conversation-turn-mean 4 --isl 700 --osl 8"
+# Without a shared start, every turn may miss, which looks like a server with no cache.
+TURNS = load(3, 700, 8, 36, "--conversation-turn-mean 4 --shared-system-prompt-length 128")
 QUICK = "--speedup-ratio 2"
 AGENTS = (
     "--concurrency 3 --conversation-num 8 --conversation-turn-mean 5 --subagents-mean 1 --subagent-turns-mean 3 "
@@ -168,7 +169,7 @@ TUNED = [
         Remedy("--router-mode kv", "prefix_cache_hit_rate+", dynamo("", "", "", "", frontend="--router-mode kv")),
     ),
     Case(HEALTHY, "agents that keep their cache", dynamo("", "", frontend=STICKY), AGENTS),
-    Case("session-cache-misrouted", "agents, round robin", TWO, AGENTS),
+    Case("session-cache-misrouted", "agents, round robin", dynamo("", "", "", ""), AGENTS),
     Case(
         "session-cache-evicted",
         "128 blocks",

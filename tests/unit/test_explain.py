@@ -152,3 +152,22 @@ def test_a_short_queue_is_found_only_where_the_stated_batch_was_full(
     }
     findings = explain(only_run(store_run(tmp_path, **figures))).findings
     assert [(each.id, each.confidence) for each in findings if each.id == "queueing"] == found
+
+
+@pytest.mark.parametrize(
+    ("replicas", "stated", "advice"),
+    [
+        (1, {}, ["Turn on"]),
+        (2, {}, ["Turn on", "same replica"]),
+        (2, {"prefix_caching": False}, ["Turn on"]),
+        (2, {"prefix_caching": True}, ["same replica"]),
+        (1, {"prefix_caching": True}, ["longer"]),
+    ],
+)
+def test_a_cache_with_no_hit_is_not_taken_to_be_off_when_routing_can_explain_it(tmp_path, replicas, stated, advice):
+    timeline = sampled([{"cache_hits": 0, "cache_queries": [1000 * n for n in RISING]}] * replicas)
+    figures = {"possible_prefix_reuse": {"avg": 60}, "input_sequence_length": {"avg": 1000}}
+    [found] = prony.load(
+        store_run(tmp_path, timeline=timeline, servers=[{"kind": "vllm"} | stated], **figures)
+    ).findings()
+    assert [words for words in ("Turn on", "same replica", "longer") if words in found.next_step] == advice

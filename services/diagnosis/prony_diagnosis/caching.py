@@ -75,10 +75,16 @@ def _how_to_get_hits(evidence: Evidence, share: float) -> str:
     advice = evidence.advice
     servers = evidence.servers
     replicas = max(len(servers.doing("prefill")), len(servers.doing("prefill", servers.routed)))
-    if evidence.servers.setting("prefix_caching") is False or share < 0.01:
-        return f"Turn on prefix caching{advice.hint('prefix_caching')}."
-    if replicas > 1 or "by_url" in evidence.run.summary:
-        return f"Route requests that share a prefix to the same replica{advice.hint('cache_routing')}."
+    has_several = replicas > 1 or "by_url" in evidence.run.summary
+    turn_on = f"Turn on prefix caching{advice.hint('prefix_caching')}."
+    route = f"requests that share a prefix to the same replica{advice.hint('cache_routing')}."
+    is_on = servers.setting("prefix_caching")
+    if is_on is False or (is_on is None and share < 0.01 and not has_several):
+        return turn_on
+    if is_on is None and share < 0.01:  # a round robin can send every turn to a replica that lacks it
+        return f"{turn_on} If it is on, route {route}"
+    if has_several:
+        return f"Route {route}"
     return f"{advice.more_kv_cache()}, so that it keeps prefixes longer. Behind a load balancer, route by prefix."
 
 
