@@ -271,3 +271,10 @@ def test_usual_traces_in_ms_need_no_flag(tmp_path, data):
 def test_a_named_format_keeps_its_ms_with_a_note(tmp_path):
     assert "If they are seconds" in read(tmp_path, "a.jsonl", trace([0, 1, 2, 5, 9]), format="mooncake")[1]
     assert "If they are" not in read(tmp_path, "a.jsonl", trace([0, 100, 200]), format="mooncake")[1]
+
+
+def test_a_note_says_what_the_run_cannot_take_from_the_file(tmp_path):
+    calls = [{"prompt_tokens": 9, "completion_tokens": 5}, {"prompt_tokens": 9}]
+    assert "1 of 2 requests have no output length" in planned(tmp_path, calls)[1]
+    batch = [{"custom_id": "a", "url": "/v1/responses", "body": {"model": "m", "input": "a"}}]
+    assert "--endpoint-type responses" in planned(tmp_path, batch)[1]

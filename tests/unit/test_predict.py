@@ -254,3 +254,17 @@ def test_the_answer_itself_says_when_not_to_rely_on_it():
 def test_a_target_between_tokens_needs_two_tokens():
     with pytest.raises(UsageError, match="one token has no time between"):
         predicted("--isl 100 --osl 1 --slo itl.p99<50ms")
+
+
+def test_a_concurrency_that_cannot_carry_the_rate_sets_the_load():
+    found = predicted(f"{SHAPE} --request-rate 400 --concurrency 2 --slo ttft.p95<1s")
+    assert (found["load"], found["replicas_needed"], found["overloaded"]) == ("a concurrency of 2", 1, False)
+    assert "lets at most 20 req/s through" in found["notes"][0]
+    assert predicted(f"{SHAPE} --request-rate 100 --concurrency 50 --slo ttft.p95<1s")["replicas_needed"] == 3
+
+
+@pytest.mark.parametrize("load", ["", "--request-rate 2"])
+def test_requests_that_would_be_refused_meet_no_target(load):
+    found = predicted(f"{SHAPE} {load} --kv-tokens 50 --slo ttft.p95<10s", exit_code=3)
+    assert (found["capacity"], found["replicas_needed"]) == (None, None)
+    assert "100% of the requests do not fit in the KV cache" in found["sentence"]

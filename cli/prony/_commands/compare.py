@@ -80,7 +80,10 @@ def main(arguments: list[str]) -> int:
     options = parser.read(arguments)
     if len(options.runs) < 2:
         raise UsageError("There is nothing to compare it with.", "Give the base run, then one or more new ones.")
-    if all(map(is_profile, options.runs)) and not options.fail_on and not options.require_conclusive:
+    if all(map(is_profile, options.runs)):
+        if options.fail_on or options.require_conclusive:
+            cause = "These are kernel profiles, and --fail-on and --require-conclusive are for benchmark runs."
+            raise UsageError(cause, "Leave the flag out, or give the folders of runs.")
         return _ncu.compare(options.runs, options.output)
     found = compare_folders(options.runs, options.fail_on, options.confidence_level, note, options.require_conclusive)
     if options.output == "json":

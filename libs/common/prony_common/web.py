@@ -1,6 +1,7 @@
 """HTTP for long-lived services. Importing this is slow, so a run's own processes do not."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,8 +35,14 @@ class _Server(uvicorn.Server):
         yield  # the process decides when to stop
 
 
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """A request that was in flight when the process stopped is none."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+
 async def serve_http(app: FastAPI, listener: socket.socket) -> None:
     """Until cancelled."""
+    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
     config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", backlog=4096, proxy_headers=False)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))

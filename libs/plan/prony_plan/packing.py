@@ -174,12 +174,16 @@ def notes_on_use(
     options: Options, endpoint: Endpoint, dataset: Dataset, info: DatasetInfo, facts: FileFacts
 ) -> Iterator[str]:
     """Where the file does not go with the run's other settings."""
-    if facts.has_completion_bodies and endpoint.type == "chat":
+    for field in sorted(facts.in_place_of_messages) if endpoint.type == "chat" else ():
+        what, kinds = ("a prompt", "completions") if field == "prompt" else ("an input", "responses or embeddings")
         yield (
-            "The file has bodies with a prompt and no messages, which a chat endpoint refuses. "
-            "Pass --endpoint-type completions."
+            f"The file has bodies with {what} and no messages, which a chat endpoint refuses. "
+            f"Pass --endpoint-type {kinds}."
         )
     if not (name := options.first_given("dataset.osl")):
+        lacking = int((dataset.rows["output_tokens"] < 0).sum())
+        if lacking and info.format == "log" and "output_length" in facts.account.used.values():
+            yield f"{lacking:,} of {len(dataset.rows):,} requests have no output length. --osl gives them one."
         return
     has_bodies = "payload" in facts.kinds
     for_all = "--extra-inputs max_tokens:N sets one limit for all."

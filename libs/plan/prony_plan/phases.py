@@ -184,6 +184,8 @@ class PhasePlanner:
         if info and available and phase.kind == "profiling" and phase.requests and phase.requests != info.requests:
             how = "repeats it" if (phase.conversations or 0) > available else "is limited to part of it"
             self._note(f"The file has {info.requests:,} requests; this run {how}, and sends {phase.requests:,}.")
+        if replay and phase.requests and (config.requests or 0) > phase.requests and not config.duration:
+            self._note(f"The file's times end after {phase.requests:,} requests. --no-fixed-schedule repeats it.")
         return phase
 
     def _with_counts(self, phase: Phase, asked: PhaseOptions, number: int, available: int | None) -> Phase:

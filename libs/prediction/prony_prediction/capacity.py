@@ -9,7 +9,8 @@ import numpy as np
 
 from prony_analysis.search import WAITING_TAGS
 from prony_analysis.targets import Target
-from prony_prediction.simulate import LARGEST_BATCH, Load, max_throughput
+from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE
+from prony_prediction.simulate import LARGEST_BATCH, LATENCY, Load, max_throughput
 from prony_prediction.summary import SESSION_TAGS, TOTAL_TAGS, Figures, summary_of
 from prony_prediction.traffic import Deployment, Traffic
 
@@ -61,9 +62,18 @@ def offered_rate(traffic: Traffic, load: Load) -> float | None:
 
 def missed_when_idle(deployment: Deployment, traffic: Traffic, goal: Goal) -> str | None:
     """No load is lighter than one request at a time, so no number of replicas does better."""
+    sample = traffic.sample(deployment)
+    room = deployment.model.limits(deployment.limits).kv_tokens or inf
+    if (refused := (sample.input_tokens + sample.output_tokens > room).mean()) > DEFAULT_MAX_ERROR_RATE:
+        return f"{refused:.0%} of the requests do not fit in the KV cache"
     targets = [each for each in goal.targets if each.metric.distributed and each.metric.tag not in SESSION_TAGS]
-    summary = simulated(deployment, traffic, traffic.sample(deployment), {})
-    return Goal(targets).missed(summary)
+    return Goal(targets).missed(simulated(deployment, traffic, sample, {}))
+
+
+def rate_of_the_cap(deployment: Deployment, traffic: Traffic) -> float:
+    """The most requests a second that the concurrency lets through, however many replicas there are."""
+    latency_ms: float = simulated(deployment, traffic, traffic.sample(deployment), {})[LATENCY]["avg"]
+    return 1000 * (traffic.phase.concurrency or inf) / latency_ms
 
 
 def _short_runs(load: Load, rate: float | None, goal: Goal) -> list[Load]:

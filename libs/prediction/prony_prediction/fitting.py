@@ -44,6 +44,7 @@ FEWEST_SIMULATED = 300
 MOST_SIMULATED = 12_000
 LARGE_LOAD = 1000
 ALTERNATIVES = 8
+MOST_WARNINGS = 3
 MANY_FAILED = 0.05
 SATURATED = 0.85
 ODD = 0.3
@@ -91,6 +92,13 @@ def _notes_on(runs: list[Run], names: list[str]) -> list[str]:
         notes.append(
             f"The load is not known for {_listed(unsaid)}. It is taken as steady, which pooled stages are not."
         )
+    warned = [
+        (name, text)
+        for run, name in zip(runs, names, strict=True)
+        if run.source
+        for text in run.summary.get("warnings", [])
+    ]
+    notes += [f"In {name}: {text}" for name, text in warned[:MOST_WARNINGS]]
     if any(Servers(run.timeline, run.summary).disaggregated for run in runs):
         notes.append("Prefill and decode ran on different workers. The model has one kind of replica, which does both.")
     return notes

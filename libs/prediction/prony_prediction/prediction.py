@@ -269,8 +269,25 @@ def _add_costs(found: Prediction, price: Price) -> None:
     found.figures |= cost_metrics(found.figures, found.gpus, price.gpu_hour_cost)
 
 
+def _as_sent(deployment: Deployment, question: Question) -> Question:
+    """A concurrency that cannot carry the rate makes the load a closed loop."""
+    traffic = question.traffic
+    phase = traffic.phase
+    if not (phase.rate and phase.concurrency and traffic.is_steady) or phase.multi_turn:
+        return question
+    if (most := capacity.rate_of_the_cap(deployment, traffic)) >= phase.rate:
+        return question
+    held = (
+        f"A concurrency of {phase.concurrency:,} lets at most {number(most)} req/s through, so it sets the load. "
+        f"For {number(phase.rate)} req/s, leave out --concurrency."
+    )
+    closed = replace(traffic, phase=msgspec.structs.replace(phase, rate=None))
+    return question._replace(traffic=closed, notes=[*question.notes, held])
+
+
 def predict(deployment: Deployment, question: Question, has_replicas: bool) -> Prediction:
     """Unless it `has_replicas`, a load with targets is predicted on as many as it needs."""
+    question = _as_sent(deployment, question)
     if not question.targets:
         found = _at_load(deployment, question.traffic, question)
         found.sentence = _load_sentence(found, question.traffic)

@@ -9,6 +9,7 @@ from prony_diagnosis.evidence import INPUT, SENT_INPUT, Evidence, finding
 MATERIAL_SHARE = 0.2
 MISSED_SHARE = 0.75
 FEWEST_TOKENS = 128  # caches keep whole blocks, and a block may be this long
+BLOCK_TOKENS = 16  # the possible share counts whole blocks of about this size
 FEWEST_REQUESTS = 8
 
 
@@ -57,7 +58,8 @@ def prefix_cache(evidence: Evidence) -> Finding | None:
         return None
     share, source, firm = cached
     possible = _possible_share(evidence)
-    if share - _template_share(evidence) - (possible or 0) < MATERIAL_SHARE:
+    rounding = BLOCK_TOKENS / evidence.figure(INPUT) if possible else 0
+    if share - _template_share(evidence) - (possible or 0) - rounding < MATERIAL_SHARE:
         return None
     text = f"{source} that {share:.0%} of the input tokens were served from the cache, and not prefilled."
     step = "Leave out --num-dataset-entries and --random-seed, or add --reset-kv-cache."

@@ -176,7 +176,7 @@ class Columns:
             settled |= {"timestamp", "delay"}
         is_confirmed = self._source.format or not settled.isdisjoint({"input_length", "requests"})
         if not is_confirmed and chosen.columns.keys().isdisjoint(CONTENT_FIELDS):
-            totals.refuse_uncounted_totals(block, chosen)
+            totals.refuse_uncounted_totals(block, chosen, self._source.time_unit)
         self._account.remarks += hints.on_unused_columns(block, self._account.unused(), chosen, settled)
 
     def _gaps_as_times(self, block: Block) -> None:

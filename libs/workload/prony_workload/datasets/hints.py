@@ -52,7 +52,7 @@ def _near_field(name: str, cells: Sequence[Any], is_timed: bool) -> str | None:
     plain = plain_name(name)[:60]
     if not is_timed and GAP.search(plain):
         return "gap"
-    if not is_timed and _is_a_moment(first_of(cells)) and not re.search("id$|seed|^end|bytes", plain):
+    if not is_timed and _is_a_moment(first_of(cells)) and not re.search("id$|seed|bytes", plain):
         return "timestamp"
     if meaning_of(name):
         return None

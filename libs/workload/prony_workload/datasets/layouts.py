@@ -57,7 +57,8 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 def _fits(header: Header, head: list[str], suffixes: set[str]) -> bool:
     """Whether the lines around it bear out that this one is a header, and no prompt or row."""
     above = _split(head[: header.line], header.separator)
-    names, *below = _split(head[header.line :], header.separator)
+    unframed = [line for line in head[header.line :] if not tables.TABLE_FRAME.fullmatch(line.strip())]
+    names, *below = _split(unframed, header.separator)
     if suffixes & TABLE_SUFFIXES:
         return header.known > 1 or not above or len(names) == 1 or sum(map(bool, above[-1])) != len(names)
     if len(names) == 1:
@@ -109,7 +110,7 @@ def _refuse_unknown_table(source: str, head: list[str], suffixes: set[str]) -> N
     if filled and (is_numbers or suffixes & (TABLE_SUFFIXES | JSON_SUFFIXES)):
         raise UsageError(
             f"{source} has no header or row that Prony recognises. It begins with {filled[0][:100]!r}.",
-            f"Name its columns, as in --input-columns text=Question, or {AS_TEXT}.",
+            f"Add a header, or say what its names mean, as in --input-columns text=Question; or {AS_TEXT}.",
         )
 
 

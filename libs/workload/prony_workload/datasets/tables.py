@@ -28,6 +28,7 @@ WRAPPERS = re.compile(
     "data|rows|records|items|results?|logs|requests|prompts|questions|examples|samples|instances|entries|dataset|train"
     "|test|value|observations|generations|conversations"
 )
+TABLE_FRAME = re.compile(r"[+|: ]*---[-+|: ]*|\(\d+ rows?\)")  # as psql, MySQL and Markdown draw it
 TOTAL = re.compile(r"(?i)(grand ?|sub ?)?(totals?|sum|average|mean|summe|gesamt)\W*")
 WHITE_SPACE = re.compile(r"[\s,]*")
 
@@ -258,6 +259,10 @@ def csv_table(source: str, lines: Iterator[str], skipped: int, separator: str, a
                 account.count("Left out, as a repeat of the header", f"line {skipped + reader.line_num}")
             elif row == ["```"]:
                 account.count("Left out, as the end of a Markdown block", f"line {skipped + reader.line_num}")
+            elif separator == "|" and TABLE_FRAME.fullmatch("|".join(row)):
+                account.count(
+                    "Left out, as the frame of a printed table", f"line {skipped + reader.line_num}", noun="line"
+                )
             elif any(row) and "".join(row).strip():
                 yield skipped + reader.line_num, row
 

@@ -22,6 +22,7 @@ from prony_workload.datasets.values import NANOSECONDS_IN, Integers
 SIZES = NANOSECONDS_IN | {"min": MINUTE, "h": HOUR}
 UNIX_SECONDS = (1.2e9, 2.5e9)  # the years 2008 to 2049
 WITH_A_UNIT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([^\W\d_]+)\s*")
+ROUNDED_BY_A_SPREADSHEET = re.compile(r"\s*\d([.,]\d{1,7})?[Ee]\+?\d\d\s*")
 FORMS = {0: "dates", HOUR: "minutes and seconds", DAY: "times of day", LEAP_YEAR: "dates without a year"}
 GIVE_THE_UNIT = "Pass --timestamp-unit s, ms, us, ns or d. To send the rows without times, pass --ignore-trace-delays."
 WRITE_IN_FULL = "Write times like 2024-05-31T18:15:46.68Z."
@@ -39,6 +40,10 @@ def unix_unit(number: float) -> str | None:
 
 def _has_a_unit(cell: Any) -> bool:
     return isinstance(cell, str) and bool((match := WITH_A_UNIT.fullmatch(cell)) and unit_named(match[2]))
+
+
+def _is_rounded(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(ROUNDED_BY_A_SPREADSHEET.fullmatch(cell))
 
 
 def _with_own_units(block: Block, name: str) -> NDArray[np.float64]:
@@ -165,6 +170,11 @@ class Times:
         self._unit = self._unit or self._choose_unit(block, numbers, usual_unit, is_stated)
         nanoseconds = numbers * SIZES[self._unit]
         if self._account.time_unit == f"Unix time in {self._unit}":
+            if all(_is_rounded(cell) for cell in cells if cell is not None):
+                cause = f"{name} is {first_of(cells)}, which has lost the digits that tell the times apart"
+                raise block.error(
+                    0, cause, "Format the column as a whole number in the spreadsheet, and save it again."
+                )
             strays = (nanoseconds < UNIX_SECONDS[0] * SECOND / 2) | (nanoseconds > UNIX_SECONDS[1] * SECOND * 2)
             values.refuse(block, strays, name, cells, f"a Unix time in {self._unit}, as the first is")
         return _whole(block, name, nanoseconds)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,25 @@ ANY_TOTAL = 1 << 60
 # Few single requests are longer.
 LONG_INPUT = 1_000_000
 LONG_OUTPUT = 200_000
+LONG_FOR_A_TIMETABLE = 32_000
 SHORTEST_PERIOD = 10 * SECOND
 OF_AN_EXPORT = ("nummodelrequests", "apirequests")
 
 
 def _is_named_a_length(block: Block) -> bool:
     return bool(re.search("len|isl", plain_name(block.origins.get("input_length", ""))))
+
+
+def _is_named_a_mean(block: Block) -> bool:
+    return bool(re.search("avg|average|mean|median|p50|perreq", plain_name(block.origins.get("input_length", ""))))
+
+
+def _has_a_row_a_period(chosen: Block, time_unit: str | None) -> bool:
+    times = Times(time_unit, Account())
+    with suppress(UsageError):  # whoever reads the times says what is wrong with them
+        times.add(chosen, None)
+        return "timestamp" in chosen.columns and bool(_regular_step(times.finish()))
+    return False
 
 
 def _has_a_row_a_day(table: Block) -> bool:
@@ -39,12 +53,13 @@ def _has_a_row_a_day(table: Block) -> bool:
     return len(set(keys)) == len(table) and len(set(table.columns[names[0]])) > 2
 
 
-def refuse_uncounted_totals(table: Block, chosen: Block) -> None:
+def refuse_uncounted_totals(table: Block, chosen: Block, time_unit: str | None) -> None:
     """A bill gives tokens, but no count of requests. `table` has the file's own columns."""
     if "input_length" not in chosen.columns or "hash_ids" in chosen.columns or _is_named_a_length(chosen):
         return
     inputs, outputs = (np.median(values.counts(chosen, side, ANY_TOTAL)) for side in ("input_length", "output_length"))
-    if inputs > LONG_INPUT or outputs > LONG_OUTPUT or _has_a_row_a_day(table):
+    is_periodic = inputs > LONG_FOR_A_TIMETABLE and _has_a_row_a_period(chosen, time_unit)
+    if inputs > LONG_INPUT or outputs > LONG_OUTPUT or is_periodic or _has_a_row_a_day(table):
         cause = f"its rows, of about {inputs:,.0f} input tokens, look like totals, and do not say of how many requests"
         fix = (
             "Export single requests, or name their count with --input-columns requests=COLUMN. "
@@ -77,6 +92,8 @@ class Totals:
         self._step: int | None = None
 
     def _holds_sums(self, block: Block, counts: Integers, inputs: Integers, has_periods: bool) -> bool:
+        if _is_named_a_mean(block):
+            return False
         name = block.origins.get("requests", "requests")
         too_few = (inputs > 0) & (inputs < counts)
         # A period's failed requests are counted too, but have no tokens.

@@ -34,8 +34,7 @@ from prony_workload.datasets.tables import Block
 from prony_workload.endpoints.api import LIMIT_FIELDS
 from prony_workload.tokenizer import TokenCounter
 
-# A token has at least one character, so a text with this many tokens for each is not the whole prompt.
-TOKENS_IN_A_CUT_TEXT = 4
+TEMPLATE_TOKENS = 40
 CUT_TEXT = "Sent with its text, though its recorded input is far longer (--input-columns text= sends that length)"
 ASSISTANT_ROW = "Sent as a request, though its role is assistant (--custom-dataset-type message-rows makes it a reply)"
 
@@ -50,8 +49,8 @@ class FileFacts:
     """The lengths that were counted in words, because there was no tokenizer."""
     kinds: set[str] = field(default_factory=set)
     """Which of Content's fields are in use."""
-    has_completion_bodies: bool = False
-    """Whether a whole body has a prompt and no messages."""
+    in_place_of_messages: set[str] = field(default_factory=set)
+    """Of `prompt` and `input`, those that a whole body with no messages has."""
     account: Account = field(default_factory=Account)
     reading: str = ""
     """One line on how the file was read."""
@@ -67,9 +66,11 @@ def _output_limit(payload: dict[str, Any]) -> int | None:
 
 
 def _is_cut(content: Content, size: int, recorded_tokens: int) -> bool:
-    if content.texts and content.texts[-1].endswith(("...", "…")):
-        return recorded_tokens > size
-    return recorded_tokens > TOKENS_IN_A_CUT_TEXT * size
+    """A token has at least one byte, and in ASCII about four."""
+    if content.texts and content.texts[-1].endswith(("...", "…")) and recorded_tokens > size:
+        return True
+    of_text = recorded_tokens - TEMPLATE_TOKENS
+    return of_text > size or (of_text > size / 2 and prompt_text(content).isascii())
 
 
 def _id_list(cell: Any) -> list[str]:
@@ -190,7 +191,8 @@ class ContentWriter:
                 raise block.error(number, "it has a number of over 64 bits", "Write that number as text.") from None
             has_prompt[number] = content.says_something
             body = content.payload or {}
-            self._facts.has_completion_bodies |= "prompt" in body and "messages" not in body
+            if "messages" not in body:
+                self._facts.in_place_of_messages |= body.keys() & {"prompt", "input"}
             if are_token_ids(body.get("prompt")):
                 rows["input_tokens"][number] = len(body["prompt"])
             elif inputs[number] < 0 or (inputs[number] == 0 and content.says_something):
