@@ -218,6 +218,10 @@ def test_the_terminal_the_api_the_page_and_the_report_agree(browser, root, url, 
         expect(page.locator("header .badge").first).to_have_text(STATES[status])
         expect(page.locator("main .loading")).to_have_count(0)
         shown = on_screen(page.locator("main"))
+        if job["kind"] != "run":
+            page.goto(f"{url}#/sweeps")
+            row = page.locator("tr", has=page.get_by_role("link", name=name, exact=True))
+            expect(row).to_contain_text(outcome["answer"]["text"])
     assert lacking(printed, shown) == []
     assert plain(outcome["reason"]) in plain(shown.text)
     if job["kind"] in ("sweep", "search"):

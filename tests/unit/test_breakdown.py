@@ -2,13 +2,18 @@
 
 import json
 import random
+import shutil
 
+import msgspec
 import pytest
 
+from prony_analysis.inferred_sweeps import point_from
 from prony_analysis.runs import find_runs, only_run
+from prony_analysis.sweeps import SeriesState, conclude
 from prony_diagnosis.breakdown import times_in
 from prony_diagnosis.explain import explain
 from prony_diagnosis.series import explain_series
+from support.fixtures import json_of
 from support.stored import ORIGIN_NS, sampled, store_run
 
 STEP_MS = 20
@@ -107,6 +112,57 @@ def test_a_sweep_is_explained_at_its_knee_and_past_it(tmp_path):
         ("Past it", "concurrency 8", ["queueing"]),
     ]
     assert found.findings == found.points[1].findings
+
+
+def failing(count):
+    errors = [{"error_details": {"code": 500, "type": "Oops", "message": "no"}, "count": count}]
+    return {"error_summary": errors, "error_request_count": {"avg": count}}
+
+
+def store_sweep(folder, failures):
+    """Its knee is at 4. `failures` are by concurrency."""
+    points = []
+    for concurrency, slowness in ((2, 1), (4, 1), (8, 3), (16, 9)):
+        more = failing(failures[concurrency]) if concurrency in failures else {}
+        run = only_run(
+            store_run(folder / f"concurrency_{concurrency}", 0, 20 + concurrency, slowness, concurrency, **more)
+        )
+        points.append(point_from(run.folder.name, {"concurrency": concurrency}, [run], SeriesState()))
+    sweep = conclude(str(folder), points, "concurrency")
+    state = SeriesState(done=[point.label for point in points], finished=True)
+    (folder / "sweep.json").write_bytes(msgspec.json.encode(sweep))
+    (folder / "series_state.json").write_bytes(msgspec.json.encode(state))
+    return sweep
+
+
+@pytest.mark.parametrize("gone", [[8], [2, 8, 16]])
+def test_a_missing_run_is_named_and_no_other_takes_its_place(tmp_path, gone):
+    store_sweep(tmp_path, {})
+    for concurrency in gone:
+        shutil.rmtree(tmp_path / f"concurrency_{concurrency}")
+    found = json_of(f"explain {tmp_path}")
+    assert f"may be missed: {', '.join(f'concurrency_{each}' for each in gone)}." in found["answer"]
+    assert found["answer"].endswith("Past it (concurrency 8): The run cannot be read.")
+    assert [point["label"] for point in found["points"]] == ["concurrency 4"]
+
+
+def test_errors_beyond_the_knee_are_explained_and_a_caveat_names_its_point(tmp_path):
+    store_sweep(tmp_path, {16: 30})
+    found = explain_series(tmp_path, find_runs(tmp_path))
+    assert found.answer.endswith("Where requests fail (concurrency 16): Requests fail.")
+    assert "At concurrency 4: Only 24 requests succeeded, which is thin evidence." in found.caveats
+
+
+def test_points_that_all_have_too_many_errors_give_no_knee_and_no_front(tmp_path):
+    sweep = store_sweep(tmp_path, dict.fromkeys([2, 4, 8, 16], 30))
+    assert (sweep.knees, sweep.pareto_front) == ([], [])
+    assert sweep.answer == "No knee can be found: every point up to concurrency 16 had too many errors."
+
+
+def test_repeats_are_explained_by_the_one_that_failed_them(tmp_path):
+    for number, slowness, more in ((1, 1, failing(30)), (2, 2, {}), (3, 3, {})):
+        store_run(tmp_path / f"profile_runs/run_000{number}", 0, 40, slowness, **more)
+    assert explain_series(tmp_path, find_runs(tmp_path)).answer == "In the worst of 3 runs: Requests fail."
 
 
 def test_an_incomplete_run_says_so_first(tmp_path):

@@ -171,3 +171,15 @@ def test_a_cache_with_no_hit_is_not_taken_to_be_off_when_routing_can_explain_it(
         store_run(tmp_path, timeline=timeline, servers=[{"kind": "vllm"} | stated], **figures)
     ).findings()
     assert [words for words in ("Turn on", "same replica", "longer") if words in found.next_step] == advice
+
+
+def test_a_small_batch_that_is_one_short_between_steps_is_full(tmp_path):
+    waits = {"queue_count": [33 * n for n in RISING], "queue_seconds": [3 * n for n in RISING]}
+    timeline = sampled([{"waiting": 30, "running": [3, 3, 4] * 4} | waits])
+    [found] = explain(only_run(store_run(tmp_path, timeline=timeline))).findings
+    assert found.next_step.startswith("Raise the batch limit")
+
+
+def test_records_that_are_cut_to_nothing_are_not_called_never_kept(tmp_path):
+    (store_run(tmp_path) / "profile_export.jsonl").write_text('{"metad')
+    assert any("holds no whole request" in each for each in explain(only_run(tmp_path)).caveats)

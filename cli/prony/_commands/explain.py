@@ -8,6 +8,7 @@ from prony._output import terminal
 from prony._output.efficiency import print_efficiency_by_point
 from prony_analysis.explanation import Explanation
 from prony_analysis.runs import Run, find_runs
+from prony_analysis.stored_sweeps import is_series_folder
 from prony_analysis.words.explained import breakdown_facts, efficiency_facts, finding_facts
 from prony_common.errors import PronyError
 from prony_common.findings import Finding
@@ -68,7 +69,7 @@ def main(arguments: list[str]) -> int:
     options = parser.read(arguments)
     points = _runs_in(options.run)
     first, *others = (run for runs in points.values() for run in runs)
-    found = explain_series(options.run, points) if others else explain(first)
+    found = explain_series(options.run, points) if others or is_series_folder(options.run) else explain(first)
     found = with_efficiency(found, options.run, points, overrides_of(options))
     if options.output == "json":
         terminal.print_json(found)

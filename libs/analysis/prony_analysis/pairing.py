@@ -21,9 +21,21 @@ class Pairing(NamedTuple):
     """Each is a clause, such as "after lacks concurrency_8"."""
 
 
-def _lacks(path: Path, names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
-    return f"{path} lacks {', '.join(names[:MOST_NAMED])}{more}"
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def _lacks(path: Path, names: list[str]) -> str:
+    return f"{path} lacks {some_of(names)}"
+
+
+def lost_folders(path: Path, points: Points) -> list[str]:
+    """The runs that ended, by the folder's own state, and are not among the `points`."""
+    if not (path / SERIES_FILE).is_file():
+        return []
+    folders = {run.folder for runs in points.values() for run in runs}
+    return [name for name in read_json(path / SERIES_FILE, SeriesState).done if path / name not in folders]
 
 
 def _labelled(path: Path, points: Points) -> Points:
@@ -41,7 +53,7 @@ def lost_runs(path: Path, points: Points, named: set[str]) -> Iterator[str]:
     folders = {run.folder for runs in points.values() for run in runs}
     labels = {point_label(folder.relative_to(path).parts) for folder in folders}
     lost = [label for label in state.points if label and label not in labels]
-    lost += [name for name in state.done if path / name not in folders and point_label(Path(name).parts) not in lost]
+    lost += [name for name in lost_folders(path, points) if point_label(Path(name).parts) not in lost]
     if lost := [name for name in lost if point_label(Path(name).parts) not in named]:
         yield _lacks(path, lost)
     if not state.finished and not (path / HISTORY_FILE).exists():  # a search writes that when it ends

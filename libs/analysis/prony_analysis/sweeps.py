@@ -226,7 +226,8 @@ def _knee(curve: list[Point], throughput: Metric, highest_load: bool) -> tuple[P
 
     `highest_load` says that the sweep has no higher load than the curve's last: none that failed, or has yet to run.
     """
-    candidates = list(filter(_has_few_errors, curve)) or curve
+    if not (candidates := list(filter(_has_few_errors, curve))):
+        return None, f"No knee can be found: every point up to {describe(curve[-1])} had too many errors."
     knee = max(candidates, key=lambda point: (throughput.of(point.metrics) or 0) / latency_of(point))
     rate = throughput.of(knee.metrics) or 0
     latency = latency_of(knee)
@@ -244,7 +245,7 @@ def _knee(curve: list[Point], throughput: Metric, highest_load: bool) -> tuple[P
     after = curve[curve.index(knee) + 1]
     gain = (throughput.of(after.metrics) or 0) / rate - 1
     cost = latency_of(after) / latency - 1
-    beyond = f"the next point changes throughput by {gain:+z.0%} and latency by {cost:+z.0%}"
+    beyond = f"the next point changes throughput by {gain:+z.0%} and latency by {cost:+z.0%}".replace("+0%", "0%")
     if after.outcome and not _has_few_errors(after):
         beyond = f"at the next point, {after.outcome.failed_share or 0:.1%} of the requests failed"
     where = "at or below" if knee is curve[0] else "at"
@@ -308,6 +309,6 @@ def conclude(folder: str, points: list[Point], load: str | None, not_run: Sequen
         where = f" at {limited} of the {len(points)} points" if len(points) > 1 else ""
         sentences.append(f"The client was the limit{where}.")
     sweep.knees = [knee.label for knee, _ in knees if knee]
-    sweep.pareto_front = [usable[index].label for index in front]
+    sweep.pareto_front = [usable[index].label for index in front if _has_few_errors(usable[index])]
     sweep.answer = " ".join(sentences)
     return sweep

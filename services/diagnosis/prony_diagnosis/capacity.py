@@ -56,7 +56,9 @@ def _queueing_in_metrics(evidence: Evidence, track: Track) -> Finding | None:
     usual_running = median(running[queued])
     servers = evidence.servers
     pool = servers.pool_of(track)
-    at_limit = servers.batch_is_full(track)[queued].mean() >= 0.5
+    full_share = servers.batch_is_full(track)[queued].mean()
+    # Between two steps, a small batch has lost a request and not yet taken the next.
+    at_limit = full_share >= 0.5 or (full_share >= 0.2 and usual_running >= quantile(running, 1) - 1)
     if not at_limit and wait_ms is None:
         return None  # the gauge may be counting requests in their prefill
     is_stated = at_limit and servers.amount("batch_requests", track)

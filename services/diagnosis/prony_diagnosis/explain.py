@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from prony_analysis.explanation import Explanation
 from prony_analysis.outcomes import outcome_of
-from prony_analysis.requests import missing_records
+from prony_analysis.requests import missing_records, recorded_count
 from prony_analysis.runs import Run
 from prony_analysis.servers import settings_in_words
 from prony_analysis.sources import NO_VERDICT, Source
@@ -94,7 +94,9 @@ def _caveats(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     if not timeline.gpus:
         yield "No GPU was sampled; --gpu-telemetry would show throttling and errors."
     if not evidence.requests:
-        yield "The run kept no records, so stalls, drift and a cold start cannot be seen."
+        has_file = evidence.run.records_path.is_file() and recorded_count(evidence.run)
+        lacking = "The run's file of records holds no whole request" if has_file else "The run kept no records"
+        yield f"{lacking}, so stalls, drift and a cold start cannot be seen."
     elif missing := missing_records(evidence.run, evidence.requests):
         yield missing
 

@@ -30,9 +30,10 @@ function shareTable(title, parts) {
   return h(".dense", table(columns, parts));
 }
 
-function timeCard({ breakdown }, heading = "Where the time of a mean request goes") {
-  const stage = ({ title, ms, parts, text }) => [shareTable(`${title}: ${number(ms)} ms`, parts), h("small", text)];
-  return breakdown.length > 0 && card(heading, breakdown.map(stage));
+const stage = ({ title, ms, parts, text }) => [shareTable(`${title}: ${number(ms)} ms`, parts), h("small", text)];
+
+function timeCard({ breakdown }) {
+  return breakdown.length > 0 && card("Where the time of a mean request goes", breakdown.map(stage));
 }
 
 function replicasCard(view, { title, rows, events, notes }) {
@@ -61,8 +62,12 @@ export function explanation(view, found, said) {
   ];
 }
 
+function pointCard({ place, label, findings, breakdown }) {
+  return card([place, label].filter(Boolean).join(": "), findings.map(finding), breakdown.map(stage));
+}
+
 /** Of a sweep or a search, by the runs on both sides of its knee or its answer. */
 export function seriesExplanation(found) {
-  const times = found.points.map((point) => timeCard(point, [point.place, point.label].filter(Boolean).join(": ")));
-  return [findingsCard(found, h("p", found.answer), []), h(".columns", times)];
+  const whole = findingsCard({ ...found, findings: [] }, h("p", found.answer), []);
+  return [whole, h(".columns.broad", found.points.map(pointCard))];
 }

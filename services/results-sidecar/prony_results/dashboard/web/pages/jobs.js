@@ -1,5 +1,6 @@
 // The lists of jobs and of sweeps.
 
+import { isActive } from "../api.js";
 import { card, empty, h, heading, table } from "../dom.js";
 import {
   example,
@@ -93,7 +94,7 @@ export function jobsPage(view) {
 }
 
 export function sweepsPage(view) {
-  const answer = ["Answer", (job) => progressCell(job) || job.outcome?.answer.text, "name"];
+  const answer = ["Answer", (job) => (isActive(job) ? progressCell(job) : job.outcome?.answer.text), "name"];
   return [
     heading("Sweeps", "Curves over a load or a setting, searches for the highest load, and tunings of a server."),
     h(".row", view.searchBox(SEARCH)),
