@@ -268,3 +268,11 @@ def test_requests_that_would_be_refused_meet_no_target(load):
     found = predicted(f"{SHAPE} {load} --kv-tokens 50 --slo ttft.p95<10s", exit_code=3)
     assert (found["capacity"], found["replicas_needed"]) == (None, None)
     assert "100% of the requests do not fit in the KV cache" in found["sentence"]
+
+
+def test_the_answer_agrees_with_the_targets_of_a_short_overload_and_a_list_has_its_goodput():
+    found = predicted(f"{SHAPE} --request-rate 300 --request-count 8 --slo ttft.p95<5s --replicas 1", exit_code=3)
+    assert "hold for this short load, but are missed if it goes on" in found["sentence"]
+    assert "goodput" in output_of(f"predict m.json {SHAPE} --request-rate 1,2 --goodput request_latency:500")
+    with pytest.raises(UsageError, match="cannot be predicted as a target"):
+        predicted(f"{SHAPE} --slo cost<1 --gpus 1 --gpu-hour-cost 2")

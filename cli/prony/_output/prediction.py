@@ -26,7 +26,8 @@ def _show_one(found: Prediction) -> None:
 def _show_points(points: list[Prediction]) -> None:
     terminal.print_heading(f"Predicted, not measured: {points[0].model or 'the server'}")
     titles = list(points[0].point)
-    rows = [[*titles, "replicas", *(metric.title for metric in COLUMNS), ""]]
+    columns = [*COLUMNS, *([Metric("goodput")] if "goodput" in points[0].figures else [])]
+    rows = [[*titles, "replicas", *(metric.title for metric in columns), ""]]
     for found in points:
         values = [str(found.point.get(title, "")) for title in titles]
         remark = found.sentence if found.targets else "overloaded" if found.overloaded else ""
@@ -34,7 +35,7 @@ def _show_points(points: list[Prediction]) -> None:
             "(do not rely on this)" if found.trust.caveat else "(beyond the data)" if found.trust.beyond_data else ""
         )
         remark = " ".join(filter(None, [remark, cost(found), doubt]))
-        rows.append([*values, f"{found.replicas:,}", *(with_range(found, metric) for metric in COLUMNS), remark])
+        rows.append([*values, f"{found.replicas:,}", *(with_range(found, metric) for metric in columns), remark])
     terminal.print_table(rows, text_columns=(-1,))
     all_doubts = dict.fromkeys(doubt for found in points for doubt in doubts(found))
     terminal.print_facts([("Units", "req/s and ms"), *tested(points[0]), *all_doubts])

@@ -224,6 +224,8 @@ def _limits(refiner: Refiner, flags: Limits, notes: list[str]) -> dict[str, Limi
             found[name] = Limit(value, "data" if value else "unknown", at_least)
     if found["max_batch"].source == "data" and not refiner.evidence.batch_stayed_at(found["max_batch"].value or 0):
         notes.append("The batch limit is inferred from mean waits. Only records with start times could confirm it.")
+    if found["kv_tokens"].source == "data" and not refiner.evidence.cache_stayed_full():
+        notes.append("The KV cache size is inferred from mean waits, and may be far larger. --kv-tokens sets it.")
     if found["prefill_chunk"].source == "unknown":
         notes.append(f"The prefill chunk is not known, so {ASSUMED_CHUNK:,} tokens is assumed.")
     if {found["max_batch"].source, found["kv_tokens"].source} == {"data", "unknown"}:

@@ -253,6 +253,8 @@ def _replicas(deployment: Deployment, question: Question, is_given: bool) -> Pre
     found.sentence += "." if low == high else f" (range: {ends})."
     if is_given:
         verdict = "are met" if found.meets_targets else "are missed"
+        if found.overloaded and not found.meets_targets and all(each.passed for each in found.targets):
+            verdict = "hold for this short load, but are missed if it goes on"
         overload = ": the server is overloaded, and the latency grows without end" if found.overloaded else ""
         found.sentence += f" With {deployment.replicas:,}, they {verdict}{overload}."
     return found

@@ -163,7 +163,8 @@ def _predictable(run: CheckedRun, traffic: Traffic) -> list[Target]:
     targets = [target for target in run.targets if target.metric.tag in PREDICTED_TAGS]
     if others := ", ".join(target.text for target in run.targets if target not in targets):
         if not targets:
-            raise UsageError(f"{name('slo')}: {others} cannot be predicted.", "Limit ttft, itl, latency or speed.")
+            fix = "Limit ttft, itl, latency or speed. With --gpus, the answer gives the costs and the figures per GPU."
+            raise UsageError(f"{name('slo')}: {others} cannot be predicted as a target.", fix)
         run.note(f"The answer leaves out {others}, which cannot be predicted.")
     return targets
 
@@ -224,7 +225,9 @@ def questions_of(benchmark: Benchmark, model: ServerModel) -> Iterator[Question]
         benchmark.notes.append(f"These have no effect on a prediction: {', '.join(unused)}.")
     priced = [each for each in raw.settings if each.path.endswith(PRICE_KEYS)]
     price, _ = typed_section([each._replace(path=each.path.rpartition(".")[2]) for each in priced], Price)
-    raw.settings = [each for each in raw.settings if not _has_no_effect(each) and each not in priced]
+    # A run refuses a price without a number of GPUs. Here that is one.
+    left_out = [] if price.gpus else priced
+    raw.settings = [each for each in raw.settings if not _has_no_effect(each) and each not in left_out]
     points, _ = sweep_points(raw)
     if len(points) > MOST_POINTS:
         raise UsageError(f"That is {len(points):,} points, and at most {MOST_POINTS} are predicted.", "Give fewer.")

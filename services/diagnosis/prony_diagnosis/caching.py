@@ -63,7 +63,7 @@ def prefix_cache(evidence: Evidence) -> Finding | None:
         return None
     text = f"{source} that {share:.0%} of the input tokens were served from the cache, and not prefilled."
     step = "Leave out --num-dataset-entries and --random-seed, or add --reset-kv-cache."
-    if any(dataset.get("type") in ("file", "public") for dataset in evidence.run.config.get("datasets", [])):
+    if evidence.has_input_file:
         step = "Send each row of the file only once, and add --reset-kv-cache if the server has seen it before."
         if possible is None and share <= 0.9:
             return None  # a trace may well share that much

@@ -53,6 +53,10 @@ class Evidence:
             path, TAGS, RECORDS_BUDGET_BYTES, gaps_every=max(1, int(read_share * plenty)), may_be_cut=True
         )
 
+    @property
+    def has_input_file(self) -> bool:
+        return any(dataset.get("type") in ("file", "public") for dataset in self.run.config.get("datasets", []))
+
     def figure(self, tag: str, statistic: str = "avg") -> float:
         return self.run.figure(tag, statistic)
 

@@ -115,6 +115,9 @@ def input_truncated(evidence: Evidence) -> Finding | None:
     text += f"{number(median(counted[short]))}. So the figures are those of shorter prompts."
     if requests:
         text = f"In {short.sum():,} of {len(without_nan(counted)):,} requests the input was cut. {text}"
+    may_be_the_file = evidence.has_input_file and not near_limit
+    if may_be_the_file:
+        text += " If the file is a log, it may have kept only a part of each prompt."
     hint = evidence.advice.hint("context_tokens", seen=f"it seems to be {ceiling:,.0f}" if piled_up else "")
     return finding(
         "input-truncated",
@@ -123,7 +126,7 @@ def input_truncated(evidence: Evidence) -> Finding | None:
         f"Raise the server's context length{hint}, or send shorter prompts.",
         rank=(0.78, 0.9),
         strength=1 - kept,
-        firm=bool(piled_up),
+        firm=bool(piled_up) and not may_be_the_file,
     )
 
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from prony_workload.datasets.account import flag_for
-from prony_workload.datasets.names import meaning_of, plain_name
+from prony_workload.datasets.names import CONTENT_FIELDS, meaning_of, plain_name
 from prony_workload.datasets.prompt_parts import strings_in
 from prony_workload.datasets.tables import Block
 from prony_workload.datasets.times import first_of, unix_unit
@@ -27,8 +27,10 @@ USUAL_NAMES = {
     "system": "system",
 }
 GAP = re.compile("interarrival|^iat(ms|s)?$|^(gap|interval)|since(last|prev)")
+A_COUNT = re.compile("n|num|volume|qty|quantity|(api|num|n|total)?(hits|rows|queries|events|messages)")
 ANSWER = re.compile("answer|response|output|completion|reply|summary|highlights|rejected|reason|rationale|solution")
 DATE_AND_TIME = re.compile(r"(\d[./-]\d\d?[./-]\d|[^\W\d_]{3}.*\d{4}).*\d:\d\d")
+PRINTED = re.compile(r"[┌╭]─|[+-]{6,}\s*$|\*+ 1\. row \*|-\[ RECORD 1 \]")
 NO_PROMPTS = {
     "a log": r"[\w.]+=\S+ (.* )?[\w.]+=|\W?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d|\[?(INFO|DEBUG|WARN|ERROR)\b",
     "YAML": r"\s*- [\w-]+: |\s+(- |[\w-]+:( |$))|[\w-]+:\s*$|---$",
@@ -75,6 +77,13 @@ def _is_a_long_text(name: str, cells: Sequence[Any], chosen: Block) -> bool:
     return _mean_size(cells) > max(LONG_TEXT, FAR_LONGER * sent)
 
 
+def _may_count_requests(name: str, cells: Sequence[Any], chosen: Block) -> bool:
+    has_only_lengths = "input_length" in chosen.columns and chosen.columns.keys().isdisjoint(CONTENT_FIELDS)
+    sample = [str(cell).strip() for cell in cells[:SAMPLE_ROWS]]
+    are_counts = all(map(str.isdecimal, sample)) and not set(sample) <= {"0", "1"}
+    return has_only_lengths and are_counts and bool(A_COUNT.fullmatch(plain_name(name)))
+
+
 def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: Collection[str]) -> Iterator[str]:
     """`settled` are the fields that the user has named or left out."""
     taken = {*chosen.columns, *settled}
@@ -84,6 +93,9 @@ def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: C
         if field and field not in taken:
             words = "time since the row before" if field == "gap" else field.replace("_", " ")
             yield f"The column {name[:60]} is not used. If it is the {words}, pass {flag_for(field, name)}."
+        elif "requests" not in settled and _may_count_requests(name, cells, chosen):
+            flag = flag_for("requests", name)
+            yield f"The column {name[:60]} is not used. If it counts the requests that a row sums up, pass {flag}."
         elif "context" not in settled and _is_a_long_text(name, cells, chosen):
             flag = flag_for("context", name)
             yield f"The column {name[:60]} is far longer than the prompt, and is not sent. To send it, pass {flag}."
@@ -95,6 +107,7 @@ def on_plain_text(head: list[str], suffixes: set[str]) -> str | None:
     kinds = [
         kind for kind, form in NO_PROMPTS.items() if 2 * sum(bool(re.match(form, x)) for x in filled) > len(filled)
     ]
+    kinds += ["a table that a database printed"] * any(map(PRINTED.match, filled[:3]))
     kinds = ["YAML"] if suffixes & {".yaml", ".yml"} else kinds
     if kinds:
         return (

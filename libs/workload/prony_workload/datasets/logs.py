@@ -18,8 +18,7 @@ MAX_LEVELS = 6
 # Objects that are sent whole, and objects that a log may keep as text.
 WHOLE = {"payload", "extra", "tools"}
 AS_TEXT = re.compile(r".*(request|response|body|bodyjson|usage|usagedetails|input|parameters|params)")
-REDACTED = ("redacted-by-litellm", "[REDACTED]", "<redacted>", "REDACTED")
-NOTHING = {"", "-", "{}", "[]", "null", "None", "NULL", "NaN", "N/A", *REDACTED}
+NOTHING = {"", "-", "{}", "[]", "null", "None", "NULL", "\\N", "NaN", "N/A", "redacted-by-litellm", "[REDACTED]"}
 # Anthropic, Bedrock and Gemini count these tokens beside the others. OpenAI's counts include them.
 COUNTED_APART = {
     "inputtokens": ("cachereadinputtokens", "cachecreationinputtokens", "cachewriteinputtokens"),
@@ -76,17 +75,11 @@ def _prompt_in(cell: Any) -> Any:
     return None if isinstance(parsed, dict | list) else cell
 
 
-def _is_redacted(cell: Any) -> bool:
-    if isinstance(cell, str) and any(mark in cell for mark in REDACTED):
-        cell = structured(cell)
-    return are_messages(cell) and all(message.get("content") in REDACTED for message in cell)
-
-
 def cleaned(field: str, cells: Sequence[Any]) -> list[Any]:
     """Without the marks that logs write for a missing value."""
     kept = [None if cell in ({}, []) or (isinstance(cell, str) and cell in NOTHING) else cell for cell in cells]
     if field == "messages":
-        return [None if isinstance(cell, dict) or _is_redacted(cell) else cell for cell in kept]
+        return [None if isinstance(cell, dict) else cell for cell in kept]
     return list(map(_prompt_in, kept)) if field == "text" else kept
 
 

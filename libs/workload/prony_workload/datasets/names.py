@@ -64,6 +64,7 @@ _OUTPUT = (
     f"(output|completion|generated|generation|gen|response|out|decode|answer|reply|candidates)({_TOKENS}|{_LENGTH})"
     "|tokens?(out|output|completion)|osl|resunits|evalcount|outputusage"
 )
+_MEAN = "(avg|average|mean)"
 _LIMIT = "max(completion|output|new|gen)?tokens|max(output|gen)(len|length)|maxtokenstosample|npredict|numpredict"
 _CALLS = "(request|req|call|invocation)"
 _START = f"(request)?(start(ed|ing)?|arriv(al|ed)|sent|send|received|submit(ted)?)(at|time|timestamp|ts)?{_TIME}"
@@ -96,6 +97,8 @@ AT_THE_TOP = (
     ("system", "system(prompt|message|instruction)"),
     ("input_length", _INPUT),
     ("output_length", _OUTPUT),
+    ("input_length", f"{_MEAN}({_INPUT})|({_INPUT}){_MEAN}"),
+    ("output_length", f"{_MEAN}({_OUTPUT})|({_OUTPUT}){_MEAN}"),
     ("timestamp", f"timestamp(start)?{_TIME}"),
     ("timestamp", _START),
     ("timestamp", _CREATED),

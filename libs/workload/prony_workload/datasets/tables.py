@@ -28,8 +28,9 @@ WRAPPERS = re.compile(
     "data|rows|records|items|results?|logs|requests|prompts|questions|examples|samples|instances|entries|dataset|train"
     "|test|value|observations|generations|conversations"
 )
-TABLE_FRAME = re.compile(r"[+|: ]*---[-+|: ]*|\(\d+ rows?\)")  # as psql, MySQL and Markdown draw it
-TOTAL = re.compile(r"(?i)(grand ?|sub ?)?(totals?|sum|average|mean|summe|gesamt)\W*")
+# As psql, MySQL and Markdown draw it.
+TABLE_FRAME = re.compile(r"[+|: ]*---[-+|: ]*|\(\d+ rows?\)|\d+ rows? in set.*|Time: [\d.]+ ms.*")
+TOTAL = re.compile(r"(?i)\**(grand ?|sub ?)?(totals?|sum|average|mean|summe|gesamt)\W*")
 WHITE_SPACE = re.compile(r"[\s,]*")
 
 
@@ -264,7 +265,7 @@ def csv_table(source: str, lines: Iterator[str], skipped: int, separator: str, a
                     "Left out, as the frame of a printed table", f"line {skipped + reader.line_num}", noun="line"
                 )
             elif any(row) and "".join(row).strip():
-                yield skipped + reader.line_num, row
+                yield skipped + reader.line_num, [cell.strip() for cell in row] if separator == "|" else row
 
     try:
         header = next(reader)

@@ -24,15 +24,14 @@ LONG_INPUT = 1_000_000
 LONG_OUTPUT = 200_000
 LONG_FOR_A_TIMETABLE = 32_000
 SHORTEST_PERIOD = 10 * SECOND
+A_LENGTH = "len|isl"
+A_MEAN = "avg|average|mean|median|p50|perreq"
+A_SUM = "total|sum"
 OF_AN_EXPORT = ("nummodelrequests", "apirequests")
 
 
-def _is_named_a_length(block: Block) -> bool:
-    return bool(re.search("len|isl", plain_name(block.origins.get("input_length", ""))))
-
-
-def _is_named_a_mean(block: Block) -> bool:
-    return bool(re.search("avg|average|mean|median|p50|perreq", plain_name(block.origins.get("input_length", ""))))
+def _is_named(pattern: str, block: Block, side: str = "input_length") -> bool:
+    return bool(re.search(pattern, plain_name(block.origins.get(side, ""))))
 
 
 def _has_a_row_a_period(chosen: Block, time_unit: str | None) -> bool:
@@ -55,12 +54,15 @@ def _has_a_row_a_day(table: Block) -> bool:
 
 def refuse_uncounted_totals(table: Block, chosen: Block, time_unit: str | None) -> None:
     """A bill gives tokens, but no count of requests. `table` has the file's own columns."""
-    if "input_length" not in chosen.columns or "hash_ids" in chosen.columns or _is_named_a_length(chosen):
+    are_means = _is_named(A_MEAN, chosen)
+    is_a_length = _is_named(A_LENGTH, chosen) and not are_means
+    if "input_length" not in chosen.columns or "hash_ids" in chosen.columns or is_a_length:
         return
     inputs, outputs = (np.median(values.counts(chosen, side, ANY_TOTAL)) for side in ("input_length", "output_length"))
     is_periodic = inputs > LONG_FOR_A_TIMETABLE and _has_a_row_a_period(chosen, time_unit)
-    if inputs > LONG_INPUT or outputs > LONG_OUTPUT or is_periodic or _has_a_row_a_day(table):
-        cause = f"its rows, of about {inputs:,.0f} input tokens, look like totals, and do not say of how many requests"
+    if are_means or inputs > LONG_INPUT or outputs > LONG_OUTPUT or is_periodic or _has_a_row_a_day(table):
+        what = "means" if are_means else "totals"
+        cause = f"its rows, of about {inputs:,.0f} input tokens, look like {what}, and do not say of how many requests"
         fix = (
             "Export single requests, or name their count with --input-columns requests=COLUMN. "
             f"If each row is one request, pass {flag_for('input_length', chosen.origins['input_length'])}."
@@ -92,7 +94,7 @@ class Totals:
         self._step: int | None = None
 
     def _holds_sums(self, block: Block, counts: Integers, inputs: Integers, has_periods: bool) -> bool:
-        if _is_named_a_mean(block):
+        if _is_named(A_MEAN, block):
             return False
         name = block.origins.get("requests", "requests")
         too_few = (inputs > 0) & (inputs < counts)
@@ -103,13 +105,19 @@ class Totals:
                 cause = "it has fewer tokens than requests, so it is no total"
                 raise block.error(int(too_few.argmax()), cause, f"Pass {flag_for('repeats', name)} instead.")
             return True
-        if are_lengths or (_is_named_a_length(block) and not has_periods):
+        if are_lengths or (_is_named(A_LENGTH, block) and not has_periods):
             return False
         if has_periods or plain_name(name) in OF_AN_EXPORT or inputs.max() > LONG_INPUT:
             return True
         cause = f"its tokens may be the total of the requests in {name}, or the length of each"
         fix = f"For totals, pass {flag_for('requests', name)}. For lengths, pass {flag_for('repeats', name)}."
         raise block.error(int(counts.argmax()), cause, fix)
+
+    def _is_a_sum(self, block: Block, side: str) -> bool:
+        """A table may have the total of one side and the mean of the other."""
+        if _is_named(A_MEAN, block, side):
+            return False
+        return bool(self._are_sums) or (_is_named(A_MEAN, block) and _is_named(A_SUM, block, side))
 
     def _times(self, block: Block, name: str) -> Integers:
         times = Times(self._source.time_unit, Account(), name)
@@ -171,11 +179,10 @@ class Totals:
         for start in range(0, len(owners), tables.BLOCK_ROWS):
             rows = owners[start : start + tables.BLOCK_ROWS]
             numbers = places[start : start + tables.BLOCK_ROWS]
-            sharers = counts[rows] if self._are_sums else np.ones_like(rows)
-            columns: dict[str, Sequence[Any]] = {
-                "input_length": _share(inputs[rows], sharers, numbers),
-                "output_length": _share(outputs[rows], sharers, numbers),
-            }
+            columns: dict[str, Sequence[Any]] = {}
+            for side, tokens in (("input_length", inputs), ("output_length", outputs)):
+                sharers = counts[rows] if self._is_a_sum(block, side) else np.ones_like(rows)
+                columns[side] = _share(tokens[rows], sharers, numbers)
             if periods:
                 times_ns = periods[0][rows] + periods[1][rows] // counts[rows] * numbers
                 columns["timestamp"] = np.datetime_as_string(times_ns.view("datetime64[ns]")).tolist()

@@ -28,13 +28,14 @@ from prony_workload.datasets.contents import (
     without_last_answer,
 )
 from prony_workload.datasets.formats import Format
+from prony_workload.datasets.logged_prompts import is_cut, is_redacted
 from prony_workload.datasets.packed import Content
 from prony_workload.datasets.source import Source
 from prony_workload.datasets.tables import Block
 from prony_workload.endpoints.api import LIMIT_FIELDS
 from prony_workload.tokenizer import TokenCounter
 
-TEMPLATE_TOKENS = 40
+REDACTED = "Sent as its recorded length, as its prompt is redacted"
 CUT_TEXT = "Sent with its text, though its recorded input is far longer (--input-columns text= sends that length)"
 ASSISTANT_ROW = "Sent as a request, though its role is assistant (--custom-dataset-type message-rows makes it a reply)"
 
@@ -63,14 +64,6 @@ def _output_limit(payload: dict[str, Any]) -> int | None:
         if text.isdecimal() and len(text) < 10:
             return int(text)
     return None
-
-
-def _is_cut(content: Content, size: int, recorded_tokens: int) -> bool:
-    """A token has at least one byte, and in ASCII about four."""
-    if content.texts and content.texts[-1].endswith(("...", "…")) and recorded_tokens > size:
-        return True
-    of_text = recorded_tokens - TEMPLATE_TOKENS
-    return of_text > size or (of_text > size / 2 and prompt_text(content).isascii())
 
 
 def _id_list(cell: Any) -> list[str]:
@@ -132,6 +125,9 @@ class ContentWriter:
             return None
         if content and form.name == "log" and not content.says_something:
             return None  # the recorded length includes the system prompt and the tools
+        if content and form.name == "log" and "input_length" in row and is_redacted(content):
+            account.count(REDACTED, block.place(number))
+            return None
         if content and any("role" in each and not role_of(each) for each in content.messages or ()):
             account.count("Sent with a role that is not user, assistant, system or tool", block.place(number))
         if content and content.role == "assistant" and not content.messages:
@@ -197,7 +193,7 @@ class ContentWriter:
                 rows["input_tokens"][number] = len(body["prompt"])
             elif inputs[number] < 0 or (inputs[number] == 0 and content.says_something):
                 prompts[number] = prompt_text(content)
-            elif content.says_something and _is_cut(content, places[number, 1], inputs[number]):
+            elif content.says_something and is_cut(content, places[number, 1], inputs[number], self._count_tokens):
                 self._facts.account.count(CUT_TEXT, block.place(number))
                 prompts[number] = prompt_text(content)
             if outputs[number] < 0:
