@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import pytest
 from prony_analysis.compare import compare_folders, facts_of, table_of
 from prony_analysis.outcomes import run_outcome
 from prony_analysis.targets import parse_metric, parse_targets
+from prony_common.live import Live, Moment, write_live
 from prony_results.dashboard.comparison import choose, side_by_side
 from prony_results.dashboard.discovery import folder_locations
 from prony_results.dashboard.history import history_of
 from prony_results.dashboard.index import Index
+from prony_results.dashboard.jobs import Entry, Job, as_of_now
 from prony_results.dashboard.rankings import leaderboard
 from support.histories import store_day, store_repeats
 
@@ -68,6 +71,7 @@ def test_the_error_rate_has_its_failing_runs_and_shifts_from_zero(tmp_path):
 def test_a_far_newest_run_is_no_shift_yet(tmp_path):
     for day, value in enumerate([100, 101, 99, 100, 50]):
         store_day(tmp_path / str(day), day, value)
+    shutil.copytree(tmp_path / "4", tmp_path / "a copy confirms nothing")
     newest = lines(tmp_path)[0].points[-1]
     assert (newest.shift, newest.level.words) == (None, "-50%, not confirmed")
 
@@ -185,3 +189,24 @@ def test_a_comparison_is_that_of_the_command(tmp_path, monkeypatch):
     assert found.tables == [table_of(pair) for pair in said.comparisons]
     assert found.facts == [facts_of(pair, 0.95) for pair in said.comparisons]
     assert (found.pairs[0].method, ("Server", "vLLM batch limit 256 → 2") in found.facts[0]) == ("repeats", True)
+
+
+def test_a_new_warm_up_is_the_only_change(tmp_path):
+    measured = {"kind": "profiling", "type": "concurrency", "concurrency": 4}
+    store_day(tmp_path / "a", 1, config={"phases": [measured]})
+    store_day(tmp_path / "b", 2, config={"phases": [{"kind": "warmup", "name": "warmup", "requests": 2}, measured]})
+    [line] = lines(tmp_path)
+    assert [(each.setting, each.after) for each in line.points[1].changes] == [("warmup.requests", "2")]
+
+
+def test_a_run_with_no_success_keeps_the_lengths_in_its_workloads_name(tmp_path):
+    nothing = {key: {"avg": 0} for key in ["request_count", "input_sequence_length", "output_sequence_length"]}
+    store_day(tmp_path / "a", 1, failed=5, config={"datasets": [{"isl": 32, "osl": 8}]}, **nothing)
+    assert "32 in, 8 out" in lines(tmp_path, "error_rate")[0].workload
+
+
+def test_a_running_job_has_its_share_of_failures(tmp_path):
+    started = datetime.now(UTC)
+    write_live(tmp_path / "live.json", Live(started=started, history=[Moment(0, 6, 4, 1, 1, None, None, None, None)]))
+    job = Job(id="a", kind="run", namespace="", name="a", phase="Running", started=started)
+    assert as_of_now(Entry(job, live=tmp_path / "live.json")).failed_share == 0.4

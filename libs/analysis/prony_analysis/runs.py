@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -241,7 +242,7 @@ def find_runs(path: Path) -> Points:
             points[label].append(load_run(summary))
     if not points:
         unfinished = (path / ".run" / "run.json").exists()
-        fix = f"If it was cut off: prony recover {path}" if unfinished else GIVE_A_RUN
+        fix = f"If it was cut off: prony recover {shlex.quote(str(path))}" if unfinished else GIVE_A_RUN
         raise PronyError(f"{path} holds no results.", fix)
     if len(points) == 1:
         return {"": next(iter(points.values()))}

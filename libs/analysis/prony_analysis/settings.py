@@ -1,5 +1,6 @@
 """A run's settings in words: its load, and each setting under a dotted name."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -98,7 +99,23 @@ def settings_of(run: Run) -> dict[str, str]:
     return {"tool": tool_of(run)} | flat_settings(run.config) | seed
 
 
+def with_warm_up_apart(settings: dict[str, str]) -> dict[str, str]:
+    """So that adding a warm-up does not renumber the measured phases."""
+    if settings.get("phases.0.kind") != "warmup":
+        return settings
+    renamed = {}
+    for name, value in settings.items():
+        if numbered := re.fullmatch(r"phases\.(\d+)\.(.*)", name):
+            number, key = int(numbered[1]), numbered[2]
+            place = f"phases.{number - 1}" if "phases.2.kind" in settings else "phases"
+            name = f"{place if number else 'warmup'}.{key}"
+        if name not in (*NOT_SETTINGS, "warmup.name", "warmup.kind"):
+            renamed[name] = value
+    return renamed
+
+
 def differing_settings(settings: list[dict[str, str]]) -> dict[str, list[str]]:
     """Each run's value, by the setting's name. It is empty for a run that lacks the setting."""
+    settings = list(map(with_warm_up_apart, settings))
     every = {name: [each.get(name, "") for each in settings] for own in settings for name in own}
     return {name: values for name, values in every.items() if len(set(values)) > 1}

@@ -22,6 +22,7 @@ from prony_analysis.search import (
     Trial,
     match_token_rates,
     so_far,
+    stopped_early,
 )
 from prony_analysis.sweeps import SWEEP_FORMAT, Point, SeriesState, Sweep
 from prony_analysis.targets import Target, parse_targets
@@ -230,3 +231,6 @@ def _fail(run: Run, trial: Trial) -> None:
     if outcome.status == "passed":
         missed = outcome_of_exit(EXIT_CODES["missed"], f"It failed as a trial of its search: {trial.reason}.")
         run.summary["outcome"] = msgspec.to_builtins(ended_as(outcome, missed))
+    elif stopped_early(run.summary):
+        reason = f"Its search stopped it early: {trial.reason}."
+        run.summary["outcome"] = msgspec.to_builtins(replace(outcome, reason=reason))

@@ -294,8 +294,8 @@ def conclude(folder: str, points: list[Point], load: str | None, not_run: Sequen
     rate = throughput.show(throughput.of(best.metrics) or 0)
     sentences = [sentence for _, sentence in knees] if len(knees) <= 4 else []
     if not sentences:
-        latency = number(latency_of(best))
-        lone = f"Over {len(best.folders)} runs the throughput was {rate}, with a mean latency of {latency} ms."
+        latency = f"{number(latency_of(best))} ms{_counted_from(best)}"
+        lone = f"Over {len(best.folders)} runs the throughput was {rate}, with a mean latency of {latency}."
         highest = f"The highest throughput is {rate}, at {describe(best)}{_offered_and_achieved(best)}."
         sentences = [highest if best.parameters else lone]
     if best.checks and best.parameters:

@@ -251,6 +251,8 @@ def workload_label(run: Run, workload: WorkloadIdentity) -> str:
     for tag, key, side in (("input_sequence_length", "isl", "in"), ("output_sequence_length", "osl", "out")):
         if (measured := run.figure(tag)) >= 1:
             lengths.append(f"{_length_words(measured, settings.get(key, ''))} {side}")
+        elif not run.figure("request_count") and key in settings:
+            lengths.append(f"{settings[key]} {side}")
     file = workload.contents["input file"]
     others = [f"{name} {value}" for name, value in settings.items() if name not in IN_THE_LABEL]
     if any(prompt := workload.contents["system prompt"]):

@@ -109,7 +109,7 @@ def move_aside(folder: Path, names: Iterable[str], note: Callable[[str], None]) 
             (folder / name).rename(aside / name)
         note(f"The earlier results in this folder were moved to {aside}.")
         if (aside / UNFINISHED_FILE).exists():
-            note(f"That run was cut off. To get its results: prony recover {aside}")
+            note(f"That run was cut off. To get its results: prony recover {shlex.quote(str(aside))}")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Runs a benchmark of any kind. The command, the Python API, a controller pod and a submission all begin here."""
 
+import shlex
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -43,7 +44,8 @@ def _run_once(run: CheckedRun, runner: Runner) -> RunResult:
         return runner.run(run, planned._replace(plan=plan))
     except PronyError as error:
         if runner.log_is_recoverable:
-            error.fix = f"{error.fix} What was recorded is kept; to get it: prony recover {folder}".lstrip()
+            recover = f"prony recover {shlex.quote(str(folder))}"
+            error.fix = f"{error.fix} What was recorded is kept; to get it: {recover}".lstrip()
         raise
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from prony_analysis.change_points import FEWEST_RUNS, Kind, Shift, find_shifts
+from prony_analysis.settings import with_warm_up_apart
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import VISIBLE, Index
 from prony_results.dashboard.jobs import SERVER_SETTING, Job
@@ -87,6 +88,7 @@ def changed_settings(before: dict[str, str], after: dict[str, str]) -> list[Chan
     """The server's come first. One that the server told in only one of the runs has not been seen to change."""
     if before == after:
         return []
+    before, after = with_warm_up_apart(before), with_warm_up_apart(after)
     of_server = [name for name in before if name.startswith(SERVER_SETTING) and name in after]
     of_run = [name for name in before | after if not name.startswith(SERVER_SETTING)]
     pairs = ((name, before.get(name, ""), after.get(name, "")) for name in (*of_server, *of_run))
@@ -146,6 +148,11 @@ def _points(index: Index, metric: Metric, runs: str, given: dict[str, str], wind
     return points
 
 
+def _is_a_copy(job: Job, other: Job) -> bool:
+    """One measurement must not confirm its own shift."""
+    return (job.started, job.figures, job.failed_share) == (other.started, other.figures, other.failed_share)
+
+
 def history_of(
     index: Index, scope: str, metric: Metric, children: bool, limit: int, offset: int = 0, **exactly: str
 ) -> History:
@@ -163,7 +170,9 @@ def history_of(
     for point in points:
         job = point.mark.job
         point.mark.is_baseline = (job.namespace, job.id) in baselines
-        lines[job.namespace, job.endpoint, job.workload_id].append(point)
+        line = lines[job.namespace, job.endpoint, job.workload_id]
+        if not (line and _is_a_copy(job, line[-1].mark.job)):
+            line.append(point)
     trends = [_trend(line, metric) for line in lines.values()]
     trends.sort(key=lambda trend: trend.points[-1].job.started, reverse=True)
     return History(trends, total, measure_of(metric))

@@ -183,8 +183,10 @@ def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -
 def _with_progress(job: Job, live: Live) -> Job:
     now = live.history[-1] if live.history and live.phase == "Running" else None
     figures = {key: getattr(now, "succeeded" if key == "requests" else key, None) for key in KEY_FIGURES}
+    ended = now.succeeded + now.failed if now else 0
     return replace(
         job,
+        failed_share=now.failed / ended if now and ended else job.failed_share,
         model=live.model[:300] or job.model,
         endpoint=live.endpoint[:300] or job.endpoint,
         fraction_done=live.fraction_done,

@@ -73,7 +73,7 @@ export function curveCharts(curve, load, openRun) {
 /** `hrefOf` gives the address of a run's id, if it has one. */
 export function measuredRuns({ measured, measured_rows: rows }, undrawn, hrefOf) {
   const named = (name, id) => (hrefOf(id) ? h("a", { href: hrefOf(id) }, name) : name);
-  const none = h("p.label", "No run of this workload was measured on this number of replicas.");
+  const none = h("p.label", "No run of this workload was measured on this number of replicas, among the chosen runs.");
   const runs = measured.length > 0 ? rowsTable(rows, (name, place) => named(name, measured[place].id)) : none;
   const reasons = undrawn.map(({ id, name, why }) => h("p", [named(name, id)], ` is on no curve. ${why}`));
   return h(".figures", h("h3", "Measured runs"), runs, reasons);

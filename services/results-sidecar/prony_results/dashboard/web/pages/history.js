@@ -1,7 +1,7 @@
 import { search } from "../api.js";
 import { badge, card, empty, h, heading, link, table, titled, unknown } from "../dom.js";
 import { capital, count, dateOf, number, withUnit } from "../format.js";
-import { hrefOf, statusBadge } from "./shared.js";
+import { hrefOf, statusBadge, workloadFilter } from "./shared.js";
 import {
   baselinesOf,
   changeWords,
@@ -133,16 +133,11 @@ function trends(view, found) {
 }
 
 function controls(view, totals) {
-  const { workload } = view.query;
-  const workloads = [
-    ["", "All"],
-    [workload, "The chosen one"],
-  ];
   return h(
     ".row",
     metricControls(view, totals),
     view.select("Endpoint", "endpoint", [["", "All"], ...totals.endpoints]),
-    workload && view.select("Workload", "workload", workloads),
+    workloadFilter(view),
     view.toggle("Runs within sweeps", "children"),
   );
 }

@@ -33,7 +33,7 @@ function figures(totals) {
     ["Active jobs", number(totals.active_jobs)],
     passedTile(totals.states),
     ["Stored runs", number(totals.runs)],
-    ["Requests measured", number(totals.requests)],
+    ["Requests that succeeded", number(totals.requests)],
     ["Models", number(totals.model_count), "", `on ${count(totals.endpoint_count, "endpoint")}`],
   );
 }

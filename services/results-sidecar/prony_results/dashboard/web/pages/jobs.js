@@ -12,6 +12,7 @@ import {
   progressCell,
   STARTED_COLUMN,
   STATUS_COLUMN,
+  workloadFilter,
 } from "./shared.js";
 
 const STATES = ["Running", "Pending", "Completed", "Missed", "Failed", "Cancelled", "Imported"];
@@ -84,7 +85,7 @@ export function jobsPage(view) {
   const toggles = [view.toggle("Runs within sweeps", "children"), view.toggle("With failed requests", "errors")];
   return [
     heading("Jobs", "Every run, sweep, search and tuning."),
-    h(".row", view.searchBox(SEARCH), toggles),
+    h(".row", view.searchBox(SEARCH), toggles, workloadFilter(view)),
     listing(view, {
       columns: [["", (job) => tick(view, job), "short"], ...JOB_COLUMNS],
       whenNone: () => noRuns(view.about),

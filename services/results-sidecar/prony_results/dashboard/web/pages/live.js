@@ -55,7 +55,7 @@ export function liveCharts(history) {
 }
 
 function stageBar(name, share, words) {
-  const line = h(".row.apart", h("b", name), h("span.quiet", words, ` · ${Math.floor(100 * share)}%`));
+  const line = h(".row.apart", h("b", name), h("span.quiet", words, ` · ${Math.floor(100 * share)}% done`));
   return h("", line, bar([share, share < 1 ? "busy" : "good"]));
 }
 
@@ -69,7 +69,7 @@ export function progress(job, live) {
     return card("", empty(job.phase === "Pending" ? "Waiting for its pods" : "The load is about to begin"));
   }
   const stage = (each) =>
-    stageBar(each.name, each.fraction_done, each === live.stages.at(-1) ? countsOf(each) : "done");
+    stageBar(each.name, each.fraction_done, each === live.stages.at(-1) ? countsOf(each) : "ended");
   const hasWhole = job.kind !== "run" && job.fraction_done !== null;
   return card(
     live.point ? `Progress: ${live.point}` : "Progress",

@@ -100,7 +100,8 @@ export function predictionsPage(view, id) {
   const draw = (answer) => {
     const { job, state } = answer;
     const title = `Predictions: ${job?.name ?? view.query.model}`;
-    const source = job && view.query.model ? ` The model is ${view.query.model}.` : "";
+    const named = job && view.query.model ? ` The model is ${view.query.model}.` : "";
+    const source = job ? named : " No runs are chosen: to draw some beside it, open a sweep and choose Predictions.";
     const top = h(".row.apart", heading(title, ABOUT + source), job && link(hrefOf(job), "What was measured"));
     return [top, state === "unfitted" ? offerToFit(view, job) : curves(view, question, answer)];
   };

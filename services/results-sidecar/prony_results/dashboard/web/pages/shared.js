@@ -26,6 +26,16 @@ export function noRuns(about) {
   return card("", empty("No runs yet", ...advice));
 }
 
+/** Only a link chooses a workload, so this shows that one is chosen, and clears it. */
+export function workloadFilter(view) {
+  const { workload } = view.query;
+  const choices = [
+    ["", "All"],
+    [workload, "The chosen one"],
+  ];
+  return workload && view.select("Workload", "workload", choices);
+}
+
 export const FIGURES = {
   requests_per_second: ["Requests/s", "Request throughput", "req/s"],
   output_tokens_per_second: ["Tokens/s", "Token throughput", "tokens/s"],
