@@ -14,7 +14,7 @@ from prony_mock.settings import Settings
 from prony_prediction.fitting import fit, read_loads
 from prony_prediction.least_squares import non_negative
 from prony_prediction.limit_evidence import Evidence
-from prony_prediction.measurements import template_tokens
+from prony_prediction.measurements import cached_template_tokens, template_tokens
 from prony_prediction.server_model import (
     USUAL_COSTS,
     Check,
@@ -198,7 +198,16 @@ def test_a_run_says_its_limits_and_replicas_and_a_flag_wins(tmp_path, results):
     ((seen, *_),), _ = read_loads([run], Limits(kv_tokens=500), None, np.random.default_rng(0))
     assert (seen.limits, seen.replicas) == (Limits(64, None, 500), 2)
     run.summary["prompt_token_count"] = {"avg": run.figure("input_sequence_length") - 30}
-    assert template_tokens([run]) == 30
+    assert (template_tokens([run]), cached_template_tokens([run])) == (30, 0)
+    run.summary["usage_prompt_cache_read_tokens"] = {"p5": 24}
+    assert (template_tokens([run]), cached_template_tokens([run])) == (6, 24)
+
+
+def test_a_context_that_costs_as_much_as_on_a_cpu_is_found(tmp_path):
+    costs = replace(TRUTH.costs, step_ms_per_context_token=0.07)
+    runs = [stored(tmp_path, served(prompt, concurrency=1, requests=6, costs=costs)) for prompt in (80, 160, 320)]
+    runs.append(stored(tmp_path, served(60, concurrency=4, requests=12, costs=costs)))
+    assert fit(runs).costs.step_ms_per_context_token == pytest.approx(0.07, rel=0.1)
 
 
 def test_the_range_widens_near_saturation_and_what_is_beyond_the_data_is_marked():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from prony._benchmark_flags import read_benchmark
 from prony_common.credentials import Credentials
@@ -276,3 +277,13 @@ def test_the_answer_agrees_with_the_targets_of_a_short_overload_and_a_list_has_i
     assert "goodput" in output_of(f"predict m.json {SHAPE} --request-rate 1,2 --goodput request_latency:500")
     with pytest.raises(UsageError, match="cannot be predicted as a target"):
         predicted(f"{SHAPE} --slo cost<1 --gpus 1 --gpu-hour-cost 2")
+
+
+def test_the_cached_part_of_a_template_is_context_but_no_prefill(tmp_path):
+    costs = Costs(step_ms=10, step_ms_per_context_token=0.1, prefill_ms_per_token=1)
+    save_model(replace(MODEL, costs=costs, cached_template_tokens=50), tmp_path / "m.json")
+    found = predicted(SHAPE)
+    assert found["input_sequence_length"]["avg"] == 150
+    assert found["time_to_first_token"]["p50"] == pytest.approx(110)
+    assert found["inter_token_latency"]["p50"] == pytest.approx(25.5)
+    assert predicted(f"{SHAPE} --prefix-cache-tokens 0")["time_to_first_token"]["p50"] == pytest.approx(160)

@@ -150,7 +150,7 @@ def _gives_their_lengths(flags: dict[str, str], runs: list[Run], model: ServerMo
         return _is_near(float(lengths.mean()), float(lengths.std()), run, tag)
 
     def gives(run: Run) -> bool:
-        # The model leaves out the part of a chat template that is always cached.
+        # A model may leave out the part of a chat template that is always cached.
         prompts = (drawn.input_tokens, drawn.input_tokens + run.figure(CACHED, "p5"))
         return any(are_like(each, run, INPUT) for each in prompts) and are_like(drawn.output_tokens, run, OUTPUT)
 
@@ -159,11 +159,13 @@ def _gives_their_lengths(flags: dict[str, str], runs: list[Run], model: ServerMo
 
 def _measured_flags(runs: list[Run], model: ServerModel) -> dict[str, str]:
     flags = {}
-    for flag, tag, added in (("--isl", INPUT, model.template_tokens), ("--osl", OUTPUT, 0)):
+    template = model.template_tokens + model.cached_template_tokens
+    for flag, tag, added in (("--isl", INPUT, template), ("--osl", OUTPUT, 0)):
         flags[flag] = f"{max(1, _pooled(runs, tag) - added):.0f}"
         if spread := round(_pooled(runs, tag, "std")):
             flags[f"{flag}-stddev"] = str(spread)
-    if (cached := fmean(map(cached_share, runs))) > MUCH_CACHED:
+    cached = fmean(map(cached_share, runs)) - model.cached_template_tokens / max(1, _pooled(runs, INPUT))
+    if cached > MUCH_CACHED:
         flags["--prefix-reuse"] = f"{min(cached, 0.99):.2f}"
     return flags
 

@@ -18,6 +18,8 @@ STEP_COSTS = np.array([name.startswith(("step", "prefill", "compute_ms")) for na
 LARGE_STEP = 200
 """Tokens from which a GPU's arithmetic takes longer than reading the weights: its FLOPS over its bytes a second."""
 ROWS = 12
+FEWEST_ALONE = 8
+SIGMAS = 4
 BURST = 30
 """Tokens that come this many times faster than usual were held back somewhere, and say nothing of a step."""
 
@@ -136,6 +138,16 @@ def _first_token_row(seen: Observation) -> Floats:
     return columns / seen.measured[f"{TTFT}.p50"]
 
 
+def _lone_context_cost(steps: list[Steps]) -> float:
+    """How much a token of context lengthens the step of a request that is alone; 0 unless the data is clear."""
+    length, batch, context, prompts, *_ = np.hstack([astuple(each) for each in steps])
+    alone = (batch < 1.05) & (prompts < 0.01)
+    if alone.sum() < FEWEST_ALONE or context[alone].max() < 2 * context[alone].min():
+        return 0
+    (slope, _), covariance = np.polyfit(context[alone], length[alone], 1, w=1 / length[alone], cov=True)
+    return float(slope) if slope > SIGMAS * np.sqrt(covariance[0, 0]) else 0
+
+
 def prior_for(observed: list[Observation], steps: list[Steps]) -> Prior:
     """In proportion to the fastest step that was seen, with the ratios of a dense model on a GPU.
 
@@ -146,11 +158,14 @@ def prior_for(observed: list[Observation], steps: list[Steps]) -> Prior:
     # A prompt token cannot cost more than the whole wait for the first token allows.
     most = min(each.typical.ttft / max(1, _prefill_work(each.load)[0].mean()) for each in observed)
     token = min(most, step / LARGE_STEP)
+    # On a CPU it is a thousand times a GPU's share of the step, which is further than a fit moves from its prior.
+    context = _lone_context_cost(steps)
+    of_context = (context, context / 4) if context > step / 10_000 else (step / 200_000, step / 100_000)
     table = {
         "step_ms": (0.8 * step, step),
         "step_ms_per_request": (token / 2, step / 30),
         "step_ms_per_doubling": (0, step / 40),
-        "step_ms_per_context_token": (step / 200_000, step / 100_000),
+        "step_ms_per_context_token": of_context,
         "prefill_ms": (0, step / 2),
         "prefill_ms_beside_decoding": (0, step / 2),
         "prefill_ms_per_token": (token / 2, min(most, step / 20)),

@@ -15,6 +15,7 @@ from prony_common.errors import PronyError, printable
 from prony_prediction.least_squares import Prior, solve, weights
 from prony_prediction.measurements import (
     MOST_TOKENS,
+    cached_template_tokens,
     failed_share,
     is_buffered,
     observe,
@@ -309,6 +310,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         prefill_chunk=found["prefill_chunk"],
         kv_tokens=found["kv_tokens"],
         template_tokens=template_tokens(runs),
+        cached_template_tokens=cached_template_tokens(runs),
         replicas=max(each.replicas for each in wholes),
         runs=len(runs) - len(unusable),
         requests=sum(each.requests for each in wholes),

@@ -91,6 +91,16 @@ def template_tokens(runs: list[Run]) -> int:
     return round(min(10_000, max(0, min(added, key=abs, default=0))))
 
 
+def cached_template_tokens(runs: list[Run]) -> int:
+    """Those that nearly every prompt had in the cache, as far as the server added them."""
+    cached = [
+        min(run.figure(CACHED, "p5"), run.figure(INPUT) - asked)
+        for run in runs
+        if (asked := run.figure("prompt_token_count"))
+    ]
+    return round(min(10_000, max(0, np.median(cached)))) if cached else 0
+
+
 def _summary_figures(run: Run) -> dict[str, float]:
     found = {key: value for key in TOLERANCES if (value := run.figure(*key.split("."))) > 0}
     gap = found.pop(MEAN_GAP, 0)

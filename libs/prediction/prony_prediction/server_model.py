@@ -112,6 +112,8 @@ class ServerModel(Struct, frozen=True, kw_only=True):
     kv_tokens: Limit = Limit()
     template_tokens: Count = 0
     """What the server adds to a prompt and has to prefill."""
+    cached_template_tokens: Count = 0
+    """What it adds besides, and has in its prefix cache. These still lengthen the context."""
     replicas: Size = 1
     """How many served the runs."""
     runs: Count = 0

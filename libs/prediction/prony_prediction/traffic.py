@@ -261,6 +261,12 @@ class Traffic:
             inputs, outputs, cached = self.requests.single(phase.first, requests, deployment.cache_tokens)
             arrivals = np.fromiter(map(times.due, range(requests)), np.float64, requests) / SECOND if times else None
             load = Load(inputs, outputs, arrivals, cached_tokens=cached)
+        if template := deployment.model.cached_template_tokens:
+            load.input_tokens = load.input_tokens + template
+            if deployment.cache_tokens:
+                load.cached_tokens = template + (
+                    np.zeros(len(load)) if load.cached_tokens is None else load.cached_tokens
+                )
         load.concurrency = phase.concurrency
         load.duration = phase.duration
         if phase.duration and phase.grace is not None:
