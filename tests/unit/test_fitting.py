@@ -281,6 +281,13 @@ def test_a_fitted_model_that_lost_a_cost_is_damaged(tmp_path, name):
         load_model(path)
 
 
+def test_a_fit_of_few_requests_has_a_wider_range():
+    tested = replace(TRUTH, checks=[Check("a", 0.3, {ITL: 0.01})])
+    load = Load(np.full(8, 50), np.full(8, 20), concurrency=1)
+    few, many, more = (assess(replace(tested, requests=n), load).factors[ITL][1] for n in (50, 400, 4000))
+    assert few > many == more
+
+
 def test_what_can_undo_an_answer_is_its_caveat():
     tested = replace(TRUTH, checks=[Check("a", 0.3, {ITL: 0.01})], span=Span((100, 300), (10, 30), 8, 3000))
     load = Load(np.full(80, 50), np.full(80, 20), concurrency=40)

@@ -33,6 +33,8 @@ SIGMAS = 1.28
 """A normal error is smaller than this many standard deviations 8 times in 10."""
 NEAR_SATURATION = 0.75
 LEAST_SPEED_DOUBT = 0.04
+DOUBT_OF_ONE_REQUEST = 0.7
+"""It falls with the root of their number. A server that gives a fit few requests is a CPU, whose speed wanders."""
 UNTESTED = 3
 MARGIN = 1.25
 FAR = 2
@@ -110,7 +112,8 @@ def _speed_doubt(model: ServerModel) -> float:
         return UNTESTED * LEAST_SPEED_DOUBT
     full = [each.errors.get(THROUGHPUT, 0) for each in model.checks if (each.utilisation or 0) >= NEAR_SATURATION]
     calm = [each.errors.get(f"{GAPS}.avg", 0) for each in model.checks if (each.utilisation or 0) < NEAR_SATURATION]
-    return min(1, max(LEAST_SPEED_DOUBT, _usual_error(full), _usual_error(calm)))
+    of_few = DOUBT_OF_ONE_REQUEST / model.requests**0.5 if model.requests else 0
+    return min(1, max(LEAST_SPEED_DOUBT, of_few, _usual_error(full), _usual_error(calm)))
 
 
 def _scaled(model: ServerModel, factor: float) -> ServerModel:
