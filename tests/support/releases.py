@@ -62,6 +62,9 @@ def losses(old, new, path=""):
             else:
                 yield f"{path}.{key} is gone"
     elif isinstance(old, list) and isinstance(new, list) and len(new) >= len(old):
+        if path.endswith(".files") and all(isinstance(each, dict) and "path" in each for each in old):
+            by_path = {each["path"]: each for each in new}  # their order is the file system's
+            new = [by_path.get(each["path"]) for each in old]
         for place, value in enumerate(old):
             yield from losses(value, new[place], f"{path}[{place}]")
     elif isinstance(old, float) and isinstance(new, float):

@@ -27,7 +27,6 @@ from prony_common.catalogue import METRICS
 from prony_common.errors import PronyError
 from prony_common.files import PHASE_MANIFEST, PHASES, REPORTS, SWEEP_FILE, kernel_profile_name
 from prony_common.live import Live
-from prony_common.ordering import natural_key
 from prony_results.dashboard.jobs import Entry, Job
 
 RECORDS_BUDGET_BYTES = 16 << 20
@@ -107,8 +106,12 @@ def downloads(entry: Entry) -> list[Download]:
         return []
     paths = [folder / name for name in (*entry.names, kernel_profile_name(entry.names), *OTHER_FILES, *LOGS)]
     for top in (folder / name for name in FOLDERS if not (folder / name).is_symlink()):
-        below = [str(Path(place, name)) for place, _, names in os.walk(top) for name in names]
-        paths += (Path(each) for each in sorted(below, key=natural_key) if each.endswith((".json", ".jsonl", ".csv")))
+        paths += (
+            Path(place, name)
+            for place, _, names in os.walk(top)
+            for name in sorted(names)
+            if name.endswith((".json", ".jsonl", ".csv"))
+        )
     real = [path for path in paths if path.is_file() and path.resolve() == path]
     return [
         Download(name, (stat := path.stat()).st_size, datetime.fromtimestamp(stat.st_mtime, UTC))

@@ -16,6 +16,7 @@ from prony_analysis.sessions import (
     has_sessions,
     part_count,
 )
+from prony_common.ordering import natural_key
 from prony_results.dashboard import details
 from prony_results.dashboard.jobs import Entry
 from prony_results.dashboard.listing import Limit, Offset, Page, Text
@@ -62,6 +63,7 @@ def add_run_routes(
     def downloads(entry: Named, limit: Limit = 50, offset: Offset = 0) -> Page[details.Download]:
         with shelf.reading(entry):
             files = details.downloads(entry)
+        files.sort(key=lambda each: natural_key(each.path.rpartition("/")[0]))  # a folder's own keep their order
         return Page(files[offset : offset + limit], len(files))
 
     @route("GET", "/jobs/{id}/sessions")
