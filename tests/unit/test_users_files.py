@@ -447,6 +447,7 @@ def test_times_give_their_true_span(tmp_path, text, span):
         ("a.csv", "text,delay\na,0.5\n", "delay.*--timestamp-unit"),
         ("a.csv", timed("1.74196E+12", "1.74197E+12"), "line 2.*lost the digits"),
         ("a.csv", "time,input_tokens\n" + "".join(f"2025-03-04 0{n}:00:00,400000\n" for n in range(4)), "like totals"),
+        ("a.csv", "api_requests,input_tokens\n4,100\n#REF!,90\n1.0E+01,200\n", "line 3.*#REF!"),
         ("a.csv", "avg_input_tokens,avg_output_tokens\n500,50\n", "look like means"),
         ("a.csv", timed("15:46", "15:51"), "hours or minutes.*--timestamp-unit s"),
         ("a.csv", timed("01:00:00", "17:00:00", "09:00:00"), "out of order"),

@@ -37,6 +37,12 @@ def _are_numbers(cells: Sequence[Any]) -> bool:
     )
 
 
+def _may_be_counts(cells: Sequence[Any]) -> bool:
+    """One damaged cell must be an error at its line, and not turn every total into a single request."""
+    given = [cell for cell in cells if cell is not None]
+    return 2 * sum(bool(re.match(r"\s*\d", str(cell)[:40])) for cell in given) >= len(given)
+
+
 def _holds_times(name: str, cells: Sequence[Any]) -> bool:
     """A column such as `time` may also hold latencies, and `created` only a day."""
     example = first_of(cells)
@@ -157,4 +163,4 @@ class Meanings:
             return found.get("repeats") or found.get("requests", [])
         is_trace = form.name not in ("log", "columns") and (found.get("timestamp") or found.get("hash_ids"))
         names = found.get("requests", []) + ([] if is_trace else found.get("count", []))
-        return [x for x in names if first_of(block.columns[x]) is None or _are_numbers(block.columns[x][:100])]
+        return [x for x in names if _may_be_counts(block.columns[x][:100])]
