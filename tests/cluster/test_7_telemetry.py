@@ -133,7 +133,9 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
         report = fetch(f"{url}api/v1/cluster/nodes/{node}/bug-report", secret("admin-token"), "POST", "latin-1")
         assert FAULT.encode() in gzip.decompress(report.encode("latin-1"))
     heard = kubectl(f"logs listener -n {HOME}").stdout.splitlines()[1:]
-    assert [json.loads(line)["data"]["incident"]["code"] for line in heard] == ["79"]
+    # An agent that stops before the bus has confirmed an event sends it again. Only the stream drops the repeat.
+    by_id = {event["id"]: event for event in map(json.loads, heard)}
+    assert [event["data"]["incident"]["code"] for event in by_id.values()] == ["79"]
     assert "listening" in cluster(admin, "cluster", "logs", "listen", "-n", HOME, "-l", "app=listener")
 
     patch = {"status": {"conditions": [{"type": "GpuFault", "status": "False"}]}}
