@@ -30,12 +30,14 @@ def _lacks(path: Path, names: list[str]) -> str:
     return f"{path} lacks {some_of(names)}"
 
 
-def lost_folders(path: Path, points: Points) -> list[str]:
+def read_state(path: Path) -> SeriesState | None:
+    return read_json(path / SERIES_FILE, SeriesState) if (path / SERIES_FILE).is_file() else None
+
+
+def lost_folders(path: Path, state: SeriesState, points: Points) -> list[str]:
     """The runs that ended, by the folder's own state, and are not among the `points`."""
-    if not (path / SERIES_FILE).is_file():
-        return []
     folders = {run.folder for runs in points.values() for run in runs}
-    return [name for name in read_json(path / SERIES_FILE, SeriesState).done if path / name not in folders]
+    return [name for name in state.done if path / name not in folders]
 
 
 def _labelled(path: Path, points: Points) -> Points:
@@ -47,13 +49,11 @@ def _labelled(path: Path, points: Points) -> Points:
 
 def lost_runs(path: Path, points: Points, named: set[str]) -> Iterator[str]:
     """What the folder's own state says it should hold, apart from the points that are `named` already."""
-    if not (path / SERIES_FILE).is_file():
+    if not (state := read_state(path)):
         return
-    state = read_json(path / SERIES_FILE, SeriesState)
-    folders = {run.folder for runs in points.values() for run in runs}
-    labels = {point_label(folder.relative_to(path).parts) for folder in folders}
+    labels = {point_label(run.folder.relative_to(path).parts) for runs in points.values() for run in runs}
     lost = [label for label in state.points if label and label not in labels]
-    lost += [name for name in lost_folders(path, points) if point_label(Path(name).parts) not in lost]
+    lost += [name for name in lost_folders(path, state, points) if point_label(Path(name).parts) not in lost]
     if lost := [name for name in lost if point_label(Path(name).parts) not in named]:
         yield _lacks(path, lost)
     if not state.finished and not (path / HISTORY_FILE).exists():  # a search writes that when it ends

@@ -81,10 +81,10 @@ def _how_to_get_hits(evidence: Evidence, share: float) -> str:
     turn_on = f"Turn on prefix caching{advice.hint('prefix_caching')}."
     route = f"requests that share a prefix to the same replica{advice.hint('cache_routing')}."
     is_on = servers.setting("prefix_caching")
-    if is_on is False or (is_on is None and share < 0.01 and not has_several):
+    if is_on is False:
         return turn_on
     if is_on is None and share < 0.01:  # a round robin can send every turn to a replica that lacks it
-        return f"{turn_on} If it is on, route {route}"
+        return f"{turn_on} If it is on, route {route}" if has_several else turn_on
     if has_several:
         return f"Route {route}"
     return f"{advice.more_kv_cache()}, so that it keeps prefixes longer. Behind a load balancer, route by prefix."

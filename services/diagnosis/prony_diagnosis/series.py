@@ -8,7 +8,7 @@ from typing import NamedTuple
 from prony_analysis import sweeps
 from prony_analysis.explanation import ExplainedPoint, Explanation
 from prony_analysis.outcomes import outcome_of, trial_label
-from prony_analysis.pairing import lost_folders, some_of
+from prony_analysis.pairing import lost_folders, read_state, some_of
 from prony_analysis.runs import Points, Run, find_runs
 from prony_analysis.search import Trial, stopped_early
 from prony_analysis.stored_sweeps import StoredSeries, by_point, is_series_folder, read_series
@@ -112,13 +112,12 @@ def _failed_repeat(runs: list[Run]) -> Run | None:
     return max(failed, key=lambda each: each[0])[1] if failed else None
 
 
-def _telling_run(choice: Choice) -> Run:
+def _run_to_explain(repeats: list[Run]) -> Run:
     """One repeat with too many errors fails them all, so it comes before the usual one."""
-    return _failed_repeat(choice.runs) or middle_run(choice.runs)
+    return _failed_repeat(repeats) or middle_run(repeats)
 
 
-def _explained(choice: Choice) -> Explanation:
-    run = _telling_run(choice)
+def _explained(choice: Choice, run: Run) -> Explanation:
     failed = bool(choice.failure)
     return explain(run, stopped_on_purpose=failed and stopped_early(run.summary), failure_is_said=failed)
 
@@ -177,7 +176,7 @@ def _what_is_lacking(path: Path, found: Points, stored: StoredSeries) -> Iterato
     if stored.outcome.status == "interrupted":
         yield f"The {'search' if stored.search else 'sweep'} did not finish."
     with suppress(PronyError):  # the state is not needed to explain the runs that are there
-        if lost := lost_folders(path, found):
+        if (state := read_state(path)) and (lost := lost_folders(path, state, found)):
             yield f"Runs are missing or damaged, so a cause may be missed: {some_of(lost)}."
 
 
@@ -200,15 +199,16 @@ def explain_series(path: Path, found: Points) -> Explanation:
             if not choice.runs:
                 sentences.append(f"{_where(choice)}: The run cannot be read.")
                 continue
-            each = by_label[choice.label] = _explained(choice)
-            folder = str(_telling_run(choice).folder)
+            run = _run_to_explain(choice.runs)
+            each = by_label[choice.label] = _explained(choice, run)
+            folder = str(run.folder)
             points.append(
                 ExplainedPoint(choice.place, choice.label, folder, each.findings, each.breakdown, each.answer)
             )
             sentences.append(_sentence(choice, each, alone=len(group) == 1))
             explained.append(each)
         # A trial that was stopped has only its quickest requests.
-        if len(explained) > 1 and not stopped_early(_telling_run(group[-1]).summary):
+        if len(explained) > 1 and not stopped_early(run.summary):
             sentences.append(_growth(*explained))
         limits += explained[-1:]
     limit = next((each for each in limits if each.findings), limits[0])

@@ -107,7 +107,8 @@ def on_plain_text(head: list[str], suffixes: set[str]) -> str | None:
     kinds = [
         kind for kind, form in NO_PROMPTS.items() if 2 * sum(bool(re.match(form, x)) for x in filled) > len(filled)
     ]
-    kinds += ["a table that a database printed"] * any(map(PRINTED.match, filled[:3]))
+    if any(map(PRINTED.match, filled[:3])):
+        kinds.append("a table that a database printed")
     kinds = ["YAML"] if suffixes & {".yaml", ".yml"} else kinds
     if kinds:
         return (

@@ -34,11 +34,15 @@ def _is_named(pattern: str, block: Block, side: str = "input_length") -> bool:
     return bool(re.search(pattern, plain_name(block.origins.get(side, ""))))
 
 
+def _times_in(block: Block, name: str, unit: str | None) -> Integers:
+    times = Times(unit, Account(), name)
+    times.add(block, None)
+    return times.finish()
+
+
 def _has_a_row_a_period(chosen: Block, time_unit: str | None) -> bool:
-    times = Times(time_unit, Account())
     with suppress(UsageError):  # whoever reads the times says what is wrong with them
-        times.add(chosen, None)
-        return "timestamp" in chosen.columns and bool(_regular_step(times.finish()))
+        return "timestamp" in chosen.columns and bool(_regular_step(_times_in(chosen, "timestamp", time_unit)))
     return False
 
 
@@ -119,16 +123,11 @@ class Totals:
             return False
         return bool(self._are_sums) or (_is_named(A_MEAN, block) and _is_named(A_SUM, block, side))
 
-    def _times(self, block: Block, name: str) -> Integers:
-        times = Times(self._source.time_unit, Account(), name)
-        times.add(block, None)
-        return times.finish()
-
     def _periods(self, block: Block, counts: Integers) -> tuple[Integers, Integers]:
         """The start and the length of each."""
-        starts = self._times(block, "timestamp")
+        starts = _times_in(block, "timestamp", self._source.time_unit)
         if "end_time" in block.columns:
-            ends = self._times(block, "end_time")
+            ends = _times_in(block, "end_time", self._source.time_unit)
             values.refuse(block, ends < starts, "end_time", block.columns["end_time"], "after the start")
             return starts, ends - starts
         self._step = self._step or _regular_step(starts)
