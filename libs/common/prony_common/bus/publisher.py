@@ -6,7 +6,7 @@ from contextlib import suppress
 import structlog
 
 from prony_common.bus import BusError, Headers, NoAnswer
-from prony_common.bus.jetstream import cancellable, login, trust
+from prony_common.bus.jetstream import cancellable, clearer, is_refusal, login, trust
 
 # isort: split
 from nats import errors
@@ -21,13 +21,13 @@ class Publisher:
         self._url = url
         self.client = Client()
         self._trouble = ""
-        self._is_refused = False
+        self._last_error: Exception | None = None
         self._reconnecting: asyncio.Task[None] | None = None
 
     @property
     def is_refused(self) -> bool:
         """The server is there, but does not take the login, or its certificate is not trusted."""
-        return self._is_refused and not self.client.is_connected
+        return is_refusal(self._last_error) and not self.client.is_connected
 
     async def complain(self, error: Exception) -> None:
         """Once for each kind of trouble."""
@@ -36,15 +36,20 @@ class Publisher:
             structlog.get_logger().warning("waiting for the bus", error=trouble)
 
     async def _note(self, error: Exception) -> None:
-        self._is_refused = any(word in str(error).lower() for word in ("authorization", "certificate"))
+        self._last_error = clearer(self._last_error, error)
         with cancellable(since=0):
-            await self.complain(error)
+            await self.complain(self._last_error)
+
+    async def _forget_error(self) -> None:
+        if self.client.is_connected:
+            self._last_error = None
 
     async def connect(self) -> None:
         """Waits for as long as it takes, and reconnects by itself afterwards."""
         retries = {"max_reconnect_attempts": -1, "reconnect_time_wait": RETRY_S, "ping_interval": 20}
-        callbacks = {"error_cb": self._note, "closed_cb": self._connect_again}
+        callbacks = {"error_cb": self._note, "reconnected_cb": self._forget_error, "closed_cb": self._connect_again}
         await self.client.connect(self._url, **login(), **trust(), **retries, **callbacks)  # type: ignore[arg-type]
+        await self._forget_error()
 
     async def _connect_again(self) -> None:
         """The client gives up for good when the server withdraws its login."""
