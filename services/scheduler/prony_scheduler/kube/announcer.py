@@ -162,5 +162,6 @@ class Announcer:
                 await wait_for_event(self._waiting, 3600)
             except (TimeoutError, OSError, errors.Error, BusError) as error:
                 provided = False  # the bus may have come back empty
-                await self._publisher.complain(error)
+                if not isinstance(error, BusError):  # the publisher has logged the cause of those
+                    await self._publisher.complain(error)
                 await asyncio.sleep(RETRY_S)
