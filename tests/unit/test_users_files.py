@@ -236,6 +236,12 @@ FILES = [
         "frame of a printed table: 2 lines",
     ),
     (
+        "plus.txt",
+        " id | prompt\n----+--------\n  1 | C++\n  2 | Go\n(2 rows)\n",
+        [(None, "C++", None), (None, "Go", None)],
+        "frame of a printed table",
+    ),
+    (
         "markdown.md",
         f"| ts | input_tokens | output_tokens |\n|---|---:|:---:|\n| {T0} | 20 | 5 |\n| {T2} | 30 | 7 |\n",
         TWO_CALLS,
@@ -465,6 +471,10 @@ def test_times_give_their_true_span(tmp_path, text, span):
         ("a.jsonl", lines({"messages": [user([{"type": "text", "body": "a"}])]}), "line 1.*part with no text"),
         ("a.jsonl", lines({"messages": [{"role": "user", "body": "a"}]}), "line 1.*a role and a content"),
         ("a.jsonl", lines({"conversations": []}), "no row to send.*no message from a user"),
+        ("a.txt", " id | prompt\n----+--------\n  1 | a     +\n    | b\n(1 row)\n", "line 4.*goes on.*psql --csv"),
+        ("a.txt", " prompt | id\n--------+----\n a     +|  1\n b      |\n(1 row)\n", "line 4.*goes on.*psql --csv"),
+        ("a.txt", "-[ RECORD 1 ]-+---\ninput_tokens  | 20\noutput_tokens | 5\n", "a line for each field.*--csv"),
+        ("a.txt", "****** 1. row ******\n input_tokens: 20\noutput_tokens: 5\n", "a line for each field.*--batch"),
     ],
 )
 def test_a_doubtful_guess_is_refused(tmp_path, name, text, said):

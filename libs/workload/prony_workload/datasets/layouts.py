@@ -14,6 +14,7 @@ from prony_common.errors import UsageError
 from prony_common.text import decoded
 from prony_workload.datasets import hints, tables
 from prony_workload.datasets.account import Account
+from prony_workload.datasets.printed_tables import TABLE_FRAME, refuse_vertical
 from prony_workload.datasets.tables import NO_SEPARATOR, Block
 
 TITLE_LINES = 30
@@ -57,7 +58,7 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 def _fits(header: Header, head: list[str], suffixes: set[str]) -> bool:
     """Whether the lines around it bear out that this one is a header, and no prompt or row."""
     above = _split(head[: header.line], header.separator)
-    unframed = [line for line in head[header.line :] if not tables.TABLE_FRAME.fullmatch(line.strip())]
+    unframed = [line for line in head[header.line :] if not TABLE_FRAME.fullmatch(line.strip())]
     names, *below = _split(unframed, header.separator)
     if suffixes & TABLE_SUFFIXES:
         return header.known > 1 or not above or len(names) == 1 or sum(map(bool, above[-1])) != len(names)
@@ -123,6 +124,7 @@ def _text_blocks(
     lines = tables.lines_of(text, source)
     if 10 * sum(line.count("\0") for line in head) > sum(map(len, head)):
         raise UsageError(f"{source} is not text: it has zero bytes.", "Save it as UTF-8.")
+    refuse_vertical(source, head)
     header = _header(head, suffixes, known_columns) if suffixes & TABLE_SUFFIXES else None
     if not header and (skipped := _json_start(source, head, suffixes)) is not None:
         _note_title(list(islice(lines, skipped)), skipped, account)

@@ -14,6 +14,7 @@ from prony_common.errors import UsageError
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.frames import rows_in_frame
 from prony_workload.datasets.names import CONTENT_FIELDS, by_meaning, plain_name
+from prony_workload.datasets.printed_tables import AS_CSV, PSQL_RULE, TABLE_FRAME, goes_on
 
 MAX_LINE_CHARACTERS = 64 << 20
 MAX_DOCUMENT_CHARACTERS = 2 << 30
@@ -28,8 +29,6 @@ WRAPPERS = re.compile(
     "data|rows|records|items|results?|logs|requests|prompts|questions|examples|samples|instances|entries|dataset|train"
     "|test|value|observations|generations|conversations"
 )
-# As psql, MySQL and Markdown draw it.
-TABLE_FRAME = re.compile(r"[+|: ]*---[-+|: ]*|\(\d+ rows?\)|\d+ rows? in set.*|Time: [\d.]+ ms.*")
 TOTAL = re.compile(r"(?i)\**(grand ?|sub ?)?(totals?|sum|average|mean|summe|gesamt)\W*")
 WHITE_SPACE = re.compile(r"[\s,]*")
 
@@ -255,12 +254,19 @@ def csv_table(source: str, lines: Iterator[str], skipped: int, separator: str, a
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
 
     def filled_rows(header: list[str]) -> Iterator[tuple[int, list[str]]]:
+        is_from_psql = False
+        above: list[str] = []
         for row in reader:
+            if is_from_psql and goes_on(above, row):
+                cause = f"{source}, line {skipped + reader.line_num}: a cell of the line above goes on here."
+                raise UsageError(cause, AS_CSV)
+            above = row
             if row == header:  # as in files that were joined
                 account.count("Left out, as a repeat of the header", f"line {skipped + reader.line_num}")
             elif row == ["```"]:
                 account.count("Left out, as the end of a Markdown block", f"line {skipped + reader.line_num}")
             elif separator == "|" and TABLE_FRAME.fullmatch("|".join(row)):
+                is_from_psql |= bool(PSQL_RULE.fullmatch(row[0]))
                 account.count(
                     "Left out, as the frame of a printed table", f"line {skipped + reader.line_num}", noun="line"
                 )
