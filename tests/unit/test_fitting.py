@@ -183,6 +183,19 @@ def test_runs_of_a_server_that_changed_give_a_poor_fit(tmp_path):
     assert any(note.startswith("The model does not explain") for note in model.notes)
 
 
+def test_a_fit_says_where_the_warnings_are_that_it_leaves_out(tmp_path, results):
+    runs = [stored(tmp_path, each) for each in results]
+    for run in runs:
+        run.summary["warnings"] = ["Its clock is coarse."]
+    *shown, last = (each for each in fit(runs).notes if "clock" in each or "more warnings" in each)
+    assert (len(shown), runs[-1].folder.name in last, "more warnings" in last) == (3, True, True)
+
+
+def test_equal_runs_on_one_line_are_both_imported_and_a_file_only_once(tmp_path, results):
+    (path := tmp_path / "runs.json").write_text(2 * json.dumps(results[0]))
+    assert len(import_files([path, tmp_path], tmp_path / "imported")) == 2
+
+
 def test_runs_that_cannot_be_fitted_are_refused(tmp_path, results):
     with pytest.raises(PronyError, match="different models: org/llm and other"):
         fit([stored(tmp_path, results[0]), stored(tmp_path, results[0] | {"model_id": "other"})])

@@ -279,6 +279,12 @@ def test_the_answer_agrees_with_the_targets_of_a_short_overload_and_a_list_has_i
         predicted(f"{SHAPE} --slo cost<1 --gpus 1 --gpu-hour-cost 2")
 
 
+def test_no_pacing_needs_a_concurrency_or_a_count():
+    with pytest.raises(UsageError, match="inf sets no load by itself"):
+        predicted(f"{SHAPE} --request-rate inf")
+    assert "concurrency of 4" in output_of(f"predict m.json {SHAPE} --request-rate inf --concurrency 4")
+
+
 def test_the_cached_part_of_a_template_is_context_but_no_prefill(tmp_path):
     costs = Costs(step_ms=10, step_ms_per_context_token=0.1, prefill_ms_per_token=1)
     save_model(replace(MODEL, costs=costs, cached_template_tokens=50), tmp_path / "m.json")

@@ -100,6 +100,8 @@ def _notes_on(runs: list[Run], names: list[str]) -> list[str]:
         for text in run.summary.get("warnings", [])
     ]
     notes += [f"In {name}: {text}" for name, text in warned[:MOST_WARNINGS]]
+    if more := warned[MOST_WARNINGS:]:
+        notes.append(f"There are more warnings in {_listed(list(dict.fromkeys(name for name, _ in more)))}.")
     if any(Servers(run.timeline, run.summary).disaggregated for run in runs):
         notes.append("Prefill and decode ran on different workers. The model has one kind of replica, which does both.")
     return notes

@@ -22,6 +22,7 @@ from prony_plan.secrets import Secrets
 from prony_plan.settings.base import Positive
 from prony_plan.spellings import Setting
 from prony_plan.sweep_points import sweep_points
+from prony_plan.values import NO_PACE
 from prony_plan.workload import given_seed
 from prony_prediction.capacity import MOST_CONCURRENCY
 from prony_prediction.design import MODEL_FILE
@@ -178,6 +179,8 @@ def _question(run: CheckedRun, model: ServerModel, pipes: Pipes) -> Question:
     if (asked.config.concurrency or 0) > MOST_CONCURRENCY:
         cause = f"{asked.name('concurrency')} is above {MOST_CONCURRENCY:,}, the most that is simulated."
         raise UsageError(cause, "Predict a share of the load on that share of the replicas.")
+    if asked.config.rate == NO_PACE:
+        raise UsageError(f"{asked.name('rate')} inf sets no load by itself.", "Add --concurrency or --request-count.")
     has_seed = given_seed(run.options) is not None
     workload, dataset = _read_input(run, model, pipes)
     workload = replace(workload, seed=workload.seed if has_seed else SEED)

@@ -130,11 +130,10 @@ def _with_reports_joined(results: list[Result], note: Callable[[str], None]) -> 
 
 def read_results(paths: list[Path], note: Callable[[str], None]) -> list[Result]:
     results = []
-    seen = set()
+    seen: set[Path] = set()
     for path in dict.fromkeys(paths):
-        for result in _read_folder(path, note) if path.is_dir() else _read_file(path):
-            if (key := (result.files[0].resolve(), result.place, result.succeeded, result.seconds)) not in seen:
-                seen.add(key)
-                results.append(result)
+        found = _read_folder(path, note) if path.is_dir() else _read_file(path)
+        results += [result for result in found if result.files[0].resolve() not in seen]
+        seen |= {result.files[0].resolve() for result in found}
         _check_count(results)
     return _with_reports_joined(results, note)
