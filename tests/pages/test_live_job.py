@@ -4,12 +4,13 @@ import os
 import re
 import signal
 import time
+from datetime import UTC, datetime
 
 from playwright.sync_api import expect
 
-from prony_common.live import LIVE_FILE
+from prony_common.live import LIVE_FILE, WORK, Live, Moment, hold, write_live
 from support.browser import watched_page
-from support.processes import PRONY, TOKEN
+from support.processes import PRONY, TOKEN, serving
 
 
 def wait_for_redraws(line, count=3):
@@ -26,6 +27,7 @@ def test_a_live_job_keeps_its_place_and_is_old_while_nothing_is_heard(browser, t
         page.clock.install()
         page.reload()
         page.get_by_role("link", name="soak").click()
+        expect(page.locator("main")).to_contain_text("rate 5")
         chart = page.get_by_role("figure", name="Requests/s")
         line = page.locator("#live .line").first
         warning = page.locator(".old > .reading")
@@ -53,3 +55,19 @@ def test_a_live_job_keeps_its_place_and_is_old_while_nothing_is_heard(browser, t
         expect(warning).to_contain_text("The server has heard nothing newer")
         run.send_signal(signal.SIGCONT)
         expect(warning).to_have_count(0)
+
+
+def test_figures_that_came_late_and_together_draw_no_false_rate(browser, tmp_path):
+    """Ten requests end each second, and nothing is heard from the fifth second to the twentieth."""
+    began = time.time() - 30
+    heard_at = [*range(1, 6), *(20 + each / 1000 for each in range(15)), *range(21, 30)]
+    history = [Moment(began + at, 10 * age, 0, 10, 50, 1, 1, 1, 1, age) for age, at in enumerate(heard_at, 1)]
+    (work := tmp_path / "soak" / WORK).mkdir(parents=True)
+    write_live(work / LIVE_FILE, Live(started=datetime.now(UTC), run="a" * 12, history=history))
+    held = hold(work)
+    with serving(tmp_path) as url, watched_page(browser, f"{url}#/jobs/{'a' * 12}") as page:
+        line = page.get_by_role("figure", name="Requests/s").locator(".line").first
+        expect(line).to_have_attribute("d", re.compile("L"))
+        heights = set(re.findall(r"[ML][\d.]+[ ,]([\d.]+)", line.get_attribute("d")))
+    os.close(held)
+    assert len(heights) == 1

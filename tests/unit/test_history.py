@@ -210,3 +210,17 @@ def test_a_running_job_has_its_share_of_failures(tmp_path):
     write_live(tmp_path / "live.json", Live(started=started, history=[Moment(0, 6, 4, 1, 1, None, None, None, None)]))
     job = Job(id="a", kind="run", namespace="", name="a", phase="Running", started=started)
     assert as_of_now(Entry(job, live=tmp_path / "live.json")).failed_share == 0.4
+
+
+def test_a_copy_of_a_run_or_of_repeats_is_ranked_once(tmp_path):
+    shutil.copytree(store_day(tmp_path / "run", 1), tmp_path / "a copy")
+    shutil.copytree(store_repeats(tmp_path / "set", 2, [2, 2.1]), tmp_path / "another copy")
+    [board] = boards(tmp_path).items
+    assert ([rank.job.name for rank in board.ranks], board.runs, board.total) == (["run", "set"], 3, 2)
+
+
+def test_repeats_of_which_one_is_left_are_still_repeats(tmp_path):
+    store_repeats(tmp_path / "set", 1, [1])
+    index = indexed(tmp_path)
+    job = index.find(id_of(index, "set"), "").job
+    assert (job.repeats_of, job.runs, "requests_per_second" in job.figures) == (job.id, 1, True)

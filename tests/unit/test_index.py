@@ -1,6 +1,5 @@
 """The dashboard's index."""
 
-import shutil
 from functools import partial
 
 from prony_analysis.targets import parse_metric
@@ -9,14 +8,13 @@ from prony_results.dashboard.folders import Folder
 from prony_results.dashboard.history import history_of
 from prony_results.dashboard.index import Index
 from prony_results.dashboard.rankings import leaderboard
-from support.stored import store_run
+from support.histories import store_day
 
 
 def steps_to_rank(root, runs):
     """Counted by SQLite, so the machine's load does not matter."""
-    first = store_run(root / "0")
-    for number in range(1, runs):
-        shutil.copytree(first, root / str(number), ignore=shutil.ignore_patterns("*.jsonl"))
+    for number in range(runs):
+        store_day(root / str(number), number, count=2)
     index, steps, figure = Index(root, partial(folder_locations, root)), [], parse_metric("ttft.p99", "metric")
     index.scan()
     index._database.set_progress_handler(lambda: steps.append(1), 10)

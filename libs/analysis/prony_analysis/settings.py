@@ -38,11 +38,15 @@ def _phase_words(phase: dict[str, Any]) -> str:
     return ", ".join(f"{key} {value:g}" for key in LOADS if (value := _amount(phase, key)))
 
 
+def phases_in_words(phases: list[dict[str, Any]]) -> str:
+    if len(phases) > 1:
+        first = ", then ".join(_phase_words(phase) or "a trace" for phase in phases[:MOST_PHASES])
+        return first + (f", then {more:,} more" if (more := len(phases[MOST_PHASES:])) else "")
+    return _phase_words(phases[0]) if phases else ""
+
+
 def load_words(run: Run) -> str:
-    if len(run.phases) > 1:
-        first = ", then ".join(_phase_words(phase) or "a trace" for phase in run.phases[:MOST_PHASES])
-        return first + (f", then {more:,} more" if (more := len(run.phases[MOST_PHASES:])) else "")
-    words = _phase_words(run.phases[0]) if run.phases else ""
+    words = phases_in_words(run.phases)
     if run.source and not words:
         return str(run.phases[-1].get("type", ""))[:40] if run.phases else "load not known"
     return words

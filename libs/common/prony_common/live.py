@@ -25,7 +25,10 @@ ACTIVE = ("Pending", "Running")
 
 
 class Moment(Struct):
-    """The figures of the phase so far. `time` is in seconds since 1970."""
+    """The figures of the phase so far. `time` is when they were received, in seconds since 1970.
+
+    They may have waited, so a rate goes by `elapsed_seconds`, the age of the phase when they were counted.
+    """
 
     time: float
     succeeded: int
@@ -36,6 +39,7 @@ class Moment(Struct):
     inter_token_latency_p50_ms: float | None
     request_latency_p50_ms: float | None
     request_latency_p99_ms: float | None
+    elapsed_seconds: float | None = None
 
 
 class Stage(Struct):
@@ -67,6 +71,7 @@ class Live(Struct, kw_only=True):
     point: str = ""
     model: str = ""
     endpoint: str = ""
+    load: str = ""
     fraction_done: float | None = None
     error: str = ""
     outcome: Outcome | None = None

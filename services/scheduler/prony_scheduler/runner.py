@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from prony_analysis.runs import load_run
+from prony_analysis.runs import load_run, measured_phases
+from prony_analysis.settings import phases_in_words
 from prony_common.errors import Interrupted, PronyError
 from prony_common.events import AnyEvent, RunProgress
 from prony_common.files import file_names
@@ -131,6 +132,7 @@ class Runner(ExitStack):
             live.fraction_done = None if point else progress.fraction_done
         else:
             live.run = plan.run
+            live.load = phases_in_words(measured_phases({"input_config": plan.input_config}))
             live.stages = []
         if self._root:
             write_live(self._root / WORK / LIVE_FILE, live)

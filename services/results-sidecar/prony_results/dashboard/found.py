@@ -84,7 +84,8 @@ def _children(job: Job, top: Path, runs: list[Run]) -> list[Entry]:
     children = []
     for label, repeats in by_point(top, runs).items():
         entries = [_child(job, top, run) for run in repeats]
-        if len({run.folder for run in repeats}) > 1:
+        is_only_one_left = not label and repeats[0].folder != top
+        if len({run.folder for run in repeats}) > 1 or is_only_one_left:
             for entry in entries:
                 entry.job.repeats_of = short_id(job.id, label) if label else job.id
         children += entries

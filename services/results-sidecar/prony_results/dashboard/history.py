@@ -12,7 +12,7 @@ from prony_analysis.change_points import FEWEST_RUNS, Kind, Shift, find_shifts
 from prony_analysis.settings import with_warm_up_apart
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import VISIBLE, Index
-from prony_results.dashboard.jobs import SERVER_SETTING, Job
+from prony_results.dashboard.jobs import SERVER_SETTING, Job, measurement_of
 from prony_results.dashboard.listing import Page, matching
 from prony_results.dashboard.measures import (
     Measure,
@@ -148,11 +148,6 @@ def _points(index: Index, metric: Metric, runs: str, given: dict[str, str], wind
     return points
 
 
-def _is_a_copy(job: Job, other: Job) -> bool:
-    """One measurement must not confirm its own shift."""
-    return (job.started, job.figures, job.failed_share) == (other.started, other.figures, other.failed_share)
-
-
 def history_of(
     index: Index, scope: str, metric: Metric, children: bool, limit: int, offset: int = 0, **exactly: str
 ) -> History:
@@ -171,7 +166,8 @@ def history_of(
         job = point.mark.job
         point.mark.is_baseline = (job.namespace, job.id) in baselines
         line = lines[job.namespace, job.endpoint, job.workload_id]
-        if not (line and _is_a_copy(job, line[-1].mark.job)):
+        # A copy must not confirm its original's shift.
+        if not line or measurement_of(job) != measurement_of(line[-1].mark.job):
             line.append(point)
     trends = [_trend(line, metric) for line in lines.values()]
     trends.sort(key=lambda trend: trend.points[-1].job.started, reverse=True)

@@ -18,7 +18,7 @@ from prony_common.errors import printable
 from prony_common.live import ACTIVE
 from prony_common.ordering import natural_key
 from prony_results.dashboard.found import Damage, Found, KernelProfile, Location, SavedModel, short_id
-from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now, state_of
+from prony_results.dashboard.jobs import KEY_FIGURES, Entry, Job, as_of_now, measurement_of, state_of
 from prony_results.dashboard.search_terms import terms_of, text_of
 
 STATISTICS = ("avg", "min", "max", *PERCENTILES)
@@ -47,6 +47,7 @@ DERIVED: dict[str, Callable[[Job], object]] = {
     "started": lambda job: job.started.timestamp(),
     "status": lambda job: job.outcome.status if job.outcome else "",
     "baseline": lambda job: job.comparison.run if job.comparison else "",
+    "measurement": measurement_of,
     "text": text_of,
     "terms": terms_of,
     "name_key": lambda job: natural_key(job.name),

@@ -141,6 +141,11 @@ def worst_verdict(repeats: list[Job]) -> str:
     return next((each for each in reversed(VERDICTS) if each in verdicts), "")
 
 
+def measurement_of(job: Job) -> str:
+    """A copy of a run has another id and name, and the same measurement."""
+    return repr((job.started.timestamp(), job.endpoint, job.failed_share, *job.figures.values()))
+
+
 def state_of(job: Job) -> State:
     if job.imported:
         return "Imported"
@@ -189,6 +194,7 @@ def _with_progress(job: Job, live: Live) -> Job:
         failed_share=now.failed / ended if now and ended else job.failed_share,
         model=live.model[:300] or job.model,
         endpoint=live.endpoint[:300] or job.endpoint,
+        load=live.load[:300] if job.kind == "run" and live.load else job.load,
         fraction_done=live.fraction_done,
         error=live.error or job.error,
         figures={key: value for key, value in figures.items() if value is not None},

@@ -98,7 +98,7 @@ def _left_out(counts: Counter[str]) -> list[LeftOut]:
 
 
 def _tallies(index: Index, metric: Metric, where: str, given: dict[str, str]) -> dict[str, _Tally]:
-    columns = f"workload_id, {_reason(metric)}, count(*), min(parent != repeats_of), max(started)"
+    columns = f"workload_id, {_reason(metric)}, count(DISTINCT measurement), min(parent != repeats_of), max(started)"
     tallies = defaultdict[str, _Tally](_Tally)
     for workload_id, reason, count, in_sweeps, newest in index.rows(
         f"SELECT {columns} {stored_runs(metric, where)} GROUP BY 1, 2", given
@@ -115,9 +115,9 @@ def _tallies(index: Index, metric: Metric, where: str, given: dict[str, str]) ->
 def _ranks(index: Index, metric: Metric, where: str, given: dict[str, str], shown: slice) -> tuple[list[Rank], int]:
     runs = stored_runs(metric, f"{where} AND workload_id = :own AND {_reason(metric)} ISNULL")
     results = defaultdict[object, dict[int, float]](dict)
-    for number, set_id, value in index.rows(
-        f"SELECT jobs.number, repeats_of, {value_column(metric)} {runs} ORDER BY started", given
-    ):
+    # With min(), SQLite takes the other columns from that row: the original, which is indexed before its copies.
+    columns = f"min(jobs.number), repeats_of, {value_column(metric)}"
+    for number, set_id, value in index.rows(f"SELECT {columns} {runs} GROUP BY measurement ORDER BY started", given):
         results[set_id or number][number] = value
     means = {key: math.fsum(values.values()) / len(values) for key, values in results.items()}
     ordered = sorted(means, key=means.__getitem__, reverse=not metric.smaller_is_better)

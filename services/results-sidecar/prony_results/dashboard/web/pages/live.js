@@ -13,13 +13,18 @@ const LAYOUT = {
   yaxis: { rangemode: "tozero" },
 };
 
+// An earlier release stored only the time at which the figures came.
+const clock = (now) => now.elapsed_seconds ?? now.time;
+const beginsAnew = (now, before) => before && (now.succeeded < before.succeeded || clock(now) < clock(before));
+
 /** Over the last few seconds, so that a stall shows. A new phase counts from nothing again. */
 function rates(history, total) {
   let from = 0;
   return history.map((now, place) => {
-    if (now.succeeded < history[place - 1]?.succeeded) from = place;
-    while (from < place - 1 && now.time - history[from + 1].time >= WINDOW_S) from++;
-    return from < place ? (total(now) - total(history[from])) / (now.time - history[from].time) : null;
+    if (beginsAnew(now, history[place - 1])) from = place;
+    while (from < place - 1 && clock(now) - clock(history[from + 1]) >= WINDOW_S) from++;
+    const seconds = clock(now) - clock(history[from]);
+    return seconds > 0 ? (total(now) - total(history[from])) / seconds : null;
   });
 }
 
