@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from prony_common.errors import UsageError, nearest
-from prony_workload.datasets import conversations, hints, logs, prompt_parts, times, totals, values
+from prony_workload.datasets import (
+    conversations,
+    hints,
+    logs,
+    message_rows,
+    prompt_parts,
+    subtotals,
+    times,
+    totals,
+    values,
+)
 from prony_workload.datasets.account import Account, listed
 from prony_workload.datasets.formats import BY_NAME, Format, recognise
 from prony_workload.datasets.meanings import NESTING_FIELDS, Candidates, Meanings, ends_with_an_answer
@@ -65,6 +75,8 @@ class Columns:
         if form and form.name == "mooncake" and by_meaning(block.columns).keys().isdisjoint({"timestamp", "extra"}):
             chats = chain.from_iterable(block.columns[name] for name in block.named("messages"))
             form = BY_NAME["chat"] if any(map(ends_with_an_answer, chats)) else form
+        if form and form.name in ("single-turn", "instruction") and message_rows.names_speakers(block):
+            form = BY_NAME["message-rows"]
         stays = form and (form.name in (*NESTING_FIELDS, "log", "chat", "instruction") or not given)
         if given & {*CONTENT_FIELDS, "input_length"} or (given and not stays):
             return BY_NAME["columns"]
@@ -81,7 +93,7 @@ class Columns:
             return
         prepared = chain([first], prepared)
         if self.format.name == "message-rows":
-            prepared = conversations.grouped_messages(prepared, self._source.columns.get("session_id"), self._account)
+            prepared = message_rows.grouped(prepared, self._source, self._account)
         for block in prepared:
             if field := NESTING_FIELDS.get(self.format.name):
                 yield self._turns(block, self.format, field)
@@ -112,6 +124,7 @@ class Columns:
         if self._is_first:
             self._check_names(block, [*self._source.columns.values(), *filters])
         self._is_first = False
+        block = subtotals.without_subtotals(block, self._account)
         for column, value in filters.items():
             block = self._filtered(block, column, value)
         if self.format.name in ("raw-payload", "openai-batch"):  # a body is sent whole
@@ -178,6 +191,7 @@ class Columns:
         if not is_confirmed and chosen.columns.keys().isdisjoint(CONTENT_FIELDS):
             totals.refuse_uncounted_totals(block, chosen, self._source.time_unit)
         self._account.remarks += hints.on_unused_columns(block, self._account.unused(), chosen, settled)
+        self._account.remarks += [] if "text" in settled else hints.on_logged_messages(chosen)
 
     def _gaps_as_times(self, block: Block) -> None:
         pauses = replace(block, columns={"delay": block.columns.pop("gap")}, origins={"delay": block.origins["gap"]})
@@ -200,6 +214,8 @@ class Columns:
         chosen = self._select(block, {field: names for field, names in found.items() if field in fields_read})
         if not self._has_hinted and not found["requests"]:
             self._check_first(block, chosen, form)
+        if chosen.kind == "csv":
+            hints.count_missing_prompts(chosen, self._account)
         prompt_parts.count_token_ids(chosen, self._account)
         prompt_parts.join_parts(chosen)
         if "gap" in chosen.columns:

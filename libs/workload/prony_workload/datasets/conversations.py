@@ -1,7 +1,7 @@
 """Formats in which a row holds a whole conversation. It becomes one row for each turn."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from prony_workload.datasets.account import Account
@@ -17,7 +17,7 @@ from prony_workload.datasets.contents import (
     texts_in,
 )
 from prony_workload.datasets.names import plain_name
-from prony_workload.datasets.tables import BLOCK_ROWS, Block, block_of
+from prony_workload.datasets.tables import Block, block_of
 
 PAIRS = (
     ("human", "assistant"),
@@ -29,16 +29,6 @@ PAIRS = (
 )
 TRANSCRIPT = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 SPEED_BENCH_PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED"
-CONVERSATION_IDS = (
-    "message_tree_id",
-    "conversation_id",
-    "session_id",
-    "thread_id",
-    "chat_id",
-    "dialog_id",
-    "dialogue_id",
-    "conv_id",
-)
 TOOLS_LEFT_OUT = "Left out, as tool calls and their results cannot be replayed"
 
 Tell = Callable[[str, str], None]
@@ -154,53 +144,3 @@ def flatten(block: Block, field: str, leaves_out: bool, account: Account) -> tup
         turns += own
         owners += [number] * len(own)
     return block_of(block.source, block.kind, [block.lines[owner] for owner in owners], turns), owners
-
-
-def _threads(messages: list[Json], kind: str, account: Account) -> Iterator[list[Json]]:
-    """Where messages name their parents, each first one is followed by its best ranked reply, or else its first."""
-    ids = {message["id"] for message in messages} - {None}
-    replies: dict[str | None, list[Json]] = {}
-    for message in messages:
-        replies.setdefault(message["parent"] if message["parent"] in ids else None, []).append(message)
-    if replies.keys() == {None}:
-        yield messages
-        return
-    left_out = {id(message): message for message in messages}
-    for first in replies.pop(None, []):
-        thread = [first]
-        while others := replies.pop(thread[-1]["id"], None):
-            thread.append(next((each for each in others if each["rank"] in ("0", "0.0")), others[0]))
-        for message in thread:
-            del left_out[id(message)]
-        yield thread
-    for message in left_out.values():
-        place = Block("", kind, [message["line"]], {}).place(0)
-        account.count("Left out, as another reply to the same message is followed", place, noun="message")
-
-
-def grouped_messages(blocks: Iterable[Block], id_column: str | None, account: Account) -> Iterator[Block]:
-    """From a table with one message in each row to one with a conversation in each. Without ids, it is one."""
-    conversations: dict[str, list[Json]] = {}
-    for block in blocks:
-        ids = [name for each in filter(None, [id_column, *CONVERSATION_IDS]) for name in block.named(each)][:1]
-        roles = block.named("role")[:1]
-        texts = [name for each in ("content", "message", "text") for name in block.named(each)][:1]
-        links = {"id": block.named("message_id") or block.named("id"), "parent": block.named("parent_id")}
-        links["rank"] = block.named("rank")
-        if links["id"] and links["parent"]:
-            account.used |= {names[0]: f"the message's {link}" for link, names in links.items() if names}
-        for name in block.columns:
-            account.see(name)
-        for names, meaning in ((ids, "session_id"), (roles, "role"), (texts, "text")):
-            account.used |= dict.fromkeys(names, meaning)
-        for line, row in zip(block.lines, block.rows(), strict=True):
-            message = {"role": first_given(row, tuple(roles)), "content": first_given(row, tuple(texts)) or ""}
-            for link, names in links.items():
-                value = first_given(row, tuple(names))
-                message[link] = None if value is None else str(value)
-            conversations.setdefault(str(first_given(row, tuple(ids))), []).append(message | {"line": line})
-    threads = (thread for each in conversations.values() for thread in _threads(each, block.kind, account))
-    found = [(thread[0]["line"], thread) for thread in threads]
-    for start in range(0, len(found), BLOCK_ROWS):
-        lines, messages = zip(*found[start : start + BLOCK_ROWS], strict=True)
-        yield Block(block.source, block.kind, lines, {"conversations": messages})

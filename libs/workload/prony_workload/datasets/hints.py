@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from prony_workload.datasets.account import flag_for
+from prony_workload.datasets.account import Account, flag_for
 from prony_workload.datasets.names import CONTENT_FIELDS, meaning_of, plain_name
 from prony_workload.datasets.prompt_parts import strings_in
 from prony_workload.datasets.tables import Block
@@ -30,12 +30,14 @@ GAP = re.compile("interarrival|^iat(ms|s)?$|^(gap|interval)|since(last|prev)")
 A_COUNT = re.compile("n|num|volume|qty|quantity|(api|num|n|total)?(hits|rows|queries|events|messages)")
 ANSWER = re.compile("answer|response|output|completion|reply|summary|highlights|rejected|reason|rationale|solution")
 DATE_AND_TIME = re.compile(r"(\d[./-]\d\d?[./-]\d|[^\W\d_]{3}.*\d{4}).*\d:\d\d")
-PRINTED = re.compile(r"[┌╭]─|[+-]{6,}\s*$|\*+ 1\. row \*|-\[ RECORD 1 \]")
+MISSING = {"NULL", "null", "\\N", "#N/A", "N/A", "nan", "NaN", "None"}
+PRINTED = re.compile(r"[┌╭]─|[+-]{6,}\s*$")
 NO_PROMPTS = {
     "a log": r"[\w.]+=\S+ (.* )?[\w.]+=|\W?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d|\[?(INFO|DEBUG|WARN|ERROR)\b",
     "YAML": r"\s*- [\w-]+: |\s+(- |[\w-]+:( |$))|[\w-]+:\s*$|---$",
     "XML or HTML": r"\s*<[^<>]+>(.*>)?\s*$",
     "a Markdown table": r"\|.*\|\s*$",
+    "a table with no header": r"[^|\s]+\|[^|]*\|",
 }
 
 
@@ -99,6 +101,25 @@ def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: C
         elif "context" not in settled and _is_a_long_text(name, cells, chosen):
             flag = flag_for("context", name)
             yield f"The column {name[:60]} is far longer than the prompt, and is not sent. To send it, pass {flag}."
+
+
+def count_missing_prompts(chosen: Block, account: Account) -> None:
+    texts = chosen.columns.get("text", ())
+    if rows := [row for row, text in enumerate(texts) if isinstance(text, str) and text in MISSING]:
+        what = "Sent as it is, though the prompt looks like the mark of a missing value, such as NULL"
+        account.count(what, chosen.place(rows[0]), len(rows))
+
+
+def on_logged_messages(chosen: Block) -> Iterator[str]:
+    """A log service exports each line of a log under the name `message`."""
+    name = chosen.origins.get("text", "")
+    sample = [str(text)[:300] for text in chosen.columns.get("text", ())[:SAMPLE_ROWS]]
+    lines = [text for text in sample if text.startswith('{"') or re.match(NO_PROMPTS["a log"], text)]
+    if plain_name(name) == "message" and 2 * len(lines) > len(sample):
+        yield (
+            f"The column {name[:60]} looks like lines of a log, but each is sent as a prompt. "
+            f"Export the prompts or the counts of tokens as columns, or confirm this with {flag_for('text', name)}."
+        )
 
 
 def on_plain_text(head: list[str], suffixes: set[str]) -> str | None:

@@ -36,6 +36,7 @@ JSON_DOCUMENT_START = re.compile(
     r'\[\s*(\{\s*"|\]|\[\s*\{|"(?:[^"\\\n]|\\.)*+("\s*[,\]]|\Z))|\{\s*\n|\{\s*"data"\s*:\s*\['
 )
 JSON_LINE_START = re.compile(r'\s*\{\s*"')
+NUMBERS_AND_DATES = re.compile(r"[\d\s.:TZ-]+[,;|\t ]\s*[\d.][\d\s.:TZ,;|-]*")
 AS_TEXT = "pass --custom-dataset-type text"
 
 KnownColumns = Callable[[list[str]], int]
@@ -107,7 +108,7 @@ def _note_title(head: list[str], length: int, account: Account) -> None:
 
 def _refuse_unknown_table(source: str, head: list[str], suffixes: set[str]) -> None:
     filled = [line.strip() for line in head if line.strip()]
-    is_numbers = len(filled) > 1 and all(re.fullmatch(r"[\d\s.:TZ-]+([,;|\t ][\d\s.]+)+", x[:40]) for x in filled[1:])
+    is_numbers = len(filled) > 1 and all(NUMBERS_AND_DATES.fullmatch(x[:40]) for x in filled[1:])
     if filled and (is_numbers or suffixes & (TABLE_SUFFIXES | JSON_SUFFIXES)):
         raise UsageError(
             f"{source} has no header or row that Prony recognises. It begins with {filled[0][:100]!r}.",

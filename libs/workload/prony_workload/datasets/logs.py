@@ -3,10 +3,12 @@
 import base64
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from prony_common.errors import UsageError
 from prony_workload.datasets import values
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.contents import are_messages, structured
@@ -17,7 +19,9 @@ from prony_workload.datasets.times import first_of
 MAX_LEVELS = 6
 # Objects that are sent whole, and objects that a log may keep as text.
 WHOLE = {"payload", "extra", "tools"}
-AS_TEXT = re.compile(r".*(request|response|body|bodyjson|usage|usagedetails|input|parameters|params)")
+AS_TEXT = re.compile(
+    r".*(request|response|body|bodyjson|usage|usagedetails|input|parameters|params)|message|log|raw|line|textpayload"
+)
 NOTHING = {"", "-", "{}", "[]", "null", "None", "NULL", "\\N", "NaN", "N/A", "redacted-by-litellm", "[REDACTED]"}
 # Anthropic, Bedrock and Gemini count these tokens beside the others. OpenAI's counts include them.
 COUNTED_APART = {
@@ -26,6 +30,8 @@ COUNTED_APART = {
     "inputtokencount": ("cachereadinputtokencount", "cachewriteinputtokencount"),
     "candidatestokencount": ("thoughtstokencount",),
 }
+# Under such a name they may be either.
+CACHED = re.compile("(input|prompt)?cached?(read|write|creation|hit)?(input|prompt)?tokens")
 APART = {name for names in COUNTED_APART.values() for name in names}
 
 
@@ -45,7 +51,8 @@ def add_nested_columns(block: Block, wanted: set[str], account: Account) -> bool
             name = f"{parent}.{key}"
             if name not in is_kept and len(is_kept) < 10 * MAX_COLUMNS:
                 account.see(name)
-                is_kept[name] = bool(meaning_of(name)) or plain_name(name) in wanted or plain_name(str(key)) in APART
+                counts_more = plain_name(str(key)) in APART or CACHED.fullmatch(plain_name(str(key)))
+                is_kept[name] = bool(meaning_of(name) or plain_name(name) in wanted or counts_more)
             deeper = _object_in(str(key), value)
             if is_kept.get(name) and (deeper is None or plain_name(name) in wanted):
                 if name not in found and len(found) < MAX_COLUMNS:
@@ -83,18 +90,36 @@ def cleaned(field: str, cells: Sequence[Any]) -> list[Any]:
     return list(map(_prompt_in, kept)) if field == "text" else kept
 
 
+def _counts_in(block: Block, name: str, cells: Sequence[Any]) -> values.Integers:
+    return values.counts(Block(block.source, block.kind, block.lines, {name: cleaned("", cells)}), name, 1 << 60)
+
+
+def _cached_beyond(block: Block, name: str, cells: Sequence[Any], account: Account) -> list[str]:
+    """The columns of cached tokens beside this one, if they are ever more than it counts, and so no part of it."""
+    parent = name.rpartition(".")[0]
+    beside = (each for each in block.columns if each.rpartition(".")[0] == parent)
+    cached = [each for each in beside if CACHED.fullmatch(plain_name(each.rpartition(".")[2]))]
+    if not cached or cached[0] in account.used:
+        return cached
+    with suppress(UsageError):  # a column that is not needed may hold anything
+        inputs = _counts_in(block, name, cells)
+        if any(((_counts_in(block, each, block.columns[each]) > inputs) & (inputs >= 0)).any() for each in cached):
+            return cached
+    return []
+
+
 def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], account: Account) -> Sequence[Any]:
     parent, _, own = name.rpartition(".")
     if plain_name(parent).endswith("genaiusage") or (plain_name(own) == "input" and plain_name(parent) == "usage"):
         return cells  # OpenTelemetry's and Langfuse's sums
     others = [each for apart in COUNTED_APART.get(plain_name(own), ()) for each in block.named(parent + apart)]
+    if not others and (meaning_of(name) or ("",))[0] == "input_length":
+        others = _cached_beyond(block, name, cells, account)
     if not others:
         return cells
-    parts = Block(block.source, block.kind, block.lines, {each: cleaned("", block.columns[each]) for each in others})
-    parts.columns[name] = cells
-    total = values.counts(parts, name, 1 << 60)
+    total = _counts_in(block, name, cells)
     for other in others:
-        total += np.where(total < 0, 0, values.counts(parts, other, 1 << 60).clip(0))
+        total += np.where(total < 0, 0, _counts_in(block, other, block.columns[other]).clip(0))
         account.used[other] = "more output" if "thoughts" in plain_name(other) else "more input"
     return [None if count < 0 else count for count in total.tolist()]
 

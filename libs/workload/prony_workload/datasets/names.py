@@ -109,7 +109,7 @@ AT_THE_TOP = (
     ("requests", f"(num|n|api|total|numberof)?(model|llm|api)?{_CALLS}s|{_CALLS}s?(count|total)"),
     ("count", "count|cnt|frequency|freq|occurrences"),
 )
-_IN_A_REQUEST = ".*(request|body|bodyjson|input|kwargs|params|parameters|config|options|messages)"
+_IN_A_REQUEST = ".*(request|body|bodyjson|input|kwargs|params|parameters|config|options|messages)|message|log"
 # The meaning, the pattern of the object's name, and that of the column within it.
 NESTED = (
     ("input_length", ".*", _INPUT),
@@ -118,9 +118,9 @@ NESTED = (
     ("output_length", ".*(usage|usagedetails|tokens|tokencount)", "output|completion|out"),
     ("messages", _IN_A_REQUEST, "messages|contents"),
     ("text", _IN_A_REQUEST, "prompt|inputtext|input"),
-    ("system", _IN_A_REQUEST, "system"),
+    ("system", _IN_A_REQUEST, "system(prompt|instruction)?|instructions"),
     ("tools", _IN_A_REQUEST, "tools"),
-    ("timestamp", "request|source|fields|jsonpayload|data|record", f"timestamp|{_START}|{_CREATED}"),
+    ("timestamp", "request|source|fields|jsonpayload|data|record|message|log", f"timestamp|{_START}|{_CREATED}"),
     ("timestamp", "response(body)?", "created(at)?"),
     ("output_length", "", _LIMIT),
     ("output_length", _IN_A_REQUEST, _LIMIT),

@@ -11,7 +11,7 @@ AS_CSV = "Export the rows as CSV, as with psql --csv or mysql --batch."
 
 
 def refuse_vertical(source: str, head: list[str]) -> None:
-    if any(RECORD_TITLE.fullmatch(line.strip()) for line in head):
+    if any(RECORD_TITLE.fullmatch(line.strip()) for line in head[:3]):
         raise UsageError(f"{source} has a line for each field, as a database prints it with \\x or \\G.", AS_CSV)
 
 

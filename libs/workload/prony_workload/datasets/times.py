@@ -141,6 +141,7 @@ class Times:
             month_first = day_first = np.full(len(block), NO_TIME)
         elif self._are_dates:
             month_first, day_first = self._dates(block)
+            self._refuse_placeholders(block, np.maximum(month_first, day_first))
         else:
             month_first = day_first = self._numbers(block, usual_unit, is_stated)
         self._month_first += month_first.tobytes()
@@ -156,6 +157,13 @@ class Times:
         if not self._missing_error and missing.any():
             cause = f"it has no {self._name}, though other rows do"
             self._missing_error = block.error(int(missing.argmax()), cause, f"Add a {self._name} to that row.")
+
+    def _refuse_placeholders(self, block: Block, times: Integers) -> None:
+        """Databases write 1970-01-01 or 0001-01-01 for a time that is not known. The replay would last for decades."""
+        is_modern = times >= UNIX_SECONDS[0] * SECOND / 2
+        if is_modern.any():
+            strays = ~is_modern & (times != NO_TIME)
+            values.refuse(block, strays, self._name, block.columns[self._name], "within decades of the other dates")
 
     def _numbers(self, block: Block, usual_unit: str | None, is_stated: bool) -> Integers:
         name = self._name
@@ -300,3 +308,9 @@ class Times:
                 raise UsageError(cause, "Give each time its offset, as in 2024-11-03T01:59:58-07:00.")
         if not (times % MINUTE).any() and (steps == 0).any():
             self._account.remarks.append("The file's times have no seconds, so rows with equal times are sent at once.")
+
+
+def times_in(block: Block, name: str, unit: str | None) -> Integers:
+    times = Times(unit, Account(), name)
+    times.add(block, None)
+    return times.finish()

@@ -15,7 +15,7 @@ from prony_workload.datasets.dates import DATE_ONLY
 from prony_workload.datasets.names import by_meaning, plain_name
 from prony_workload.datasets.source import Source
 from prony_workload.datasets.tables import MAX_ROWS, Block
-from prony_workload.datasets.times import Times
+from prony_workload.datasets.times import times_in
 from prony_workload.datasets.values import Integers
 
 ANY_TOTAL = 1 << 60
@@ -34,15 +34,9 @@ def _is_named(pattern: str, block: Block, side: str = "input_length") -> bool:
     return bool(re.search(pattern, plain_name(block.origins.get(side, ""))))
 
 
-def _times_in(block: Block, name: str, unit: str | None) -> Integers:
-    times = Times(unit, Account(), name)
-    times.add(block, None)
-    return times.finish()
-
-
 def _has_a_row_a_period(chosen: Block, time_unit: str | None) -> bool:
     with suppress(UsageError):  # whoever reads the times says what is wrong with them
-        return "timestamp" in chosen.columns and bool(_regular_step(_times_in(chosen, "timestamp", time_unit)))
+        return "timestamp" in chosen.columns and bool(_regular_step(times_in(chosen, "timestamp", time_unit)))
     return False
 
 
@@ -125,9 +119,9 @@ class Totals:
 
     def _periods(self, block: Block, counts: Integers) -> tuple[Integers, Integers]:
         """The start and the length of each."""
-        starts = _times_in(block, "timestamp", self._source.time_unit)
+        starts = times_in(block, "timestamp", self._source.time_unit)
         if "end_time" in block.columns:
-            ends = _times_in(block, "end_time", self._source.time_unit)
+            ends = times_in(block, "end_time", self._source.time_unit)
             values.refuse(block, ends < starts, "end_time", block.columns["end_time"], "after the start")
             return starts, ends - starts
         self._step = self._step or _regular_step(starts)
