@@ -183,6 +183,13 @@ def test_runs_of_a_server_that_changed_give_a_poor_fit(tmp_path):
     assert any(note.startswith("The model does not explain") for note in model.notes)
 
 
+def test_lengths_of_which_only_the_mean_was_kept_are_called_estimated(tmp_path, results):
+    assert not fit([stored(tmp_path, results[2])]).span.are_lengths_estimated
+    totals = {key: value for key, value in results[2].items() if not isinstance(value, list)}
+    totals |= {"mean_ttft_ms": 60, "mean_tpot_ms": 12, "mean_e2el_ms": 400}
+    assert fit([stored(tmp_path, totals)]).span.are_lengths_estimated
+
+
 def test_a_fit_says_where_the_warnings_are_that_it_leaves_out(tmp_path, results):
     runs = [stored(tmp_path, each) for each in results]
     for run in runs:

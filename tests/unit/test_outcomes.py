@@ -121,7 +121,8 @@ def test_the_same_workload_goes_by_content(workload):
     assert [(each.id, first.differences(each)) for each in same] == [(first.id, [])] * 2
     edited = workload(("trace.jsonl", rows.replace("7", "8")))
     assert edited.id != first.id
-    assert first.differences(edited)[0].startswith("input file trace.jsonl (SHA-256 ")
+    assert first.differences(edited)[0].startswith("input file trace.jsonl (digest ")
+    assert first.differences(edited)[0].endswith("or the flags that read it)")
 
 
 @pytest.mark.parametrize(

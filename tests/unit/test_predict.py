@@ -279,6 +279,16 @@ def test_the_answer_agrees_with_the_targets_of_a_short_overload_and_a_list_has_i
         predicted(f"{SHAPE} --slo cost<1 --gpus 1 --gpu-hour-cost 2")
 
 
+def test_replicas_for_a_sample_of_rows_cost_what_a_load_that_goes_on_does(tmp_path):
+    write_trace(tmp_path / "few.jsonl", 5 * [{"input_length": 100, "output_length": 10}])
+    asked = "--request-rate 200 --slo ttft.p95<1s --gpus 1 --gpu-hour-cost 2"
+    sample, lasting = predicted(f"--input-file few.jsonl {asked}"), predicted(f"{SHAPE} {asked}")
+    cost = "cost_per_million_output_tokens"
+    assert sample[cost]["avg"] == pytest.approx(lasting[cost]["avg"], rel=0.05)
+    short = predicted(f"--input-file few.jsonl --request-count 5 {asked}")
+    assert ["too short" in " ".join(each["notes"]) for each in (sample, short)] == [False, True]
+
+
 def test_no_pacing_needs_a_concurrency_or_a_count():
     with pytest.raises(UsageError, match="inf sets no load by itself"):
         predicted(f"{SHAPE} --request-rate inf")

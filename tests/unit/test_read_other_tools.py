@@ -16,13 +16,14 @@ import yaml
 import prony
 from prony._output.report import render
 from prony_analysis.importing import documents, files
-from prony_analysis.runs import find_runs
+from prony_analysis.runs import find_runs, load_run
 from prony_analysis.stored_sweeps import read_series
 from prony_analysis.targets import parse_metric
 from prony_common.errors import PronyError
 from prony_results.dashboard import details
 from prony_results.dashboard.discovery import folder_locations
 from prony_results.dashboard.index import Index
+from prony_results.dashboard.jobs import stored_run
 from prony_results.dashboard.listing import JobQuery, list_jobs, totals
 from prony_results.dashboard.rankings import leaderboard
 from support.fixtures import DATA, json_of, output_of
@@ -122,6 +123,16 @@ def test_failures_that_a_file_does_not_count_are_not_zero(take, tmp_path):
     gate = json_of("compare --fail-on 'error_rate>1%'", tmp_path / "out", tmp_path / "out", exit_code=3)
     assert "not measured" in gate["answer"]
     assert take(without(PLAIN, "failed"))["error_request_count"]["avg"] == 1
+
+
+def test_an_imported_sweeps_rows_are_in_order_and_keep_their_warnings(take, tmp_path):
+    silent = without(DETAILED, "failed", "start_times") | {"errors": [""] * 12, "completed": 12}
+    take(*(silent | {"request_rate": rate} for rate in (1000, 16)))
+    table = read_series(tmp_path / "out", find_runs(tmp_path / "out")).table()
+    assert [row.cells[0] for row in table.rows] == ["16", "1000"]
+    assert sum("2 of 12 replies had no output" in text for label, text in table.facts if label == "Warning") == 2
+    job = stored_run(load_run(tmp_path / "out" / table.rows[0].id / "profile_export_aiperf.json"), "", "", "").job
+    assert job.warning.startswith("2 of 12 replies had no output")
 
 
 def test_replies_without_output_are_told_from_failures_without_a_message(take):

@@ -26,6 +26,7 @@ def _facts(model: ServerModel) -> Facts:
     span = model.span
     facts = [("" if at else "Limits", _limit(name, getattr(model, name))) for at, name in enumerate(LIMIT_TITLES)]
     lengths = "{:,} to {:,} tokens in, {:,} to {:,} out".format(*span.input_tokens, *span.output_tokens)
+    lengths += " (estimated from the means)" if span.are_lengths_estimated else ""
     on = f" on {model.replicas:,} replicas" if model.replicas > 1 else ""
     data = f"{counted(model.runs, 'run')}{on} with {counted(model.requests, 'request')} ({', '.join(model.data)})"
     facts.append(("Data", f"{data}: {lengths}, batches of up to {span.batch:,}"))

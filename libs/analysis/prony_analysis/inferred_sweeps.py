@@ -8,7 +8,7 @@ from msgspec import Struct
 from prony_analysis import point_parameters, sweeps
 from prony_analysis.outcomes import outcome_of, point_outcome, sweep_outcome, unjudged
 from prony_analysis.point_parameters import ByLabel
-from prony_analysis.runs import Points, Run
+from prony_analysis.runs import Points, Run, in_natural_order
 from prony_analysis.search import HISTORY_FILE, trial_folder
 from prony_analysis.sweeps import Point, SeriesState, Sweep
 from prony_analysis.targets import counted, parse_targets
@@ -97,7 +97,10 @@ def from_state(path: Path, found: Points, state: SeriesState) -> Sweep:
     ended = {label: [run for run in runs if not run.summary.get("was_cancelled")] for label, runs in found.items()}
     ended = {label: runs for label, runs in ended.items() if runs}
     unplanned = {label: run for label, run in _firsts(ended).items() if label not in state.points}
-    sweep = _concluded(path, ended, state.points | point_parameters.by_label(unplanned), state.load, state)
+    points = state.points | point_parameters.by_label(unplanned)
+    if any(run.source for run in _firsts(ended).values()):  # their order is only that of the files' names
+        points = in_natural_order(points)
+    sweep = _concluded(path, ended, points, state.load, state)
     return _with_outcome(sweep, ended, state.load, state)
 
 

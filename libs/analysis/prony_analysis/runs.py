@@ -107,6 +107,11 @@ def measured_phases(summary: Summary) -> list[dict[str, Any]]:
     return [phase for phase in phases if phase.get("kind", phase.get("name")) != "warmup"]
 
 
+def imported_warnings(summary: Summary) -> list[str]:
+    """Another tool's figures have no verdict, so these must stand wherever they are shown."""
+    return list(summary.get("warnings", [])) if summary.get("source") else []
+
+
 def models_in(config: dict[str, Any]) -> list[str]:
     items = config.get("models", {}).get("items")
     return [str(item.get("name")) for item in items if isinstance(item, dict)] if isinstance(items, list) else []

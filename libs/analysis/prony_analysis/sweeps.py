@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from prony_analysis.intervals import over_repeats
-from prony_analysis.runs import Summary
+from prony_analysis.runs import Summary, imported_warnings
 from prony_analysis.search import Search
 from prony_analysis.settings import LOADS
 from prony_analysis.targets import Metric, Target, number
@@ -54,6 +54,8 @@ class Point(Struct, kw_only=True):
     checks: list[Check] = []
     margins: dict[str, float] = {}
     outcome: Outcome | None = None
+    warnings: list[str] = []
+    """What is wrong with the figures of an imported run."""
 
 
 class Sweep(Struct, kw_only=True):
@@ -142,6 +144,7 @@ def point_of(
         metrics=metrics,
         checks=[target.check(metrics) for target in targets],
         margins=_margins(list(summaries.values()), confidence),
+        warnings=[text for summary in summaries.values() for text in imported_warnings(summary)],
     )
 
 

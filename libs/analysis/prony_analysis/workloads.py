@@ -77,13 +77,16 @@ def _differing(base: dict[str, str], new: dict[str, str]) -> list[str]:
 
 
 class Content(NamedTuple):
-    """An input file or a system prompt. AIPerf's results and older ones have no digest."""
+    """An input file or a system prompt. A file's digest is of the requests that were read from it.
+
+    AIPerf's results and older ones have none.
+    """
 
     name: str = ""
     sha256: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name} (SHA-256 {self.sha256[:8]})".strip() if self.sha256 else self.name or "none"
+        return f"{self.name} (digest {self.sha256[:8]})".strip() if self.sha256 else self.name or "none"
 
     def is_same(self, other: "Content") -> bool:
         return self.sha256 == other.sha256 if self.sha256 and other.sha256 else self.name == other.name
@@ -103,7 +106,9 @@ class WorkloadIdentity(NamedTuple):
         found = _differing(self.settings, other.settings)
         for name, content in self.contents.items():
             if not content.is_same(other.contents[name]):
-                found.append(f"{name} {content} against {other.contents[name]}")
+                is_one_name = name == "input file" and content.name == other.contents[name].name
+                why = " (its content differs, or the flags that read it)" if is_one_name else ""
+                found.append(f"{name} {content} against {other.contents[name]}{why}")
         return found
 
 

@@ -8,7 +8,7 @@ from math import log, log1p
 import numpy as np
 from msgspec import structs
 
-from prony_analysis.runs import Run
+from prony_analysis.runs import Run, imported_warnings
 from prony_analysis.servers import Servers, described_servers
 from prony_analysis.timeline import Floats
 from prony_common.errors import PronyError, printable
@@ -24,6 +24,7 @@ from prony_prediction.measurements import (
     template_tokens,
 )
 from prony_prediction.observations import MEAN_GAP, Observation
+from prony_prediction.rebuilt_loads import INPUT
 from prony_prediction.refining import Refiner, used
 from prony_prediction.server_model import (
     ASSUMED_CHUNK,
@@ -93,12 +94,7 @@ def _notes_on(runs: list[Run], names: list[str]) -> list[str]:
         notes.append(
             f"The load is not known for {_listed(unsaid)}. It is taken as steady, which pooled stages are not."
         )
-    warned = [
-        (name, text)
-        for run, name in zip(runs, names, strict=True)
-        if run.source
-        for text in run.summary.get("warnings", [])
-    ]
+    warned = [(name, text) for run, name in zip(runs, names, strict=True) for text in imported_warnings(run.summary)]
     notes += [f"In {name}: {text}" for name, text in warned[:MOST_WARNINGS]]
     if more := warned[MOST_WARNINGS:]:
         notes.append(f"There are more warnings in {_listed(list(dict.fromkeys(name for name, _ in more)))}.")
@@ -238,7 +234,7 @@ def _limits(refiner: Refiner, flags: Limits, notes: list[str]) -> dict[str, Limi
     return found
 
 
-def _span(refiner: Refiner, saturated: bool) -> Span:
+def _span(refiner: Refiner, saturated: bool, runs: list[Run]) -> Span:
     inputs = np.concatenate([each.load.input_tokens for each in refiner.observed])
     outputs = np.concatenate([each.load.output_tokens for each in refiner.observed])
     times = refiner.best.times
@@ -249,6 +245,7 @@ def _span(refiner: Refiner, saturated: bool) -> Span:
         max(each.context_tokens for each in times),
         saturated,
         round(float(outputs.mean())),
+        any(not run.figure(INPUT, "max") and not run.records_path.exists() for run in runs),
     )
 
 
@@ -317,7 +314,7 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         runs=len(runs) - len(unusable),
         requests=sum(each.requests for each in wholes),
         data=list(dict.fromkeys(each.data for each in wholes)),
-        span=_span(refiner, max(utilisations) >= SATURATED),
+        span=_span(refiner, max(utilisations) >= SATURATED, runs),
         held_out=("parts" if are_halves else "runs") if checks else "nothing",
         checks=checks,
         misses=_misses(refiner, notes),

@@ -24,6 +24,8 @@ from prony_prediction.traffic import MOST_OF_A_STEADY_LOAD, STEADY_REQUESTS, Dep
 PREDICTION_FORMAT = 1
 MOST_DRAWS = 32
 MOST_ADDITIONS = 8
+SETTLED = 0.85
+"""Of the offered rate."""
 BETWEEN_TOKENS = (ITL, GAPS, "output_token_throughput_per_user")
 COUNTS = ("request_count", "good_request_count", "benchmark_duration", "total_isl", "total_osl")
 
@@ -268,6 +270,12 @@ def _add_costs(found: Prediction, price: Price) -> None:
     found.gpus = found.replicas * (price.gpus or 1)
     if price.gpu_hour_cost:
         found.cost_per_hour = found.gpus * price.gpu_hour_cost
+    achieved = found.figures.get("request_throughput", {}).get("avg", 0)
+    offered = (found.utilization or 0) * found.max_request_throughput
+    if achieved < SETTLED * offered and not found.overloaded:
+        found.notes.append(
+            "The load is too short to reach its rate, so a token costs more than it would if the load went on."
+        )
     found.figures |= cost_metrics(found.figures, found.gpus, price.gpu_hour_cost)
 
 

@@ -92,6 +92,8 @@ class Span(Struct, frozen=True):
     context_tokens: Count = 0
     saturated: bool = False
     usual_output_tokens: Count = 0
+    are_lengths_estimated: bool = False
+    """A run kept only its mean lengths."""
 
 
 class Check(Struct, frozen=True):

@@ -12,7 +12,16 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from prony_analysis.targets import counted
-from prony_prediction.server_model import ASSUMED_CHUNK, LIMIT_FLAGS, LIMIT_TITLES, Costs, Limit, Limits, ServerModel
+from prony_prediction.server_model import (
+    ASSUMED_CHUNK,
+    LIMIT_FLAGS,
+    LIMIT_TITLES,
+    Costs,
+    Limit,
+    Limits,
+    ServerModel,
+    Span,
+)
 from prony_prediction.simulate import (
     GAPS,
     ITL,
@@ -161,9 +170,9 @@ def _error(model: ServerModel, key: str) -> float:
     return max(least, _usual_error(errors)) if errors else UNTESTED * least
 
 
-def _lengths_beyond(what: str, lengths: np.typing.NDArray[np.float64], seen: tuple[int, int]) -> list[str]:
+def _lengths_beyond(what: str, lengths: np.typing.NDArray[np.float64], seen: tuple[int, int], span: Span) -> list[str]:
     low, high = np.quantile(lengths, [0.05, 0.95])
-    words = f"the data had {seen[0]:,} to {seen[1]:,}"
+    words = f"the data had {'an estimated ' if span.are_lengths_estimated else ''}{seen[0]:,} to {seen[1]:,}"
     if high > MARGIN * seen[1]:
         return [f"{what} reach {high:,.0f} tokens, and {words}."]
     return [f"{what} are as short as {counted(round(low), 'token')}, and {words}."] if low < seen[0] / 2 else []
@@ -175,8 +184,8 @@ def _lacks_first_tokens(model: ServerModel) -> bool:
 
 def _beyond(model: ServerModel, load: Load, times: Times, limits: Limits, utilisation: float) -> list[str]:
     span = model.span
-    found = _lengths_beyond("Prompts", load.input_tokens, span.input_tokens)
-    found += _lengths_beyond("Replies", load.output_tokens, span.output_tokens)
+    found = _lengths_beyond("Prompts", load.input_tokens, span.input_tokens, span)
+    found += _lengths_beyond("Replies", load.output_tokens, span.output_tokens, span)
     for name, words, reached, seen in (
         ("max_batch", "The batch reaches {:,} requests", times.batch, span.batch),
         ("kv_tokens", "This load puts up to {:,} tokens in the KV cache", times.context_tokens, span.context_tokens),

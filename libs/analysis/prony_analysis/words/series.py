@@ -11,6 +11,8 @@ from prony_analysis.targets import Metric, counted, number
 from prony_analysis.words import Facts, Rows
 from prony_analysis.words.cancelled import WAITED_IN_VAIN, waited_in_vain
 
+MOST_WARNINGS = 5
+
 
 class Column(Struct):
     """A `setting` says which point a row is. `marks` are words such as "knee" and "missed", with commas between."""
@@ -75,6 +77,10 @@ def _sweep_facts(sweep: Sweep) -> Facts:
         facts.append(("Pareto", "; ".join(front)))
     if cancelled := [describe(point) or "a repeat" for point in points if waited_in_vain(point.metrics)]:
         facts.append(("Cancelled", f"At {'; '.join(cancelled)}: {WAITED_IN_VAIN}."))
+    warned = [f"At {describe(point)}: {text}" for point in points for text in point.warnings]
+    facts += [("Warning", text) for text in warned[:MOST_WARNINGS]]
+    if more := warned[MOST_WARNINGS:]:
+        facts.append(("Warning", f"{len(more):,} more are shown with their runs."))
     if any(sweep.not_run):
         total = counted(len(points) + len(sweep.not_run), "point")
         facts.append(("Not run", f"{len(sweep.not_run):,} of {total}; the next is {sweep.not_run[0]}"))

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prony_analysis.outcomes import Unjudged, outcome_of
-from prony_analysis.runs import Run, Summary
+from prony_analysis.runs import Run, Summary, imported_warnings
 from prony_analysis.servers import deployment_in_words, settings_in_words
 from prony_analysis.settings import load_words, settings_of
 from prony_analysis.sweeps import VERDICTS
@@ -51,6 +51,7 @@ class Job(Struct, kw_only=True):
     """`parent` is the id of a run's sweep or search, or of a search's tuning. Runs with the same `workload_id` can be
     ranked together, and `workload` describes it. While a job is active, it has no `outcome`, and its figures are those
     of the phase so far. Nor has one that is `imported` from another tool's result.
+    Its `warning` says what is wrong with its figures.
 
     `state` is the word to show. It is the `phase`, but for a job that `Missed` a target or had too many errors, one
     that was `Imported`, and a running one that has been `Silent` for 15 s. `read_at` is when an active job last gave
@@ -82,6 +83,7 @@ class Job(Struct, kw_only=True):
     runs: int = 0
     figures: dict[str, float] = {}
     imported: bool = False
+    warning: str = ""
     state: State | None = None
     read_at: datetime | None = None
     failed_share: float | None = None
@@ -180,6 +182,7 @@ def stored_run(run: Run, id: str, namespace: str, name: str, parent: str = "") -
         workload_id=workload.id,
         tool=settings["tool"],
         verdict=run.summary.get("verdict", "")[:20],
+        warning=" ".join(imported_warnings(run.summary))[:1000],
         figures={key: value for key, each in KEY_FIGURES.items() if (value := each.of(run.summary)) is not None},
     )
     return Entry(with_outcome(job, outcome_of(run.summary)), run.folder, run.names.summary, None, run.summary, settings)

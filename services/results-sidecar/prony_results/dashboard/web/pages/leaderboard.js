@@ -1,7 +1,7 @@
 import { search } from "../api.js";
 import { badge, bar, card, empty, h, heading, link, table, titled } from "../dom.js";
 import { capital, count, dateOf, number, percent, withUnit } from "../format.js";
-import { hrefOf, statusBadge } from "./shared.js";
+import { hrefOf, statusBadge, warningBadge } from "./shared.js";
 import { intervalWords, metricControls, metricOf, sideId } from "./trend.js";
 
 const BOARDS = 10;
@@ -20,7 +20,8 @@ function runCell({ job, repeats, place }) {
   const verdict = job.verdict === "client-limited" && [" ", badge(job.verdict)];
   const where = [job.namespace, job.endpoint, repeats && count(repeats.count, "repeat")].filter(Boolean).join(" · ");
   const when = `${dateOf(job.started)} · ${job.id.slice(0, 6)}`;
-  return [h("b", `${place}. `), link(hrefOf(job), job.name), state, verdict, h("small", when), h("small", where)];
+  const about = [when, where, job.warning].map((words) => words && h("small", words));
+  return [h("b", `${place}. `), link(hrefOf(job), job.name), state, verdict, warningBadge(job), about];
 }
 
 function ranksTable(ranks, measure) {

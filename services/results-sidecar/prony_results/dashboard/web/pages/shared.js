@@ -83,6 +83,8 @@ const modelCell = (job) => job.model.split(/(?<=\/)/).map((part, place) => [plac
 
 export const statusBadge = (job) => badge(job.state);
 
+export const warningBadge = (job) => job.warning && h("span", { title: job.warning }, " ", badge("warning", "warn"));
+
 function errorBadge(job) {
   const percent = 100 * job.failed_share;
   const words = percent < 0.1 ? "under 0.1% failed" : `${number(percent)}% failed`;
@@ -105,7 +107,7 @@ export function phaseCell(job) {
   const reason = shortReason(job);
   const distorted = job.verdict === "client-limited" && badge(job.verdict);
   return [
-    h(".row", { title: job.error }, statusBadge(job), errorBadge(job), distorted),
+    h(".row", { title: job.error }, statusBadge(job), errorBadge(job), distorted, warningBadge(job)),
     reason && h("small", reason.length > LONGEST_REASON ? `${reason.slice(0, LONGEST_REASON)}…` : reason),
   ];
 }
