@@ -89,6 +89,11 @@ def test_cached_tokens_are_added_if_the_input_cannot_hold_them(tmp_path, inputs,
     assert read(tmp_path, "a.csv", text)[0] == [(None, sent, None)]
 
 
+def test_cached_tokens_that_cannot_be_read_have_a_note(tmp_path):
+    requests, said = read(tmp_path, "a.csv", "input_tokens;cache_read_tokens\n10;2.000\n")
+    assert (requests, "Cached tokens are not added" in said) == ([(None, 10, None)], True)
+
+
 def test_a_logged_requests_instructions_are_its_system_prompt(tmp_path):
     text = lines({"request": {"model": "m", "instructions": "Be brief.", "input": "Why?"}})
     assert read(tmp_path, "a.jsonl", text)[0] == [(None, "Be brief.|Why?", None)]

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ APART = {name for names in COUNTED_APART.values() for name in names}
 
 
 def _object_in(name: str, value: Any) -> dict[str, Any] | None:
-    if isinstance(value, str) and value.startswith("{") and AS_TEXT.fullmatch(plain_name(name)):
+    if isinstance(value, str) and value.lstrip().startswith("{") and AS_TEXT.fullmatch(plain_name(name)):
         value = structured(value)
     return value if isinstance(value, dict) else None
 
@@ -90,7 +89,7 @@ def cleaned(field: str, cells: Sequence[Any]) -> list[Any]:
     return list(map(_prompt_in, kept)) if field == "text" else kept
 
 
-def _counts_in(block: Block, name: str, cells: Sequence[Any]) -> values.Integers:
+def counts_in(block: Block, name: str, cells: Sequence[Any]) -> values.Integers:
     return values.counts(Block(block.source, block.kind, block.lines, {name: cleaned("", cells)}), name, 1 << 60)
 
 
@@ -101,11 +100,13 @@ def _cached_beyond(block: Block, name: str, cells: Sequence[Any], account: Accou
     cached = [each for each in beside if CACHED.fullmatch(plain_name(each.rpartition(".")[2]))]
     if not cached or cached[0] in account.used:
         return cached
-    with suppress(UsageError):  # a column that is not needed may hold anything
-        inputs = _counts_in(block, name, cells)
-        if any(((_counts_in(block, each, block.columns[each]) > inputs) & (inputs >= 0)).any() for each in cached):
-            return cached
-    return []
+    try:
+        inputs = counts_in(block, name, cells)
+        exceeds = [(counts_in(block, each, block.columns[each]) > inputs) & (inputs >= 0) for each in cached]
+    except UsageError as error:  # a column that may not be needed must not refuse the file
+        account.remarks.append(f"Cached tokens are not added to the input. {error.cause}")
+        return []
+    return cached if np.any(exceeds) else []
 
 
 def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], account: Account) -> Sequence[Any]:
@@ -117,9 +118,9 @@ def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], acc
         others = _cached_beyond(block, name, cells, account)
     if not others:
         return cells
-    total = _counts_in(block, name, cells)
+    total = counts_in(block, name, cells)
     for other in others:
-        total += np.where(total < 0, 0, _counts_in(block, other, block.columns[other]).clip(0))
+        total += np.where(total < 0, 0, counts_in(block, other, block.columns[other]).clip(0))
         account.used[other] = "more output" if "thoughts" in plain_name(other) else "more input"
     return [None if count < 0 else count for count in total.tolist()]
 

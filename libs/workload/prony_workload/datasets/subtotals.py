@@ -6,29 +6,29 @@ from collections.abc import Iterator
 from typing import Any
 
 from prony_common.errors import UsageError
-from prony_workload.datasets import values
 from prony_workload.datasets.account import Account
-from prony_workload.datasets.logs import cleaned
+from prony_workload.datasets.logs import cleaned, counts_in
 from prony_workload.datasets.names import CONTENT_FIELDS, by_meaning, plain_name
 from prony_workload.datasets.tables import Block
-from prony_workload.datasets.totals import A_MEAN, ANY_TOTAL
+from prony_workload.datasets.totals import A_MEAN
 
-LABEL = re.compile(r"(?i)\W*((.* )?(grand ?|sub ?)?totals?\W*|(sub ?)?totals?(:| for | of ).*)")
-LETTER = re.compile(r"[^\W\d_]")
+LABEL = re.compile(r"(?i)\W*((.*\s)?(grand ?|sub ?)?totals?\W*|(sub ?)?totals?(:| for | of ).*)")
+LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")  # but for an exponent's
 FIGURES = ("requests", "count", "input_length", "output_length")
 MOST_GROUPINGS = 32
 
 
 def _labelled(block: Block) -> Iterator[int]:
-    """Beside a label such as "March Total" there are only numbers and dates."""
+    """Beside a label such as "March Total" there are only numbers and dates, or another label is missing."""
     for name, cells in block.columns.items():
         if "total" not in "".join(cell for cell in cells if isinstance(cell, str)).lower():
             continue
-        others = [each for other, each in block.columns.items() if other != name]
+        others = [each for other, each in block.columns.items() if other != name and any(each)]
         for row, cell in enumerate(cells):
-            is_label = isinstance(cell, str) and LABEL.fullmatch(cell[:200])
-            if is_label and not any(LETTER.search(str(each[row] or "")) for each in others):
-                yield row
+            if isinstance(cell, str) and LABEL.fullmatch(cell[:200]):
+                beside = [each[row] for each in others]
+                if None in beside or not any(LETTER.search(str(each)) for each in beside):
+                    yield row
 
 
 def _group_columns(block: Block, meanings: dict[str, list[str]]) -> list[list[Any]]:
@@ -57,7 +57,7 @@ def _rolled_up(block: Block, meanings: dict[str, list[str]]) -> Iterator[int]:
     input_name = meanings["input_length"][0]
     summed = counters[:1] if re.search(A_MEAN, plain_name(input_name)) else [counters[0], input_name]
     try:
-        figures = [values.counts(block, name, ANY_TOTAL).tolist() for name in summed]
+        figures = [counts_in(block, name, block.columns[name]).tolist() for name in summed]
     except UsageError:  # whoever reads these columns says what is wrong with them
         return
     for places, rows in list(groupings.items())[:MOST_GROUPINGS]:
