@@ -76,10 +76,15 @@ def test_a_log_services_message_is_read_as_json(tmp_path, usage):
     [
         ("a.csv", "id,message\n1,INFO tokens=5 model=m\n", "looks like lines of a log"),
         ("a.csv", "id,prompt\n1,Hi\n2,NULL\n3,#N/A\n", "such as NULL: 2 rows, the first at line 3"),
+        ("a.csv", "id,message\n1,POST /v1/chat 200 in=5 out=2\n", "looks like lines of a log"),
+        ("a.txt", "id  prompt\n--  ------\n1   Why?\n", "a table that a database printed"),
+        ("a.csv", "chat_id,is_bot,text\n1,0,a\n1,1,b\n", "whatever its is_bot is"),
+        ("a.csv", "job_id,role,content\n1,user,a\n1,assistant,b\n2,user,c\n", "session_id=job_id"),
+        ("a.csv", "team,input_tokens\nTotal,99\na,1\nb,2\n", "named like a total"),
         ("a.txt", "1|gpt|100|20\n2|gpt|101|20\n", "a table with no header"),
     ],
 )
-def test_a_text_that_is_hardly_a_prompt_has_a_note(tmp_path, name, text, said):
+def test_rows_that_may_mean_something_else_have_a_note(tmp_path, name, text, said):
     assert said in read(tmp_path, name, text)[1]
 
 
@@ -99,7 +104,9 @@ def test_a_logged_requests_instructions_are_its_system_prompt(tmp_path):
     assert read(tmp_path, "a.jsonl", text)[0] == [(None, "Be brief.|Why?", None)]
 
 
-@pytest.mark.parametrize("unknown", ["1970-01-01T00:00:00", "0001-01-01T00:00:00", "1899-12-30 00:00:00"])
+@pytest.mark.parametrize(
+    "unknown", ["1970-01-01T00:00:00", "0001-01-01T00:00:00", "2000-01-01 00:00:00", "2099-12-31 00:00:00"]
+)
 @pytest.mark.parametrize("line", [2, 3])
 def test_a_date_that_stands_for_an_unknown_time_is_refused(tmp_path, unknown, line):
     rows = [("2025-03-04T10:00:00", 9)]
@@ -111,3 +118,33 @@ def test_a_date_that_stands_for_an_unknown_time_is_refused(tmp_path, unknown, li
 def test_numbers_and_dates_with_no_header_are_refused(tmp_path):
     with pytest.raises(UsageError, match="no header"):
         read(tmp_path, "a.txt", "0|2025-03-04 10:00:00|100|20\n1|2025-03-04 10:00:01|101|20\n")
+
+
+def test_a_row_that_is_only_named_like_a_total_is_sent(tmp_path):
+    header = ("feature", "prompt_tokens")
+    rows = [("extract total", 100), ("translate", 107), ("summarize", 114), ("extract total", 121), ("All", 5)]
+    assert len(read(tmp_path, "a.csv", table(header, *rows))[0]) == 5
+    assert len(read(tmp_path, "a.csv", table(header, ("All", 221), *rows[1:3]))[0]) == 2
+
+
+@pytest.mark.parametrize(("column", "keys"), [("time", [0.9, 2.4, 0.2, 1.1]), ("id", [71, 95, 12, 40])])
+def test_latencies_and_random_ids_put_no_message_out_of_order(tmp_path, column, keys):
+    rows = [(1, key, *message) for key, message in zip(keys, CHAT, strict=True)]
+    assert read(tmp_path, "a.csv", table(("conversation_id", column, "role", "content"), *rows))[0] == TWO_TURNS
+
+
+def test_a_help_desks_export_with_the_newest_message_first(tmp_path):
+    speakers = {"user": "Customer", "assistant": "support_agent"}
+    rows = [(place, 7, speakers[role], text) for place, (role, text) in enumerate(CHAT)]
+    assert read(tmp_path, "a.csv", table(("id", "ticket_id", "sender", "message"), *reversed(rows)))[0] == TWO_TURNS
+
+
+@pytest.mark.parametrize(("inputs", "total", "sent"), [(520, 550, 520), (520, 1050, 1020), (20, 50, 520)])
+def test_a_logs_own_total_can_show_that_cached_tokens_are_included(tmp_path, inputs, total, sent):
+    text = table(("input_tokens", "output_tokens", "total_tokens", "cache_read_input_tokens"), (inputs, 30, total, 500))
+    assert read(tmp_path, "a.csv", text)[0] == [(None, sent, 30)]
+
+
+def test_psql_quotes_nothing(tmp_path):
+    text = ' id | prompt\n----+--------\n  1 | "Hi" means\n(1 row)\n'
+    assert read(tmp_path, "a.txt", text)[0] == [(None, '"Hi" means', None)]

@@ -31,7 +31,8 @@ A_COUNT = re.compile("n|num|volume|qty|quantity|(api|num|n|total)?(hits|rows|que
 ANSWER = re.compile("answer|response|output|completion|reply|summary|highlights|rejected|reason|rationale|solution")
 DATE_AND_TIME = re.compile(r"(\d[./-]\d\d?[./-]\d|[^\W\d_]{3}.*\d{4}).*\d:\d\d")
 MISSING = {"NULL", "null", "\\N", "#N/A", "N/A", "nan", "NaN", "None"}
-PRINTED = re.compile(r"[┌╭]─|[+-]{6,}\s*$")
+PRINTED = re.compile(r"[┌╭]─|[+-]{6,}\s*$|-+( +-+)+\s*$")
+SETTINGS = re.compile(r"\w=\S+ [\w.]+=")
 NO_PROMPTS = {
     "a log": r"[\w.]+=\S+ (.* )?[\w.]+=|\W?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d|\[?(INFO|DEBUG|WARN|ERROR)\b",
     "YAML": r"\s*- [\w-]+: |\s+(- |[\w-]+:( |$))|[\w-]+:\s*$|---$",
@@ -114,7 +115,9 @@ def on_logged_messages(chosen: Block) -> Iterator[str]:
     """A log service exports each line of a log under the name `message`."""
     name = chosen.origins.get("text", "")
     sample = [str(text)[:300] for text in chosen.columns.get("text", ())[:SAMPLE_ROWS]]
-    lines = [text for text in sample if text.startswith('{"') or re.match(NO_PROMPTS["a log"], text)]
+    lines = [
+        text for text in sample if text.startswith('{"') or re.match(NO_PROMPTS["a log"], text) or SETTINGS.search(text)
+    ]
     if plain_name(name) == "message" and 2 * len(lines) > len(sample):
         yield (
             f"The column {name[:60]} looks like lines of a log, but each is sent as a prompt. "

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,16 @@ def _cached_beyond(block: Block, name: str, cells: Sequence[Any], account: Accou
     return cached if np.any(exceeds) else []
 
 
+def _is_included(block: Block, parent: str, inputs: values.Integers, cached: list[str]) -> bool:
+    """A gateway may keep Anthropic's names for OpenAI's way to count. Its own totals show that."""
+    names = [*block.named(f"{parent}output_tokens")[:1], *block.named(f"{parent}total_tokens")[:1]]
+    with suppress(UsageError, ValueError):
+        outputs, totals = (counts_in(block, name, block.columns[name]) for name in names)
+        parts = sum(counts_in(block, name, block.columns[name]).clip(0) for name in cached)
+        return bool(((inputs + outputs == totals) & (parts <= inputs))[inputs >= 0].all())
+    return False
+
+
 def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], account: Account) -> Sequence[Any]:
     parent, _, own = name.rpartition(".")
     if plain_name(parent).endswith("genaiusage") or (plain_name(own) == "input" and plain_name(parent) == "usage"):
@@ -119,6 +130,8 @@ def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], acc
     if not others:
         return cells
     total = counts_in(block, name, cells)
+    if _is_included(block, parent, total, others):
+        return cells
     for other in others:
         total += np.where(total < 0, 0, counts_in(block, other, block.columns[other]).clip(0))
         account.used[other] = "more output" if "thoughts" in plain_name(other) else "more input"

@@ -251,10 +251,17 @@ def _ends_with_sums(rows: list[list[str]]) -> bool:
 
 def csv_table(source: str, lines: Iterator[str], skipped: int, separator: str, account: Account) -> Iterator[Block]:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+    head = list(islice(lines, 2))
+    is_from_psql = separator == "|" and any(PSQL_RULE.fullmatch(line.strip()) for line in head)
+    reader = csv.reader(
+        chain(head, lines),
+        delimiter=separator,
+        quotechar=None if is_from_psql else '"',
+        skipinitialspace=separator != "\t",
+        strict=True,
+    )
 
     def filled_rows(header: list[str]) -> Iterator[tuple[int, list[str]]]:
-        is_from_psql = False
         above: list[str] = []
         for row in reader:
             if is_from_psql and goes_on(above, row):
@@ -266,7 +273,6 @@ def csv_table(source: str, lines: Iterator[str], skipped: int, separator: str, a
             elif row == ["```"]:
                 account.count("Left out, as the end of a Markdown block", f"line {skipped + reader.line_num}")
             elif separator == "|" and TABLE_FRAME.fullmatch("|".join(row)):
-                is_from_psql |= bool(PSQL_RULE.fullmatch(row[0]))
                 account.count(
                     "Left out, as the frame of a printed table", f"line {skipped + reader.line_num}", noun="line"
                 )

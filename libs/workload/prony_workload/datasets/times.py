@@ -21,6 +21,7 @@ from prony_workload.datasets.values import NANOSECONDS_IN, Integers
 
 SIZES = NANOSECONDS_IN | {"min": MINUTE, "h": HOUR}
 UNIX_SECONDS = (1.2e9, 2.5e9)  # the years 2008 to 2049
+DECADE_S = 3653 * 86_400
 WITH_A_UNIT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([^\W\d_]+)\s*")
 ROUNDED_BY_A_SPREADSHEET = re.compile(r"\s*\d([.,]\d{1,7})?[Ee]\+?\d\d\s*")
 FORMS = {0: "dates", HOUR: "minutes and seconds", DAY: "times of day", LEAP_YEAR: "dates without a year"}
@@ -159,11 +160,12 @@ class Times:
             self._missing_error = block.error(int(missing.argmax()), cause, f"Add a {self._name} to that row.")
 
     def _refuse_placeholders(self, block: Block, times: Integers) -> None:
-        """Databases write 1970-01-01 or 0001-01-01 for a time that is not known. The replay would last for decades."""
-        is_modern = times >= UNIX_SECONDS[0] * SECOND / 2
+        """Databases write 1970-01-01 or 2099-12-31 for a time that is not known. The replay would last for decades."""
+        seconds = times / SECOND
+        is_modern = (seconds >= UNIX_SECONDS[0]) & (seconds < UNIX_SECONDS[1])
         if is_modern.any():
-            strays = ~is_modern & (times != NO_TIME)
-            values.refuse(block, strays, self._name, block.columns[self._name], "within decades of the other dates")
+            strays = ~is_modern & (times != NO_TIME) & (abs(seconds - np.median(seconds[is_modern])) > DECADE_S)
+            values.refuse(block, strays, self._name, block.columns[self._name], "within ten years of the other dates")
 
     def _numbers(self, block: Block, usual_unit: str | None, is_stated: bool) -> Integers:
         name = self._name
