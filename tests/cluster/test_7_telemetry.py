@@ -106,13 +106,13 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
     node, login = offer_gpus(4), {"name": "prony-platform", "key": "bus-subscriber-password"}
     apply(
         pod(
-            "listener",
+            "node-listener",
             HOME,
             ["python", "-c", LISTEN],
             env=[{"name": "PRONY_BUS_PASSWORD", "valueFrom": {"secretKeyRef": login}}],
         )
     )
-    until(lambda: "listening" in kubectl(f"logs listener -n {HOME}", check=False).stdout, 60, 0.5)
+    until(lambda: "listening" in kubectl(f"logs node-listener -n {HOME}", check=False).stdout, 60, 0.5)
     restart_after(f"echo quiet >{STATE}/kmsg")
     until(lambda: condition().get("status") == "False", every_s=0.5)
     assert json.loads(cluster(admin, "cluster", "overview", "-o", "json"))["cluster"]["gpus_free"] == 4
@@ -132,7 +132,7 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
         ]
         report = fetch(f"{url}api/v1/cluster/nodes/{node}/bug-report", secret("admin-token"), "POST", "latin-1")
         assert FAULT.encode() in gzip.decompress(report.encode("latin-1"))
-    heard = kubectl(f"logs listener -n {HOME}").stdout.splitlines()[1:]
+    heard = kubectl(f"logs node-listener -n {HOME}").stdout.splitlines()[1:]
     # An agent that stops before the bus has confirmed an event sends it again. Only the stream drops the repeat.
     by_id = {event["id"]: event for event in map(json.loads, heard)}
     assert [event["data"]["incident"]["code"] for event in by_id.values()] == ["79"]
@@ -140,7 +140,7 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
 
     patch = {"status": {"conditions": [{"type": "GpuFault", "status": "False"}]}}
     kubectl(f"patch node {node} --subresource status -p", json.dumps(patch))
-    kubectl(f"delete pod listener -n {HOME}")
+    kubectl(f"delete pod node-listener -n {HOME}")
     offer_gpus(None)
 
 

@@ -224,3 +224,18 @@ def test_repeats_of_which_one_is_left_are_still_repeats(tmp_path):
     index = indexed(tmp_path)
     job = index.find(id_of(index, "set"), "").job
     assert (job.repeats_of, job.runs, "requests_per_second" in job.figures) == (job.id, 1, True)
+
+
+def test_a_copy_of_one_repeat_is_no_point_of_its_own(tmp_path):
+    store_repeats(tmp_path / "set", 1, [1, 1.1])
+    shutil.copytree(tmp_path / "set/profile_runs/run_0002", tmp_path / "the best")
+    found = history_of(indexed(tmp_path), "", parse_metric("latency", ""), False, 10)
+    assert ([each.job.name for each in found.items[0].points], found.total) == (["set"], 2)
+
+
+def test_a_set_says_how_many_repeats_its_means_are_of(tmp_path):
+    store_repeats(tmp_path / "set", 1, [1, 1])
+    store_day(tmp_path / "set/profile_runs/run_0003", 2, was_cancelled=True)
+    index = indexed(tmp_path)
+    job = index.find(id_of(index, "set"), "").job
+    assert (job.whole_runs, job.runs) == (2, 3)

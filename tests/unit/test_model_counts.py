@@ -5,11 +5,13 @@ import random
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
 from prony_common.errors import PronyError
 from prony_diagnosis.efficiency import config_files
+from prony_diagnosis.efficiency.assess import other_size_in
 from prony_diagnosis.efficiency.config_files import config_at, given_config
 from prony_diagnosis.efficiency.families import family_of
 from prony_diagnosis.efficiency.fields import Fields, NoFigure
@@ -223,3 +225,11 @@ def test_a_gpu_by_its_names(meant, names):
 def test_a_relative_or_a_slice_of_a_gpu_has_no_peaks(name):
     with pytest.raises(NoFigure):
         gpus_named(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "doubted"), [("org/L-3.1-405B-FP8", True), ("q-30B-A3B", False), ("m-8x7B", False), ("chat", False)]
+)
+def test_a_config_of_another_size_than_the_name_says_is_doubted(name, doubted):
+    counts = SimpleNamespace(total_parameters=30.5e9, active_parameters=3.3e9)
+    assert bool(other_size_in(name, counts)) == doubted

@@ -28,6 +28,7 @@ from prony_diagnosis.efficiency.peaks import Gpu
 from prony_diagnosis.efficiency.shares import Shares
 from prony_diagnosis.evidence import Evidence
 
+SIZE_IN_A_NAME = re.compile(r"(?i)(?<![a-z\d.])(\d{1,4}(?:\.\d{1,2})?)b\b")
 QUANTIZED_NAME = re.compile(
     r"(?<![a-z0-9])((nv|mx)?fp[48]|int[48]|awq|gptq|gguf|w[48]a\d+|[48]bit|q\d_\w+)(?![a-z0-9])"
 )
@@ -67,6 +68,15 @@ def _hint_of_quantization(run: Run) -> str | None:
     names = " ".join([*run.models, *(str(server.get("model", "")) for server in servers)])
     match = QUANTIZED_NAME.search(names.lower())
     return match and f"The model's name says {match[0].upper()}"
+
+
+def other_size_in(name: str, counts: ModelCounts) -> str | None:
+    """A name may give all parameters or the active ones. One such as 8x7B gives neither."""
+    sizes = [float(each) for each in SIZE_IN_A_NAME.findall(name)]
+    own = (counts.total_parameters / 1e9, counts.active_parameters / 1e9)
+    if not sizes or any(each / 2 < size < 2 * each for size in sizes for each in own):
+        return None
+    return f"The model's name says {sizes[0]:g} B, but the config has {number(own[0])} B. Is it another model's?"
 
 
 def _model_text(counts: ModelCounts) -> str:
@@ -135,6 +145,8 @@ class Assessor:
             found.assumptions.append(f"{hint}, but the config has no quantization, so 16-bit weights are counted.")
         found.model = model.counts(name)
         found.model.text = _model_text(found.model)
+        if self._given.model_config and (doubt := other_size_in(" ".join(run.models), found.model)):
+            found.assumptions.append(doubt)
         return model
 
     def costs(self, run: Run) -> dict[str, float]:

@@ -98,6 +98,8 @@ def like_its_parts(job: Job, parts: list[Job]) -> Job:
         return job
     job = replace(job, model=first.model, endpoint=first.endpoint, tool=first.tool)
     job.started = min(job.started, first.started)
+    if warned := sum(bool(each.warning) for each in parts):
+        job.warning = f"A warning stands beside {warned:,} of its runs."
     if first.imported:  # they may have come from anywhere
         job.model = ", ".join(sorted({each.model for each in parts} - {""}))[:300]
         job.tool = ", ".join(sorted({each.tool for each in parts} - {""}))[:300]
@@ -116,6 +118,7 @@ def series_jobs(
     if parts and all(each.repeats_of == job.id for each in parts):
         job = replace(job, repeats_of=job.id, load=parts[0].load, figures=mean_figures(parts))
         job.verdict = worst_verdict(parts)
+        job.whole_runs = sum(each.phase == "Completed" for each in parts)
     own = path if top.is_series else unwrapped(path)
     if ended:
         job = with_outcome(job, ended(stored_outcome(own) or read_series(own, by_point(own, runs)).outcome))

@@ -12,7 +12,7 @@ from prony_analysis.change_points import FEWEST_RUNS, Kind, Shift, find_shifts
 from prony_analysis.settings import with_warm_up_apart
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import VISIBLE, Index
-from prony_results.dashboard.jobs import SERVER_SETTING, Job, measurement_of
+from prony_results.dashboard.jobs import SERVER_SETTING, Job
 from prony_results.dashboard.listing import Page, matching
 from prony_results.dashboard.measures import (
     Measure,
@@ -154,8 +154,10 @@ def history_of(
     where, given = matching(scope, **exactly)
     ended = "(phase = 'Completed' OR too_many_errors)" if metric.tag in OF_FAILURES else "phase = 'Completed'"
     conditions = [where, ended, f"{value_column(metric)} NOT NULL"]
-    if not children:
-        conditions.append("parent = repeats_of")  # both are empty, or the job is nothing but repeats
+    is_shown = "true" if children else "parent = repeats_of"  # both are empty, or the job is nothing but repeats
+    # A copy must not confirm its original's shift.
+    same = "first.measurement = jobs.measurement AND first.namespace = jobs.namespace AND first.number < jobs.number"
+    conditions += [is_shown, f"NOT EXISTS (SELECT 1 FROM jobs AS first WHERE {same} AND {is_shown})"]
     runs = stored_runs(metric, " AND ".join(conditions))
     with index.steady:
         points = _points(index, metric, runs, given, f"LIMIT {limit} OFFSET {offset}")
@@ -165,10 +167,7 @@ def history_of(
     for point in points:
         job = point.mark.job
         point.mark.is_baseline = (job.namespace, job.id) in baselines
-        line = lines[job.namespace, job.endpoint, job.workload_id]
-        # A copy must not confirm its original's shift.
-        if not line or measurement_of(job) != measurement_of(line[-1].mark.job):
-            line.append(point)
+        lines[job.namespace, job.endpoint, job.workload_id].append(point)
     trends = [_trend(line, metric) for line in lines.values()]
     trends.sort(key=lambda trend: trend.points[-1].job.started, reverse=True)
     return History(trends, total, measure_of(metric))

@@ -69,6 +69,7 @@ SCHEMA = f"""
     CREATE INDEX by_location ON jobs (location);
     CREATE INDEX by_start ON jobs (started);
     CREATE INDEX by_state ON jobs (state, phase, parent, namespace);
+    CREATE INDEX by_measurement ON jobs (measurement);
     CREATE INDEX by_workload ON jobs (workload_id);
     CREATE INDEX by_parent ON jobs (parent) WHERE parent != '';
     CREATE INDEX by_repeats ON jobs (repeats_of) WHERE repeats_of != '';

@@ -58,7 +58,8 @@ class Job(Struct, kw_only=True):
     a sign of life.
 
     The repeats of one point share `repeats_of`. If a job is nothing but repeats, that is its id, and it has it too,
-    with the means as its figures. A job is `moved_aside` to `earlier/` when a later one takes its folder.
+    with the means of its `whole_runs` as its figures.
+    A job is `moved_aside` to `earlier/` when a later one takes its folder.
     A search `is_superseded` if its tuning has searched that setting again.
     A job `has_model` if `prony fit` has left a model of the server in its folder.
     """
@@ -81,6 +82,7 @@ class Job(Struct, kw_only=True):
     outcome: Outcome | None = None
     fraction_done: float | None = None
     runs: int = 0
+    whole_runs: int = 0
     figures: dict[str, float] = {}
     imported: bool = False
     warning: str = ""
@@ -145,7 +147,7 @@ def worst_verdict(repeats: list[Job]) -> str:
 
 def measurement_of(job: Job) -> str:
     """A copy of a run has another id and name, and the same measurement."""
-    return repr((job.started.timestamp(), job.endpoint, job.failed_share, *job.figures.values()))
+    return repr((job.started.timestamp(), job.endpoint, job.failed_share, job.workload_id, *job.figures.values()))
 
 
 def state_of(job: Job) -> State:

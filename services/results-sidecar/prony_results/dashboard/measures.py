@@ -64,6 +64,7 @@ def set_as_job(index: Index, repeats: list[Entry]) -> Job:
     own = {key: getattr(first, key) for key in ("load", "workload", "workload_id", "repeats_of", "model", "endpoint")}
     figures = mean_figures([each.job for each in repeats])
     own["verdict"] = worst_verdict([each.job for each in repeats])
+    own["whole_runs"] = sum(each.job.phase == "Completed" for each in repeats)
     return replace(job, name=name, started=first.started, runs=len(repeats), figures=figures, **own)
 
 

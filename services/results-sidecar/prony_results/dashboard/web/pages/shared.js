@@ -67,7 +67,8 @@ export function kindWords(job) {
     return job.kind;
   }
   if (job.repeats_of) {
-    return [`mean of ${count(job.runs, "repeat")}`, job.load].filter(Boolean).join(" · ");
+    const whole = job.whole_runs < job.runs ? `${number(job.whole_runs)} of ` : "";
+    return [`mean of ${whole}${count(job.runs, "repeat")}`, job.load].filter(Boolean).join(" · ");
   }
   return `${job.has_model ? "fit" : job.kind} of ${count(job.runs, "run")}`;
 }
