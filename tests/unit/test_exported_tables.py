@@ -148,3 +148,10 @@ def test_a_logs_own_total_can_show_that_cached_tokens_are_included(tmp_path, inp
 def test_psql_quotes_nothing(tmp_path):
     text = ' id | prompt\n----+--------\n  1 | "Hi" means\n(1 row)\n'
     assert read(tmp_path, "a.txt", text)[0] == [(None, '"Hi" means', None)]
+
+
+@pytest.mark.parametrize("speaker", ["role", "sender"])
+def test_a_chats_message_that_is_json_stays_a_message(tmp_path, speaker):
+    said = [("user", '{"input":"a"}'), ("assistant", "b")]
+    text = lines(*({"chat_id": 1, speaker: role, "message": message} for role, message in said))
+    assert read(tmp_path, "a.jsonl", text)[0] == [(None, '{"input":"a"}', 1)]

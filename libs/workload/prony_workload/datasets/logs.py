@@ -12,6 +12,7 @@ from prony_common.errors import UsageError
 from prony_workload.datasets import values
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.contents import are_messages, structured
+from prony_workload.datasets.message_rows import names_speakers
 from prony_workload.datasets.names import meaning_of, plain_name
 from prony_workload.datasets.tables import MAX_COLUMNS, Block, block_of
 from prony_workload.datasets.times import first_of
@@ -62,11 +63,12 @@ def add_nested_columns(block: Block, wanted: set[str], account: Account) -> bool
             elif deeper and level < MAX_LEVELS:
                 walk(name, deeper, row, level + 1)
 
+    whole = WHOLE | ({"message"} if block.named("role") or names_speakers(block) else set())  # a tool's may be JSON
     for name, cells in block.columns.items():
         if any(each.startswith(plain_name(name)) and each != plain_name(name) for each in wanted):
             cells = list(map(structured, cells))
         may_hold_objects = AS_TEXT.fullmatch(plain_name(name)) or isinstance(first_of(cells), dict)
-        if may_hold_objects and plain_name(name) not in WHOLE:
+        if may_hold_objects and plain_name(name) not in whole:
             for row, cell in enumerate(cells):
                 if inner := _object_in(name, cell):
                     walk(name, inner, row, 1)
