@@ -136,7 +136,7 @@ def test_a_fault_becomes_an_event_a_condition_and_a_report(agents, admin):
     # An agent that stops before the bus has confirmed an event sends it again. Only the stream drops the repeat.
     by_id = {event["id"]: event for event in map(json.loads, heard)}
     assert [event["data"]["incident"]["code"] for event in by_id.values()] == ["79"]
-    assert "listening" in cluster(admin, "cluster", "logs", "listen", "-n", HOME, "-l", "app=listener")
+    assert "listening" in cluster(admin, "cluster", "logs", "listen", "-n", HOME, "-l", "app=node-listener")
 
     patch = {"status": {"conditions": [{"type": "GpuFault", "status": "False"}]}}
     kubectl(f"patch node {node} --subresource status -p", json.dumps(patch))
