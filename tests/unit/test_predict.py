@@ -289,6 +289,12 @@ def test_replicas_for_a_sample_of_rows_cost_what_a_load_that_goes_on_does(tmp_pa
     assert ["too short" in " ".join(each["notes"]) for each in (sample, short)] == [False, True]
 
 
+def test_sessions_that_a_concurrency_holds_back_are_not_called_too_short():
+    found = predicted(f"{SHAPE} --conversation-turn-mean 4 --request-rate 20 --concurrency 1 --gpu-hour-cost 2")
+    notes = " ".join(found["notes"])
+    assert ("as --concurrency holds the sessions back" in notes, "too short" in notes) == (True, False)
+
+
 def test_no_pacing_needs_a_concurrency_or_a_count():
     with pytest.raises(UsageError, match="inf sets no load by itself"):
         predicted(f"{SHAPE} --request-rate inf")

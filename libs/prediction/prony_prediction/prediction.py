@@ -270,13 +270,22 @@ def _add_costs(found: Prediction, price: Price) -> None:
     found.gpus = found.replicas * (price.gpus or 1)
     if price.gpu_hour_cost:
         found.cost_per_hour = found.gpus * price.gpu_hour_cost
-    achieved = found.figures.get("request_throughput", {}).get("avg", 0)
-    offered = (found.utilization or 0) * found.max_request_throughput
-    if achieved < SETTLED * offered and not found.overloaded:
-        found.notes.append(
-            "The load is too short to reach its rate, so a token costs more than it would if the load went on."
-        )
     found.figures |= cost_metrics(found.figures, found.gpus, price.gpu_hour_cost)
+
+
+def _shortfall(found: Prediction, traffic: Traffic) -> list[str]:
+    """Why a server that is not overloaded completes far fewer requests than are offered."""
+    achieved = found.figures.get("request_throughput", {}).get("avg")
+    if not (achieved and found.utilization) or found.overloaded:
+        return []
+    if achieved >= SETTLED * found.utilization * found.max_request_throughput:
+        return []
+    if traffic.phase.multi_turn and traffic.phase.concurrency:
+        cause = "--concurrency or the load's length" if traffic.has_end else "--concurrency"
+        return [f"Only {number(achieved)} req/s are reached, as {cause} holds the sessions back."]
+    if found.gpus:
+        return ["The load is too short to reach its rate, so a token costs more than it would if the load went on."]
+    return []
 
 
 def _as_sent(deployment: Deployment, question: Question) -> Question:
@@ -306,4 +315,5 @@ def predict(deployment: Deployment, question: Question, has_replicas: bool) -> P
     else:
         found = _capacity(deployment, question)
     _add_costs(found, question.price)
+    found.notes += _shortfall(found, question.traffic)
     return found
