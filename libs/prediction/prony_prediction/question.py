@@ -191,12 +191,13 @@ def _question(run: CheckedRun, model: ServerModel, pipes: Pipes) -> Question:
     phase = phases[number]
     traffic = Traffic(requests_for(model, workload, dataset, run.endpoint), phase, number)
     has_load = bool(phase.paced or asked.config.concurrency)
-    is_one_pass = dataset and workload.dataset and not workload.dataset.pools
-    if is_one_pass and not has_end(asked.config) and run.targets and has_load and traffic.is_steady:
-        is_one_pass = False  # the replicas are for a load that goes on, so their figures and cost are too
-        run.note("The file's rows are repeated, as a load that goes on. --request-count gives it an end.")
-    if not has_end(asked.config) and not is_one_pass:
+    has_rows = dataset and workload.dataset and not workload.dataset.pools
+    # Replicas are counted for a load that goes on, so their figures and cost are too.
+    asks_for_replicas = run.targets and has_load and traffic.is_steady
+    if not has_end(asked.config) and (asks_for_replicas or not has_rows):
         traffic = Traffic(traffic.requests, replace(phase, requests=None, sessions=None, last_turns=None), number)
+        if has_rows:
+            run.note("The file's rows are repeated, as a load that goes on. --request-count gives it an end.")
     if len(phases) > 1:
         run.note("The warm-up is not simulated: the model is of a warm server.")
     if phase.concurrency_ramp:

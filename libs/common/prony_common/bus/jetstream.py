@@ -56,7 +56,7 @@ def is_refusal(error: Exception | None) -> bool:
     return any(word in str(error).lower() for word in ("authorization", "certificate"))
 
 
-def clearer(last: Exception | None, error: Exception) -> Exception:
+def error_to_report(last: Exception | None, error: Exception) -> Exception:
     """A server hangs up when it has refused a login, and that often reaches the client in place of the reason."""
     has_hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | errors.UnexpectedEOF)
     return last if last and is_refusal(last) and has_hung_up else error
@@ -122,7 +122,7 @@ class NatsBus:
         return bus
 
     async def _note_error(self, error: Exception) -> None:
-        self._last_error = clearer(self._last_error, error)
+        self._last_error = error_to_report(self._last_error, error)
         # While it tries to connect, the client can lose a cancellation too, and would then try for ever.
         if not self.connected and (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError

@@ -6,7 +6,7 @@ from contextlib import suppress
 import structlog
 
 from prony_common.bus import BusError, Headers, NoAnswer
-from prony_common.bus.jetstream import cancellable, clearer, is_refusal, login, trust
+from prony_common.bus.jetstream import cancellable, error_to_report, is_refusal, login, trust
 
 # isort: split
 from nats import errors
@@ -36,7 +36,7 @@ class Publisher:
             structlog.get_logger().warning("waiting for the bus", error=trouble)
 
     async def _note(self, error: Exception) -> None:
-        self._last_error = clearer(self._last_error, error)
+        self._last_error = error_to_report(self._last_error, error)
         with cancellable(since=0):
             await self.complain(self._last_error)
 

@@ -190,10 +190,11 @@ class Columns:
         is_confirmed = self._source.format or not settled.isdisjoint({"input_length", "requests"})
         if not is_confirmed and chosen.columns.keys().isdisjoint(CONTENT_FIELDS):
             totals.refuse_uncounted_totals(block, chosen, self._source.time_unit)
-        self._account.remarks += hints.on_unused_columns(block, self._account.unused(), chosen, settled)
+        unused = self._account.unused()
+        self._account.remarks += hints.on_unused_columns(block, unused, chosen, settled)
         if "text" not in settled:
             self._account.remarks += hints.on_logged_messages(chosen)
-            self._account.remarks += message_rows.on_unread_speakers(block, self._account.unused())
+            self._account.remarks += message_rows.on_unread_speakers(block, unused)
 
     def _gaps_as_times(self, block: Block) -> None:
         pauses = replace(block, columns={"delay": block.columns.pop("gap")}, origins={"delay": block.origins["gap"]})

@@ -115,7 +115,9 @@ def _cached_beyond(block: Block, name: str, cells: Sequence[Any], account: Accou
 def _is_included(block: Block, parent: str, inputs: values.Integers, cached: list[str]) -> bool:
     """A gateway may keep Anthropic's names for OpenAI's way to count. Its own totals show that."""
     names = [*block.named(f"{parent}output_tokens")[:1], *block.named(f"{parent}total_tokens")[:1]]
-    with suppress(UsageError, ValueError):
+    if len(names) < 2:
+        return False
+    with suppress(UsageError):  # columns that are not sent must not refuse the file
         outputs, totals = (counts_in(block, name, block.columns[name]) for name in names)
         parts = sum(counts_in(block, name, block.columns[name]).clip(0) for name in cached)
         return bool(((inputs + outputs == totals) & (parts <= inputs))[inputs >= 0].all())

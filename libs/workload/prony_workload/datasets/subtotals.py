@@ -22,9 +22,13 @@ FIGURES = ("requests", "count", "input_length", "output_length")
 MOST_GROUPINGS = 32
 
 
+def _count_column(meanings: dict[str, list[str]]) -> list[str]:
+    return [*meanings.get("requests", []), *meanings.get("count", [])][:1]
+
+
 def _summed(block: Block, meanings: dict[str, list[str]]) -> Integers | None:
     """For each row, the figures that a sum would add up: its count of requests, and its input unless that is a mean."""
-    names = [*meanings.get("requests", []), *meanings.get("count", [])][:1]
+    names = _count_column(meanings)
     names += [name for name in meanings["input_length"][:1] if not re.search(A_MEAN, plain_name(name))]
     with suppress(UsageError):  # whoever reads these columns says what is wrong with them
         columns = [counts_in(block, name, block.columns[name]).clip(0) for name in names]
@@ -40,10 +44,9 @@ def _labelled(block: Block, meanings: dict[str, list[str]], account: Account) ->
             is_labelled |= [isinstance(cell, str) and bool(LABEL.fullmatch(cell[:200])) for cell in cells]
     if not is_labelled.any() or (figures := _summed(block, meanings)) is None:
         return
-    is_counted = bool(meanings.keys() & {"requests", "count"})
     rows = np.flatnonzero(is_labelled).tolist()
     whole = figures[~is_labelled].sum(axis=0)
-    fewest = 1 if is_counted else 2
+    fewest = 1 if _count_column(meanings) else 2
     for before, row, after in zip([-1, *rows], rows, [*rows[1:], len(block)], strict=False):
         groups = (figures[before + 1 : row], figures[row + 1 : after])
         sums = [group.sum(axis=0) for group in groups if len(group) >= fewest]
@@ -67,7 +70,7 @@ def _group_columns(block: Block, meanings: dict[str, list[str]]) -> list[list[An
 
 def _rolled_up(block: Block, meanings: dict[str, list[str]]) -> Iterator[int]:
     """Such a row leaves a label empty, and counts as many requests as the rows that agree with its other labels."""
-    if not meanings.keys() & {"requests", "count"}:
+    if not _count_column(meanings):
         return
     labels = list(zip(*_group_columns(block, meanings), strict=True))
     groupings = defaultdict[tuple[int, ...], list[int]](list)

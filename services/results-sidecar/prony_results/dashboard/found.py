@@ -16,7 +16,7 @@ from prony_common.files import READY_MARKER, kernel_profile_name
 from prony_common.outcomes import Outcome
 from prony_prediction.design import MODEL_FILE
 from prony_results.dashboard.folders import STANDARD, Folder
-from prony_results.dashboard.jobs import Entry, Job, Kind, mean_figures, stored_run, with_outcome, worst_verdict
+from prony_results.dashboard.jobs import Entry, Job, Kind, stored_run, with_means, with_outcome
 
 
 class Damage(NamedTuple):
@@ -99,7 +99,7 @@ def like_its_parts(job: Job, parts: list[Job]) -> Job:
     job = replace(job, model=first.model, endpoint=first.endpoint, tool=first.tool)
     job.started = min(job.started, first.started)
     if warned := sum(bool(each.warning) for each in parts):
-        job.warning = f"A warning stands beside {warned:,} of its runs."
+        job.warning = f"There are warnings about the figures of {warned:,} of its runs."
     if first.imported:  # they may have come from anywhere
         job.model = ", ".join(sorted({each.model for each in parts} - {""}))[:300]
         job.tool = ", ".join(sorted({each.tool for each in parts} - {""}))[:300]
@@ -116,9 +116,7 @@ def series_jobs(
     parts = [each.job for each in children]
     job = like_its_parts(job, parts)
     if parts and all(each.repeats_of == job.id for each in parts):
-        job = replace(job, repeats_of=job.id, load=parts[0].load, figures=mean_figures(parts))
-        job.verdict = worst_verdict(parts)
-        job.whole_runs = sum(each.phase == "Completed" for each in parts)
+        job = with_means(replace(job, repeats_of=job.id, load=parts[0].load), parts)
     own = path if top.is_series else unwrapped(path)
     if ended:
         job = with_outcome(job, ended(stored_outcome(own) or read_series(own, by_point(own, runs)).outcome))

@@ -133,16 +133,14 @@ def with_outcome(job: Job, outcome: Outcome) -> Job:
     return replace(job, outcome=short, phase=PHASES[outcome.status], error=short.reason)
 
 
-def mean_figures(repeats: list[Job]) -> dict[str, float]:
-    """As in the terminal, the means leave out a repeat that is not whole."""
+def with_means(job: Job, repeats: list[Job]) -> Job:
+    """And with their worst verdict. As in the terminal, the means leave out a repeat that is not whole."""
     whole = [each.figures for each in repeats if each.phase == "Completed"]
     keys = [key for key in whole[0] if all(key in each for each in whole)] if whole else []
-    return {key: fmean(each[key] for each in whole) for key in keys}
-
-
-def worst_verdict(repeats: list[Job]) -> str:
+    means = {key: fmean(each[key] for each in whole) for key in keys}
     verdicts = {each.verdict for each in repeats}
-    return next((each for each in reversed(VERDICTS) if each in verdicts), "")
+    verdict = next((each for each in reversed(VERDICTS) if each in verdicts), "")
+    return replace(job, figures=means, whole_runs=len(whole), verdict=verdict)
 
 
 def measurement_of(job: Job) -> str:

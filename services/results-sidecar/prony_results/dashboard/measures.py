@@ -10,7 +10,7 @@ from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import point_label
 from prony_analysis.targets import ERRORS, Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
-from prony_results.dashboard.jobs import Entry, Job, mean_figures, worst_verdict
+from prony_results.dashboard.jobs import Entry, Job, with_means
 
 CONFIDENCE = 0.95
 Direction = Literal["higher", "lower", "neither"]
@@ -62,10 +62,8 @@ def set_as_job(index: Index, repeats: list[Entry]) -> Job:
     job = parent.job if parent else first
     name = job.name if job.id == first.repeats_of else point_label(first.name.split("/"))
     own = {key: getattr(first, key) for key in ("load", "workload", "workload_id", "repeats_of", "model", "endpoint")}
-    figures = mean_figures([each.job for each in repeats])
-    own["verdict"] = worst_verdict([each.job for each in repeats])
-    own["whole_runs"] = sum(each.job.phase == "Completed" for each in repeats)
-    return replace(job, name=name, started=first.started, runs=len(repeats), figures=figures, **own)
+    job = replace(job, name=name, started=first.started, runs=len(repeats), **own)
+    return with_means(job, [each.job for each in repeats])
 
 
 def repeats_of(job: Job, values: list[float]) -> Repeats:
