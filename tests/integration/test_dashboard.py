@@ -50,14 +50,17 @@ def go(page, title):
 
 
 def test_a_live_run_is_watched_to_its_end_across_a_restart_of_the_server(browser, tmp_path, mock, spawn):
-    line = f"profile --url {mock} --osl 5 --concurrency 2 --benchmark-duration 600 --artifact-dir {tmp_path / 'soak'}"
+    def start(name, seconds):
+        load = f"--url {mock} --osl 5 --concurrency 2 --benchmark-duration {seconds}"
+        return spawn([*PRONY, "profile", *load.split(), "--artifact-dir", tmp_path / name])
+
     with serving(tmp_path) as url:
         port = urlsplit(url).port
     with browser.new_page() as page:
         with serving(tmp_path, port=port):
             page.goto(url)
             expect(page.get_by_text("No runs yet")).to_be_visible()
-            run = spawn([*PRONY, *line.split()])
+            run = start("soak", 600)
             with page.expect_websocket() as opened:
                 page.get_by_role("link", name="soak").click()
             opened.value.wait_for_event("framereceived")
@@ -72,7 +75,7 @@ def test_a_live_run_is_watched_to_its_end_across_a_restart_of_the_server(browser
             ledger = page.locator("section", has_text="Verdict and ledger").locator("td")
             expect(ledger).to_have_text([f"{count:,}" for count in summary_in(tmp_path / "soak")["ledger"].values()])
             go(page, "Dashboard")
-            spawn([*PRONY, *line.replace("600", "6").replace("soak", "brief").split()])
+            start("brief", 6)
             page.get_by_role("link", name="brief").click()
             expect(page.locator("header .badge").first).to_have_text("Completed")
             expect(page.get_by_text("The slowest requests")).to_be_visible()
