@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prony_analysis import sweeps
-from prony_analysis.outcomes import outcome_of, point_outcome, run_outcome, sweep_outcome
+from prony_analysis.outcomes import judged_point, outcome_of, point_outcome, run_outcome, sweep_outcome
 from prony_analysis.runs import Run
 from prony_analysis.targets import parse_targets
 from prony_analysis.workloads import workload_of
@@ -141,6 +141,60 @@ def test_a_setting_that_changes_the_requests_is_another_workload(workload, setti
     base, other = workload(), workload(**settings)
     assert (base.id == other.id) == (difference is None)
     assert [text[: len(difference)] for text in base.differences(other)] == ([difference] if difference else [])
+
+
+def as_stored(succeeded, failed, **more):
+    """With no count of failures where there was none."""
+    own = summary(succeeded, failed, request_error_rate={"avg": 100 * failed / (succeeded + failed)}, **more)
+    return {tag: figures for tag, figures in own.items() if failed or tag != "error_request_count"}
+
+
+def repeats_of(*summaries, slo=()):
+    runs = [(f"run_{number}", each) for number, each in enumerate(summaries)]
+    return judged_point("", {}, runs, parse_targets(slo, "--slo"), 0.95, 0.5)
+
+
+ENDED = st.tuples(st.integers(0, 40), st.integers(0, 5)).filter(any)
+
+
+@given(st.lists(st.lists(ENDED, min_size=1, max_size=4), min_size=1, max_size=3))
+def test_the_failed_share_of_repeats_is_that_of_all_their_requests(counts):
+    def share(runs):
+        return pytest.approx(sum(failed for _, failed in runs) / sum(map(sum, runs)))
+
+    points = [repeats_of(*(as_stored(*each) for each in runs)) for runs in counts]
+    for point, runs in zip(points, counts, strict=True):
+        assert point.metrics["request_error_rate"]["avg"] / 100 == share(runs)
+        assert point.outcome.failed_share == share(runs)
+    whole = sweep_outcome(sweeps.conclude("", points, None), None)
+    assert whole.failed_share == share([each for runs in counts for each in runs])
+
+
+@pytest.mark.parametrize(
+    "target", ["error_request_count<1", "adj_request_latency<60ms", "cut_off_request_latency<60ms"]
+)
+def test_a_run_in_which_nothing_failed_meets_a_target_on_failures(target):
+    targets = parse_targets([target], "--slo")
+    assert run_outcome(as_stored(10, 0), targets, 0.05).status == "passed"
+
+
+def test_failures_that_were_not_counted_meet_no_target():
+    [target] = parse_targets(["error_request_count<1"], "--slo")
+    assert target.check({"request_count": {"avg": 10}}).status == "unknown"
+
+
+def test_the_repeats_in_which_nothing_failed_count_in_the_means_of_failures():
+    bad = as_stored(94, 6, cut_off_request_latency={"avg": 110.0})
+    point = repeats_of(as_stored(100, 0), bad, as_stored(100, 0), slo=["error_request_count<3,latency<80ms"])
+    assert [point.metrics[tag]["avg"] for tag in ("error_request_count", "cut_off_request_latency")] == [2, 70]
+    assert point.outcome.status == "passed"
+
+
+def test_a_percentile_that_is_infinite_in_one_repeat_has_no_mean():
+    few = as_stored(999, 1, adj_request_latency={"p50": 50.0, "p99": 70.0})
+    many = as_stored(90, 10, adj_request_latency={"p50": 60.0})
+    point = repeats_of(few, many, slo=["adj_request_latency.p99<1s"])
+    assert (point.metrics["adj_request_latency"], point.outcome.status) == ({"unit": "ms", "p50": 55}, "missed")
 
 
 def test_a_point_with_many_errors_is_not_the_knee():

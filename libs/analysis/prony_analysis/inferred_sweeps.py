@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from prony_analysis import point_parameters, sweeps
-from prony_analysis.outcomes import outcome_of, point_outcome, sweep_outcome, unjudged
+from prony_analysis.outcomes import judged_point, outcome_of, sweep_outcome, unjudged
 from prony_analysis.point_parameters import ByLabel
 from prony_analysis.runs import Points, Run, in_natural_order
 from prony_analysis.search import HISTORY_FILE, trial_folder
@@ -46,14 +46,11 @@ class AiperfSearch(Struct):
 
 def point_from(label: str, parameters: dict[str, Any], runs: list[Run], state: SeriesState) -> Point:
     """As the sweep itself works it out. If the state does not say how to judge it, a lone run's own outcome holds."""
-    whole = [run for run in runs if outcome_of(run.summary).is_whole]
-    summaries = {str(run.folder): run.summary for run in whole or runs}
+    summaries = [(str(run.folder), run.summary) for run in runs]
     targets = parse_targets(state.targets or [], SERIES_FILE)
-    point = sweeps.point_of(label, parameters, summaries, targets, state.confidence)
+    point = judged_point(label, parameters, summaries, targets, state.confidence, state.max_error_rate)
     if state.targets is None and len(runs) == 1 and runs[0].summary.get("outcome"):
         point.outcome = outcome_of(runs[0].summary)
-    else:
-        point.outcome = point_outcome(point, [run.summary for run in runs], state.max_error_rate)
     return point
 
 

@@ -9,8 +9,8 @@ import msgspec
 from prony_analysis.runs import Summary, measured_phases
 from prony_analysis.search import Search, Trial, bracket
 from prony_analysis.sources import NO_VERDICT, source_of
-from prony_analysis.sweeps import Point, Sweep, describe, load_among
-from prony_analysis.targets import ERRORS, Metric, Target, number
+from prony_analysis.sweeps import Point, Sweep, describe, load_among, point_of
+from prony_analysis.targets import ERRORS, FAILED, Metric, Target, number
 from prony_analysis.validity import reply_checks
 from prony_common.checks import Check, pass_or_fail
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, EXIT_CODES, FEW_ERRORS, Answer, Axis, Outcome, OutcomeStatus
@@ -19,7 +19,6 @@ WHOLE = "the run is whole"
 PASSED = "the run passed"
 LOAD_AXES = {"concurrency": ("concurrency", ""), "rate": ("request rate", "req/s"), "users": ("users", "")}
 SUCCEEDED = Metric("request_count")
-FAILED = Metric("error_request_count")
 
 
 class Unjudged(Outcome, kw_only=True):
@@ -176,6 +175,28 @@ def point_outcome(point: Point, summaries: Sequence[Summary], max_error_rate: fl
     return _decide([whole, few_errors, *replies], point.checks, failed_share(summaries), Answer())
 
 
+def whole_runs(summaries: dict[str, Summary]) -> dict[str, Summary]:
+    return {folder: summary for folder, summary in summaries.items() if outcome_of(summary).is_whole}
+
+
+def judged_point(
+    label: str,
+    parameters: dict[str, Any],
+    runs: list[tuple[str, Summary]],
+    targets: list[Target],
+    confidence: float,
+    max_error_rate: float,
+) -> Point:
+    """A run is its folder and its summary. One that is not whole is left out of the means, but its failures count."""
+    point = point_of(label, parameters, whole_runs(dict(runs)) or dict(runs), targets, confidence)
+    repeats = [summary for _, summary in runs]
+    if len(repeats) > 1 and (share := failed_share(repeats)) is not None:
+        point.metrics[ERRORS.tag] = {"unit": ERRORS.unit, "avg": 100 * share}
+        point.checks = [target.check(point.metrics) for target in targets]
+    point.outcome = point_outcome(point, repeats, max_error_rate)
+    return point
+
+
 def outcome_of_point(point: Point) -> Outcome:
     return point.outcome or point_outcome(point, [point.metrics | {"verdict": point.verdict}], DEFAULT_MAX_ERROR_RATE)
 
@@ -232,14 +253,17 @@ def sweep_outcome(sweep: Sweep, load: str | None) -> Outcome:
     by_point = zip(points, outcomes, strict=True)
     checks = _worst_of_each(_at(point, check, True) for point, own in by_point for check in _checks_of(own))
     targets = [_target_over(points, check.name) for check in points[0].checks]
-    weights = [(own.failed_share, _ended(point)) for point, own in zip(points, outcomes, strict=True)]
-    ended = sum(count for share, count in weights if share is not None)
-    share = sum(share * count for share, count in weights if share is not None) / ended if ended else None
+    shares = zip(points, (own.failed_share for own in outcomes), strict=True)
+    weights = [(share, _ended(point, share)) for point, share in shares if share is not None]
+    ended = sum(count for _, count in weights)
+    share = sum(share * count for share, count in weights) / ended if ended else None
     return _decide(checks, targets, share, answer)
 
 
-def _ended(point: Point) -> float:
-    return sum(_counts(point.metrics)) * len(point.folders)
+def _ended(point: Point, share: float) -> float:
+    """From the `share` that failed, because the point's counts lack a repeat in which all did."""
+    succeeded, failed = _counts(point.metrics)
+    return (succeeded / (1 - share) if share < 1 else failed) * len(point.folders)
 
 
 def trial_label(trial: Trial, over: str) -> str:

@@ -38,7 +38,7 @@ RATES = {
 
 
 def _value(run: Run, metric: Metric) -> float | None:
-    value = metric.of(run.summary)
+    value = metric.implied_by(run.summary)
     if value is None and metric == ERRORS and (share := failed_share([run.summary])) is not None:
         return 100 * share  # some of AIPerf's summaries have only the counts
     return value

@@ -13,7 +13,7 @@ from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import Summary, imported_warnings
 from prony_analysis.search import Search
 from prony_analysis.settings import LOADS
-from prony_analysis.targets import Metric, Target, number
+from prony_analysis.targets import WITHOUT_FAILURES, Metric, Target, number
 from prony_common.catalogue import METRICS
 from prony_common.checks import Check
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, Outcome, has_too_many_errors
@@ -43,8 +43,9 @@ KEY_METRICS = {
 
 
 class Point(Struct, kw_only=True):
-    """`metrics` has the summary's shape. With repeats, each value is the mean over them, and `margins` has half the
-    confidence interval of the main ones, as a share of that mean. `checks` are the targets."""
+    """`metrics` has the summary's shape. With repeats, each value is the mean over the whole ones, and `margins` has
+    half the confidence interval of the main ones, as a share of that mean. The error rate is of all their requests.
+    `checks` are the targets."""
 
     label: str
     parameters: dict[str, Any]
@@ -99,12 +100,20 @@ class SeriesState(Struct, kw_only=True):
 
 
 def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
-    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for summary in summaries:
-        for tag in (tag for tag in summary if tag in METRICS and summary[tag]):
-            for statistic, value in summary[tag].items():
-                if isinstance(value, int | float):
-                    found[tag][statistic].append(value)
+    """By tag and statistic. A run in which nothing failed counts in the figures of failures too."""
+    metrics = dict.fromkeys(
+        Metric(tag, statistic)
+        for summary in summaries
+        for tag in summary
+        if tag in METRICS
+        for statistic in summary[tag] or ()
+    )
+    found: dict[str, dict[str, list[float]]] = defaultdict(dict)
+    for metric in metrics:
+        values = [value for summary in summaries if (value := metric.implied_by(summary)) is not None]
+        is_infinite_in_one = metric.tag in WITHOUT_FAILURES and len(values) < len(summaries)
+        if values and not is_infinite_in_one:
+            found[metric.tag][metric.statistic] = values
     return found
 
 

@@ -4,7 +4,15 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from prony_common.catalogue import LARGER_IS_BETTER, METRICS, PER_REQUEST, PER_SESSION, WITH_CUT_OFF, WITH_UNFINISHED
+from prony_common.catalogue import (
+    ERROR_ADJUSTED,
+    LARGER_IS_BETTER,
+    METRICS,
+    PER_REQUEST,
+    PER_SESSION,
+    WITH_CUT_OFF,
+    WITH_UNFINISHED,
+)
 from prony_common.checks import Check, pass_or_fail
 from prony_common.errors import UsageError, nearest
 
@@ -40,6 +48,9 @@ OTHER_UNITS: dict[str, dict[str, float]] = {
 SHORT_UNITS = {"requests/sec": "req/s", "tokens/sec": "tokens/s", "tokens/sec/user": "tokens/s"}
 COST_UNITS = ("ms", "ms/image", "$", "J", "mJ/token", "joules/request", "W", "MB")
 FAULTS = ("request_error_rate", "error_request_count", "osl_mismatch_count", "unfinished_session_count")
+# The plain figure of each that also counts the requests which failed, or which were cut off.
+WITHOUT_FAILURES = {f"adj_{tag}": tag for tag in ERROR_ADJUSTED}
+WITHOUT_CUT_OFF = {counted: tag for tag, counted in (WITH_CUT_OFF | WITH_UNFINISHED).items()}
 ROUNDING_ERROR = 1e-9
 OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 LIMIT = re.compile(r"([a-z][\w.:-]*?)\s*([<>]=?)\s*([+-]?)\s*(\d{1,15}\.?\d{0,15}|\.\d{1,15})\s*([a-zµ%/]*)")
@@ -97,6 +108,18 @@ class Metric(NamedTuple):
         value = found.get(self.statistic) if isinstance(found := summary.get(self.tag), dict) else None
         return float(value) if isinstance(value, int | float) else None
 
+    def implied_by(self, summary: dict[str, Any]) -> float | None:
+        """As `of`, with what a summary leaves out because no request failed or was cut off."""
+        if summary.get(self.tag):
+            return self.of(summary)
+        if self.tag in WITHOUT_CUT_OFF:
+            return Metric(WITHOUT_CUT_OFF[self.tag], self.statistic).of(summary)
+        if ERRORS.of(summary) != 0:
+            return None
+        if self.tag in WITHOUT_FAILURES:
+            return Metric(WITHOUT_FAILURES[self.tag], self.statistic).of(summary)
+        return 0 if self == FAILED else None
+
     def with_cut_off(self, summary: dict[str, Any]) -> float | None:
         """The least that it is if what was cut off counts with its time so far. None if that does not raise it."""
         tag = WITH_CUT_OFF.get(self.tag) or WITH_UNFINISHED.get(self.tag)
@@ -117,6 +140,7 @@ class Metric(NamedTuple):
 
 
 ERRORS = Metric("request_error_rate")
+FAILED = Metric("error_request_count")
 VALID = Metric("valid_reply_rate")
 
 
@@ -169,7 +193,7 @@ class Target(NamedTuple):
             detail = f"the {metric.title} is at least {metric.show(least)} (with the {what})"
             return Check(self.text, "fail", detail, value=least, unit=metric.unit)
         unfinished = metric.tag in PER_SESSION and Metric("unfinished_session_count").of(summary)
-        if (value := metric.of(summary)) is None:
+        if (value := metric.implied_by(summary)) is None:
             why = ", as no session finished" if unfinished else ""
             return Check(self.text, "unknown", f"the {metric.title} was not measured{why}", unit=metric.unit)
         detail = f"the {metric.title} is {metric.show(value)}"

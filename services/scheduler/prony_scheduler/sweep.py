@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from prony_analysis import aggregates, sweeps
-from prony_analysis.outcomes import outcome_of, point_outcome, sweep_outcome
+from prony_analysis.outcomes import judged_point, outcome_of, sweep_outcome, whole_runs
 from prony_analysis.runs import Run, Summary, load_run
 from prony_analysis.workloads import workload_of
 from prony_common.errors import Interrupted, PronyError
@@ -13,7 +13,7 @@ from prony_plan.run import CheckedRun
 from prony_plan.sweep import CheckedSweep, Repeat
 from prony_scheduler.runner import Runner
 from prony_scheduler.series import SeriesFolder
-from prony_scheduler.sweep_files import aggregate_files, whole_runs
+from prony_scheduler.sweep_files import aggregate_files
 
 THRESHOLDS = {"ci_width": 0.1, "cv": 0.05, "distribution": 0.05}
 RESUME = "Run the same command to resume it."
@@ -136,11 +136,9 @@ class Sweeper:
         not_run = []
         for asked, run, summaries in zip(checked.points, checked.runs, self._summaries, strict=True):
             if summaries:
-                kept = whole_runs(summaries) or summaries
-                by_path = {str(self._series.root / folder): summary for folder, summary in kept.items()}
-                point = sweeps.point_of(asked.label, asked.shown, by_path, run.targets, confidence)
-                point.outcome = point_outcome(point, list(summaries.values()), run.config.max_error_rate)
-                points.append(point)
+                runs = [(str(self._series.root / folder), summary) for folder, summary in summaries.items()]
+                limit = run.config.max_error_rate
+                points.append(judged_point(asked.label, asked.shown, runs, run.targets, confidence, limit))
             else:
                 not_run.append(asked.shown)
         sweep = sweeps.conclude(str(self._series.root), points, self._load, not_run)

@@ -3,16 +3,12 @@
 from typing import Any
 
 from prony_analysis import aggregates
-from prony_analysis.outcomes import outcome_of
+from prony_analysis.outcomes import outcome_of, whole_runs
 from prony_analysis.runs import Summary
 from prony_analysis.sweeps import Sweep
 from prony_plan.sweep import CheckedSweep
 
 Files = dict[str, bytes]
-
-
-def whole_runs(summaries: dict[str, Summary]) -> dict[str, Summary]:
-    return {folder: summary for folder, summary in summaries.items() if outcome_of(summary).is_whole}
 
 
 def _counts(summaries: dict[str, Summary]) -> dict[str, Any]:
