@@ -180,7 +180,7 @@ def test_runs_of_a_server_that_changed_give_a_poor_fit(tmp_path):
     runs = [stored(tmp_path, served(50, None, each, 8, slowdown)) for each, slowdown in slowdowns.items()]
     model = fit(runs)
     assert poor_fit(model).startswith("The fit is poor")
-    assert any(note.startswith("The model does not explain") for note in model.notes)
+    assert any(note.startswith("The model does not explain") for note in model.warnings)
 
 
 def test_lengths_of_which_only_the_mean_was_kept_are_called_estimated(tmp_path, results):
@@ -194,7 +194,7 @@ def test_a_fit_says_where_the_warnings_are_that_it_leaves_out(tmp_path, results)
     runs = [stored(tmp_path, each) for each in results]
     for run in runs:
         run.summary["warnings"] = ["Its clock is coarse."]
-    *shown, last = (each for each in fit(runs).notes if "clock" in each or "more warnings" in each)
+    *shown, last = (each for each in fit(runs).warnings if "clock" in each or "more warnings" in each)
     assert (len(shown), runs[-1].folder.name in last, "more warnings" in last) == (3, True, True)
 
 
@@ -264,7 +264,7 @@ def test_tokens_that_came_in_one_burst_do_not_pass_for_a_fast_step(tmp_path, res
     load = Load(np.full(20, 200), np.full(20, 20), concurrency=2)
     found, truth = (figures(load, simulate(each, load)) for each in (model, TRUTH))
     assert found[ITL] == pytest.approx(truth[ITL], rel=0.05)
-    assert any("came in bursts" in note for note in model.notes) == (held == slice(None))
+    assert any("came in bursts" in note for note in model.warnings) == (held == slice(None))
 
 
 def test_requests_that_are_alone_show_no_prefill_chunk(tmp_path):

@@ -289,10 +289,27 @@ def test_replicas_for_a_sample_of_rows_cost_what_a_load_that_goes_on_does(tmp_pa
     assert ["too short" in " ".join(each["notes"]) for each in (sample, short)] == [False, True]
 
 
-def test_sessions_that_a_concurrency_holds_back_are_not_called_too_short():
-    found = predicted(f"{SHAPE} --conversation-turn-mean 4 --request-rate 20 --concurrency 1 --gpu-hour-cost 2")
+@pytest.mark.parametrize(("pause_ms", "reached"), [(0, 20), (200, 8)])
+def test_sessions_that_a_concurrency_holds_back_do_not_overload_the_server(pause_ms, reached):
+    sessions = f"{SHAPE} --conversation-turn-mean 4 --conversation-turn-delay-mean {pause_ms} --concurrency 2"
+    found = predicted(f"{sessions} --request-rate 100 --gpu-hour-cost 2")
     notes = " ".join(found["notes"])
-    assert ("as --concurrency holds the sessions back" in notes, "too short" in notes) == (True, False)
+    assert found["request_throughput"]["avg"] == pytest.approx(reached, rel=0.03)
+    assert (found["overloaded"], found["utilization"], found["load"]) == (False, None, "2 sessions at once")
+    assert (f"lets at most {reached} req/s through" in notes, "too short" in notes) == (True, False)
+
+
+def test_an_overload_behind_a_concurrency_grows_the_wait_and_not_the_latency():
+    found = predicted(f"{SHAPE} --request-rate 60 --concurrency 8")
+    assert found["request_latency"]["p50"] == pytest.approx(200, rel=0.05)
+    assert found["sentence"].endswith("so the wait for a slot of --concurrency grows without end.")
+
+
+def test_a_prediction_repeats_what_was_wrong_with_the_fitted_runs(tmp_path):
+    warning = "Over 5% of the requests failed in a."
+    save_model(replace(MODEL, warnings=[warning]), tmp_path / "m.json")
+    assert predicted(SHAPE)["trust"]["fit_warnings"] == [warning]
+    assert output_of(f"predict m.json {SHAPE} --request-rate 1,2").count(warning) == 1
 
 
 def test_no_pacing_needs_a_concurrency_or_a_count():

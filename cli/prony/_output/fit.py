@@ -37,7 +37,7 @@ def _facts(model: ServerModel) -> Facts:
 
 def show_model(model: ServerModel, file: Path | None, runs: Path | None, output: str | None) -> None:
     """The JSON is the model's file."""
-    warnings = list(filter(None, [poor_fit(model), *model.notes]))
+    warnings = list(filter(None, [poor_fit(model), *model.warnings, *model.notes]))
     if output == "json":
         terminal.print_json(model)
         for text in [*warnings, *([f"The model is in {file}."] if file else [])]:

@@ -10,7 +10,7 @@ import numpy as np
 from prony_analysis.search import WAITING_TAGS
 from prony_analysis.targets import Target
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE
-from prony_prediction.simulate import LARGEST_BATCH, LATENCY, Load, max_throughput
+from prony_prediction.simulate import LARGEST_BATCH, Load, max_throughput
 from prony_prediction.summary import SESSION_TAGS, TOTAL_TAGS, Figures, summary_of
 from prony_prediction.traffic import Deployment, Traffic
 
@@ -72,8 +72,9 @@ def missed_when_idle(deployment: Deployment, traffic: Traffic, goal: Goal) -> st
 
 def rate_of_the_cap(deployment: Deployment, traffic: Traffic) -> float:
     """The most requests a second that the concurrency lets through, however many replicas there are."""
-    latency_ms: float = simulated(deployment, traffic, traffic.sample(deployment), {})[LATENCY]["avg"]
-    return 1000 * (traffic.phase.concurrency or inf) / latency_ms
+    load = traffic.one_at_a_time(deployment)
+    seconds = float(np.nanmax(deployment.run(load).end))
+    return (traffic.phase.concurrency or inf) * len(load) / seconds
 
 
 def _short_runs(load: Load, rate: float | None, goal: Goal) -> list[Load]:

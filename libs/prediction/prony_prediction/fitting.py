@@ -74,33 +74,37 @@ def _model_name(runs: list[Run]) -> str:
     return printable(next(iter(names.values()), ""))[:200]
 
 
-def _notes_on(runs: list[Run], names: list[str]) -> list[str]:
-    notes = []
+def _warnings_on(runs: list[Run], names: list[str]) -> list[str]:
+    warnings = []
     servers = [next(iter(described_servers(run.summary)), {}) for run in runs]
     for key in SAME_SERVER:
         if len(values := {str(each[key]) for each in servers if key in each}) > 1:
             listed = " and ".join(sorted(values)[:3])
-            notes.append(f"The runs are of different servers ({listed}), and one model cannot be true of them all.")
+            warnings.append(f"The runs are of different servers ({listed}), and one model cannot be true of them all.")
     if failing := [name for run, name in zip(runs, names, strict=True) if failed_share(run) > MANY_FAILED]:
-        notes.append(f"Over {MANY_FAILED:.0%} of the requests failed in {_listed(failing)}. A model knows no failures.")
+        warnings.append(
+            f"Over {MANY_FAILED:.0%} of the requests failed in {_listed(failing)}. A model knows no failures."
+        )
     if buffered := [name for run, name in zip(runs, names, strict=True) if is_buffered(run)]:
-        notes.append(
+        warnings.append(
             f"Tokens came in bursts in {_listed(buffered)}, so only the latencies are used. Does a proxy buffer them?"
         )
     untimed = [
         (run, name) for run, name in zip(runs, names, strict=True) if run.source and run.source.records != "timed"
     ]
     if unsaid := [name for run, name in untimed if not any(each.keys() & LOAD_KEYS for each in run.phases)]:
-        notes.append(
+        warnings.append(
             f"The load is not known for {_listed(unsaid)}. It is taken as steady, which pooled stages are not."
         )
     warned = [(name, text) for run, name in zip(runs, names, strict=True) for text in imported_warnings(run.summary)]
-    notes += [f"In {name}: {text}" for name, text in warned[:MOST_WARNINGS]]
+    warnings += [f"In {name}: {text}" for name, text in warned[:MOST_WARNINGS]]
     if more := warned[MOST_WARNINGS:]:
-        notes.append(f"There are more warnings in {_listed(list(dict.fromkeys(name for name, _ in more)))}.")
+        warnings.append(f"There are more warnings in {_listed(list(dict.fromkeys(name for name, _ in more)))}.")
     if any(Servers(run.timeline, run.summary).disaggregated for run in runs):
-        notes.append("Prefill and decode ran on different workers. The model has one kind of replica, which does both.")
-    return notes
+        warnings.append(
+            "Prefill and decode ran on different workers. The model has one kind of replica, which does both."
+        )
+    return warnings
 
 
 def _listed(names: list[str]) -> str:
@@ -149,7 +153,7 @@ def _errors(seen: Observation, times: Times) -> dict[str, float]:
     return {key: round(min(1e6, max(-0.9999, float(found[key] / seen.measured[key]) - 1)), 4) for key in keys}
 
 
-def _misses(refiner: Refiner, notes: list[str]) -> dict[str, float]:
+def _misses(refiner: Refiner, warnings: list[str]) -> dict[str, float]:
     errors = [_errors(seen, times) for seen, times in zip(refiner.observed, refiner.best.times, strict=True)]
     odd = [
         seen.name
@@ -157,7 +161,7 @@ def _misses(refiner: Refiner, notes: list[str]) -> dict[str, float]:
         if abs(log1p(own.get(MEAN_GAP) or own.get(f"{ITL}.avg") or own.get(f"{LATENCY}.avg", 0))) > ODD
     ]
     if odd:
-        notes.append(f"The model does not explain {_listed(odd)}. Did the server change, or have other traffic?")
+        warnings.append(f"The model does not explain {_listed(odd)}. Did the server change, or have other traffic?")
     sizes = {key: [abs(own[key]) for own in errors if key in own] for key in CHECKED}
     return {key: round(float(np.quantile(each, 0.75)), 4) for key, each in sizes.items() if each}
 
@@ -281,7 +285,8 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         raise PronyError(
             f"There is nothing to fit: {_listed(unusable)} had {lacking}.", "Give runs that generate text."
         )
-    notes = _notes_on(runs, _names(runs))
+    warnings = _warnings_on(runs, _names(runs))
+    notes = []
     if unusable:
         notes.append(f"Left out, with {lacking}: {_listed(unusable)}.")
     wholes = [whole for whole, *_ in loads]
@@ -317,7 +322,8 @@ def fit(runs: list[Run], limits: Limits | None = None, *, replicas: int | None =
         span=_span(refiner, max(utilisations) >= SATURATED, runs),
         held_out=("parts" if are_halves else "runs") if checks else "nothing",
         checks=checks,
-        misses=_misses(refiner, notes),
+        misses=_misses(refiner, warnings),
         alternatives=[refiner.as_costs(each) for each in _alternatives(refiner, rng)],
+        warnings=warnings,
         notes=notes,
     )

@@ -37,6 +37,7 @@ class Trust(Struct, kw_only=True):
     beyond_data: list[str]
     errors: dict[str, float]
     caveat: str | None = None
+    fit_warnings: list[str] = []
 
 
 class Prediction(Struct, kw_only=True):
@@ -169,19 +170,32 @@ def _at_load(deployment: Deployment, traffic: Traffic, question: Question) -> Pr
         overloaded=overloaded,
         targets=targets,
         meets_targets=(all(each.passed for each in targets) and not grows) if targets else None,
-        trust=Trust(poor_fit=assessed.poor, beyond_data=assessed.beyond, errors=model.errors(), caveat=assessed.caveat),
+        trust=Trust(
+            poor_fit=assessed.poor,
+            beyond_data=assessed.beyond,
+            errors=model.errors(),
+            caveat=assessed.caveat,
+            fit_warnings=model.warnings,
+        ),
         notes=[*question.notes, *_notes(deployment, traffic, load, figures), *_scale_counts(traffic, load, figures)],
         figures=figures,
         range=ranges,
     )
 
 
+def _what_grows(traffic: Traffic) -> str:
+    """A concurrency keeps the queue in the client, where the latencies do not count it."""
+    what = (
+        "the wait for a slot of --concurrency grows" if traffic.phase.concurrency else "the queue and the latency grow"
+    )
+    return f"{what} {'without end' if traffic.is_steady else 'for as long as the load lasts'}"
+
+
 def _load_sentence(found: Prediction, traffic: Traffic) -> str:
     where = f"At {found.load} on {counted(found.replicas, 'replica')}"
     most = f"{number(found.max_request_throughput)} req/s"
     if found.overloaded:
-        growth = "grow without end" if traffic.is_steady else "grow for as long as the load lasts"
-        return f"{where}, the server is overloaded: it completes at most {most}, so the queue and the latency {growth}."
+        return f"{where}, the server is overloaded: it completes at most {most}, so {_what_grows(traffic)}."
     if TTFT not in found.figures:
         return f"{where}, no request ends in time."
     ttft, latency = (number(found.figures[tag]["p50"]) for tag in (TTFT, LATENCY))
@@ -257,7 +271,7 @@ def _replicas(deployment: Deployment, question: Question, is_given: bool) -> Pre
         verdict = "are met" if found.meets_targets else "are missed"
         if found.overloaded and not found.meets_targets and all(each.passed for each in found.targets):
             verdict = "hold for this short load, but are missed if it goes on"
-        overload = ": the server is overloaded, and the latency grows without end" if found.overloaded else ""
+        overload = f": the server is overloaded, so {_what_grows(traffic)}" if found.overloaded else ""
         found.sentence += f" With {deployment.replicas:,}, they {verdict}{overload}."
     return found
 
@@ -292,7 +306,7 @@ def _as_sent(deployment: Deployment, question: Question) -> Question:
     """A concurrency that cannot carry the rate makes the load a closed loop."""
     traffic = question.traffic
     phase = traffic.phase
-    if not (phase.rate and phase.concurrency and traffic.is_steady) or phase.multi_turn:
+    if not (phase.rate and phase.concurrency and traffic.is_steady) or phase.users:
         return question
     if (most := capacity.rate_of_the_cap(deployment, traffic)) >= phase.rate:
         return question

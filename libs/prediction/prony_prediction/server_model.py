@@ -128,6 +128,8 @@ class ServerModel(Struct, frozen=True, kw_only=True):
     """How far the model is from the loads that it was fitted to: the size of error that 3 in 4 of them stay within."""
     alternatives: Annotated[list[Costs], Meta(max_length=64)] = []
     """Other costs that explain the data about as well. They part ways where there was no data."""
+    warnings: list[str] = []
+    """What was wrong with the runs. Every prediction repeats these."""
     notes: list[str] = []
 
     def limits(self, given: Limits | None = None) -> Limits:

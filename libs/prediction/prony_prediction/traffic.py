@@ -204,9 +204,13 @@ class Traffic:
             phase = replace(phase, last_turns=None, **{"sessions" if ends_by_requests else "requests": None})
         return type(self)(requests, phase, self.number)
 
+    def one_at_a_time(self, deployment: Deployment) -> Load:
+        """Some sessions with their pauses, each alone on the server."""
+        return self.without_end(rate=None, users=None, concurrency=1)._load(deployment, SAMPLE)
+
     def sample(self, deployment: Deployment) -> Load:
         """Some requests, each alone on the server."""
-        alone = self.without_end(rate=None, users=None, concurrency=1)._load(deployment, SAMPLE)
+        alone = self.one_at_a_time(deployment)
         return Load(alone.input_tokens, alone.output_tokens, concurrency=1, cached_tokens=alone.cached_tokens)
 
     def _requests_to_settle(self, deployment: Deployment) -> int:
