@@ -112,6 +112,19 @@ def test_repeats_are_judged_by_their_spread(tmp_path):
     assert (pair.method, {change.result for change in pair.changes}) == ("repeats", {"inconclusive"})
 
 
+def test_a_percentile_that_is_infinite_in_one_repeat_passes_no_gate(tmp_path):
+    clean = {"request_error_rate": {"avg": 0}}
+    failing = {"request_error_rate": {"avg": 2}, "adj_request_latency": {"p50": 290}}
+    for side, repeats in (("a", [clean, clean, clean]), ("b", [clean, failing, clean])):
+        for number, figures in enumerate(repeats):
+            store_run(tmp_path / side / "profile_runs" / f"run_000{number}", seed=number, **figures)
+    rules = "adj_request_latency.p50>+10%,adj_request_latency.p99>+10%"
+    [pair] = prony.compare(tmp_path / "a", tmp_path / "b", fail_on=rules).comparisons
+    median, tail = pair.checks[:2]
+    assert (median.status, tail.status) == ("pass", "unknown")
+    assert "is infinite" in tail.detail
+
+
 def test_warnings(tmp_path):
     odd = store_run(tmp_path / "b", count=50, concurrency=8, verdict="client-limited")
     (odd / "profile_export.jsonl").unlink()

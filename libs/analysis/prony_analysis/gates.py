@@ -87,7 +87,7 @@ def check_rule(
     metric = rule.metric
     if not found:
         lacking = base if len(new.values(metric)) else new
-        return GateCheck(rule.text, "unknown", f"the {metric.title} was not measured in {lacking.label}")
+        return GateCheck(rule.text, "unknown", f"{metric.when_missing} in {lacking.label}")
     detail = _what_happened(rule, found)
     rule = rule._replace(limit=_limit(rule, found.base))
     is_past = rule.holds(found.moved)

@@ -120,7 +120,7 @@ class Side:
         return len(self.runs) * float(min(span / latency, ok.sum() / 2)) if latency > 0 else np.inf
 
     def values(self, metric: Metric) -> Floats:
-        return np.array([value for run in self.runs if (value := _value(run, metric)) is not None])
+        return np.array(metric.to_average([_value(run, metric) for run in self.runs]))
 
     def _mean(self, metric: Metric) -> float:
         """NaN if it was not measured."""

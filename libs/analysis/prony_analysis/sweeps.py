@@ -13,7 +13,7 @@ from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import Summary, imported_warnings
 from prony_analysis.search import Search
 from prony_analysis.settings import LOADS
-from prony_analysis.targets import WITHOUT_FAILURES, Metric, Target, number
+from prony_analysis.targets import Metric, Target, number
 from prony_common.catalogue import METRICS
 from prony_common.checks import Check
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, Outcome, has_too_many_errors
@@ -110,9 +110,7 @@ def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
     )
     found: dict[str, dict[str, list[float]]] = defaultdict(dict)
     for metric in metrics:
-        values = [value for summary in summaries if (value := metric.implied_by(summary)) is not None]
-        is_infinite_in_one = metric.tag in WITHOUT_FAILURES and len(values) < len(summaries)
-        if values and not is_infinite_in_one:
+        if values := metric.to_average([metric.implied_by(summary) for summary in summaries]):
             found[metric.tag][metric.statistic] = values
     return found
 

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from prony_common.catalogue import (
@@ -120,6 +121,17 @@ class Metric(NamedTuple):
             return Metric(WITHOUT_FAILURES[self.tag], self.statistic).of(summary)
         return 0 if self == FAILED else None
 
+    def to_average(self, repeats: Sequence[float | None]) -> list[float]:
+        """The known values. An error-adjusted one is missing where it is infinite, and then there is no mean."""
+        if self.tag in WITHOUT_FAILURES and None in repeats:
+            return []
+        return [value for value in repeats if value is not None]
+
+    @property
+    def when_missing(self) -> str:
+        or_infinite = "is infinite, as failed requests count in it, or " if self.tag in WITHOUT_FAILURES else ""
+        return f"the {self.title} {or_infinite}was not measured"
+
     def with_cut_off(self, summary: dict[str, Any]) -> float | None:
         """The least that it is if what was cut off counts with its time so far. None if that does not raise it."""
         tag = WITH_CUT_OFF.get(self.tag) or WITH_UNFINISHED.get(self.tag)
@@ -195,7 +207,7 @@ class Target(NamedTuple):
         unfinished = metric.tag in PER_SESSION and Metric("unfinished_session_count").of(summary)
         if (value := metric.implied_by(summary)) is None:
             why = ", as no session finished" if unfinished else ""
-            return Check(self.text, "unknown", f"the {metric.title} was not measured{why}", unit=metric.unit)
+            return Check(self.text, "unknown", f"{metric.when_missing}{why}", unit=metric.unit)
         detail = f"the {metric.title} is {metric.show(value)}"
         if unfinished:
             detail += f", without {counted(unfinished, 'session')} that did not finish"
