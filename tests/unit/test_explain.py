@@ -63,6 +63,17 @@ def test_findings_from_samples_and_figures(tmp_path, servers, gpus, summary, fou
     assert not any("nan" in finding.evidence for finding in findings)
 
 
+@pytest.mark.parametrize(
+    ("kind", "sent", "counted", "found"),
+    [("file", 54, 14, []), ("synthetic", 54, 14, ["input-truncated"]), ("file", 900, 256, ["input-truncated"])],
+)
+def test_a_logs_count_of_a_system_prompt_is_no_cut(tmp_path, kind, sent, counted, found):
+    lengths = {"prompt_token_count": {"avg": sent}, "usage_prompt_tokens": {"avg": counted}}
+    folder = store_run(tmp_path, input_config={"datasets": [{"type": kind}]}, **lengths)
+    (folder / "profile_export.jsonl").unlink()
+    assert [finding.id for finding in prony.load(folder).findings()] == found
+
+
 def test_a_missing_route_is_not_blamed_on_the_requests(tmp_path):
     [finding] = prony.load(store_run(tmp_path, **failing(404))).findings()
     assert "Check the path in --url" in str(finding)

@@ -32,6 +32,7 @@ def arrivals(count, span):
     return sorted(random.Random(count).choices(range(span), k=count))
 
 
+HITS = {"took": 3, "hits": {"hits": [{"_id": n, "_source": {"prompt": text, "osl": n}} for _, text, n in TWO]}}
 BLOCKS = {"input_length": 9, "hash_ids": [1]}
 
 
@@ -127,6 +128,25 @@ FILES = [
         "contents as messages",
     ),
     ("short.csv", "isl\n1.1k\n2K\n", prompts(1100, 2000), "k is read as 1,000"),
+    ("chars.csv", "prompt_length,prompt_tokens\n40,9\n81,20\n", prompts(9, 20), "prompt_length is not.*characters"),
+    ("template.csv", "input_length,input_tokens\n9,40\n", prompts(9), r"not used: input_tokens\Z"),
+    ("limit.csv", "isl,max_output_len,output_tokens\n9,900,4\n", [(None, 9, 4)], r"not used: max_output_len\Z"),
+    ("hits.json", json.dumps(HITS), TWO, "JSON"),
+    ("indented-hits.json", json.dumps(HITS, indent=1), TWO, "JSON"),
+    (
+        "failed.jsonl",
+        lines(
+            {"prompt": "a", "max_tokens": 900, "usage": {"prompt_tokens": 1, "completion_tokens": 4}},
+            {"prompt": "b", "max_tokens": 900, "usage": None},
+        ),
+        [(None, "a", 4), (None, "b", 900)],
+        "Sent with its max_tokens, as it records no output.*1 row, at line 2",
+    ),
+    ("twice.csv", "request_id,isl\na,9\nb,8\na,9\n,7\n,7\n", prompts(9, 8, 9, 7, 7), "request_id.*1 row, at line 4"),
+    ("langsmith.csv", "run_type,prompt_tokens\nchain,9\nllm,9\nparser,0\n", prompts(9), "no call of a model: 2 rows"),
+    ("roots.csv", "run_type,prompt_tokens\nchain,9\n", prompts(9), r"not used: run_type\Z"),
+    ("phoenix.csv", "span_kind,prompt_tokens\nCHAIN,9\nLLM,9\n", prompts(9), "no call of a model: 1 row"),
+    ("lone.csv", "isl,weight\n9,1\n", prompts(9), "not used: weight"),
 ]
 
 
@@ -183,8 +203,11 @@ def test_times_that_are_hardly_ms_need_their_unit_or_the_format(tmp_path, data):
         ("Zeit,isl\n04.03.2025 10:00:00,9\n04.03.2025 10:00:05,9\n", "timestamp", [(0, 9, None), (5, 9, None)]),
         ("inter_arrival_ms,isl\n0,9\n500,9\n250,9\n", "gap", [(at, 9, None) for at in (0, 0.5, 0.75)]),
         (f"prompt,Mail body\nq,{LONG}\n", "context", prompts(f"q\n\n{LONG}")),
+        ("isl,weight\n9,2\n8,1\n", "repeats", prompts(9, 8, 9)),
+        ("prompt,max_tokens,response\nq,900,a reply of five words\n", "answer", [(None, "q", 5)]),
+        (MINUTES.format("rpm"), "input_length", [(60 * n, 50, None) for n in (0, 1, 2, 4)]),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_the_flag_that_is_named_settles_it(tmp_path, data, field, requests):
     try:
@@ -208,14 +231,54 @@ def test_a_histogram_keeps_its_counts(tmp_path_factory, bars):
     assert {length: sent.count(length) for length in sent} == bars
 
 
-def planned(folder, rows, endpoint_type="chat", **keywords):
+@pytest.mark.parametrize(
+    ("name", "shares", "counts"),
+    [
+        ("weight", ["0.8", "0.15", "0.05"], [80, 15, 5]),
+        ("Share of traffic", ["80%", "15 %", "5%"], [80, 15, 5]),
+        ("percent", ["99,5", "0,5", ""], [995, 5, 0]),
+        ("probability", ["0.33", "0.33", "0.33"], [33, 33, 33]),
+    ],
+)
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_mix_keeps_its_shares(tmp_path, name, shares, counts, is_named):
+    data = f"input tokens;{name}\n" + "".join(f"{900 + n};{share}\n" for n, share in enumerate(shares))
+    found, _ = read(tmp_path, "mix.csv", data, columns={"repeats": name} if is_named else {})
+    sent = [length for _, length, _ in found]
+    assert [sent.count(900 + n) for n in range(3)] == counts
+
+
+def test_a_row_for_each_day_and_key_is_a_total(tmp_path):
+    rows = "".join(f"2025-03-0{day},m,{key},7000\n" for day in (1, 2, 3) for key in "ab")
+    with pytest.raises(UsageError, match="look like totals"):
+        read(tmp_path, "a.csv", "usage_date_utc,model_version,api_key,usage_input_tokens_no_cache\n" + rows)
+
+
+def test_the_fix_for_a_column_of_numbers_names_the_output_too(tmp_path):
+    with pytest.raises(UsageError) as raised:
+        read(tmp_path, "a.csv", "input,output\n9,4\n")
+    columns = dict(re.findall(r"'(\w+_length)=(\w+)'", raised.value.fix))
+    assert read(tmp_path, "a.csv", None, columns=columns)[0] == [(None, 9, 4)]
+
+
+@pytest.mark.parametrize(
+    "data", ["2025-03-14 09:00:00,KEY,12\n", "isl\nKEY\n", "timestamp,isl\nKEY,9\n", "image\nKEY\n"], ids=range(4)
+)
+def test_an_error_quotes_no_key(tmp_path, data):
+    with pytest.raises(UsageError) as raised:
+        read(tmp_path, "a.csv", data.replace("KEY", "sk-proj-" + "Zq7" * 30))
+    assert "<redacted>" in str(raised.value)
+    assert "Zq7" not in str(raised.value)
+
+
+def planned(folder, rows, endpoint_type="chat", endpoint=None, **keywords):
     (folder / "a.jsonl").write_text(lines(*rows))
     flags = flags_from_keywords("profile", {"input_file": str(folder / "a.jsonl"), **keywords})
     options = benchmark_from_flags("profile", flags).raw.options()
     with (folder / "packed").open("wb") as output:
         info, facts = pack_dataset(options, output, None, lambda _: None)
     dataset = Dataset.open(folder / "packed")
-    endpoint = Endpoint(urls=[], models=[], type=endpoint_type)
+    endpoint = endpoint or Endpoint(urls=[], models=[], type=endpoint_type, streaming=False)
     return dataset, "\n".join(notes_on_use(options, endpoint, dataset, info, facts))
 
 
@@ -225,6 +288,15 @@ def test_a_note_says_what_osl_does_not_change(tmp_path):
     assert not planned(tmp_path, rows)[1]
     assert not planned(tmp_path, rows, osl=9, input_columns="output_length=")[1]
     assert "whole request bodies" in planned(tmp_path, [{"model": "m", "messages": [user("a")]}], osl=9)[1]
+
+
+def test_a_note_says_that_whole_bodies_keep_their_model_and_stream(tmp_path):
+    bodies = [{"model": "theirs", "messages": [user("a")], "stream": stream} for stream in (True, False)]
+    ours = {"urls": [], "models": ["ours"]}
+    notes = planned(tmp_path, bodies, endpoint=Endpoint(**ours))[1]
+    assert re.search("theirs. --extra-inputs model:ours .*\n1 of .*--extra-inputs stream:true", notes)
+    assert not planned(tmp_path, bodies, endpoint=Endpoint(**ours, extra={"model": "ours", "stream": True}))[1]
+    assert not planned(tmp_path, [{"custom_id": "a", "body": bodies[1]}], endpoint=Endpoint(**ours))[1]
 
 
 def test_completion_bodies_need_their_endpoint(tmp_path):

@@ -1,5 +1,6 @@
 """Reads an input file as the options say, and packs it for the workers. Only a run with a file imports this."""
 
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from prony_plan.options import Options
 from prony_plan.settings.workload import ANY_WEKA_CORPUS
 from prony_plan.validation import one_of
 from prony_workload import tokenizer
+from prony_workload.datasets.account import listed
 from prony_workload.datasets.formats import BY_NAME, SESSION_FORMATS
 from prony_workload.datasets.loader import FileFacts, Packer, Source
 from prony_workload.datasets.names import FIELDS
@@ -170,10 +172,25 @@ def _check_settings_apply(options: Options, source: Source, info: DatasetInfo, n
         note(f"{given('ignore_trace_delays')} changes nothing under a fixed schedule.")
 
 
+def _on_whole_bodies(endpoint: Endpoint, facts: FileFacts) -> Iterator[str]:
+    """They are sent as they are, but for --extra-inputs."""
+    others = sorted(facts.models - set(endpoint.models))
+    if others and endpoint.models and "model" not in endpoint.extra:
+        flag = "--extra-inputs " + shlex.quote(f"model:{endpoint.models[0]}")
+        yield f"The file's whole request bodies keep their own model: {listed(others)}. {flag} replaces it."
+    if facts.unstreamed and endpoint.streaming and "stream" not in endpoint.extra:
+        yield (
+            f"{facts.unstreamed:,} of the file's whole request bodies ask for no stream, and so give no TTFT. "
+            "--extra-inputs stream:true streams all."
+        )
+
+
 def notes_on_use(
     options: Options, endpoint: Endpoint, dataset: Dataset, info: DatasetInfo, facts: FileFacts
 ) -> Iterator[str]:
     """Where the file does not go with the run's other settings."""
+    if info.format != "openai-batch":
+        yield from _on_whole_bodies(endpoint, facts)
     for field in sorted(facts.in_place_of_messages) if endpoint.type == "chat" else ():
         what, kinds = ("a prompt", "completions") if field == "prompt" else ("an input", "responses or embeddings")
         yield (

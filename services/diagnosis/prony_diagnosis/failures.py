@@ -110,7 +110,9 @@ def server_errors(evidence: Evidence) -> Finding | None:
         step = "Leave out --http2"
     elif re.search(r"most often: 40[45]\b", text):
         step = "Check the path in --url, and --endpoint-type; --endpoint PATH replaces the type's path"
-        step = "Pass --model with a name that the server lists" if "model" in text.lower() else step
+        if "model" in text.lower():
+            for_bodies = " (for a file of whole bodies, --extra-inputs model:NAME)" if evidence.has_input_file else ""
+            step = f"Pass --model with a name that the server lists{for_bodies}"
     elif cause == "server":
         step = "Read the server's log for that error"
     else:

@@ -21,6 +21,8 @@ from prony_diagnosis.evidence import (
 
 SHORT_SHARE = 0.1
 BURST_SHARE = 0.45
+# A log's count of a prompt may include this much of a chat template and a system prompt, which are not sent.
+TEMPLATE_TOKENS = 40
 
 
 def client_limited(evidence: Evidence) -> Finding | None:
@@ -100,7 +102,8 @@ def input_truncated(evidence: Evidence) -> Finding | None:
         sent, counted = requests.metrics[SENT_INPUT], requests.metrics[COUNTED_INPUT]
     else:
         sent, counted = (np.array([evidence.figure(tag) or np.nan]) for tag in (SENT_INPUT, COUNTED_INPUT))
-    short = (counted > 0) & (counted < 0.97 * sent - 4)
+    slack = TEMPLATE_TOKENS if evidence.has_input_file else 4
+    short = (counted > 0) & (counted < 0.97 * sent - slack)
     if not short.any() or short.sum() < 0.01 * len(without_nan(counted)):
         return None
     ceiling = quantile(counted, 1)

@@ -3,7 +3,10 @@
 import shlex
 from dataclasses import dataclass, field
 
+from prony_common.masking import mask
+
 MAX_NAMES = 2000
+LONGEST_SECRET = 400
 NAMES_SHOWN = 60
 MEANINGS = {"answer": "the answer (for its length)", "context": "more text", "gap": "the gap before it"}
 
@@ -15,6 +18,11 @@ def counted(number: int, noun: str) -> str:
 def listed(names: list[str]) -> str:
     more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
     return ", ".join(name[:60] for name in names[:NAMES_SHOWN]) + more
+
+
+def quoted(value: object, length: int = 40) -> str:
+    """For a message. A log may hold keys."""
+    return repr(mask(str(value)[: length + LONGEST_SECRET])[:length])
 
 
 def flag_for(meaning: str, column: str) -> str:

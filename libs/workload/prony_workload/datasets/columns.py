@@ -22,7 +22,7 @@ from prony_workload.datasets import (
 from prony_workload.datasets.account import Account, listed
 from prony_workload.datasets.formats import BY_NAME, Format, recognise
 from prony_workload.datasets.meanings import NESTING_FIELDS, Candidates, Meanings, ends_with_an_answer
-from prony_workload.datasets.names import CONTENT_FIELDS, FIELDS, by_meaning, plain_name
+from prony_workload.datasets.names import CONTENT_FIELDS, FIELDS, by_meaning, is_limit, plain_name
 from prony_workload.datasets.source import Source
 from prony_workload.datasets.tables import PLAIN_TEXT, Block
 from prony_workload.datasets.times import first_of
@@ -158,6 +158,8 @@ class Columns:
                 if any(isinstance(cell, str) and values.SHORTENED.fullmatch(cell) for cell in cells[:100]):
                     self._account.remarks.append("In a count of tokens, k is read as 1,000 and M as 1,000,000.")
                 cells = logs.with_tokens_counted_apart(block, name, cells, self._account)
+            if is_log and field == "output_length" and is_limit(name) and not is_limit(names[0]):
+                logs.count_limits_for_lengths(block, name, merged, self._account)
             if merged is None and first_of(cells) is not None:
                 merged = cells
             elif merged and any(old is None and new is not None for old, new in zip(merged, cells, strict=True)):
@@ -217,6 +219,8 @@ class Columns:
         chosen = self._select(block, {field: names for field, names in found.items() if field in fields_read})
         if not self._has_hinted and not found["requests"]:
             self._check_first(block, chosen, form)
+        if "input_length" in chosen.columns and "session_id" not in chosen.columns:
+            logs.count_repeated_ids(block, self._account)
         if chosen.kind == "csv":
             hints.count_missing_prompts(chosen, self._account)
         prompt_parts.count_token_ids(chosen, self._account)

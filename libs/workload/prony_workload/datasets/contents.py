@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from prony_workload.datasets.account import quoted
 from prony_workload.datasets.packed import Content
 from prony_workload.media import data_url
 
@@ -138,7 +139,7 @@ def _media(row: Json, kind: str, locate: Callable[[str], Path]) -> list[str]:
         media_type = mimetypes.guess_type(location)[0] or ""
         if not media_type.startswith(f"{kind}/"):
             article = "a" if kind == "video" else "an"
-            raise BadRow(f"{location[:80]!r} is neither a URL nor the name of {article} {kind} file")
+            raise BadRow(f"{quoted(location, 80)} is neither a URL nor the name of {article} {kind} file")
         try:
             with locate(location).open("rb") as file:
                 data = file.read(MAX_MEDIA_BYTES + 1)

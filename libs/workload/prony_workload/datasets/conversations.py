@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from prony_workload.datasets.account import Account
+from prony_workload.datasets.account import Account, quoted
 from prony_workload.datasets.contents import (
     SPEAKER_KEYS,
     TEXT_KEYS,
@@ -87,8 +87,8 @@ def dialogue_turns(row: Json, tell: Tell) -> Iterator[Json]:
         if role == "tool" or (role == "assistant" and (message.get("toolcalls") or message.get("functioncall"))):
             tell(TOOLS_LEFT_OUT, "message")
         elif not role or text is None:
-            speaker = str(first_given(message, SPEAKER_KEYS))[:40]
-            raise BadRow(f"each message needs a text, and must be from a user, a model or the system: {speaker!r}")
+            speaker = quoted(first_given(message, SPEAKER_KEYS))
+            raise BadRow(f"each message needs a text, and must be from a user, a model or the system: {speaker}")
         elif role == "user":
             turn["texts"] = [*turn.get("texts", []), text]
         elif role == "system" or "texts" not in turn:  # if the model speaks first, that is context, not a reply

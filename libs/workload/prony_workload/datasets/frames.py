@@ -1,4 +1,4 @@
-"""A table as one JSON object, as pandas writes it and as a dict of lists."""
+"""A table as one JSON object: as pandas writes it, as a dict of lists, and as the hits of a search."""
 
 from typing import Any
 
@@ -20,6 +20,14 @@ def _are_columns(lists: dict[str, Any]) -> bool:
     if not meanings:
         return len(lists) > 1 and not any(isinstance(each[0], dict) for each in lists.values())
     return any(isinstance(x, str if field in ONE_VALUE_A_ROW[:5] else str | int | float) for field, x in firsts)
+
+
+def with_hits_as_rows(value: Any) -> Any:
+    """Elasticsearch and OpenSearch keep each row in hits.hits[]._source."""
+    match value:
+        case {"hits": {"hits": list(hits)}} if all(isinstance(hit, dict) and "_source" in hit for hit in hits):
+            return {"rows": [hit["_source"] for hit in hits]}
+    return value
 
 
 def rows_in_frame(value: Any) -> list[Any] | None:

@@ -6,13 +6,14 @@ from difflib import get_close_matches
 from typing import Any
 
 from prony_workload.datasets.account import Account, flag_for
-from prony_workload.datasets.names import CONTENT_FIELDS, meaning_of, plain_name
+from prony_workload.datasets.names import CONTENT_FIELDS, by_meaning, is_limit, meaning_of, plain_name
 from prony_workload.datasets.prompt_parts import strings_in
 from prony_workload.datasets.tables import Block
 from prony_workload.datasets.times import first_of, unix_unit
 
 SAMPLE_ROWS = 100
 LONG_TEXT = 200  # characters
+SHORT_REPLY = 10
 FAR_LONGER = 3
 USUAL_NAMES = {
     **dict.fromkeys(("inputlength", "inputtokens", "prompttokens"), "input_length"),
@@ -27,8 +28,9 @@ USUAL_NAMES = {
     "system": "system",
 }
 GAP = re.compile("interarrival|^iat(ms|s)?$|^(gap|interval)|since(last|prev)")
-A_COUNT = re.compile("n|num|volume|qty|quantity|(api|num|n|total)?(hits|rows|queries|events|messages)")
+A_COUNT = re.compile("n|num|volume|qty|quantity|(api|num|n|total)?(hits|rows|queries|events|messages)|rpm")
 ANSWER = re.compile("answer|response|output|completion|reply|summary|highlights|rejected|reason|rationale|solution")
+REPLY = re.compile("(completion|response|output|reply)(text|body)?")
 DATE_AND_TIME = re.compile(r"(\d[./-]\d\d?[./-]\d|[^\W\d_]{3}.*\d{4}).*\d:\d\d")
 MISSING = {"NULL", "null", "\\N", "#N/A", "N/A", "nan", "NaN", "None"}
 PRINTED = re.compile(r"[┌╭]─|[+-]{6,}\s*$|-+( +-+)+\s*$")
@@ -80,11 +82,23 @@ def _is_a_long_text(name: str, cells: Sequence[Any], chosen: Block) -> bool:
     return _mean_size(cells) > max(LONG_TEXT, FAR_LONGER * sent)
 
 
+def _has_only_lengths(chosen: Block) -> bool:
+    return "input_length" in chosen.columns and chosen.columns.keys().isdisjoint(CONTENT_FIELDS)
+
+
+def _may_weigh_rows(name: str, chosen: Block) -> bool:
+    return _has_only_lengths(chosen) and "timestamp" not in chosen.columns and "share" in by_meaning([name])
+
+
 def _may_count_requests(name: str, cells: Sequence[Any], chosen: Block) -> bool:
-    has_only_lengths = "input_length" in chosen.columns and chosen.columns.keys().isdisjoint(CONTENT_FIELDS)
     sample = [str(cell).strip() for cell in cells[:SAMPLE_ROWS]]
     are_counts = all(map(str.isdecimal, sample)) and not set(sample) <= {"0", "1"}
-    return has_only_lengths and are_counts and bool(A_COUNT.fullmatch(plain_name(name)))
+    return _has_only_lengths(chosen) and are_counts and bool(A_COUNT.fullmatch(plain_name(name)))
+
+
+def _is_a_reply_beside_a_limit(name: str, cells: Sequence[Any], chosen: Block) -> bool:
+    has_only_a_limit = is_limit(chosen.origins.get("output_length", ""))
+    return has_only_a_limit and bool(REPLY.fullmatch(plain_name(name))) and _mean_size(cells) > SHORT_REPLY
 
 
 def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: Collection[str]) -> Iterator[str]:
@@ -99,6 +113,12 @@ def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: C
         elif "requests" not in settled and _may_count_requests(name, cells, chosen):
             flag = flag_for("requests", name)
             yield f"The column {name[:60]} is not used. If it counts the requests that a row sums up, pass {flag}."
+        elif "repeats" not in settled and _may_weigh_rows(name, chosen):
+            flag = flag_for("repeats", name)
+            yield f"The column {name[:60]} is not used. If it says how often each row is sent, pass {flag}."
+        elif "output_length" not in settled and _is_a_reply_beside_a_limit(name, cells, chosen):
+            limit = chosen.origins["output_length"][:60]
+            yield f"{limit} limits the output. To send the lengths of the replies, pass {flag_for('answer', name)}."
         elif "context" not in settled and _is_a_long_text(name, cells, chosen):
             flag = flag_for("context", name)
             yield f"The column {name[:60]} is far longer than the prompt, and is not sent. To send it, pass {flag}."

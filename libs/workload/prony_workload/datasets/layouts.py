@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TextIO
 from prony_common.errors import UsageError
 from prony_common.text import decoded
 from prony_workload.datasets import hints, tables
-from prony_workload.datasets.account import Account
+from prony_workload.datasets.account import Account, quoted
 from prony_workload.datasets.printed_tables import TABLE_FRAME, refuse_vertical
 from prony_workload.datasets.tables import NO_SEPARATOR, Block
 
@@ -111,7 +111,7 @@ def _refuse_unknown_table(source: str, head: list[str], suffixes: set[str]) -> N
     is_numbers = len(filled) > 1 and all(NUMBERS_AND_DATES.fullmatch(x[:40]) for x in filled[1:])
     if filled and (is_numbers or suffixes & (TABLE_SUFFIXES | JSON_SUFFIXES)):
         raise UsageError(
-            f"{source} has no header or row that Prony recognises. It begins with {filled[0][:100]!r}.",
+            f"{source} has no header or row that Prony recognises. It begins with {quoted(filled[0], 100)}.",
             f"Add a header, or say what its names mean, as in --input-columns text=Question; or {AS_TEXT}.",
         )
 

@@ -33,6 +33,8 @@ COUNTED_APART = {
 }
 # Under such a name they may be either.
 CACHED = re.compile("(input|prompt)?cached?(read|write|creation|hit)?(input|prompt)?tokens")
+STEPS = {"SPAN", "EVENT", "TOOL", "CHAIN", "AGENT", "RETRIEVER", "GUARDRAIL", "EVALUATOR", "PROMPT", "PARSER"}
+REQUEST_ID = re.compile("x?(request|req|call)id")
 APART = {name for names in COUNTED_APART.values() for name in names}
 
 
@@ -144,14 +146,33 @@ def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], acc
 
 def model_calls(block: Block, account: Account) -> Block:
     """An export of traces also has the steps around the calls."""
-    kinds = next((block.columns[name] for name in block.named("type")), ())
-    steps = {"SPAN", "EVENT", "TOOL", "CHAIN", "AGENT", "RETRIEVER", "GUARDRAIL", "EVALUATOR"}
-    others = {row for row, kind in enumerate(kinds) if isinstance(kind, str) and kind in steps}
-    if not others:
-        return block
-    account.used[block.named("type")[0]] = "the kind of row"
-    account.count("Left out, as no call of a model", block.place(min(others)), len(others))
-    return block.take([row for row in range(len(block)) if row not in others])
+    for name in (each for usual in ("type", "run_type", "span_kind") for each in block.named(usual)):
+        kinds = [kind if isinstance(kind, str) else "" for kind in block.columns[name]]
+        if "llm" in kinds:  # LangSmith's. Without it, the chains were exported in place of their calls.
+            kinds = [kind.upper() for kind in kinds]
+        if others := {row for row, kind in enumerate(kinds) if kind in STEPS}:
+            account.used[name] = "the kind of row"
+            account.count("Left out, as no call of a model", block.place(min(others)), len(others))
+            return block.take([row for row in range(len(block)) if row not in others])
+    return block
+
+
+def count_repeated_ids(block: Block, account: Account) -> None:
+    """A log may have a row for a request and another for its reply. But a retry may keep its id too."""
+    for name in [name for name in block.columns if REQUEST_ID.fullmatch(plain_name(name))][:1]:
+        firsts: dict[str, int] = {}
+        ids = enumerate(cleaned("", block.columns[name]))
+        if again := [row for row, id in ids if id is not None and firsts.setdefault(str(id), row) != row]:
+            what = f"Sent, though a row before it has its {name} (--dataset-filter COLUMN=VALUE reads one kind of row)"
+            account.count(what, block.place(again[0]), len(again))
+
+
+def count_limits_for_lengths(block: Block, limit: str, lengths: Sequence[Any] | None, account: Account) -> None:
+    """`lengths` are the outputs that the rows record. A limit is often many times what a request gets."""
+    limits = cleaned("", block.columns[limit])
+    if rows := [row for row, each in enumerate(limits) if each is not None and (not lengths or lengths[row] is None)]:
+        what = f"Sent with its {limit}, as it records no output (--dataset-filter COLUMN=VALUE leaves failed ones out)"
+        account.count(what, block.place(rows[0]), len(rows))
 
 
 def with_a_row_for_each_result(block: Block) -> Block:

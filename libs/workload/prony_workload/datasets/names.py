@@ -57,7 +57,7 @@ _TOKENS = "(tokens?|toks?)(count|used|len|length)?"
 _LENGTH = "(seq|sequence)?(len|length)(tokens)?"
 _INPUT = (
     f"(llm|genai)?(usage)?(num|n|uncached)?((input|prompt|context|request|in|prefill){_TOKENS}|(input|prompt|in|prefill){_LENGTH})"
-    "|tokens?(in|input|prompt)|isl|requnits|promptevalcount|inputusage"
+    "|tokens?(in|input|prompt)|isl|requnits|promptevalcount|inputusage|usageinputtokensnocache"
 )
 _OUTPUT = (
     "(llm|genai)?(usage)?(num|n|expected|target)?"
@@ -72,7 +72,7 @@ _CREATED = f"(request)?creat(e|ed|ion)(at|on|time)?{_TIME}|timegenerated(utc)?|t
 
 # Of two columns with one meaning, the one that is listed first wins. Some meanings are no field: `question`, `input`
 # and `message` are the text only in a file that has no better one, and `date` completes a time of day.
-# `count` is of requests only beside lengths.
+# `count` and `share` are of requests only beside lengths.
 AT_THE_TOP = (
     ("text", "prompt"),
     ("text", "textinput"),
@@ -103,11 +103,12 @@ AT_THE_TOP = (
     ("timestamp", _START),
     ("timestamp", _CREATED),
     ("timestamp", f"(ts|t|datetime|(unix|epoch|event|log|request)?time(stamp)?|timelocal|epoch|offset|when){_TIME}"),
-    ("date", "date|day"),
+    ("date", "(usage)?(date|day)(utc)?"),
     ("delay", f"(delay|thinktime){_UNIT}"),
     ("end_time", f"end(ing)?(at|time){_TIME}"),
     ("requests", f"(num|n|api|total|numberof)?(model|llm|api)?{_CALLS}s|{_CALLS}s?(count|total)"),
     ("count", "count|cnt|frequency|freq|occurrences"),
+    ("share", f"({_CALLS}s?|traffic)?(weight|share|percent(age)?|pct|prob(ability)?|fraction|ratio|mix)(of.+)?"),
 )
 _IN_A_REQUEST = ".*(request|body|bodyjson|input|kwargs|params|parameters|config|options|messages)|message|log"
 # The meaning, the pattern of the object's name, and that of the column within it.

@@ -12,7 +12,7 @@ import msgspec
 
 from prony_common.errors import UsageError
 from prony_workload.datasets.account import Account
-from prony_workload.datasets.frames import rows_in_frame
+from prony_workload.datasets.frames import rows_in_frame, with_hits_as_rows
 from prony_workload.datasets.names import CONTENT_FIELDS, by_meaning, plain_name
 from prony_workload.datasets.printed_tables import AS_CSV, PSQL_RULE, TABLE_FRAME, goes_on
 
@@ -114,6 +114,7 @@ def _wrapper_key(row: Any) -> str | None:
 
 def _unwrapped(values: list[Any], account: Account) -> list[Any]:
     """The rows in some JSON values, each of which is a row, a list of rows, or a page of an API's reply."""
+    values = list(map(with_hits_as_rows, values))
     key = _wrapper_key(values[0])
     if len(values) == 1 and (not key or len(values[0]) > 1) and (frame := rows_in_frame(values[0])):
         return frame
@@ -175,7 +176,7 @@ def json_lines(source: str, lines: Iterable[tuple[int, str]], account: Account) 
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
             fix = "Put one JSON object on each line. If the lines are prompts, pass --custom-dataset-type text."
             raise Block(source, "jsonl", numbers, {}).error(len(rows), cause, fix) from None
-        if _wrapper_key(rows[0]) or (len(rows) == 1 and rows_in_frame(rows[0])):
+        if _wrapper_key(with_hits_as_rows(rows[0])) or (len(rows) == 1 and rows_in_frame(rows[0])):
             yield from row_blocks(source, _unwrapped(rows, account))
         else:
             yield block_of(source, "jsonl", numbers, rows)

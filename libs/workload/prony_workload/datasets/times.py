@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from prony_common.errors import UsageError
 from prony_common.plan import SECOND
 from prony_workload.datasets import dates, doubts, values
-from prony_workload.datasets.account import Account
+from prony_workload.datasets.account import Account, quoted
 from prony_workload.datasets.dates import DAY, HOUR, LEAP_YEAR, LIKE_A_DATE, MINUTE
 from prony_workload.datasets.names import plain_name, unit_in, unit_named
 from prony_workload.datasets.packed import NO_TIME
@@ -57,7 +57,7 @@ def _with_own_units(block: Block, name: str) -> NDArray[np.float64]:
         elif str(cell) == "0":
             found[row] = 0
         elif cell is not None:
-            raise block.error(row, f"{name} is {str(cell)[:40]!r}, while others have a unit", "Give each a unit.")
+            raise block.error(row, f"{name} is {quoted(cell)}, while others have a unit", "Give each a unit.")
     return found
 
 
@@ -233,7 +233,7 @@ class Times:
         for row, cell in enumerate(cells):
             if cell is None:
                 continue
-            said = f"{self._name} is {str(cell)[:40]!r}"
+            said = f"{self._name} is {quoted(cell)}"
             try:
                 moment = dates.moment_in(str(cell), self._given_unit == "s" or self._period == HOUR)
                 both[row] = moment[:2]

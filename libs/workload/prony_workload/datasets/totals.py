@@ -24,9 +24,12 @@ LONG_INPUT = 1_000_000
 LONG_OUTPUT = 200_000
 LONG_FOR_A_TIMETABLE = 32_000
 SHORTEST_PERIOD = 10 * SECOND
+ROUNDED_SHARES = 0.02
 A_LENGTH = "len|isl"
 A_MEAN = "avg|average|mean|median|p50|perreq"
 A_SUM = "total|sum"
+A_RATE = re.compile("rpm|tpm|rps|qps|(requests|tokens)per(sec(ond)?|min(ute)?|hour)")
+A_GROUP = re.compile("model(name|version|id)?|apikey|workspace|project|usagetype")
 OF_AN_EXPORT = ("nummodelrequests", "apirequests")
 
 
@@ -41,12 +44,13 @@ def _has_a_row_a_period(chosen: Block, time_unit: str | None) -> bool:
 
 
 def _has_a_row_a_day(table: Block) -> bool:
-    """Or one for each day and model."""
+    """Or one for each day and model, key or project."""
     meanings = by_meaning(table.columns)
     names = [*meanings.get("date", []), *meanings.get("timestamp", [])]
     if len(names) != 1 or not all(DATE_ONLY.fullmatch(str(day)) for day in table.columns[names[0]]):
         return False
-    keys = zip(*(map(str, table.columns[name]) for name in (*names, *table.named("model"))), strict=True)
+    groups = [name for name in table.columns if A_GROUP.fullmatch(plain_name(name))]
+    keys = zip(*(map(str, table.columns[name]) for name in (*names, *groups)), strict=True)
     return len(set(keys)) == len(table) and len(set(table.columns[names[0]])) > 2
 
 
@@ -57,7 +61,8 @@ def refuse_uncounted_totals(table: Block, chosen: Block, time_unit: str | None) 
     if "input_length" not in chosen.columns or "hash_ids" in chosen.columns or is_a_length:
         return
     inputs, outputs = (np.median(values.counts(chosen, side, ANY_TOTAL)) for side in ("input_length", "output_length"))
-    is_periodic = inputs > LONG_FOR_A_TIMETABLE and _has_a_row_a_period(chosen, time_unit)
+    has_a_rate = any(A_RATE.fullmatch(plain_name(name)) for name in table.columns)
+    is_periodic = (inputs > LONG_FOR_A_TIMETABLE or has_a_rate) and _has_a_row_a_period(chosen, time_unit)
     if are_means or inputs > LONG_INPUT or outputs > LONG_OUTPUT or is_periodic or _has_a_row_a_day(table):
         what = "means" if are_means else "totals"
         cause = f"its rows, of about {inputs:,.0f} input tokens, look like {what}, and do not say of how many requests"
@@ -66,6 +71,22 @@ def refuse_uncounted_totals(table: Block, chosen: Block, time_unit: str | None) 
             f"If each row is one request, pass {flag_for('input_length', chosen.origins['input_length'])}."
         )
         raise chosen.error(0, cause, fix)
+
+
+def shares_as_counts(cells: Sequence[Any]) -> list[int] | None:
+    """Of 100 requests, or of as many more as the smallest share needs. None unless they add up to 1 or to 100."""
+    try:
+        shares = np.array([str(cell or 0).strip("% ").replace(",", ".") for cell in cells], np.float64)
+    except ValueError:
+        return None
+    whole = next((each for each in (1, 100) if abs(shares.sum() / each - 1) <= ROUNDED_SHARES), None)
+    if not whole or shares.min() < 0 or shares.max() == whole == 1:  # a lone 1 is a count
+        return None
+    for requests in (100, 1000, 10_000):
+        counts = shares * requests / whole
+        if np.allclose(counts, counts.round()):
+            break
+    return [round(count) for count in counts]
 
 
 def _share(totals: Integers, counts: Integers, numbers: Integers) -> list[int | None]:
@@ -92,9 +113,10 @@ class Totals:
         self._step: int | None = None
 
     def _holds_sums(self, block: Block, counts: Integers, inputs: Integers, has_periods: bool) -> bool:
-        if _is_named(A_MEAN, block):
-            return False
         name = block.origins.get("requests", "requests")
+        is_a_mix = "share" in by_meaning([name]) and not self._source.columns.get("requests")
+        if is_a_mix or _is_named(A_MEAN, block):
+            return False
         too_few = (inputs > 0) & (inputs < counts)
         # A period's failed requests are counted too, but have no tokens.
         are_lengths = 2 * too_few.sum() > (inputs > 0).sum() if has_periods else too_few.any()

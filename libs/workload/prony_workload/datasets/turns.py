@@ -35,6 +35,7 @@ from prony_workload.datasets.tables import Block
 from prony_workload.endpoints.api import LIMIT_FIELDS
 from prony_workload.tokenizer import TokenCounter
 
+MODELS_KEPT = 10
 REDACTED = "Sent as its recorded length, as its prompt is redacted"
 CUT_TEXT = "Sent with its text, though its recorded input is far longer (--input-columns text= sends that length)"
 ASSISTANT_ROW = "Sent as a request, though its role is assistant (--custom-dataset-type message-rows makes it a reply)"
@@ -52,9 +53,20 @@ class FileFacts:
     """Which of Content's fields are in use."""
     in_place_of_messages: set[str] = field(default_factory=set)
     """Of `prompt` and `input`, those that a whole body with no messages has."""
+    models: set[str] = field(default_factory=set)
+    """The first few that whole bodies name."""
+    unstreamed: int = 0
+    """How many whole bodies ask for no stream."""
     account: Account = field(default_factory=Account)
     reading: str = ""
     """One line on how the file was read."""
+
+    def see_body(self, body: Json) -> None:
+        if "messages" not in body:
+            self.in_place_of_messages |= body.keys() & {"prompt", "input"}
+        if isinstance(body.get("model"), str) and len(self.models) < MODELS_KEPT:
+            self.models.add(body["model"])
+        self.unstreamed += not body.get("stream")
 
 
 def _output_limit(payload: dict[str, Any]) -> int | None:
@@ -187,8 +199,8 @@ class ContentWriter:
                 raise block.error(number, "it has a number of over 64 bits", "Write that number as text.") from None
             has_prompt[number] = content.says_something
             body = content.payload or {}
-            if "messages" not in body:
-                self._facts.in_place_of_messages |= body.keys() & {"prompt", "input"}
+            if body:
+                self._facts.see_body(body)
             if are_token_ids(body.get("prompt")):
                 rows["input_tokens"][number] = len(body["prompt"])
             elif inputs[number] < 0 or (inputs[number] == 0 and content.says_something):

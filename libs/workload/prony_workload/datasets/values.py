@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prony_common.plan import SECOND
+from prony_workload.datasets.account import quoted
 from prony_workload.datasets.tables import Block
 
 Integers = NDArray[np.int64]
@@ -71,7 +72,7 @@ def numbers(block: Block, name: str, cells: Sequence[Any], whole: bool) -> NDArr
         try:
             values[row] = _number(cell, whole)
         except (ValueError, TypeError, OverflowError):
-            cause = f"{name} is {str(cell)[:40]!r}, which is not a number"
+            cause = f"{name} is {quoted(cell)}, which is not a number"
             raise block.error(row, cause, "Correct that value.") from None
         except AmbiguousNumber as error:
             fix = "Write it without a thousands separator, and with a point as the decimal mark."
