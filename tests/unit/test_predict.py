@@ -305,11 +305,33 @@ def test_an_overload_behind_a_concurrency_grows_the_wait_and_not_the_latency():
     assert found["sentence"].endswith("so the wait for a slot of --concurrency grows without end.")
 
 
+def test_a_target_on_the_wait_for_a_slot_is_missed_if_the_concurrency_cannot_carry_the_rate():
+    held = f"{SHAPE} --request-rate 400 --concurrency 2 --request-count 80"
+    found = predicted(f"{held} --slo effective_latency.p95<1s", exit_code=3)
+    assert found["effective_latency"]["max"] == pytest.approx(40 * 110 - 200, rel=0.05)  # 40 pairs, all due in 0.2 s
+    assert "--concurrency holds the load back" in found["sentence"]
+    assert "effective_latency" not in predicted(held)
+
+
+def test_the_answer_says_when_a_concurrency_holds_a_trace_back(tmp_path):
+    write_trace(
+        tmp_path / "t.jsonl", [{"timestamp": 20 * n, "input_length": 100, "output_length": 10} for n in range(500)]
+    )
+    held, free = (predicted(f"--input-file t.jsonl --concurrency {n} --slo ttft.p95<9s") for n in (2, 900))
+    assert ["holds the load back: 18.2 req/s" in each["sentence"] for each in (held, free)] == [True, False]
+
+
+def test_fewer_replicas_than_are_needed_do_not_meet_the_targets_by_a_short_load():
+    found = predicted(f"{SHAPE} --request-rate 36 --request-count 3 --slo ttft.p99<60ms --replicas 1", exit_code=3)
+    assert (found["overloaded"], found["replicas_needed"] > 1) == (False, True)
+    assert "hold for this short load" in found["sentence"]
+
+
 def test_a_prediction_repeats_what_was_wrong_with_the_fitted_runs(tmp_path):
     warning = "Over 5% of the requests failed in a."
     save_model(replace(MODEL, warnings=[warning]), tmp_path / "m.json")
     assert predicted(SHAPE)["trust"]["fit_warnings"] == [warning]
-    assert output_of(f"predict m.json {SHAPE} --request-rate 1,2").count(warning) == 1
+    assert output_of(f"predict m.json {SHAPE} --request-rate 1,2").count(f"In the fit  {warning}") == 1
 
 
 def test_no_pacing_needs_a_concurrency_or_a_count():

@@ -73,7 +73,7 @@ def print_facts(facts: Facts) -> None:
         may_be_copied = label.strip() in ("Files", "Fix", "Command")
         lines = [text] if may_be_copied else text.wrap(console, max(20, min(120, console.width) - 12))
         for number, line in enumerate(lines):
-            console.print(Text.assemble((f"{'' if number else label:<12}", "bold"), line), soft_wrap=True)
+            console.print(Text.assemble((f"{'' if number else label:<11} ", "bold"), line), soft_wrap=True)
 
 
 def check_facts(checks: Iterable[Check]) -> list[tuple[str, str]]:

@@ -18,7 +18,7 @@ from prony_prediction.question import Price, Question
 from prony_prediction.ranges import Ranges, with_ranges
 from prony_prediction.server_model import Limits
 from prony_prediction.simulate import GAPS, ITL, LATENCY, TTFT, Load
-from prony_prediction.summary import Figures, summary_of
+from prony_prediction.summary import EFFECTIVE_LATENCY, Figures, summary_of
 from prony_prediction.traffic import MOST_OF_A_STEADY_LOAD, STEADY_REQUESTS, Deployment, Traffic
 
 PREDICTION_FORMAT = 1
@@ -26,6 +26,8 @@ MOST_DRAWS = 32
 MOST_ADDITIONS = 8
 SETTLED = 0.85
 """Of the offered rate."""
+HELD_BACK = 2
+"""Times the latency from the send, for that from the due time."""
 BETWEEN_TOKENS = (ITL, GAPS, "output_token_throughput_per_user")
 COUNTS = ("request_count", "good_request_count", "benchmark_duration", "total_isl", "total_osl")
 
@@ -268,11 +270,14 @@ def _replicas(deployment: Deployment, question: Question, is_given: bool) -> Pre
     found.sentence = f"To meet the targets at {found.load}, {counted(needed, 'replica')} would be needed"
     found.sentence += "." if low == high else f" (range: {ends})."
     if is_given:
+        if deployment.replicas < needed and traffic.is_steady and traffic.has_end:
+            found.meets_targets = False
         verdict = "are met" if found.meets_targets else "are missed"
-        if found.overloaded and not found.meets_targets and all(each.passed for each in found.targets):
+        if not found.meets_targets and all(each.passed for each in found.targets):
             verdict = "hold for this short load, but are missed if it goes on"
-        overload = f": the server is overloaded, so {_what_grows(traffic)}" if found.overloaded else ""
-        found.sentence += f" With {deployment.replicas:,}, they {verdict}{overload}."
+        if found.overloaded:
+            verdict += f"{', but' if found.meets_targets else ':'} the server is overloaded, so {_what_grows(traffic)}"
+        found.sentence += f" With {deployment.replicas:,}, they {verdict}."
     return found
 
 
@@ -302,8 +307,22 @@ def _shortfall(found: Prediction, traffic: Traffic) -> list[str]:
     return []
 
 
+def _wait_for_a_slot(found: Prediction, traffic: Traffic) -> str:
+    """The other latencies begin at the send, so they can meet their targets while the load is not carried."""
+    if not (traffic.phase.concurrency and found.utilization and LATENCY in found.figures):
+        return ""
+    from_due, from_send = (found.figures[tag]["avg"] for tag in (EFFECTIVE_LATENCY, LATENCY))
+    if from_due < HELD_BACK * from_send or _what_grows(traffic) in found.sentence:
+        return ""
+    done = number(found.figures["request_throughput"]["avg"])
+    return (
+        f" --concurrency holds the load back: {done} req/s are completed, "
+        f"and only {EFFECTIVE_LATENCY} counts the wait for a slot."
+    )
+
+
 def _as_sent(deployment: Deployment, question: Question) -> Question:
-    """A concurrency that cannot carry the rate makes the load a closed loop."""
+    """A concurrency that cannot carry the rate makes the load a closed loop, unless a target counts the wait."""
     traffic = question.traffic
     phase = traffic.phase
     if not (phase.rate and phase.concurrency and traffic.is_steady) or phase.users:
@@ -314,12 +333,14 @@ def _as_sent(deployment: Deployment, question: Question) -> Question:
         f"A concurrency of {phase.concurrency:,} lets at most {number(most)} req/s through, so it sets the load. "
         f"For {number(phase.rate)} req/s, leave out --concurrency."
     )
-    closed = replace(traffic, phase=msgspec.structs.replace(phase, rate=None))
-    return question._replace(traffic=closed, notes=[*question.notes, held])
+    if not any(target.metric.tag == EFFECTIVE_LATENCY for target in question.targets):
+        traffic = replace(traffic, phase=msgspec.structs.replace(phase, rate=None))
+    return question._replace(traffic=traffic, notes=[*question.notes, held])
 
 
 def predict(deployment: Deployment, question: Question, has_replicas: bool) -> Prediction:
     """Unless it `has_replicas`, a load with targets is predicted on as many as it needs."""
+    asked = question.traffic.phase
     question = _as_sent(deployment, question)
     if not question.targets:
         found = _at_load(deployment, question.traffic, question)
@@ -328,6 +349,10 @@ def predict(deployment: Deployment, question: Question, has_replicas: bool) -> P
         found = _replicas(deployment, question, has_replicas)
     else:
         found = _capacity(deployment, question)
+    if asked.rate and not question.traffic.phase.rate:  # a closed loop does not show how late its requests are
+        found.figures.pop(EFFECTIVE_LATENCY, None)
+        found.range.pop(EFFECTIVE_LATENCY, None)
+    found.sentence += _wait_for_a_slot(found, question.traffic)
     _add_costs(found, question.price)
     found.notes += _shortfall(found, question.traffic)
     return found

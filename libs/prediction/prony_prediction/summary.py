@@ -11,12 +11,13 @@ from prony_prediction.simulate import GAPS, ITL, LATENCY, TTFT, Floats, Load, Ti
 Figures = dict[str, dict[str, Any]]
 PERCENTS = [int(name[1:]) for name in PERCENTILES]
 SPEED = "output_token_throughput_per_user"
+EFFECTIVE_LATENCY = "effective_latency"
 PER_REQUEST_TAGS = (
     TTFT,
     ITL,
     LATENCY,
     "decode_duration",
-    "effective_latency",
+    EFFECTIVE_LATENCY,
     SPEED,
     "e2e_output_token_throughput",
     "prefill_throughput_per_user",
@@ -55,7 +56,7 @@ def _per_request(load: Load, times: Times) -> dict[str, Floats]:
         due = load.arrivals if load.after is None else np.where(load.after < 0, load.arrivals, times.sent)
     return found | {
         "decode_duration": found[LATENCY] - found[TTFT],
-        "effective_latency": 1000 * (times.end - due),
+        EFFECTIVE_LATENCY: 1000 * (times.end - due),
         SPEED: 1000 / found[ITL],
         "e2e_output_token_throughput": 1000 * load.output_tokens / found[LATENCY],
         "prefill_throughput_per_user": 1000 * load.input_tokens / found[TTFT],

@@ -85,7 +85,7 @@ def doubts(found: Prediction) -> Facts:
     poor = [("Warning", found.trust.poor_fit)] if found.trust.poor_fit else []
     return [
         *poor,
-        *(("From the fit", text) for text in found.trust.fit_warnings),
+        *(("In the fit", text) for text in found.trust.fit_warnings),
         *(("Beyond data", text) for text in found.trust.beyond_data),
         *(("Note", text) for text in found.notes),
     ]
