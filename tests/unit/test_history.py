@@ -57,6 +57,27 @@ def test_the_run_that_began_a_lasting_drop_is_marked(tmp_path, values):
     assert (marked.job.name, marked.level.verdict, marked.shift < -0.3) == ("7", "worse", True)
 
 
+def test_a_run_in_which_nothing_failed_is_ranked_by_the_figures_of_failures(tmp_path):
+    adjusted = {"adj_request_latency": {"p50": 900}, "cut_off_request_latency": {"p50": 900}}
+    store_day(tmp_path / "clean", 1)
+    store_day(tmp_path / "one", 2, failed=1, **adjusted)
+    for metric in ("error_request_count", "adj_request_latency.p50", "cut_off_request_latency.p50"):
+        [board] = boards(tmp_path, metric).items
+        assert [rank.job.name for rank in board.ranks] == ["clean", "one"]
+
+
+def test_repeats_have_the_error_rate_of_all_their_requests_and_no_mean_of_what_is_infinite(tmp_path):
+    store_repeats(tmp_path / "clean", 1, [1, 1])
+    store_day(tmp_path / "uneven/profile_runs/run_0001", 2, count=10)
+    store_day(tmp_path / "uneven/profile_runs/run_0002", 2.1, count=188, failed=2, adj_request_latency={"p50": 290})
+    [board] = boards(tmp_path, "error_rate").items
+    [line] = lines(tmp_path, "error_rate")
+    [pair] = compare_folders([tmp_path / "clean", tmp_path / "uneven"], [], 0.95, print).comparisons
+    [compared] = [change.new for change in pair.changes if change.metric == "request_error_rate"]
+    assert [board.ranks[1].value, line.points[1].value, compared] == pytest.approx([1, 1, 1])
+    assert [len(boards(tmp_path, f"adj_request_latency.{each}").items[0].ranks) for each in ("p50", "p99")] == [2, 1]
+
+
 def test_the_error_rate_has_its_failing_runs_and_shifts_from_zero(tmp_path):
     for day, failed in enumerate([0, 0, 0, 0, 36, 108], 1):
         store_day(tmp_path / str(day), day, failed=failed)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prony_analysis import sweeps
+from prony_analysis import aggregates, sweeps
 from prony_analysis.outcomes import judged_point, outcome_of, point_outcome, run_outcome, sweep_outcome
 from prony_analysis.runs import Run
 from prony_analysis.targets import parse_targets
@@ -195,6 +195,22 @@ def test_a_percentile_that_is_infinite_in_one_repeat_has_no_mean():
     many = as_stored(90, 10, adj_request_latency={"p50": 60.0})
     point = repeats_of(few, many, slo=["adj_request_latency.p99<1s"])
     assert (point.metrics["adj_request_latency"], point.outcome.status) == ({"unit": "ms", "p50": 55}, "missed")
+
+
+@pytest.mark.parametrize("adjusted", [{"adj_request_latency": {"p50": 60.0}}, {}])
+def test_an_infinite_percentile_misses_its_target_for_its_failures(adjusted):
+    [tail] = parse_targets(["adj_request_latency.p99<1s"], "--slo")
+    check = tail.check(as_stored(95, 5, **adjusted))
+    assert check.status == "fail"
+    assert check.detail == "the p99 request latency (error-adjusted) is infinite, as 5% of the requests failed"
+
+
+def test_a_repeat_in_which_all_failed_counts_in_the_figures_of_failures():
+    runs = [as_stored(20, 0), as_stored(0, 20), as_stored(20, 0)]
+    point = repeats_of(*runs, slo=["error_request_count<7,adj_request_latency<1s"])
+    assert [(check.status, check.value) for check in point.checks] == [("pass", pytest.approx(20 / 3)), ("fail", None)]
+    stored = aggregates.over_repeats(runs, 0.95)
+    assert (stored["request_error_rate_avg"]["max"], stored["request_count_avg"]["min"]) == (100, 20)
 
 
 def test_a_point_with_many_errors_is_not_the_knee():

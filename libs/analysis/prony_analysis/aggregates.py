@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prony_analysis import kolmogorov_smirnov
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.requests import read_requests
 from prony_analysis.runs import Summary
 from prony_analysis.student import critical
@@ -53,10 +54,16 @@ def alike(records: list[Path], tag: str, level: float) -> bool:
     return kolmogorov_smirnov.p_value(np.concatenate(before), last) > level
 
 
+def _whole(summaries: list[Summary]) -> list[Summary]:
+    return [summary for summary in summaries if outcome_of(summary).is_whole]
+
+
 def over_repeats(summaries: list[Summary], confidence: float) -> Figures:
+    """Of a run that is not whole, only the failures count."""
+    left_out = [summary for summary in summaries if not outcome_of(summary).is_whole]
     return {
         f"{tag}_{statistic}": spread(values, confidence) | {"unit": METRICS[tag].unit}
-        for tag, statistics in values_of(summaries).items()
+        for tag, statistics in values_of(_whole(summaries), left_out).items()
         for statistic, values in statistics.items()
         if statistic not in ("count", "sum")
     }
@@ -95,7 +102,8 @@ def _sweep_table(combinations: list[Figures]) -> bytes:
 
 
 def sweep_files(points: list[tuple[Figures, list[Summary]]], confidence: float, head: Figures) -> dict[str, bytes]:
-    """Each point is its parameters and its successful runs."""
+    """Each point is its parameters and its runs. One with no whole run is left out."""
+    points = [(parameters, runs) for parameters, runs in points if _whole(runs)]
     repeated = head["metadata"]["num_trials_per_value"] > 1
     combinations: list[Figures] = [
         {"parameters": parameters, "metrics": over_repeats(runs, confidence) if repeated else _of_one_run(runs[0])}
@@ -103,7 +111,8 @@ def sweep_files(points: list[tuple[Figures, list[Summary]]], confidence: float, 
     ]
 
     def means(tag: str, statistic: str) -> list[float]:
-        return [float(np.mean([run.get(tag, {}).get(statistic, np.nan) for run in runs])) for _, runs in points]
+        by_point = ([run.get(tag, {}).get(statistic, np.nan) for run in _whole(runs)] for _, runs in points)
+        return [float(np.mean(values)) for values in by_point]
 
     def winner(index: int, values: list[float], unit: str) -> Figures:
         return {"parameters": points[index][0], "metric": values[index], "unit": unit}

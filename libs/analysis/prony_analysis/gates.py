@@ -87,7 +87,9 @@ def check_rule(
     metric = rule.metric
     if not found:
         lacking = base if len(new.values(metric)) else new
-        return GateCheck(rule.text, "unknown", f"{metric.when_missing} in {lacking.label}")
+        is_infinite = any(metric.is_infinite_in(run.summary) for run in lacking.runs)
+        what = "is infinite because of failed requests" if is_infinite else "was not measured"
+        return GateCheck(rule.text, "unknown", f"the {metric.title} {what} in {lacking.label}")
     detail = _what_happened(rule, found)
     rule = rule._replace(limit=_limit(rule, found.base))
     is_past = rule.holds(found.moved)

@@ -188,7 +188,9 @@ def judged_point(
     max_error_rate: float,
 ) -> Point:
     """A run is its folder and its summary. One that is not whole is left out of the means, but its failures count."""
-    point = point_of(label, parameters, whole_runs(dict(runs)) or dict(runs), targets, confidence)
+    counted = whole_runs(dict(runs)) or dict(runs)
+    left_out = [summary for folder, summary in runs if folder not in counted]
+    point = point_of(label, parameters, counted, targets, confidence, left_out)
     repeats = [summary for _, summary in runs]
     if len(repeats) > 1 and (share := failed_share(repeats)) is not None:
         point.metrics[ERRORS.tag] = {"unit": ERRORS.unit, "avg": 100 * share}

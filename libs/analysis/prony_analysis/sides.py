@@ -123,7 +123,9 @@ class Side:
         return np.array(metric.to_average([_value(run, metric) for run in self.runs]))
 
     def _mean(self, metric: Metric) -> float:
-        """NaN if it was not measured."""
+        """NaN if it was not measured. The error rate of repeats is that of all their requests."""
+        if metric == ERRORS and self.is_repeated and (share := failed_share([run.summary for run in self.runs])):
+            return 100 * share
         values = self.values(metric)
         return float(values.mean()) if len(values) else np.nan
 

@@ -13,7 +13,7 @@ from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import Summary, imported_warnings
 from prony_analysis.search import Search
 from prony_analysis.settings import LOADS
-from prony_analysis.targets import Metric, Target, number
+from prony_analysis.targets import OF_FAILURES, WITHOUT_FAILURES, Metric, Target, number
 from prony_common.catalogue import METRICS
 from prony_common.checks import Check
 from prony_common.outcomes import DEFAULT_MAX_ERROR_RATE, Outcome, has_too_many_errors
@@ -99,18 +99,20 @@ class SeriesState(Struct, kw_only=True):
     """Its address in the dashboard. It stays when the series is resumed or moved."""
 
 
-def values_of(summaries: list[Summary]) -> dict[str, dict[str, list[float]]]:
-    """By tag and statistic. A run in which nothing failed counts in the figures of failures too."""
+def values_of(summaries: list[Summary], left_out: Sequence[Summary] = ()) -> dict[str, dict[str, list[float]]]:
+    """By tag and statistic. The figures of failures count every run: one with none, and those that are `left_out`."""
+    every = [*summaries, *left_out]
     metrics = dict.fromkeys(
         Metric(tag, statistic)
-        for summary in summaries
+        for summary in every
         for tag in summary
         if tag in METRICS
         for statistic in summary[tag] or ()
     )
     found: dict[str, dict[str, list[float]]] = defaultdict(dict)
     for metric in metrics:
-        if values := metric.to_average([metric.implied_by(summary) for summary in summaries]):
+        counted = every if metric.tag in (*OF_FAILURES, *WITHOUT_FAILURES) else summaries
+        if values := metric.to_average([metric.implied_by(summary) for summary in counted]):
             found[metric.tag][metric.statistic] = values
     return found
 
@@ -135,11 +137,12 @@ def point_of(
     summaries: dict[str, Summary],
     targets: list[Target],
     confidence: float = 0.95,
+    left_out: Sequence[Summary] = (),
 ) -> Point:
-    """`summaries` are by folder."""
+    """`summaries` are by folder. Of the repeats that are `left_out`, only the failures count."""
     metrics = {
         tag: {"unit": METRICS[tag].unit} | {name: fmean(values) for name, values in statistics.items()}
-        for tag, statistics in values_of(list(summaries.values())).items()
+        for tag, statistics in values_of(list(summaries.values()), left_out).items()
     }
     is_imported = any(summary.get("source") for summary in summaries.values())
     verdicts = {summary.get("verdict") for summary in summaries.values()}

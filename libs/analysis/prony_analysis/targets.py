@@ -1,5 +1,6 @@
 """Metrics by their short names, and limits on them: `ttft.p99<500ms`, or for a change `ttft.p99>+10%`."""
 
+import math
 import operator
 import re
 from collections.abc import Sequence
@@ -83,6 +84,10 @@ class Metric(NamedTuple):
         return self.tag in PER_REQUEST or self.tag in PER_SESSION or self.tag == "inter_chunk_latency"
 
     @property
+    def has_percentiles(self) -> bool:
+        return self.distributed or self.tag in WITHOUT_FAILURES or self.tag in WITHOUT_CUT_OFF
+
+    @property
     def share_above(self) -> float | None:
         """The share of requests that lie above it; None for the mean."""
         if self.statistic in PERCENTILES:
@@ -103,7 +108,7 @@ class Metric(NamedTuple):
     @property
     def title(self) -> str:
         name = dict(SHORT_NAMES.values()).get(self.tag, METRICS[self.tag].title.lower())
-        return f"{self.statistic.replace('avg', 'mean')} {name}" if self.distributed else name
+        return f"{self.statistic.replace('avg', 'mean')} {name}" if self.has_percentiles else name
 
     def of(self, summary: dict[str, Any]) -> float | None:
         value = found.get(self.statistic) if isinstance(found := summary.get(self.tag), dict) else None
@@ -127,10 +132,12 @@ class Metric(NamedTuple):
             return []
         return [value for value in repeats if value is not None]
 
-    @property
-    def when_missing(self) -> str:
-        or_infinite = "is infinite, as failed requests count in it, or " if self.tag in WITHOUT_FAILURES else ""
-        return f"the {self.title} {or_infinite}was not measured"
+    def is_infinite_in(self, summary: dict[str, Any]) -> bool:
+        """An error-adjusted figure counts a failed request as infinitely slow, and a summary then leaves it out."""
+        percent = ERRORS.of(summary)
+        if self.tag not in WITHOUT_FAILURES or not percent or self.of(summary) is not None:
+            return False
+        return bool(summary.get(self.tag)) or percent >= 100 * (self.share_above or 0)
 
     def with_cut_off(self, summary: dict[str, Any]) -> float | None:
         """The least that it is if what was cut off counts with its time so far. None if that does not raise it."""
@@ -154,6 +161,7 @@ class Metric(NamedTuple):
 ERRORS = Metric("request_error_rate")
 FAILED = Metric("error_request_count")
 VALID = Metric("valid_reply_rate")
+OF_FAILURES = (ERRORS.tag, FAILED.tag)
 
 
 def parse_metric(text: str, flag: str) -> Metric:
@@ -173,7 +181,7 @@ def parse_metric(text: str, flag: str) -> Metric:
     if statistic not in STATISTICS:
         raise UsageError(f"{flag}: there is no statistic {statistic!r}.", f"Choose from {', '.join(STATISTICS)}.")
     metric = Metric(tag, STATISTICS[statistic])
-    if not metric.distributed and metric.statistic != "avg" and not tag.startswith(("effective_", "adj_")):
+    if not metric.has_percentiles and metric.statistic != "avg" and not tag.startswith("effective_"):
         raise UsageError(f"{flag}: {name} is one number for the whole run.", f"Leave out {statistic}.")
     return metric
 
@@ -204,10 +212,13 @@ class Target(NamedTuple):
             what = "sessions that did not finish" if metric.tag in PER_SESSION else "requests that were cut off"
             detail = f"the {metric.title} is at least {metric.show(least)} (with the {what})"
             return Check(self.text, "fail", detail, value=least, unit=metric.unit)
+        if metric.is_infinite_in(summary):
+            detail = f"the {metric.title} is infinite, as {number(ERRORS.of(summary) or 0)}% of the requests failed"
+            return Check(self.text, pass_or_fail(self.holds(math.inf)), detail, unit=metric.unit)
         unfinished = metric.tag in PER_SESSION and Metric("unfinished_session_count").of(summary)
         if (value := metric.implied_by(summary)) is None:
             why = ", as no session finished" if unfinished else ""
-            return Check(self.text, "unknown", f"{metric.when_missing}{why}", unit=metric.unit)
+            return Check(self.text, "unknown", f"the {metric.title} was not measured{why}", unit=metric.unit)
         detail = f"the {metric.title} is {metric.show(value)}"
         if unfinished:
             detail += f", without {counted(unfinished, 'session')} that did not finish"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from prony_analysis import aggregates
-from prony_analysis.outcomes import outcome_of, whole_runs
+from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Summary
 from prony_analysis.sweeps import Sweep
 from prony_plan.sweep import CheckedSweep
@@ -36,7 +36,7 @@ def _point_files(checked: CheckedSweep, parameters: dict[str, Any], summaries: d
         "variation_values": parameters,
         "cooldown_seconds": checked.repeats.cooldown_seconds,
     }
-    metrics = aggregates.over_repeats(list(whole_runs(summaries).values()), checked.repeats.confidence_level)
+    metrics = aggregates.over_repeats(list(summaries.values()), checked.repeats.confidence_level)
     return aggregates.repeats_files(metrics, metadata)
 
 
@@ -59,8 +59,7 @@ def _sweep_files(checked: CheckedSweep, by_point: list[dict[str, Summary]], swee
         "answer": sweep.answer,
         "outcome": sweep.outcome,
     }
-    whole = [list(whole_runs(summaries).values()) for summaries in by_point]
-    points = [(point.parameters, runs) for point, runs in zip(checked.points, whole, strict=True) if runs]
+    points = [(point.parameters, list(runs.values())) for point, runs in zip(checked.points, by_point, strict=True)]
     return aggregates.sweep_files(points, checked.repeats.confidence_level, head)
 
 

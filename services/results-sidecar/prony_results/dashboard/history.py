@@ -3,14 +3,13 @@
 from collections import defaultdict
 from functools import lru_cache
 from itertools import pairwise
-from statistics import fmean
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from prony_analysis.change_points import FEWEST_RUNS, Kind, Shift, find_shifts
 from prony_analysis.settings import with_warm_up_apart
-from prony_analysis.targets import ERRORS, Metric
+from prony_analysis.targets import OF_FAILURES, Metric
 from prony_results.dashboard.index import VISIBLE, Index
 from prony_results.dashboard.jobs import SERVER_SETTING, Job
 from prony_results.dashboard.listing import Page, matching
@@ -22,9 +21,9 @@ from prony_results.dashboard.measures import (
     set_as_job,
     stored_runs,
     value_column,
+    value_of_set,
 )
 
-OF_FAILURES = (ERRORS.tag, "error_request_count")
 KIND_WORDS: dict[Kind, str] = {"step": "", "drift": " gradually", "unconfirmed": ", not confirmed"}
 
 
@@ -141,10 +140,11 @@ def _points(index: Index, metric: Metric, runs: str, given: dict[str, str], wind
             rows = index.rows(
                 f"{select} AND repeats_of = :own AND repeats_of != '' ORDER BY started", given | {"own": set_id}
             )
-            entries = [index.entry(row[0]) for row in rows]
-            values = [row[2] for row in rows]
+            values = {row[0]: row[2] for row in rows}
+            entries = list(map(index.entry, values))
             job = set_as_job(index, entries)
-            points.append(_Point(Mark(job, fmean(values), [], repeats=repeats_of(job, values)), entries[0].settings))
+            mark = Mark(job, value_of_set(index, metric, values), [], repeats=repeats_of(job, list(values.values())))
+            points.append(_Point(mark, entries[0].settings))
     return points
 
 

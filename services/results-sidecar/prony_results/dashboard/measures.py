@@ -1,5 +1,6 @@
 """What the leaderboard and History share: the metric that was chosen, and a set of repeats as one result."""
 
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from prony_analysis.intervals import over_repeats
 from prony_analysis.runs import point_label
-from prony_analysis.targets import ERRORS, Metric
+from prony_analysis.targets import ERRORS, FAILED, WITHOUT_CUT_OFF, WITHOUT_FAILURES, Metric
 from prony_results.dashboard.index import METRIC_NUMBERS, Index
 from prony_results.dashboard.jobs import Entry, Job, with_means
 
@@ -46,13 +47,47 @@ def measure_of(metric: Metric) -> Measure:
 
 
 def value_column(metric: Metric) -> str:
-    """For a query of `stored_runs`. Some summaries have the counts of requests, and no error rate."""
-    return "coalesce(avg, 100 * failed_share)" if metric == ERRORS else metric.statistic
+    """For a query of `stored_runs`. It gives what `Metric.implied_by` and `Metric.to_average` do."""
+    if metric == ERRORS:  # some summaries have only the counts of requests
+        return "coalesce(avg, 100 * failed_share)"
+    if metric == FAILED:
+        return "coalesce(avg, CASE WHEN failed_share = 0 THEN 0 END)"
+    if metric.tag not in WITHOUT_FAILURES:
+        return metric.statistic
+    repeats = "other.repeats_of = jobs.repeats_of AND other.repeats_of != '' AND other.workload_id != ''"
+    is_infinite = f"other.failed_share > 0 AND ({_own_figure(metric, 'other')}) ISNULL"
+    in_a_repeat = f"SELECT 1 FROM jobs AS other WHERE {repeats} AND {is_infinite}"
+    return f"CASE WHEN NOT EXISTS ({in_a_repeat}) THEN {metric.statistic} END"
+
+
+def _own_figure(metric: Metric, job: str) -> str:
+    row = f"own.metric = {METRIC_NUMBERS[metric.tag]} AND own.number = {job}.number"
+    return f"SELECT own.{metric.statistic} FROM figures AS own WHERE {row}"
+
+
+def _metric_to_read(metric: Metric) -> str:
+    """Where no request failed or was cut off, the plain figure stands for the one that counts those."""
+    own = METRIC_NUMBERS[metric.tag]
+    if plain := WITHOUT_FAILURES.get(metric.tag):
+        return f"CASE WHEN failed_share = 0 THEN {METRIC_NUMBERS[plain]} ELSE {own} END"
+    if plain := WITHOUT_CUT_OFF.get(metric.tag):
+        return f"CASE WHEN ({_own_figure(metric, 'jobs')}) ISNULL THEN {METRIC_NUMBERS[plain]} ELSE {own} END"
+    return str(own)
 
 
 def stored_runs(metric: Metric, where: str) -> str:
-    figures = f"figures ON metric = {METRIC_NUMBERS[metric.tag]} AND figures.number = jobs.number"
+    figures = f"figures ON metric = {_metric_to_read(metric)} AND figures.number = jobs.number"
     return f"FROM jobs LEFT JOIN {figures} WHERE workload_id != '' AND {where}"
+
+
+def value_of_set(index: Index, metric: Metric, values: dict[int, float]) -> float:
+    """`values` are by the runs' numbers. The error rate is that of all their requests."""
+    ended = None
+    if metric == ERRORS and len(values) > 1 and any(values.values()):
+        runs = stored_runs(FAILED, f"jobs.number IN ({', '.join(map(str, values))})")
+        counts = dict(index.rows(f"SELECT jobs.number, coalesce(requests, 0) + coalesce(avg, 0) {runs}", {}))
+        ended = [max(1, counts[number]) for number in values]
+    return fmean(values.values(), ended)
 
 
 def set_as_job(index: Index, repeats: list[Entry]) -> Job:

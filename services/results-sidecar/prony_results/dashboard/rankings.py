@@ -1,6 +1,5 @@
 """The leaderboard: one metric, ranked within each workload."""
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,6 +18,7 @@ from prony_results.dashboard.measures import (
     set_as_job,
     stored_runs,
     value_column,
+    value_of_set,
 )
 
 REASONS = {
@@ -119,7 +119,7 @@ def _ranks(index: Index, metric: Metric, where: str, given: dict[str, str], show
     columns = f"min(jobs.number), repeats_of, {value_column(metric)}"
     for number, set_id, value in index.rows(f"SELECT {columns} {runs} GROUP BY measurement ORDER BY started", given):
         results[set_id or number][number] = value
-    means = {key: math.fsum(values.values()) / len(values) for key, values in results.items()}
+    means = {key: value_of_set(index, metric, values) for key, values in results.items()}
     ordered = sorted(means, key=means.__getitem__, reverse=not metric.smaller_is_better)
     values = [means[key] for key in ordered]
     ranks = []
