@@ -147,7 +147,7 @@ def with_tokens_counted_apart(block: Block, name: str, cells: Sequence[Any], acc
 def model_calls(block: Block, account: Account) -> Block:
     """An export of traces also has the steps around the calls."""
     for name in (each for usual in ("type", "run_type", "span_kind") for each in block.named(usual)):
-        kinds = [kind if isinstance(kind, str) else "" for kind in block.columns[name]]
+        kinds = [kind.strip() if isinstance(kind, str) else "" for kind in block.columns[name]]
         if "llm" in kinds:  # LangSmith's. Without it, the chains were exported in place of their calls.
             kinds = [kind.upper() for kind in kinds]
         if others := {row for row, kind in enumerate(kinds) if kind in STEPS}:
