@@ -146,6 +146,12 @@ FILES = [
     ("langsmith.csv", "run_type,prompt_tokens\nchain,9\nllm,9\nparser,0\n", prompts(9), "no call of a model: 2 rows"),
     ("roots.csv", "run_type,prompt_tokens\nchain,9\n", prompts(9), r"not used: run_type\Z"),
     ("phoenix.csv", "span_kind,prompt_tokens\nCHAIN,9\nLLM,9\n", prompts(9), "no call of a model: 1 row"),
+    (
+        "splunk.jsonl",
+        lines({"result": {"_time": "2025-03-04T10:00:00Z", "prompt_tokens": "9"}}),
+        [(0, 9, None)],
+        "_time",
+    ),
     ("lone.csv", "isl,weight\n9,1\n", prompts(9), "not used: weight"),
 ]
 
@@ -206,15 +212,23 @@ def test_times_that_are_hardly_ms_need_their_unit_or_the_format(tmp_path, data):
         ("isl,weight\n9,2\n8,1\n", "repeats", prompts(9, 8, 9)),
         ("prompt,max_tokens,response\nq,900,a reply of five words\n", "answer", [(None, "q", 5)]),
         (MINUTES.format("rpm"), "input_length", [(60 * n, 50, None) for n in (0, 1, 2, 4)]),
+        ("isl,Requests/day\n9,2\n8,1\n", "repeats", prompts(9, 8, 9)),
+        ("prompt_length,response_length,prompt_tokens\n40,8,9\n", "output_length", [(None, 9, 8)]),
+        ("input_length,total_tokens\n40,9\n", "input_length", prompts(40)),
+        (
+            MINUTES.format("requests").replace("timestamp", "minute").replace("input_tokens", "isl"),
+            "timestamp",
+            [(at, 25, None) for at in (0, 30, 60, 90, 120, 150, 240, 270)],
+        ),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_the_flag_that_is_named_settles_it(tmp_path, data, field, requests):
     try:
         _, words = read(tmp_path, "a.csv", data)
     except UsageError as error:
         words = error.fix
-    [flag] = shlex.split(re.search(f"--input-columns ('{field}=.*?'|{field}=[a-zA-Z_]+)", words)[1])
+    [flag] = shlex.split(re.search(f"--input-columns ('{field}=.*?'|{field}=[a-zA-Z_/]+)", words)[1])
     assert read(tmp_path, "a.csv", data, columns=dict([flag.split("=")]))[0] == requests
 
 
@@ -246,6 +260,20 @@ def test_a_mix_keeps_its_shares(tmp_path, name, shares, counts, is_named):
     found, _ = read(tmp_path, "mix.csv", data, columns={"repeats": name} if is_named else {})
     sent = [length for _, length, _ in found]
     assert [sent.count(900 + n) for n in range(3)] == counts
+
+
+@pytest.mark.parametrize(
+    ("weights", "counts"), [(["2", "1.5", "0.5"], [500, 375, 125]), (["1,200", "2", "1"], [1200, 2, 1])]
+)
+def test_named_weights_need_no_sum(tmp_path, weights, counts):
+    data = "isl;w\n" + "".join(f"{9 + n};{weight}\n" for n, weight in enumerate(weights))
+    sent = [length for _, length, _ in read(tmp_path, "mix.csv", data, columns={"repeats": "w"})[0]]
+    assert [sent.count(9 + n) for n in range(3)] == counts
+
+
+def test_a_named_count_of_prompts_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="n can count only rows of lengths"):
+        read(tmp_path, "a.csv", "prompt,n\nq,4\n", columns={"repeats": "n"})
 
 
 def test_a_row_for_each_day_and_key_is_a_total(tmp_path):

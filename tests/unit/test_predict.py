@@ -327,6 +327,21 @@ def test_fewer_replicas_than_are_needed_do_not_meet_the_targets_by_a_short_load(
     assert "hold for this short load" in found["sentence"]
 
 
+@pytest.mark.parametrize("rows", ["isl,osl\n20,2\n400,30\n", "isl,osl,share\n20,2,50%\n400,30,50%\n"])
+def test_the_order_of_a_mix_does_not_fall_in_step_with_the_replicas(tmp_path, rows):
+    (tmp_path / "mix.csv").write_text(rows)
+    one, two = (predicted(f"--input-file mix.csv --slo ttft.p95<2s --replicas {n}")["capacity"] for n in (1, 2))
+    assert two == pytest.approx(2 * one, rel=0.1)
+
+
+@pytest.mark.parametrize(("limit", "exit_code"), [(20, 3), (30, 0)])
+def test_the_answer_must_meet_a_target_on_its_cost(limit, exit_code):
+    flags = f"{SHAPE} --request-rate 2 --gpus 1 --gpu-hour-cost 2 --slo ttft.p95<1s,cost<{limit}"
+    found = predicted(flags, exit_code=exit_code)
+    assert found["targets"][-1]["value"] == pytest.approx(2 / 3600 / 20 * 1e6, rel=0.02)
+    assert ("But that misses cost" in found["sentence"]) == bool(exit_code)
+
+
 def test_a_prediction_repeats_what_was_wrong_with_the_fitted_runs(tmp_path):
     warning = "Over 5% of the requests failed in a."
     save_model(replace(MODEL, warnings=[warning]), tmp_path / "m.json")

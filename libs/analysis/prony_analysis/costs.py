@@ -24,6 +24,9 @@ def costs(
     return found
 
 
+COST_TAGS = frozenset(costs(1, 1, 1, 1))
+
+
 def cost_metrics(summary: dict[str, Any], gpus: float, gpu_hour_cost: float | None) -> dict[str, dict[str, Any]]:
     """The same from a summary, and in its shape."""
     output = Metric("output_token_throughput").of(summary)

@@ -78,6 +78,8 @@ def _what_happened(rule: Target, found: Difference) -> str:
     if rule.of == "value":
         return f"the {metric.title} is {metric.show(found.new)}"
     share = f" ({found.moved / found.base:+z.1%})" if found.base else ""
+    if metric.unit == "%":
+        share = f" ({found.moved:+z.1f} points)"
     return f"the {metric.title} went from {number(found.base)} to {metric.show(found.new)}{share}"
 
 

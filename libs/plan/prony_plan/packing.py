@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from prony_common.errors import PronyError, UsageError
-from prony_common.plan import DatasetInfo, Endpoint
+from prony_common.plan import DatasetInfo, Endpoint, Workload
 from prony_plan.inputs import Pipes
 from prony_plan.options import Options
 from prony_plan.settings.workload import ANY_WEKA_CORPUS
@@ -210,6 +211,12 @@ def notes_on_use(
         has_column = "output_length" in facts.account.used.values() and not has_bodies
         fix = f"To use {name} for all, pass --input-columns output_length=." if has_column else for_all
         yield f"{name} does not change the {own:,} of {len(dataset.rows):,} requests that have their own length. {fix}"
+
+
+def in_any_order(options: Options, workload: Workload) -> Workload:
+    """For rows whose order means nothing. A fixed one would fall in step with a round-robin router, which would then
+    give some replicas all the long requests."""
+    return workload if options.first_given("dataset.sampling") else replace(workload, sampling="shuffle")
 
 
 def pack_dataset(

@@ -109,7 +109,7 @@ def _check_input(packed: PackedInput, endpoint: Endpoint) -> None:
 def _workload(run: CheckedRun, probed: Probed, tokenizer: Tokenizer, packed: PackedInput | None) -> Workload:
     workload = replace(run.draft, vocabulary=tokenizer.vocabulary, dataset=packed and packed.info)
     if packed:
-        from prony_plan.packing import notes_on_use
+        from prony_plan.packing import in_any_order, notes_on_use
 
         _check_input(packed, probed.endpoint)
         if (column := run.config.replies.expected) and "expected" not in packed.facts.kinds:
@@ -117,6 +117,8 @@ def _workload(run: CheckedRun, probed: Probed, tokenizer: Tokenizer, packed: Pac
             raise UsageError(cause, "Name a column that is beside the prompt, in a file of prompts or turns.")
         if packed.info.format == "weka" and run.config.model_weights:
             run.note("The models' weights have no effect, since the trace says which model each request asks for.")
+        if packed.facts.account.is_a_mix:
+            workload = in_any_order(run.options, workload)
         run.note(f"The input is read as {packed.facts.reading}.")
         uses = notes_on_use(run.options, probed.endpoint, Dataset.open(packed.path), packed.info, packed.facts)
         for text in [*packed.notes, *uses]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from prony_analysis.costs import cost_metrics
-from prony_analysis.targets import counted, number
+from prony_analysis.targets import Target, counted, number
 from prony_common.checks import Check
 from prony_common.errors import UsageError
 from prony_common.outcomes import EXIT_CODES
@@ -292,6 +292,20 @@ def _add_costs(found: Prediction, price: Price) -> None:
     found.figures |= cost_metrics(found.figures, found.gpus, price.gpu_hour_cost)
 
 
+def _check_costs(found: Prediction, targets: list[Target]) -> None:
+    """More load or fewer replicas would cost less, but would miss the other targets."""
+    if not found.meets_targets:
+        return
+    for check in (target.check(found.figures) for target in targets):
+        if check.value is None:
+            found.notes.append(f"The answer leaves out {check.name}, which needs --gpus and --gpu-hour-cost.")
+            continue
+        found.targets.append(check)
+        if not check.passed:
+            found.meets_targets = False
+            found.sentence += f" But that misses {check.name}: {check.detail}."
+
+
 def _shortfall(found: Prediction, traffic: Traffic) -> list[str]:
     """Why a server that is not overloaded completes far fewer requests than are offered."""
     achieved = found.figures.get("request_throughput", {}).get("avg")
@@ -354,5 +368,6 @@ def predict(deployment: Deployment, question: Question, has_replicas: bool) -> P
         found.range.pop(EFFECTIVE_LATENCY, None)
     found.sentence += _wait_for_a_slot(found, question.traffic)
     _add_costs(found, question.price)
+    _check_costs(found, question.cost_targets)
     found.notes += _shortfall(found, question.traffic)
     return found

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prony_analysis.costs import COST_TAGS
 from prony_analysis.targets import Target
 from prony_common.errors import UsageError
 from prony_common.plan import Endpoint, Workload
 from prony_plan.inputs import Pipes, load_tokenizer
 from prony_plan.loader import Benchmark
 from prony_plan.options import typed_section
-from prony_plan.packing import notes_on_use, pack_dataset
+from prony_plan.packing import in_any_order, notes_on_use, pack_dataset
 from prony_plan.phase_checks import has_end
 from prony_plan.phases import PhasePlanner
 from prony_plan.run import CheckedRun
@@ -85,6 +86,8 @@ class Question(NamedTuple):
     point: dict[str, object] = {}
     """Its values of the settings that were lists."""
     price: Price = Price()
+    cost_targets: list[Target] = []
+    """They do not choose the load or the replicas, but the answer must meet them."""
 
 
 def model_file(path: Path) -> Path:
@@ -148,6 +151,10 @@ def _read_input(run: CheckedRun, model: ServerModel, pipes: Pipes) -> tuple[Work
         for text in [*notes, *notes_on_use(run.options, run.endpoint, dataset, info, facts)]:
             run.note(text)
         workload = replace(workload, dataset=info)
+        has_only_lengths = not (info.timed or dataset.rows["content_size"].any() or dataset.rows["hash_count"].any())
+        goes_on = run.targets and not any(has_end(phase.config) for phase in run.phases)
+        if facts.account.is_a_mix or (has_only_lengths and goes_on):
+            workload = in_any_order(run.options, workload)
     return workload, dataset
 
 
@@ -162,11 +169,12 @@ def _predictable(run: CheckedRun, traffic: Traffic) -> list[Target]:
         if target.metric.tag.startswith("good") and not run.config.slos:
             raise UsageError(f"{target.text} needs limits that say what is good.", f"Add {name('slos')}.")
     targets = [target for target in run.targets if target.metric.tag in PREDICTED_TAGS]
-    if others := ", ".join(target.text for target in run.targets if target not in targets):
-        if not targets:
-            fix = "Limit ttft, itl, latency or speed. With --gpus, the answer gives the costs and the figures per GPU."
-            raise UsageError(f"{name('slo')}: {others} cannot be predicted as a target.", fix)
-        run.note(f"The answer leaves out {others}, which cannot be predicted.")
+    if run.targets and not targets:
+        given = ", ".join(target.text for target in run.targets)
+        fix = "Limit ttft, itl, latency or speed. With --gpus, the answer gives the costs and the figures per GPU."
+        raise UsageError(f"{name('slo')}: {given} cannot be predicted as a target.", fix)
+    if others := [target.text for target in run.targets if target.metric.tag not in PREDICTED_TAGS | COST_TAGS]:
+        run.note(f"The answer leaves out {', '.join(others)}, which cannot be predicted.")
     return targets
 
 
@@ -219,7 +227,8 @@ def _question(run: CheckedRun, model: ServerModel, pipes: Pipes) -> Question:
         run.note("The run's length has no effect: a capacity is for a load that goes on.")
     if "search.over" in run.options.names and (has_load or not targets):
         run.note(f"{run.options.name('search.over')} has no effect: it is for targets with no load.")
-    return Question(traffic, has_load, targets, run.config.slos, over, has_seed, run.notes)
+    costs = [target for target in run.targets if target.metric.tag in COST_TAGS]
+    return Question(traffic, has_load, targets, run.config.slos, over, has_seed, run.notes, cost_targets=costs)
 
 
 def _has_no_effect(setting: Setting) -> bool:

@@ -42,6 +42,8 @@ class Account:
     used: dict[str, str] = field(default_factory=dict)
     """From a column's name to Prony's field. A nested column's name has dots."""
     remarks: list[str] = field(default_factory=list)
+    is_a_mix: bool = False
+    """Whether the rows are lengths with their counts, whose order means nothing."""
     _seen: dict[str, None] = field(default_factory=dict)
     _counts: dict[str, tuple[int, str, str]] = field(default_factory=dict)
 

@@ -213,6 +213,8 @@ class Columns:
             fields = ("requests", "input_length", "output_length", "timestamp", "end_time")
             counted = self._select(block, {field: found.get(field, []) for field in fields})
             has_periods = bool(found["timestamp"] or by_meaning(block.columns).keys() & {"timestamp", "date"})
+            if not has_periods and self._source.reads_times and "timestamp" not in self._source.columns:
+                self._account.remarks += hints.on_unused_times(block, self._account.unused())
             yield from self._totals.requests(counted, has_periods)
             return
         fields_read = OF_A_POOL if form.name == "random-pool" else OF_A_REQUEST | {field for _, field in form.renames}

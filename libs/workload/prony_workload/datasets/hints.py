@@ -29,6 +29,9 @@ USUAL_NAMES = {
 }
 GAP = re.compile("interarrival|^iat(ms|s)?$|^(gap|interval)|since(last|prev)")
 A_COUNT = re.compile("n|num|volume|qty|quantity|(api|num|n|total)?(hits|rows|queries|events|messages)|rpm")
+A_VOLUME = re.compile(
+    "(peak|avg|daily|hourly|monthly)?(rps|qps|rate|(requests|reqs|calls)((per|a)?(sec|min|hour|day|month).*)?)"
+)
 ANSWER = re.compile("answer|response|output|completion|reply|summary|highlights|rejected|reason|rationale|solution")
 REPLY = re.compile("(completion|response|output|reply)(text|body)?")
 DATE_AND_TIME = re.compile(r"(\d[./-]\d\d?[./-]\d|[^\W\d_]{3}.*\d{4}).*\d:\d\d")
@@ -87,7 +90,8 @@ def _has_only_lengths(chosen: Block) -> bool:
 
 
 def _may_weigh_rows(name: str, chosen: Block) -> bool:
-    return _has_only_lengths(chosen) and "timestamp" not in chosen.columns and "share" in by_meaning([name])
+    is_a_weight = "share" in by_meaning([name]) or A_VOLUME.fullmatch(plain_name(name))
+    return bool(is_a_weight) and _has_only_lengths(chosen) and "timestamp" not in chosen.columns
 
 
 def _may_count_requests(name: str, cells: Sequence[Any], chosen: Block) -> bool:
@@ -101,6 +105,11 @@ def _is_a_reply_beside_a_limit(name: str, cells: Sequence[Any], chosen: Block) -
     return has_only_a_limit and bool(REPLY.fullmatch(plain_name(name))) and _mean_size(cells) > SHORT_REPLY
 
 
+def _if_it_is(field: str, name: str) -> str:
+    words = "time since the row before" if field == "gap" else field.replace("_", " ")
+    return f"The column {name[:60]} is not used. If it is the {words}, pass {flag_for(field, name)}."
+
+
 def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: Collection[str]) -> Iterator[str]:
     """`settled` are the fields that the user has named or left out."""
     taken = {*chosen.columns, *settled}
@@ -108,8 +117,7 @@ def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: C
         cells = table.columns[name]
         field = _near_field(name, cells, is_timed=not taken.isdisjoint({"timestamp", "gap"}))
         if field and field not in taken:
-            words = "time since the row before" if field == "gap" else field.replace("_", " ")
-            yield f"The column {name[:60]} is not used. If it is the {words}, pass {flag_for(field, name)}."
+            yield _if_it_is(field, name)
         elif "requests" not in settled and _may_count_requests(name, cells, chosen):
             flag = flag_for("requests", name)
             yield f"The column {name[:60]} is not used. If it counts the requests that a row sums up, pass {flag}."
@@ -122,6 +130,12 @@ def on_unused_columns(table: Block, unused: list[str], chosen: Block, settled: C
         elif "context" not in settled and _is_a_long_text(name, cells, chosen):
             flag = flag_for("context", name)
             yield f"The column {name[:60]} is far longer than the prompt, and is not sent. To send it, pass {flag}."
+
+
+def on_unused_times(table: Block, unused: list[str]) -> Iterator[str]:
+    for name in unused:
+        if name in table.columns and _near_field(name, table.columns[name], is_timed=False) == "timestamp":
+            yield _if_it_is("timestamp", name)
 
 
 def count_missing_prompts(chosen: Block, account: Account) -> None:

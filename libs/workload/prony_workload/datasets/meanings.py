@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from statistics import median
 from typing import Any
 
 import numpy as np
 
-from prony_workload.datasets import prompt_parts
+from prony_workload.datasets import characters, prompt_parts
 from prony_workload.datasets.account import Account
 from prony_workload.datasets.contents import are_messages, role_of, structured
 from prony_workload.datasets.dates import CLOCK, DATE_ONLY
 from prony_workload.datasets.formats import Format
-from prony_workload.datasets.names import CONTENT_FIELDS, by_meaning, is_limit, plain_name
+from prony_workload.datasets.names import CONTENT_FIELDS, by_meaning, plain_name
 from prony_workload.datasets.source import Source
 from prony_workload.datasets.tables import Block
 from prony_workload.datasets.times import first_of, unix_unit
@@ -28,7 +26,6 @@ NESTING_FIELDS = {
     "inputs-json": "payloads",
 }
 NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
-FEWEST_CHARACTERS_A_TOKEN = 2.5
 
 Candidates = dict[str, list[str]]
 """For each field, the columns that may hold it, the best first."""
@@ -45,17 +42,6 @@ def _may_be_counts(cells: Sequence[Any]) -> bool:
     """One damaged cell must be an error at its line, and not turn every total into a single request."""
     given = [cell for cell in cells if cell is not None]
     return 2 * sum(bool(re.match(r"\s*\d", str(cell)[:40])) for cell in given) >= len(given)
-
-
-def _times_as_large(block: Block, name: str, other: str) -> float:
-    """The median over the first rows that have both, or 0."""
-    pairs = zip(block.columns[name][:100], block.columns[other], strict=False)
-    ratios = []
-    for pair in pairs:
-        with suppress(ValueError, ZeroDivisionError):
-            first, second = (float(str(cell).replace(",", "")) for cell in pair)
-            ratios.append(first / second)
-    return median(ratios) if ratios else 0
 
 
 def _holds_times(name: str, cells: Sequence[Any]) -> bool:
@@ -95,7 +81,7 @@ class Meanings:
         self._choose_text(block, form, found)
         self._choose_parts(block, form, found)
         self._choose_time(block, form, found)
-        self._choose_lengths(block, found)
+        characters.leave_out(block, found, self._source.columns, self._account)
         answers = [name for name in found.pop("answer", []) if not _are_numbers(block.columns[name])]
         if self._source.reads_answers and form.name in ("instruction", "log", "chat", "single-turn"):
             found["answer"] = answers
@@ -156,19 +142,6 @@ class Meanings:
             names = found.pop(field, [])
             found[field] = [x for x in names if is_plain and prompt_parts.holds_part(field, block.columns[x])]
 
-    def _choose_lengths(self, block: Block, found: Candidates) -> None:
-        """A length that is several times the count of tokens beside it counts characters."""
-        for side in ("input_length", "output_length"):
-            names = found.get(side, [])
-            counts = [name for name in names if "tok" in plain_name(name) and not is_limit(name)]
-            lengths = [name for name in names if "len" in plain_name(name) and "tok" not in plain_name(name)]
-            for name in lengths if counts else ():
-                if not is_limit(name) and _times_as_large(block, name, counts[0]) >= FEWEST_CHARACTERS_A_TOKEN:
-                    names.remove(name)
-                    self._account.remarks.append(
-                        f"{name} is not used: beside {counts[0]}, it seems to count characters."
-                    )
-
     def _choose_time(self, block: Block, form: Format, found: Candidates) -> None:
         """One column serves the whole file, as another may hold another moment or unit."""
         names = found.get("timestamp", [])
@@ -191,19 +164,22 @@ class Meanings:
     def counts(self, block: Block, form: Format, found: Candidates) -> list[str]:
         """The columns that may say how many requests a row of lengths stands for."""
         if not found.get("input_length") or any(map(found.get, CONTENT_FIELDS)):
+            if named := self._source.columns.get("repeats") or self._source.columns.get("requests"):
+                fix = "Write a row once for each time that it is sent, or send only lengths with --input-columns text=."
+                raise block.error(0, f"{named} can count only rows of lengths, with no prompt", fix)
             return []
         if self._source.columns.keys() & {"repeats", "requests"}:
-            self._count_shares(block, found.get("repeats", []))
+            self._count_shares(block, found.get("repeats", []), are_weights=True)
             return found.get("repeats") or found.get("requests", [])
         is_trace = form.name not in ("log", "columns") and (found.get("timestamp") or found.get("hash_ids"))
         names = found.get("requests", []) + ([] if is_trace else found.get("count", []))
         names = [x for x in names if _may_be_counts(block.columns[x][:100])]
         if names or found.get("timestamp") or found.get("hash_ids"):
             return names
-        return self._count_shares(block, found.get("share", []))
+        return self._count_shares(block, found.get("share", []), are_weights=False)
 
-    def _count_shares(self, block: Block, names: list[str]) -> list[str]:
+    def _count_shares(self, block: Block, names: list[str], are_weights: bool) -> list[str]:
         """Those of these columns that hold the shares of a mix, which become counts."""
-        counted = {name: counts for name in names if (counts := shares_as_counts(block.columns[name]))}
+        counted = {name: counts for name in names if (counts := shares_as_counts(block.columns[name], are_weights))}
         block.columns |= counted
         return list(counted)

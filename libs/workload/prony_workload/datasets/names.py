@@ -108,7 +108,10 @@ AT_THE_TOP = (
     ("end_time", f"end(ing)?(at|time){_TIME}"),
     ("requests", f"(num|n|api|total|numberof)?(model|llm|api)?{_CALLS}s|{_CALLS}s?(count|total)"),
     ("count", "count|cnt|frequency|freq|occurrences"),
-    ("share", f"({_CALLS}s?|traffic)?(weight|share|percent(age)?|pct|prob(ability)?|fraction|ratio|mix)(of.+)?"),
+    (
+        "share",
+        f"({_CALLS}s?|traffic)?(weight|share|percent(age)?|pct|prob(ability)?|proportion|fraction|ratio|mix)(of.+)?|traffic",
+    ),
 )
 _IN_A_REQUEST = ".*(request|body|bodyjson|input|kwargs|params|parameters|config|options|messages)|message|log"
 # The meaning, the pattern of the object's name, and that of the column within it.
@@ -122,6 +125,7 @@ NESTED = (
     ("system", _IN_A_REQUEST, "system(prompt|instruction)?|instructions"),
     ("tools", _IN_A_REQUEST, "tools"),
     ("timestamp", "request|source|fields|jsonpayload|data|record|message|log", f"timestamp|{_START}|{_CREATED}"),
+    ("timestamp", "result", "time(stamp)?"),
     ("timestamp", "response(body)?", "created(at)?"),
     ("output_length", "", _LIMIT),
     ("output_length", _IN_A_REQUEST, _LIMIT),

@@ -73,13 +73,18 @@ def refuse_uncounted_totals(table: Block, chosen: Block, time_unit: str | None) 
         raise chosen.error(0, cause, fix)
 
 
-def shares_as_counts(cells: Sequence[Any]) -> list[int] | None:
-    """Of 100 requests, or of as many more as the smallest share needs. None unless they add up to 1 or to 100."""
+def shares_as_counts(cells: Sequence[Any], are_weights: bool) -> list[int] | None:
+    """Of 100 requests, or of as many more as the smallest share needs. None unless they add up to 1 or to 100, or the
+    user says that they `are_weights`."""
+    texts = [str(cell or 0).strip("% ") for cell in cells]
     try:
-        shares = np.array([str(cell or 0).strip("% ").replace(",", ".") for cell in cells], np.float64)
+        shares = np.array([text.replace(",", ".") for text in texts], np.float64)
     except ValueError:
         return None
     whole = next((each for each in (1, 100) if abs(shares.sum() / each - 1) <= ROUNDED_SHARES), None)
+    has_fractions = np.isfinite(shares).all() and (shares % 1).any() and not any(map(values.GROUPED.fullmatch, texts))
+    if are_weights and has_fractions and not whole:
+        whole = shares.sum()
     if not whole or shares.min() < 0 or shares.max() == whole == 1:  # a lone 1 is a count
         return None
     for requests in (100, 1000, 10_000):
@@ -160,9 +165,8 @@ class Totals:
         period = f"the {self._step / SECOND:,.10g} s between the rows" if self._step else "its period"
         spread = f", evenly spread over {period}" if is_timed else ""
         if not self._are_sums:
-            return (
-                f"The rows are lengths with a count. Each is sent that many times{spread or ', mixed with the others'}."
-            )
+            how = f"{spread}, so the real traffic's bursts are missing" if is_timed else ", mixed with the others"
+            return f"The rows are lengths with a count. Each is sent that many times{how}."
         return (
             f"The rows are totals. Each is sent as that many requests of its mean lengths{spread}, "
             "so the real traffic's bursts and long prompts are missing."
@@ -188,6 +192,7 @@ class Totals:
         owners = np.repeat(np.arange(len(block)), counts)
         places = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
         if not periods and not self._are_sums:  # so that a part of the run has the lengths of the whole
+            self._account.is_a_mix = True
             order = np.argsort((places + 0.5) / counts[owners], kind="stable")
             owners = owners[order]
             places = places[order]
