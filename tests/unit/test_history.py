@@ -78,6 +78,13 @@ def test_repeats_have_the_error_rate_of_all_their_requests_and_no_mean_of_what_i
     assert [len(boards(tmp_path, f"adj_request_latency.{each}").items[0].ranks) for each in ("p50", "p99")] == [2, 1]
 
 
+def test_an_error_rate_has_no_interval_beyond_all_requests(tmp_path):
+    store_day(tmp_path / "a/profile_runs/run_0001", 1)
+    store_day(tmp_path / "a/profile_runs/run_0002", 1.1, failed=40)
+    [line] = lines(tmp_path, "error_rate")
+    assert (line.points[0].repeats.low, line.points[0].repeats.high) == (0, 100)
+
+
 def test_the_error_rate_has_its_failing_runs_and_shifts_from_zero(tmp_path):
     for day, failed in enumerate([0, 0, 0, 0, 36, 108], 1):
         store_day(tmp_path / str(day), day, failed=failed)

@@ -35,3 +35,24 @@ def test_a_wide_folder_is_classed_once_and_not_for_each_folder_in_it(tmp_path, m
     monkeypatch.setattr(Folder, "is_series", property(lambda folder: asked.append(folder.path)))
     list(folder_locations(tmp_path))
     assert asked.count(str(tmp_path)) == 1
+
+
+def test_the_first_request_after_a_pause_waits_for_a_slow_scan(tmp_path, monkeypatch):
+    now = 0
+
+    def slowly():
+        nonlocal now
+        now += 1
+        yield from folder_locations(tmp_path)
+
+    monkeypatch.setattr("prony_results.dashboard.index.monotonic", lambda: now)
+    monkeypatch.setattr("threading.Thread.start", lambda _: None)
+    index = Index(tmp_path, slowly)
+    index.scan()
+    store_day(tmp_path / "new", 1)
+    found = []
+    for pause in (11, 60):
+        now += pause
+        index.freshen()
+        found.append(len(index.jobs("SELECT number FROM jobs", {})))
+    assert found == [0, 1]

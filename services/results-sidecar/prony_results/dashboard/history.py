@@ -143,7 +143,8 @@ def _points(index: Index, metric: Metric, runs: str, given: dict[str, str], wind
             values = {row[0]: row[2] for row in rows}
             entries = list(map(index.entry, values))
             job = set_as_job(index, entries)
-            mark = Mark(job, value_of_set(index, metric, values), [], repeats=repeats_of(job, list(values.values())))
+            repeats = repeats_of(job, metric, list(values.values()))
+            mark = Mark(job, value_of_set(index, metric, values), [], repeats=repeats)
             points.append(_Point(mark, entries[0].settings))
     return points
 

@@ -81,6 +81,7 @@ VISIBLE = "(:scope = '' OR namespace = :scope)"
 ID = re.compile("[0-9a-f]{12}")
 QUICK_S = 0.05
 REST = 10
+PAUSE_S = 15
 
 
 def _path(stored: bytes | None) -> Path | None:
@@ -213,8 +214,9 @@ class Index:
             self._scan(anew)
 
     def freshen(self) -> None:
-        """A quick look is waited for, and so is the first. A slow one serves whoever asks next."""
-        if self._scan_s < QUICK_S:
+        """A quick look is waited for, and so is the first after a pause. A slow one serves whoever asks next."""
+        is_old = monotonic() - self._scanned_at > REST * self._scan_s + PAUSE_S
+        if self._scan_s < QUICK_S or is_old:
             with self._scanning:
                 if monotonic() - self._scanned_at > REST * self._scan_s:
                     self._scan(False)

@@ -101,9 +101,10 @@ def set_as_job(index: Index, repeats: list[Entry]) -> Job:
     return with_means(job, [each.job for each in repeats])
 
 
-def repeats_of(job: Job, values: list[float]) -> Repeats:
+def repeats_of(job: Job, metric: Metric, values: list[float]) -> Repeats:
     if len(values) < 2:
         return Repeats(job.repeats_of, len(values), None, None)
     estimate = over_repeats(np.array(values), CONFIDENCE)
     low = estimate.low if min(values) < 0 else max(0.0, estimate.low)
-    return Repeats(job.repeats_of, len(values), low, estimate.high)
+    is_a_share = metric.unit == "%" and max(values) <= 100
+    return Repeats(job.repeats_of, len(values), low, min(100.0, estimate.high) if is_a_share else estimate.high)

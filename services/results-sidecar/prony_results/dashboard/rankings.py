@@ -128,7 +128,7 @@ def _ranks(index: Index, metric: Metric, where: str, given: dict[str, str], show
         is_set = isinstance(key, str)
         job = set_as_job(index, entries) if is_set else entries[0].job
         against_first = (means[key] - values[0]) / abs(values[0]) if values[0] else None
-        repeats = repeats_of(job, list(results[key].values())) if is_set else None
+        repeats = repeats_of(job, metric, list(results[key].values())) if is_set else None
         ranks.append(Rank(means[key], job, values.index(means[key]) + 1, against_first, repeats))
     return ranks, len(ordered)
 
