@@ -125,6 +125,16 @@ def test_a_percentile_that_is_infinite_in_one_repeat_passes_no_gate(tmp_path):
     assert "is infinite" in tail.detail
 
 
+def test_a_repeat_with_no_success_does_not_speak_for_the_others(tmp_path):
+    store_run(tmp_path / "a")
+    store_run(tmp_path / "b/profile_runs/run_0001")
+    store_run(tmp_path / "b/profile_runs/run_0002", request_count={"avg": 0}, error_request_count={"avg": 9})
+    [pair] = prony.compare(tmp_path / "a", tmp_path / "b").comparisons
+    warnings = " ".join(pair.warnings)
+    assert "No request succeeded in 1 of the 2 repeats" in warnings
+    assert "it has 0" not in warnings
+
+
 def test_warnings(tmp_path):
     odd = store_run(tmp_path / "b", count=50, concurrency=8, verdict="client-limited")
     (odd / "profile_export.jsonl").unlink()

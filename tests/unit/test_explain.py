@@ -74,6 +74,12 @@ def test_a_logs_count_of_a_system_prompt_is_no_cut(tmp_path, kind, sent, counted
     assert [finding.id for finding in prony.load(folder).findings()] == found
 
 
+def test_a_server_that_is_gone_is_not_blamed_on_the_client(tmp_path):
+    refused = failing(0, "Connection refused while connecting.") | {"request_count": {"avg": 0}}
+    [finding] = prony.load(store_run(tmp_path, **refused, **CLIENT)).findings()
+    assert "Check that the server still runs" in str(finding)
+
+
 def test_a_missing_route_is_not_blamed_on_the_requests(tmp_path):
     [finding] = prony.load(store_run(tmp_path, **failing(404))).findings()
     assert "Check the path in --url" in str(finding)

@@ -176,6 +176,16 @@ def test_settings_that_cannot_fit_into_a_message_are_refused(tmp_path):
         Planner(tmp_path).plan(run)
 
 
+@pytest.mark.parametrize(
+    ("weights", "asked", "order"),
+    [("share", {}, "shuffle"), ("other", {}, "sequential"), ("share", {"sampling": "sequential"}, "sequential")],
+)
+def test_a_mix_is_shuffled_unless_an_order_is_given(tmp_path, weights, asked, order):
+    dataset = {"records": [{"isl": length, weights: 0.5} for length in (9, 900)], **asked}
+    run = check(benchmark_from_document({"model": "m", "endpoint": {"probe": False}, "dataset": dataset}))
+    assert Planner(tmp_path).plan(run).plan.workload.sampling == order
+
+
 def test_a_flag_replaces_a_files_list(tmp_path):
     (tmp_path / "config.yaml").write_text("concurrency: [1, 2]")
     flags = flags_from_keywords("profile", {"config": tmp_path / "config.yaml", "concurrency": 3})

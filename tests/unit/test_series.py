@@ -206,6 +206,15 @@ def test_a_failed_trial_is_not_on_the_front_and_has_not_passed(killed_search):
     assert "It failed as a trial of its search: the queue keeps growing." in render([killed_search])
 
 
+def test_a_report_leads_with_the_answer_and_calls_no_stopped_trial_incomplete(killed_search):
+    stopped = {"verdict": "incomplete", "verdict_reasons": ["Stopped early: it can no longer meet its target."]}
+    store(killed_search / search.trial_folder(2), 32, **stopped)
+    page = render([killed_search])
+    assert page.index('<section class="series">') < page.index('<section class="overview">')
+    assert ">stopped early<" in page
+    assert "The run is incomplete" not in page
+
+
 def test_aiperfs_search_shows_its_trials_and_no_answer_of_pronys(tmp_path):
     for index, load in enumerate((1, 8, 4)):
         store(tmp_path / search.trial_folder(index) / "profile_runs/run_0001", load)

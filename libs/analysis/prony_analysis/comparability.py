@@ -87,9 +87,12 @@ def doubts(label: str, runs: list[Run], metrics: list[Metric], has_records: bool
         verdict = "incomplete" if is_incomplete(run) else run.summary.get("verdict", "valid")
         if verdict != "valid":
             yield f"{label} is {verdict}. {' '.join(run.summary.get('verdict_reasons', [])[:1])}".strip()
-    count = min(run.figure("request_count") for run in runs)
-    if not count:
+    counts = [count for run in runs if (count := run.figure("request_count"))]
+    count = min(counts, default=0)
+    if not counts:
         yield f"No request succeeded in {label}."
+    elif empty := len(runs) - len(counts):
+        yield f"No request succeeded in {empty} of the {len(runs)} repeats of {label}."
     tails = {f.statistic: min(f.share_above, 1 - f.share_above) for f in metrics if f.share_above and f.share_above < 1}
     for statistic, tail in tails.items():
         if count * tail < FEWEST_BEYOND:

@@ -204,7 +204,7 @@ def compare_folders(
             note(f"{rule.text} fails the gate when the new run is good, not when it is bad. Are < and > mixed up?")
     pairing = pair_up(paths, [rule.metric for rule in rules])
     if pairing.missing and not (rules or require_conclusive):
-        note(f"Left out: {'; '.join(pairing.missing)}.")
+        note(f"Not everything is compared: {'; '.join(pairing.missing)}.")
     return compare_pairing(pairing, rules, confidence, require_conclusive)
 
 

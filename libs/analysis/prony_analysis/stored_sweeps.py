@@ -35,6 +35,7 @@ from prony_common.outcomes import EXIT_CODES, Outcome, ended_as, outcome_of_exit
 T = TypeVar("T")
 
 MAX_BYTES = 1 << 28
+STOPPED_BY_SEARCH = "Its search stopped it early"
 OF_A_SERIES = {SERIES_FILE, HISTORY_FILE, "sweep_aggregate", "profile_runs"}
 AGGREGATE = "sweep_aggregate/profile_export_aiperf_sweep.json"
 
@@ -226,11 +227,16 @@ def judge_as_trials(runs: Iterable[Run]) -> None:
                     _fail(run, trial)
 
 
+def was_stopped_by_its_search(run: Run) -> bool:
+    """After `judge_as_trials`."""
+    return outcome_of(run.summary).reason.startswith(STOPPED_BY_SEARCH)
+
+
 def _fail(run: Run, trial: Trial) -> None:
     outcome = outcome_of(run.summary)
     if outcome.status == "passed":
         missed = outcome_of_exit(EXIT_CODES["missed"], f"It failed as a trial of its search: {trial.reason}.")
         run.summary["outcome"] = msgspec.to_builtins(ended_as(outcome, missed))
     elif stopped_early(run.summary):
-        reason = f"Its search stopped it early: {trial.reason}."
+        reason = f"{STOPPED_BY_SEARCH}: {trial.reason}."
         run.summary["outcome"] = msgspec.to_builtins(replace(outcome, reason=reason))

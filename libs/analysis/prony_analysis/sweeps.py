@@ -311,6 +311,8 @@ def conclude(folder: str, points: list[Point], load: str | None, not_run: Sequen
         lone = f"Over {len(best.folders)} runs the throughput was {rate}, with a mean latency of {latency}."
         highest = f"The highest throughput is {rate}, at {describe(best)}{_offered_and_achieved(best)}."
         sentences = [highest if best.parameters else lone]
+        if best.parameters and best.outcome and not _has_few_errors(best):
+            sentences.append(f"But {best.outcome.failed_share or 0:.1%} of its requests failed.")
     if best.checks and best.parameters:
         meeting = [point for point in usable if all(check.passed for check in point.checks)]
         top = max(meeting, key=lambda point: throughput.of(point.metrics) or 0, default=None)
@@ -318,7 +320,7 @@ def conclude(folder: str, points: list[Point], load: str | None, not_run: Sequen
         sentences.append(
             f"The best point that meets the targets is {describe(top)}." if top else "No point meets the targets."
         )
-    if limited := sum(point.verdict == "client-limited" for point in usable):
+    if limited := sum(point.verdict == "client-limited" and _has_few_errors(point) for point in usable):
         where = f" at {limited} of the {len(points)} points" if len(points) > 1 else ""
         sentences.append(f"The client was the limit{where}.")
     sweep.knees = [knee.label for knee, _ in knees if knee]

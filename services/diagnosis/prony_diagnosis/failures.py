@@ -113,6 +113,8 @@ def server_errors(evidence: Evidence) -> Finding | None:
         if "model" in text.lower():
             for_bodies = " (for a file of whole bodies, --extra-inputs model:NAME)" if evidence.has_input_file else ""
             step = f"Pass --model with a name that the server lists{for_bodies}"
+    elif "most often: Connection refused" in text:
+        step = "Check that the server still runs, and read its log for why it stopped listening"
     elif cause == "server":
         step = "Read the server's log for that error"
     else:

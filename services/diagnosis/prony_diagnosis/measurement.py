@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from prony_analysis.outcomes import failed_share
 from prony_analysis.targets import Metric, number
 from prony_common.findings import Finding
 from prony_common.records import CLIENT_FAILURE
@@ -32,6 +33,8 @@ def client_limited(evidence: Evidence) -> Finding | None:
         return None
     lag = max(Metric(name, "p99").of(summary.get("client", {})) or 0 for name in ("send_lag_ms", "loop_lag_ms"))
     failed = any(group["error_details"].get("type") == CLIENT_FAILURE for group in summary.get("error_summary") or [])
+    if not failed and (failed_share([summary]) or 0) > 0.5:
+        return None  # instant failures keep any client busy
     lag_share = lag / (evidence.figure(TTFT, "p50") or evidence.figure(LATENCY, "p50") or 1)
     title = "The client, not the server, was the limit"
     strength = 1 if failed else 2 * lag_share

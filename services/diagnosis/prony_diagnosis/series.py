@@ -131,7 +131,10 @@ def _sentence(choice: Choice, found: Explanation, alone: bool) -> str:
         return f"{_where(choice)}, {choice.failure}. {found.answer}"
     nothing = "The file shows no cause." if found.source else "Nothing stands out."
     is_plain = found.answer.startswith((NOTHING, NO_CAUSE))
-    return f"{_where(choice)}: {nothing if is_plain and not alone else found.answer}"
+    if is_plain and not alone:
+        return f"{_where(choice)}: {nothing}"
+    is_of_one = choice.runs[1:] and not choice.place.endswith(" runs")
+    return f"{_where(choice)}{f', going by one of {len(choice.runs)} repeats' if is_of_one else ''}: {found.answer}"
 
 
 def _growth(lower: Explanation, higher: Explanation) -> str:

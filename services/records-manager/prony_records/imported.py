@@ -203,6 +203,8 @@ def _source(result: Result, is_timed: bool) -> Source:
         source.records = "timed" if is_timed else "sample" if result.is_sample else "untimed"
     if source.records == "sample":
         source.notes.append(f"The records are a sample of {counted(len(result.requests), 'request')}.")
+    if not result.started:
+        source.notes.append("The file has no date, so the time at which it was saved stands for it.")
     if result.failed is None:
         source.notes.append("The file does not say how many requests failed.")
     return source

@@ -8,7 +8,7 @@ from prony._output.report.templates import fill
 from prony_diagnosis.efficiency.hardware import Overrides
 from prony_results.dashboard.scripts import chart_script, chart_style
 
-SECTIONS = (overview, profiles, series, predictions, comparisons, runs)
+SECTIONS = (series, overview, profiles, predictions, comparisons, runs)
 
 
 def render(paths: list[Path], overrides: Overrides | None = None) -> str:

@@ -5,6 +5,7 @@ from prony._output.report.templates import fill
 from prony_analysis.outcomes import outcome_of
 from prony_analysis.runs import Run
 from prony_analysis.settings import load_words
+from prony_analysis.stored_sweeps import was_stopped_by_its_search
 from prony_analysis.sweeps import KEY_METRICS
 from prony_analysis.targets import number
 
@@ -20,6 +21,8 @@ def _overview(runs: dict[str, Run]) -> list[list[str]]:
         outcome = outcome_of(run.summary)
         failed = "" if outcome.failed_share is None else f"{number(100 * outcome.failed_share)}%"
         states = [outcome.status, run.summary.get("verdict", "")]
+        if was_stopped_by_its_search(run):
+            states[1] = "stopped early"
         if run.source:
             states = [f"imported from {run.source.title}", "none"]
         rows.append([name, *states, load_words(run), number(run.figure("request_count")), failed, *cells])

@@ -9,6 +9,7 @@ from prony_analysis.requests import Requests, missing_records
 from prony_analysis.run_traces import kernel_classes
 from prony_analysis.runs import Run
 from prony_analysis.settings import settings_of
+from prony_analysis.stored_sweeps import was_stopped_by_its_search
 from prony_analysis.times import started_at
 from prony_analysis.words import Rows
 from prony_analysis.words.explained import gpu_facts
@@ -52,7 +53,7 @@ def _sessions(run: Run) -> Section | None:
 
 def _section(name: str, run: Run, requests: Requests | None, assessor: Assessor) -> Section:
     outcome = outcome_of(run.summary)
-    explanation = explain(run)
+    explanation = explain(run, stopped_on_purpose=was_stopped_by_its_search(run))
     slowest = records.slowest_requests(run, requests)
     missing = missing_records(run, requests) if requests else ""
     said = [outcome.reason, missing, *run.summary.get("warnings", [])]

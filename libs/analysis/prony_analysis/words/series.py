@@ -122,6 +122,8 @@ def _beside_prediction(found: Search, prediction: Expected) -> str:
 
 def _search_facts(found: Search) -> Facts:
     facts = [("Targets", ", ".join(found.targets))]
+    if any(trial.overloaded for trial in found.trials):
+        facts.append(("Achieved", "Of an overloaded trial, while requests were both arriving and ending."))
     if found.prediction:
         facts.append(("Predicted", _beside_prediction(found, found.prediction)))
     if per_gpu := found.output_tokens_per_second_per_gpu:
