@@ -1,16 +1,14 @@
 """The dashboard in Chromium, over real runs."""
 
 import re
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium, watched_page
+from support.browser import watched_page
 from support.processes import PRONY, TOKEN, mock_server, prony, serving, summary_in
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 SCRIPT, MODEL = "<script>alert(1)</script>", "<img src=x onerror=alert(2)><b>m"
 
 
@@ -24,12 +22,6 @@ def root(tmp_path_factory, mock):
             )
     prony(f"sweep --url {mock} --isl 20 --osl 5 --concurrency 1,4 --request-count 12 --artifact-dir", root / "curve")
     return root
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
